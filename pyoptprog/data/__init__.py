@@ -1,0 +1,1 @@
+"""Reading IDX files and tables, and turning tables into arrays."""
