@@ -1,0 +1,20 @@
+"""
+The Julia side of `pyoptprog.runtime.call`, loaded through juliacall.
+
+It reads Python objects through Python's stable C interface instead of depending on PythonCall.jl.
+Precompiling a dependent of PythonCall.jl starts a second interpreter, which fails where Python
+has no shared library.
+"""
+module OptProgBridge
+
+using Base.Libc.Libdl: dlsym
+using LinearAlgebra: BLAS
+
+include("python.jl")
+include("arguments.jl")
+include("results.jl")
+include("call.jl")
+include("process.jl")
+include("precompile.jl")
+
+end

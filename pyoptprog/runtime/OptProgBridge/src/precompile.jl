@@ -1,0 +1,25 @@
+# Python is absent while this package precompiles, so methods are listed instead of run.
+
+precompile(connect, (Module, UInt, UInt))
+precompile(call, (PyPtr, PyPtr))
+for action in (serve, single_threaded_blas, flux_available, load_flux, info)
+    precompile(action, ())
+end
+for T in (
+        keys(DTYPES)...,
+        Nothing,
+        String,
+        Symbol,
+        Tuple,
+        NamedTuple,
+        Vector{Any},
+        Dict{String, Any},
+    )
+    precompile(to_python, (T,))
+end
+for T in keys(DTYPES), N in 1:3
+    precompile(to_python, (Array{T, N},))
+end
+for T in (ArgumentError, DimensionMismatch)
+    precompile(raise, (T,))
+end

@@ -1,0 +1,37 @@
+"""The Python objects that OptProgBridge needs to convert arguments, results and exceptions."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pyoptprog.runtime.errors import JuliaError
+
+_PLAIN_FORMS: list[tuple[Any, Any]] = [
+    (np.ndarray, np.asarray),
+    (np.bool_, bool),
+    (int | np.integer, int),
+    (float | np.floating, float),
+    (str, str.__str__),
+    (list | tuple, list),
+    (Mapping, dict),
+]
+
+
+def simplify(value: object) -> object:
+    """Turn a NumPy scalar, or an instance of a subclass, into a type that Julia reads directly."""
+    for kind, plain in _PLAIN_FORMS:
+        if isinstance(value, kind):
+            return plain(value)
+    raise TypeError(f"a {type(value).__name__} cannot be passed to Julia")
+
+
+OBJECTS = {
+    "none": None,
+    **{kind.__name__: kind for kind in (bool, int, float, str, list, tuple, dict, np.ndarray)},
+    "empty": np.empty,
+    "simplify": simplify,
+    "value_error": ValueError,
+    "memory_error": MemoryError,
+    "julia_error": JuliaError,
+}

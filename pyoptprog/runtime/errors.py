@@ -1,0 +1,9 @@
+"""The runtime's exceptions."""
+
+
+class SetupError(RuntimeError):
+    """Julia or Flux cannot be used. The message is one line with the cause and a remedy."""
+
+
+class JuliaError(RuntimeError):
+    """Julia code threw an exception. `PYOPTPROG_DEBUG=1` adds its stack trace to the message."""

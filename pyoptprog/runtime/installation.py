@@ -1,0 +1,64 @@
+"""A Julia that can load PythonCall.jl, and the record that lets later processes start from it."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from pyoptprog.runtime import cache
+
+_RECORD_VERSION = 1
+_DESCRIBE = """
+library = abspath(Libc.Libdl.dlpath("libjulia"))
+join(stdout, [VERSION, Sys.BINDIR, Base.julia_exename(), library], '\\0')
+"""
+
+
+@dataclass(frozen=True)
+class Julia:
+    version: str
+    executable: str
+    library: str
+    bindir: str
+
+    @classmethod
+    def at(cls, executable: str | Path) -> "Julia":
+        """Ask a Julia where it lives, which sees through launchers such as juliaup."""
+        output = cache.run(
+            [executable, "--startup-file=no", "--compile=min", "-O0", "-e", _DESCRIBE],
+            failure=f"{executable} does not run",
+            remedy="Repair that Julia, or put another first on PATH.",
+        )
+        version, bindir, name, library = output.split("\0")
+        return cls(version, os.path.join(bindir, name), library, bindir)
+
+
+@dataclass(frozen=True)
+class Installation:
+    way: str
+    julia: Julia
+    project: str
+    variables: dict[str, str] = field(default_factory=dict)
+    """Environment variables that Julia needs in order to find this installation's packages."""
+
+    def save(self, name: str) -> None:
+        from pyoptprog.storage import atomic_write
+
+        _record(name).parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(_record(name)) as file:
+            file.write(json.dumps(asdict(self), indent=2).encode())
+
+    @classmethod
+    def recorded(cls, name: str) -> "Installation | None":
+        """The installation saved under `name`, unless it or its record is missing or damaged."""
+        try:
+            fields = json.loads(_record(name).read_bytes())
+            found = cls(**{**fields, "julia": Julia(**fields["julia"])})
+        except (OSError, ValueError, TypeError, KeyError):
+            return None
+        needed = (found.julia.executable, found.julia.library, found.project)
+        return found if all(map(os.path.exists, needed)) else None
+
+
+def _record(name: str) -> Path:
+    return cache.folder() / f"records-{_RECORD_VERSION}" / f"{name}.json"

@@ -1,0 +1,16 @@
+"""Where the bundled Julia code is, in a wheel and in a checkout."""
+
+from pathlib import Path
+
+_PYTHON_PACKAGE = Path(__file__).resolve().parents[1]
+_IN_WHEEL = _PYTHON_PACKAGE / "julia"
+
+OPTPROG = _IN_WHEEL if _IN_WHEEL.is_dir() else _PYTHON_PACKAGE.parent / "julia"
+BRIDGE = _PYTHON_PACKAGE / "runtime" / "OptProgBridge"
+STANDINS = OPTPROG / "standins"
+
+
+def files(package: Path) -> list[Path]:
+    """The files that a Julia package is compiled from."""
+    code = [*package.glob("src/**/*.jl"), *package.glob("ext/**/*.jl")]
+    return [package / "Project.toml", *sorted(code)]

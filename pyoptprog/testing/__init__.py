@@ -1,0 +1,1 @@
+"""Support for testing code that uses pyoptprog. pytest loads `plugin` by itself."""
