@@ -1,10 +1,9 @@
-"""The folder that set-up writes to, its locks, and the programs that set-up runs."""
+"""The folder that set-up writes to, and its locks."""
 
 import hashlib
 import os
-import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -48,31 +47,3 @@ def locked(name: str) -> Iterator[None]:
             f"Setting Julia up in {folder()} failed: {error}. "
             "Set PYOPTPROG_CACHE to a writable folder with 2 GB free."
         ) from error
-
-
-def run(
-    command: Sequence[str | Path],
-    *,
-    failure: str,
-    remedy: str,
-    variables: Mapping[str, str] | None = None,
-) -> str:
-    """Run a program and return its output. If it fails, the error's note has all that it said."""
-    try:
-        done = subprocess.run(
-            command,
-            env={**os.environ, **(variables or {})},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-        )
-    except OSError as cause:
-        raise SetupError(f"{failure} ({cause}). {remedy}") from cause
-    if done.returncode == 0:
-        return done.stdout
-    lines = done.stderr.strip().splitlines() or [f"exit code {done.returncode}"]
-    reason = next((line for line in lines if line.startswith("ERROR")), lines[-1])
-    error = SetupError(f"{failure} ({reason.strip()}). {remedy}")
-    error.add_note(done.stderr)
-    raise error

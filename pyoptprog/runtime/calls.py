@@ -1,24 +1,21 @@
 """Calls into Julia, one at a time, from any thread."""
 
 import atexit
-import faulthandler
 import os
 import sys
 import threading
-from concurrent.futures import Future
-from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from pyoptprog.runtime.errors import SetupError
 
 if TYPE_CHECKING:
-    from pyoptprog.runtime.embed import Entry
+    from concurrent.futures import Future
+
+    from pyoptprog.runtime.bridge import Entry
     from pyoptprog.runtime.installation import Installation
 
 _lock = threading.RLock()
-_requests: SimpleQueue[tuple[str, tuple[Any, ...], Future[Any]]] = SimpleQueue()
-_installation: "Installation | None" = None
-_starting: "Future[Entry] | None" = None
+_attempt: "tuple[Installation, Future[Entry]] | None" = None
 _entry: "Entry | None" = None
 
 
@@ -31,55 +28,35 @@ def call(name: str, *arguments: Any) -> Any:
     `ArgumentError` and `DimensionMismatch` become `ValueError`, and the rest `JuliaError`.
     """
     with _lock:
-        entry = _entry or _start()
-        # Julia stops its threads for a collection with a SIGSEGV, which this would make fatal.
-        if faulthandler.is_enabled():
-            faulthandler.disable()
-        if threading.get_ident() == threading.main_thread().ident:
-            return entry(name, arguments)
-        outcome: Future[Any] = Future()
-        _requests.put((name, arguments, outcome))
-        return outcome.result()
+        return (_entry or _start())(name, arguments)
 
 
-def start() -> "Installation":
+def start() -> None:
     """Set Julia up and start it, unless that is done."""
-    with _lock:
-        if _entry is None:
-            _start()
-        assert _installation is not None
-        return _installation
+    call(".ready")
+
+
+def installation() -> "Installation":
+    """What the running Julia was started from."""
+    start()
+    assert _attempt is not None
+    return _attempt[0]
 
 
 def _start() -> "Entry":
-    global _installation, _starting, _entry
-    from pyoptprog.runtime import embed, precompile, ways
+    global _attempt, _entry
+    from pyoptprog.runtime import guest, host, precompile, threads, ways
 
     # Julia starts only once, so after Ctrl-C the next call waits for the same attempt.
-    if _starting is None:
-        _installation = ways.prepare()
-        precompile.ensure(_installation)
-        faulthandler.disable()
-        _starting = embed.launch(_installation)
-    entry = _starting.result()
-    threading.Thread(target=_relay, name="julia-calls", daemon=True).start()
+    if _attempt is None:
+        count = threads.count()
+        found = ways.prepare()
+        precompile.ensure(found)
+        running = "juliacall" in sys.modules
+        _attempt = found, guest.join(found) if running else host.launch(found, count)
+    _entry = _attempt[1].result()
     atexit.register(_close)
-    _entry = entry
-    return entry
-
-
-def _relay() -> None:
-    """Make other threads' calls: Julia never frees what it allocates for a visiting thread."""
-    while True:
-        _answer(*_requests.get())
-
-
-def _answer(name: str, arguments: tuple[Any, ...], outcome: Future[Any]) -> None:
-    assert _entry is not None
-    try:
-        outcome.set_result(_entry(name, arguments))
-    except BaseException as error:
-        outcome.set_exception(error)
+    return _entry
 
 
 def _refuse(reason: str) -> None:
@@ -100,9 +77,12 @@ def _close() -> None:
 def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
-    if juliacall := sys.modules.get("juliacall"):
-        juliacall.CONFIG["lib"].jl_atexit_hook = lambda status: None
+    juliacall = sys.modules.get("juliacall")
+    if juliacall or _attempt:
         _refuse("Julia cannot run after a fork. Use multiprocessing's 'spawn' start method.")
+    if library := getattr(juliacall, "CONFIG", {}).get("lib"):
+        # juliacall's exit handler would wait for Julia's threads, which a fork does not copy.
+        library.jl_atexit_hook = lambda status: None
 
 
 if hasattr(os, "register_at_fork"):

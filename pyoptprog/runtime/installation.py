@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from pyoptprog.runtime import cache
+from pyoptprog.runtime.children import Child
 
 _RECORD_VERSION = 1
 _DESCRIBE = """
@@ -24,13 +26,21 @@ class Julia:
     @classmethod
     def at(cls, executable: str | Path) -> "Julia":
         """Ask a Julia where it lives, which sees through launchers such as juliaup."""
-        output = cache.run(
-            [executable, "--startup-file=no", "--compile=min", "-O0", "-e", _DESCRIBE],
-            failure=f"{executable} does not run",
-            remedy="Repair that Julia, or put another first on PATH.",
-        )
-        version, bindir, name, library = output.split("\0")
+        version, bindir, name, library = evaluate(executable, _DESCRIBE).split("\0")
         return cls(version, os.path.join(bindir, name), library, bindir)
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", self.version)[:3]))
+
+
+def evaluate(executable: str | Path, code: str) -> str:
+    """What a short piece of Julia code prints."""
+    return Child(
+        [executable, "--startup-file=no", "--compile=min", "-O0", "-e", code],
+        failure=f"{executable} does not run",
+        remedy="Repair that Julia, or choose another.",
+    ).run()
 
 
 @dataclass(frozen=True)
@@ -40,6 +50,10 @@ class Installation:
     project: str
     variables: dict[str, str] = field(default_factory=dict)
     """Environment variables that Julia needs in order to find this installation's packages."""
+
+    def script(self, code: str, *arguments: str | Path, failure: str, remedy: str) -> Child:
+        julia = [self.julia.executable, f"--project={self.project}", "--startup-file=no"]
+        return Child([*julia, "-e", code, *arguments], failure, remedy, self.variables)
 
     def save(self, name: str) -> None:
         from pyoptprog.storage import atomic_write

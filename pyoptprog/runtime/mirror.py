@@ -8,9 +8,16 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from pyoptprog.runtime import cache, conda, sources
+from pyoptprog.runtime import cache, conda, precompile, sources
+from pyoptprog.runtime.children import Child
 from pyoptprog.runtime.errors import SetupError
 from pyoptprog.runtime.installation import Installation
+
+# Importing PythonCall.jl outside Python would make it look for an interpreter.
+_COMPILE = """
+package = Base.identify_package("PythonCall")
+Base.isprecompiled(package) || Base.compilecache(package)
+"""
 
 
 def _standins() -> list[Path]:
@@ -36,17 +43,15 @@ def install() -> Installation:
         # The empty entry stands for the depots that ship with Julia.
         "JULIA_DEPOT_PATH": os.pathsep.join([str(home / "depot"), ""]),
     }
-    cache.notify("compiling PythonCall.jl (once, about a minute)")
-    script = (
-        'id = Base.identify_package("PythonCall"); Base.isprecompiled(id) || Base.compilecache(id)'
-    )
-    cache.run(
-        [julia.executable, f"--project={project}", "--startup-file=no", "-e", script],
+    installation = Installation("mirror", julia, str(project), variables)
+    cache.notify(f"compiling PythonCall.jl with Julia {julia.version} (once, about a minute)")
+    with installation.script(
+        _COMPILE,
         failure="PythonCall.jl did not compile",
         remedy=f"Delete {home} and run `pyoptprog setup`.",
-        variables=variables,
-    )
-    return Installation("mirror", julia, str(project), variables)
+    ).alongside():
+        precompile.ensure(installation)
+    return installation
 
 
 def _assemble(packages: Path) -> None:
@@ -69,12 +74,12 @@ def _source_archive() -> Path:
     archive = cache.folder() / f"juliacall-{release}.tar.gz"
     if not archive.exists():
         cache.notify("downloading PythonCall.jl, in juliacall's source distribution")
-        with tempfile.TemporaryDirectory(dir=cache.folder()) as download:
+        with tempfile.TemporaryDirectory(prefix="download-", dir=cache.folder()) as download:
             pip = [sys.executable, "-m", "pip", "download", "--no-input", "--no-deps"]
-            cache.run(
+            Child(
                 [*pip, "--no-binary=juliacall", f"--dest={download}", f"juliacall=={release}"],
                 failure="pip could not download juliacall's source distribution",
                 remedy=f"Point pip at an index that has it, or copy that file to {archive}.",
-            )
+            ).run()
             Path(download, archive.name).rename(archive)
     return archive

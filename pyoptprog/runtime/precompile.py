@@ -20,26 +20,27 @@ def depot(installation: Installation) -> Path:
     return cache.folder() / "compiled" / cache.digest(installation, sources.OPTPROG, workload)
 
 
-def ensure(installation: Installation) -> None:
+def ensure(installation: Installation, *, flux: bool = False) -> None:
     """Compile if a source file has changed. Otherwise write nothing and take no lock."""
     target = depot(installation)
-    states = [(file, file.stat()) for package in _PACKAGES for file in sources.files(package)]
-    state = cache.digest([(file, stat.st_size, stat.st_mtime_ns) for file, stat in states])
-    stamp = target / f"{state}.stamp"
+    kind, subject = ("flux", "OptProg's Flux extension") if flux else ("core", "OptProg")
+    folders = ("src", "ext") if flux else ("src",)
+    files = [file for package in _PACKAGES for file in sources.files(package, folders)]
+    stamp = target / f"{kind}-{cache.digest([file.read_bytes() for file in files])}.stamp"
     if stamp.exists():
         return
     with cache.locked(target.name):
         if stamp.exists():
             return
-        cache.notify("compiling OptProg (once for each version)")
+        cache.notify(f"compiling {subject} (once for each version)")
         target.mkdir(parents=True, exist_ok=True)
-        for old in target.glob("*.stamp"):
+        for old in target.glob("flux-*.stamp" if flux else "*.stamp"):
             old.unlink()
-        julia = [installation.julia.executable, f"--project={installation.project}"]
-        cache.run(
-            [*julia, "--startup-file=no", "-e", _SCRIPT, target, *_PACKAGES],
-            failure="OptProg did not compile",
+        installation.script(
+            _SCRIPT + ("import Flux" if flux else ""),
+            target,
+            *_PACKAGES,
+            failure=f"{subject} did not compile",
             remedy="Run `pyoptprog doctor`.",
-            variables=installation.variables,
-        )
+        ).run()
         stamp.touch()

@@ -10,7 +10,7 @@ BRIDGE = _PYTHON_PACKAGE / "runtime" / "OptProgBridge"
 STANDINS = OPTPROG / "standins"
 
 
-def files(package: Path) -> list[Path]:
+def files(package: Path, folders: tuple[str, ...] = ("src",)) -> list[Path]:
     """The files that a Julia package is compiled from."""
-    code = [*package.glob("src/**/*.jl"), *package.glob("ext/**/*.jl")]
+    code = [file for folder in folders for file in (package / folder).rglob("*.jl")]
     return [package / "Project.toml", *sorted(code)]

@@ -21,11 +21,12 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if item.get_closest_marker("flux") is None:
         return
-    from pyoptprog import runtime
+    from pyoptprog.runtime.features import flux_available, require_flux, why_no_flux
 
-    if runtime.flux_available():
+    if flux_available():
+        require_flux()
         return
-    reason = "Flux is not installed: run `pyoptprog setup --flux`"
+    reason = why_no_flux()
     if item.config.getoption("require_flux"):
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason)

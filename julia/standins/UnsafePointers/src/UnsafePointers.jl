@@ -1,3 +1,4 @@
+# fatou-ignore-file discouraged-function: raw pointers are what this module is for
 "A stand-in, not the package of this name: pointers to C structs as PythonCall.jl uses them."
 module UnsafePointers
 

@@ -1,3 +1,4 @@
+# fatou-ignore-file discouraged-function: Python owns this memory, and the call keeps it alive
 # From Python to Julia. `held` collects the references to drop after the call, so that no other
 # Python thread can free an array while Julia works on it.
 

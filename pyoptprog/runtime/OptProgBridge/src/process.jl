@@ -9,6 +9,8 @@ function connect(package::Module, library::UInt, objects::UInt)
     return Int(@cfunction(call, PyPtr, (PyPtr, PyPtr)))
 end
 
+ready() = nothing
+
 "Lend Julia's first thread to tasks and the event loop, for ever."
 function serve()
     while true

@@ -20,10 +20,7 @@ to_python(value::AbstractString) = to_python(String(value))
 to_python(text::String) = checked(PyUnicode_DecodeUTF8(text, sizeof(text), "replace"))
 to_python(@nospecialize(value)) = error("a $(typeof(value)) cannot be returned to Python")
 
-function to_python(@nospecialize(items::Tuple))
-    return filled(PyTuple_New(nfields(items)), PyTuple_SetItem, fields(items))
-end
-
+to_python(@nospecialize(items::Tuple)) = to_python(fields(items))
 to_python(items::Vector{Any}) = filled(PyList_New(length(items)), PyList_SetItem, items)
 to_python(items::AbstractVector) = to_python(collect(Any, items))
 

@@ -1,0 +1,33 @@
+"""The commands that look after Julia: `setup` and `doctor`."""
+
+from typing import Annotated
+
+import typer
+
+
+def setup(
+    flux: Annotated[
+        bool, typer.Option("--flux", help="Install Flux too, from Julia's package server.")
+    ] = False,
+) -> None:
+    """Set Julia up now instead of on first use."""
+    from pyoptprog.runtime.provision import set_up
+
+    print(set_up(flux=flux))
+
+
+def doctor() -> None:
+    """Print versions, threads, BLAS and the set-up in use, and a remedy for each problem."""
+    from pyoptprog.runtime.diagnosis import diagnose
+
+    diagnosis = diagnose()
+    for name, value in diagnosis.facts.items():
+        print(f"{name:<14}{value}")
+    print()
+    for note in diagnosis.notes:
+        print(f"Note: {note}")
+    for problem in diagnosis.problems:
+        print(f"Problem: {problem}")
+    if diagnosis.problems:
+        raise typer.Exit(1)
+    print("No problems found.")

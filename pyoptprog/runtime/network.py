@@ -1,0 +1,50 @@
+"""Whether this machine reaches Julia's servers."""
+
+import os
+import shutil
+import urllib.request
+from concurrent.futures import Future
+from http.client import HTTPException
+from threading import Thread
+from urllib.parse import urlsplit
+
+from pyoptprog.runtime import conda
+from pyoptprog.runtime.installation import evaluate
+from pyoptprog.runtime.relay import settle
+
+_PATIENCE_SECONDS = 5
+
+
+def obstacle() -> str | None:
+    """Why Julia's package server cannot be used, or None if nothing shows that it cannot."""
+    server = os.environ.get("JULIA_PKG_SERVER")
+    if server is None:
+        from juliapkg.install_julia import _julia_versions_url
+
+        # Only a Julia knows the default server. Without one, its download site answers for both.
+        if not shutil.which("julia") and _failure(_julia_versions_url) is None:
+            return None
+        server = evaluate(conda.find_julia().executable, "import Pkg; print(Pkg.pkg_server())")
+    if not server:
+        # An empty setting tells Julia to use Git instead of a server.
+        return None
+    address = server if "://" in server else f"https://{server}"
+    failure = _failure(f"{address.rstrip('/')}/registries")
+    host = urlsplit(address).netloc.rpartition("@")[2]
+    return failure and f"Julia's package server, {host}, cannot be reached ({failure})"
+
+
+def _failure(address: str) -> str | None:
+    def request() -> None:
+        urllib.request.build_opener().open(address, timeout=_PATIENCE_SECONDS).close()
+
+    # In a thread, because a socket's time-out does not cover looking the name up.
+    answer: Future[None] = Future()
+    Thread(target=settle, args=(answer, request), daemon=True).start()
+    try:
+        answer.result(_PATIENCE_SECONDS)
+    except (OSError, HTTPException, ValueError) as error:
+        # A private server asks for credentials, which Julia has and this check does not.
+        if getattr(error, "code", None) != 401:
+            return str(getattr(error, "reason", error)) or "no answer"
+    return None

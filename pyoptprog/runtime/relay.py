@@ -1,0 +1,35 @@
+"""A thread that enters Julia for other threads."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import Any
+
+
+class Relay:
+    """Julia never frees what it allocates for a visiting thread, so one visits for all.
+
+    An executor would not do: it refuses work once the main thread has ended.
+    """
+
+    def __init__(self) -> None:
+        self._requests: SimpleQueue[tuple[Future[Any], Callable[..., Any], tuple]] = SimpleQueue()
+        threading.Thread(target=self._serve, name="julia-calls", daemon=True).start()
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        outcome: Future[Any] = Future()
+        self._requests.put((outcome, function, arguments))
+        return outcome
+
+    def _serve(self) -> None:
+        while True:
+            settle(*self._requests.get())
+
+
+def settle(outcome: Future[Any], function: Callable[..., Any], arguments: tuple = ()) -> None:
+    """Give `outcome` the result of the function, or its exception."""
+    try:
+        outcome.set_result(function(*arguments))
+    except BaseException as error:
+        outcome.set_exception(error)

@@ -1,0 +1,37 @@
+"""Known causes of a failure to load Julia, recognised from what the loader printed."""
+
+import re
+
+from pyoptprog.runtime.errors import SetupError
+
+_CAUSES = {
+    r"(GLIBCXX|CXXABI)_[\d.]+\W+not found": (
+        "Python loaded a C++ library (libstdc++) that is older than Julia's. Start Python with "
+        "LD_PRELOAD set to the libstdc++.so.6 in Julia's lib/julia folder, or update the one that "
+        "Python uses (in conda, the package libstdcxx-ng)."
+    ),
+    r"OPENSSL_[\d.]+\W+not found": (
+        "Python loaded an OpenSSL that is older than Julia's. Use Julia 1.10 or 1.11, or a Python "
+        "with OpenSSL 3.5 or later, or start Python with LD_PRELOAD set to the libcrypto.so.3 in "
+        "Julia's lib/julia folder."
+    ),
+    r"Package PythonCall not found": (
+        "Add PythonCall.jl, at juliacall's version, to the project in PYTHON_JULIACALL_PROJECT, or "
+        "unset that variable and PYTHON_JULIACALL_EXE."
+    ),
+    r"No space left on device": "Free some disk space, or set PYOPTPROG_CACHE to another disk.",
+}
+
+
+def explain(failure: str, output: str, remedy: str = "Run `pyoptprog doctor`.") -> SetupError:
+    """One line with the cause and a remedy. The error's note has all of `output`."""
+    lines = [line.strip() for line in output.strip().splitlines()] or ["no message"]
+    reason = next((line for line in lines if line.startswith("ERROR")), lines[-1])
+    for pattern, known in _CAUSES.items():
+        if matching := [line for line in lines if re.search(pattern, line)]:
+            reason, remedy = matching[0], known
+            break
+    error = SetupError(f"{failure} ({reason}). {remedy}")
+    if len(lines) > 1:
+        error.add_note(output)
+    return error
