@@ -6,6 +6,8 @@ MAX_FILE_BYTES = 8 * 2**30
 MAX_VALUES = 2**31
 MAX_COLUMNS = 100_000
 MAX_CATEGORIES = 10_000
+# Each cell of a sheet becomes a Python object.
+MAX_SHEET_CELLS = 10**8
 
 
 def check_bytes(path: Path, size: int) -> None:

@@ -1,0 +1,152 @@
+"""A table in memory, and the reading of a column's cells as words, numbers or dates."""
+
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from pyoptprog.data import notation
+from pyoptprog.data.names import locate
+from pyoptprog.data.notation import NO_NUMBER, Notation
+
+Kind = Literal["number", "date", "category", "empty"]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells under column names. The index of `frame` is where a user finds each row."""
+
+    frame: pd.DataFrame
+    name: str = "the table"
+    row_word: str = "row"
+    notation: Notation = field(default_factory=Notation)
+    notes: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    @property
+    def names(self) -> list[str]:
+        return [str(name) for name in self.frame.columns]
+
+    def columns(self, names: Iterable[str], missing: Sequence[str] = ()) -> list["Cells"]:
+        """The columns of these names, in which the words of `missing` count as empty cells."""
+        places = locate(names, self.frame.columns, self.name)
+        return [Cells(self, self.frame.iloc[:, place], missing) for place in places]
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """The rows at these positions."""
+        return replace(self, frame=self.frame.iloc[rows])
+
+
+def spell(value: object) -> str:
+    """A cell as text, without stray spaces. A stored 3.0 is "3", as a spreadsheet shows it."""
+    if isinstance(value, float | np.floating) and abs(value) < 2**53 and value.is_integer():
+        return str(int(value))
+    return unicodedata.normalize("NFC", str(value).strip())
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One column of a table."""
+
+    table: Table
+    values: pd.Series
+    missing: Sequence[str] = ()
+
+    @property
+    def name(self) -> str:
+        return str(self.values.name)
+
+    @cached_property
+    def words(self) -> tuple[np.ndarray, list[str]]:
+        """A code for each cell, and the distinct texts that the codes index. Empty is ""."""
+        try:
+            codes, distinct = pd.factorize(self.values)
+        except (TypeError, NotImplementedError) as error:
+            raise ValueError(
+                f"column {self.name!r} of {self.table.name} holds lists or records: "
+                "split it into columns, or list it in data.ignore"
+            ) from error
+        texts = ["" if text in self.missing else text for text in map(spell, distinct.tolist())]
+        # pandas gives an empty cell the code -1, which indexes this last entry.
+        if (codes < 0).any():
+            texts.append("")
+        merged, distinct = pd.factorize(np.array(texts, object))
+        return merged[codes], distinct.tolist()
+
+    def kind(self) -> Kind:
+        """What most cells hold. Reading the column as that kind names any cell that differs."""
+        if self._stored_as_numbers:
+            return "empty" if np.isnan(self.numbers()).all() else "number"
+        codes, texts = self.words
+        filled = np.array([text.lower() not in NO_NUMBER for text in texts])
+        if not filled.any():
+            return "empty"
+        if isinstance(self.values.dtype, pd.CategoricalDtype):
+            return "category"
+        cells = np.bincount(codes) * filled
+
+        def most(chosen: list[bool]) -> bool:
+            return 2 * cells[chosen].sum() >= cells.sum() or 2 * sum(chosen) > filled.sum()
+
+        if most([notation.resembles_date(text) for text in texts]):
+            return "date"
+        return "number" if most(notation.resemble_numbers(texts)) else "category"
+
+    def numbers(self, remedy: str = "") -> np.ndarray:
+        """The cells as float64, with NaN for the empty ones."""
+        style = self.table.notation
+        if self._stored_as_numbers:
+            numbers = self.values.to_numpy(np.float64, na_value=np.nan)
+        else:
+            codes, texts = self.words
+            if style.doubtful and any(doubts := [style.in_doubt(text) for text in texts]):
+                self.refuse(
+                    np.array(doubts)[codes],
+                    "could have a decimal mark or a thousands mark: name the file's decimal mark "
+                    "with --set data.decimal=. or --set data.decimal=,",
+                )
+            numbers = self._parse(style.number, "is not a number: correct it", remedy)
+        if self.missing:
+            absent = np.isin(numbers, [Notation().number(word) for word in self.missing])
+            numbers = np.where(absent, np.nan, numbers)
+        if np.isinf(numbers).any():
+            self.refuse(
+                np.isinf(numbers),
+                "is not finite: correct it, or count it as empty with --set data.missing=WORD",
+            )
+        return numbers
+
+    def days(self, remedy: str = "") -> np.ndarray:
+        """The cells as days since 1970, with NaN for the empty ones."""
+        return self._parse(notation.days, "is not a date like 2024-01-31: write it so", remedy)
+
+    def refuse(self, wrong: np.ndarray, problem: str) -> NoReturn:
+        """Raise an error about the first of the cells that `wrong` marks."""
+        first, count = int(wrong.argmax()), int(wrong.sum())
+        others = f" (and {count - 1:,} more)" if count > 1 else ""
+        raise ValueError(
+            f"{self.table.name}, {self.table.row_word} {self.values.index[first]}, "
+            f"column {self.name!r}: {spell(self.values.iloc[first])[:60]!r}{others} {problem}"
+        )
+
+    @property
+    def _stored_as_numbers(self) -> bool:
+        return self.values.dtype.kind in "iuf"
+
+    def _parse(self, parse: Callable[[str], float], problem: str, remedy: str) -> np.ndarray:
+        codes, texts = self.words
+        parsed = np.array([parse(text) for text in texts])
+        wrong = np.isnan(parsed)
+        wrong[wrong] = [texts[code].lower() not in NO_NUMBER for code in np.flatnonzero(wrong)]
+        if wrong.any():
+            self.refuse(
+                wrong[codes],
+                f"{problem}, or count it as empty with --set data.missing=WORD{remedy}",
+            )
+        return parsed[codes]

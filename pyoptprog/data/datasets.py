@@ -1,0 +1,187 @@
+"""What the command line's DATA stands for: rows to train on, to test on, or to predict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from pyoptprog.data import categories, idx, targets
+from pyoptprog.data.cells import Table
+from pyoptprog.data.encoding import TableEncoding
+from pyoptprog.data.names import listed
+from pyoptprog.data.options import DataOptions, Task
+from pyoptprog.data.tables import read_table
+
+_FOR_IMAGES = {"source", "test", "test_fraction", "dtype", "task"}
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Inputs and their targets. `places` are the rows' lines in their file, or image numbers."""
+
+    X: np.ndarray
+    y: np.ndarray
+    places: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.X)
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        return (
+            self if len(rows) == len(self) else Rows(self.X[rows], self.y[rows], self.places[rows])
+        )
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Rows to train and to test on. A table has an `encoding`, and images an `image_shape`."""
+
+    task: Task
+    targets: list[str]
+    train: Rows
+    test: Rows | None
+    encoding: TableEncoding | None = None
+    image_shape: tuple[int, ...] | None = None
+    row_word: str = "image"
+    notes: list[str] = field(default_factory=list)
+
+
+def load_dataset(options: DataOptions, seed: int) -> Dataset:
+    """Read `options.source`. Without test data, hold out rows that `seed` chooses."""
+    if options.source is None:
+        raise ValueError("name the data: mnist, a folder of IDX files, or a table")
+    load = _load_images if holds_images(options.source) else _load_table
+    data = load(options.source, options, seed)
+    if data.task == "classification" and len(pd.unique(data.train.y)) < 2:
+        raise ValueError(
+            f"{listed(data.targets)} of {options.source} has the one class "
+            f"{str(data.train.y[0])!r}, and classification needs two"
+        )
+    return data
+
+
+def holds_images(source: str) -> bool:
+    """Whether `source` names IDX files, and not a table."""
+    path = _path(source)
+    if not path.exists():
+        raise FileNotFoundError(
+            f"{source} does not exist: give mnist, a folder of IDX files, or a table"
+        )
+    return path.is_dir() or idx.is_idx(path)
+
+
+def files_to_test(source: str) -> dict[str, Path]:
+    """The IDX files to predict or to test on: a folder's test files, if it has any."""
+    path = _path(source)
+    if not path.is_dir():
+        return {"images": path}
+    found = idx.find_files(path)
+    return found.get("test") or found["train"]
+
+
+def image_rows(files: dict[str, Path], dtype: str | None = None) -> tuple[Rows, tuple[int, ...]]:
+    """Labelled images as rows, and the shape of one image."""
+    images, labels = idx.read_labelled(files)
+    X = images.reshape(len(images), -1).astype(dtype or "float32", copy=False)
+    return Rows(X, labels, np.arange(len(X))), images.shape[1:]
+
+
+def read_targets(
+    table: Table,
+    names: Sequence[str],
+    missing: Sequence[str],
+    task: Task,
+    classes: np.ndarray | None = None,
+) -> tuple[Table, np.ndarray, list[str]]:
+    """The rows of `table` that have their targets, those targets, and a note on the other rows."""
+    columns = table.columns(names, missing)
+    y, present = (
+        targets.read_values(columns)
+        if task == "regression"
+        else targets.read_labels(columns, classes)
+    )
+    if present.all():
+        return table, y, []
+    if not present.any():
+        raise ValueError(f"{table.name} has no row with a value for {listed(names)}")
+    note = (
+        f"Rows of {table.name} without a target are left out: {(~present).sum():,}, "
+        f"the first at {table.row_word} {table.frame.index[present.argmin()]}."
+    )
+    return table.take(np.flatnonzero(present)), y[present], [note]
+
+
+def hold_out(
+    y: np.ndarray, task: Task, fraction: float, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of training rows and of test rows. Every class keeps a training row."""
+    order = np.random.default_rng(seed).permutation(len(y))
+    groups = pd.factorize(y[order])[0] if task == "classification" else np.zeros(len(y), np.intp)
+    sizes = np.bincount(groups)
+    quotas = np.minimum(np.round(fraction * sizes), sizes - 1)
+    held = pd.Series(groups).groupby(groups).cumcount().to_numpy() < quotas[groups]
+    return np.sort(order[~held]), np.sort(order[held])
+
+
+def _path(source: str) -> Path:
+    return idx.MNIST if source == "mnist" else Path(source)
+
+
+def _load_images(source: str, options: DataOptions, seed: int) -> Dataset:
+    changed = options.model_dump(exclude_defaults=True).keys() - _FOR_IMAGES
+    if changed or options.task == "regression":
+        key = min(changed, default="task")
+        raise ValueError(f"data.{key} is for tables, and {source} holds images to classify")
+    path = _path(source)
+    found = idx.find_files(path) if path.is_dir() else {"train": {"images": path}}
+    if "train" not in found:
+        raise ValueError(f"{source} has test files only, and none to train on")
+    train, shape = image_rows(found["train"], options.dtype)
+    test = None
+    if files := files_to_test(options.test) if options.test else found.get("test"):
+        test, test_shape = image_rows(files, options.dtype)
+        if test_shape != shape:
+            raise ValueError(
+                f"{files['images']} has images of shape {test_shape}, "
+                f"and the training images have {shape}"
+            )
+    else:
+        kept, held = hold_out(train.y, "classification", options.test_fraction, seed)
+        train, test = train.take(kept), train.take(held) or None
+    return Dataset("classification", ["label"], train, test, image_shape=shape)
+
+
+def _load_table(source: str, options: DataOptions, seed: int) -> Dataset:
+    table = read_table(Path(source), options, [*options.target, *options.categorical])
+    columns = table.columns(options.target or table.names[-1:], options.missing)
+    names = [cells.name for cells in columns]
+    if len(set(names)) < len(names):
+        raise ValueError(f"the targets {listed(names)} name a column twice")
+    task = options.task or targets.infer_task(columns)
+    notes = list(table.notes)
+    if not options.target:
+        notes.append(f"The target is the last column, {names[0]!r}; --target chooses another.")
+    table, y, dropped = read_targets(table, names, options.missing, task)
+    notes += dropped + (categories.lookalike_notes(columns[0]) if task == "classification" else [])
+    del columns
+
+    kept, held = hold_out(y, task, 0 if options.test else options.test_fraction, seed)
+    encoding, left_out = TableEncoding.fit(table, kept, names, options)
+    notes += left_out
+
+    def encoded(part: Table, part_targets: np.ndarray, name: str) -> Rows:
+        X, gaps = encoding.encode(part)
+        notes.extend(gaps.notes(name))
+        return Rows(X, part_targets, part.frame.index.to_numpy())
+
+    train = encoded(table.take(kept), y[kept], "the training rows")
+    test = encoded(table.take(held), y[held], "the test rows") if len(held) else None
+    if options.test:
+        other = read_table(Path(options.test), options, [*names, *encoding.text_columns])
+        classes = pd.unique(y) if task == "classification" else None
+        other, other_y, dropped = read_targets(other, names, options.missing, task, classes)
+        notes += dropped
+        test = encoded(other, other_y, "the test rows")
+    return Dataset(task, names, train, test, encoding, row_word=table.row_word, notes=notes)

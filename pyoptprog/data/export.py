@@ -1,0 +1,67 @@
+"""Writing a table as CSV, TSV, Parquet or Excel, so that text stays text in a spreadsheet."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import pandas as pd
+
+from pyoptprog.data.notation import Notation
+from pyoptprog.storage import atomic_write
+
+_SHEET_SHAPE = (2**20 - 1, 2**14)
+
+
+def write_table(frame: pd.DataFrame, path: Path) -> None:
+    """Write `frame` atomically, in the format that the name of `path` asks for."""
+    check_destination(path)
+    with atomic_write(path) as file:
+        _WRITERS[path.suffix.lower()](frame, file)
+
+
+def check_destination(path: Path) -> None:
+    """Refuse a path to which no table can be written."""
+    if path.suffix.lower() not in _WRITERS or path.is_dir():
+        raise ValueError(f"cannot write a table to {path}: name a {' or '.join(_WRITERS)} file")
+
+
+def write_delimited(frame: pd.DataFrame, file: IO[bytes], separator: str = ",") -> None:
+    """Write UTF-8 text, with an apostrophe before whatever a spreadsheet would run as a formula."""
+    frame = frame.rename(columns=_inert)
+    for name in frame.select_dtypes(exclude=["number", "bool"]):
+        frame[name] = frame[name].map({cell: _inert(cell) for cell in frame[name].unique()})
+    frame.to_csv(file, sep=separator, index=False, lineterminator="\n")
+
+
+def _inert(cell: Any) -> Any:
+    if not isinstance(cell, str) or not cell.lstrip().startswith(("=", "+", "-", "@")):
+        return cell
+    harmless = not cell.strip("+-") or math.isfinite(Notation().number(cell))
+    return cell if harmless else f"'{cell}"
+
+
+def _write_excel(frame: pd.DataFrame, file: IO[bytes]) -> None:
+    from openpyxl.utils.exceptions import IllegalCharacterError
+
+    if len(frame) > _SHEET_SHAPE[0] or frame.shape[1] > _SHEET_SHAPE[1]:
+        raise ValueError(f"a table of shape {frame.shape} does not fit a sheet: write a .csv file")
+    with pd.ExcelWriter(file, engine="openpyxl") as writer:
+        try:
+            frame.to_excel(writer, index=False)
+        except IllegalCharacterError as error:
+            raise ValueError("a sheet cannot hold control characters: write a .csv file") from error
+        for row in writer.book.active.iter_rows():
+            for cell in row:
+                # openpyxl takes "=..." for a formula, and "#N/A" for an error.
+                if isinstance(cell.value, str):
+                    cell.data_type = "s"
+
+
+_WRITERS: dict[str, Callable[[pd.DataFrame, IO[bytes]], object]] = {
+    ".csv": write_delimited,
+    ".tsv": partial(write_delimited, separator="\t"),
+    ".parquet": partial(pd.DataFrame.to_parquet, index=False),
+    ".xlsx": _write_excel,
+}
