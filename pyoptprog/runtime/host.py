@@ -19,6 +19,7 @@ from typing import Any
 
 from pyoptprog.runtime import bridge, remedies
 from pyoptprog.runtime.bridge import Entry
+from pyoptprog.runtime.errors import SetupError
 from pyoptprog.runtime.installation import Installation
 from pyoptprog.runtime.relay import Relay
 
@@ -70,10 +71,10 @@ def _host(installation: Installation, variables: dict[str, str], started: Future
             entry = bridge.connect(installation)
         entry(".single_threaded_blas", ())
         started.set_result(partial(_enter, entry, Relay()))
-    except BaseException as cause:
-        error = remedies.explain("Julia did not start", str(cause))
-        error.__cause__ = cause
+    except SetupError as error:
         started.set_exception(error)
+    except BaseException as cause:
+        started.set_exception(remedies.explain("Julia did not start", str(cause)))
     else:
         entry(".serve", ())
 

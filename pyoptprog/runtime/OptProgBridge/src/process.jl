@@ -2,11 +2,11 @@
 
 const FLUX = Base.PkgId(Base.UUID("587475ba-b771-5e3f-ad9e-33799f191a9c"), "Flux")
 
-"Bind to the running Python and to `package`, and return the address of `call`."
+"Bind to the running Python and to `package`, and return the address of `call` in decimal."
 function connect(package::Module, library::UInt, objects::UInt)
     PACKAGE[] = package
     bind_python(Ptr{Cvoid}(library), PyPtr(objects))
-    return Int(@cfunction(call, PyPtr, (PyPtr, PyPtr)))
+    return string(UInt(@cfunction(call, PyPtr, (PyPtr, PyPtr))))
 end
 
 ready() = nothing
