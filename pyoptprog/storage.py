@@ -4,6 +4,7 @@ import json
 import math
 import os
 import secrets
+import struct
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -24,6 +25,9 @@ StrPath = str | os.PathLike[str]
 Arrays = dict[str, np.ndarray]
 
 _HEADER = "header"
+_MEMBERS = "archive_members"
+# Deflate cannot shrink data more than 1032-fold.
+_MOST_GROWTH = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
 _MODULES = {
     "PolicyClassifier": "estimators.policy",
     "ProgramClassifier": "estimators.classifier",
@@ -33,9 +37,11 @@ _MODULES = {
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
+    struct.error,
     EOFError,
     KeyError,
     OSError,
+    OverflowError,
     RuntimeError,
     SyntaxError,
     TokenError,
@@ -61,6 +67,11 @@ def atomic_write(path: StrPath) -> Iterator[IO[bytes]]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        # The caller knows the file by its final name.
+        if error.strerror and error.filename in (None, str(partial)):
+            raise type(error)(error.errno, error.strerror, str(path)) from error
+        raise
     finally:
         partial.unlink(missing_ok=True)
 
@@ -68,10 +79,15 @@ def atomic_write(path: StrPath) -> Iterator[IO[bytes]]:
 def write(path: StrPath, kind: str, header: Mapping[str, Any], arrays: Arrays) -> None:
     """Store `arrays` and the JSON values of `header` as a model of class `kind`."""
     fields = {"format_version": FORMAT_VERSION, "pyoptprog": __version__, "kind": kind, **header}
+    # A damaged directory can hide members, and no checksum covers it.
+    fields[_MEMBERS] = sorted(arrays)
     text = json.dumps(fields, default=_plain)
-    members: dict[str, Any] = {_HEADER: np.frombuffer(text.encode(), np.uint8), **arrays}
-    with atomic_write(path) as file:
-        np.savez(file, allow_pickle=False, **members)
+    members = {_HEADER: np.frombuffer(text.encode(), np.uint8), **arrays}
+    # Unlike np.savez this refuses objects in every NumPy, and equal models give equal bytes.
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in members.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as stream:
+                np.lib.format.write_array(stream, np.asarray(array), allow_pickle=False)
 
 
 def read(path: StrPath) -> tuple[dict[str, Any], Arrays]:
@@ -81,6 +97,8 @@ def read(path: StrPath) -> tuple[dict[str, Any], Arrays]:
             arrays = _read_arrays(file)
             header = json.loads(arrays.pop(_HEADER).tobytes())
             version = int(header["format_version"])
+            if lost := set(header.pop(_MEMBERS, ())) - arrays.keys():
+                raise KeyError(min(lost))
         except _DAMAGE as error:
             raise _damaged(path, error) from error
     if version > FORMAT_VERSION:
@@ -100,11 +118,20 @@ def load(path: StrPath, *, allow_code: bool = False) -> Any:
     header, arrays = read(path)
     try:
         kind = header["kind"]
+        if kind not in _MODULES:
+            raise ValueError(f"this release has no model of the kind {kind!r}")
         model_class = getattr(import_module(f"pyoptprog.{_MODULES[kind]}"), kind)
         return model_class._restore(header, arrays, allow_code=allow_code)
     except UntrustedCodeError:
         raise
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
         raise _damaged(path, error) from error
 
 
@@ -128,15 +155,16 @@ def _read_arrays(file: IO[bytes]) -> Arrays:
         if sum(member.file_size for member in members) > MAX_FILE_BYTES:
             raise ValueError(f"its arrays exceed the limit of {MAX_FILE_BYTES // 2**30} GiB")
         for member in members:
-            # Deflate cannot shrink data more than 1032-fold.
-            ratio = 1 if member.compress_type == zipfile.ZIP_STORED else 1032
+            if member.compress_type not in _MOST_GROWTH:
+                raise ValueError(f"{member.filename} is compressed by an unknown method")
             with archive.open(member) as stream:
                 np.lib.format.read_magic(stream)
                 shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
                 claimed = stream.tell() + math.prod(shape) * dtype.itemsize
-                if claimed != member.file_size or claimed > ratio * size:
-                    raise ValueError(f"{member.filename} claims a size that it does not hold")
-                stream.seek(0)
+            if claimed != member.file_size or claimed > _MOST_GROWTH[member.compress_type] * size:
+                raise ValueError(f"{member.filename} claims a size that it does not hold")
+            # Opened again, since a seek can switch the archive's checksum off.
+            with archive.open(member) as stream:
                 array = np.lib.format.read_array(stream, allow_pickle=False)
             arrays[member.filename.removesuffix(".npy")] = array
     return arrays

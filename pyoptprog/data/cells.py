@@ -45,7 +45,7 @@ class Table:
 
 def spell(value: object) -> str:
     """A cell as text, without stray spaces. A stored 3.0 is "3", as a spreadsheet shows it."""
-    if isinstance(value, float | np.floating) and abs(value) < 2**53 and value.is_integer():
+    if isinstance(value, float | np.floating) and value.is_integer() and abs(int(value)) < 2**53:
         return str(int(value))
     return unicodedata.normalize("NFC", str(value).strip())
 

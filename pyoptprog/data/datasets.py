@@ -159,7 +159,10 @@ def _load_table(source: str, options: DataOptions, seed: int) -> Dataset:
     names = [cells.name for cells in columns]
     if len(set(names)) < len(names):
         raise ValueError(f"the targets {listed(names)} name a column twice")
-    task = options.task or targets.infer_task(columns)
+    declared = {cells.name for cells in table.columns(options.categorical)}
+    task = options.task or (
+        "classification" if declared & {*names} else targets.infer_task(columns)
+    )
     notes = list(table.notes)
     if not options.target:
         notes.append(f"The target is the last column, {names[0]!r}; --target chooses another.")

@@ -16,15 +16,16 @@ _SHEET_SHAPE = (2**20 - 1, 2**14)
 
 def write_table(frame: pd.DataFrame, path: Path) -> None:
     """Write `frame` atomically, in the format that the name of `path` asks for."""
-    check_destination(path)
     with atomic_write(path) as file:
         _WRITERS[path.suffix.lower()](frame, file)
 
 
-def check_destination(path: Path) -> None:
-    """Refuse a path to which no table can be written."""
+def check_destination(path: Path, source: Path) -> None:
+    """Refuse a path to which no table can be written, or that would replace `source`."""
     if path.suffix.lower() not in _WRITERS or path.is_dir():
         raise ValueError(f"cannot write a table to {path}: name a {' or '.join(_WRITERS)} file")
+    if path.exists() and source.exists() and path.samefile(source):
+        raise ValueError(f"writing to {path} would replace the data: choose another --out")
 
 
 def write_delimited(frame: pd.DataFrame, file: IO[bytes], separator: str = ",") -> None:

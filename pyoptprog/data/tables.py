@@ -116,7 +116,7 @@ def _read_sheet(path: Path, wanted: str | None) -> tuple[pd.DataFrame, str]:
                     f"limit for a sheet is {limits.MAX_SHEET_CELLS:,} cells: save it as CSV"
                 )
             with _reading(path, "an Excel"):
-                grid = book.parse(chosen[0], header=None, dtype=object, na_filter=False)
+                grid = pd.read_excel(book, chosen[0], header=None, dtype=object, na_filter=False)
     if len(chosen) == 1:
         return grid, str(path)
     return grid, f"{path} (sheet {chosen[0]!r}; --set data.sheet=NAME reads another)"

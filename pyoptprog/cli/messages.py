@@ -1,0 +1,50 @@
+"""How notes, warnings, errors and figures are printed."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+
+@contextmanager
+def plain_messages() -> Iterator[None]:
+    """Send the package's notes and any warning to standard error, a line each."""
+    log = logging.getLogger("pyoptprog")
+    handler, level = logging.StreamHandler(sys.stderr), log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+def one_line(error: BaseException) -> str:
+    """The message of `error`, without line breaks or control characters."""
+    if isinstance(error, OSError) and error.strerror:
+        text = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    elif isinstance(error, MemoryError):
+        text = f"out of memory: use fewer rows or a smaller model. {error}"
+    else:
+        text = getattr(error, "format_message", error.__str__)()
+    text = "; ".join([text, *getattr(error, "__notes__", [])])
+    return "".join(filter(str.isprintable, " ".join(text.split())))
+
+
+def print_figures(figures: Mapping[str, Any], prefix: str = "") -> None:
+    """Print `name: value` lines to standard output, with those of each of several targets."""
+    for name, value in figures.items():
+        if not isinstance(value, Mapping):
+            print(f"{prefix}{name}: {f'{value:.6g}' if isinstance(value, float) else value}")
+        elif len(value) > 1:
+            for target, own in value.items():
+                print_figures(own, f"{target!a} ")
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"warning: {one_line(Warning(message))}", file=sys.stderr)

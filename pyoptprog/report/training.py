@@ -1,0 +1,164 @@
+"""The report of one training run."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from pyoptprog.data.datasets import Dataset, Rows
+from pyoptprog.report.page import picture, plot, render
+
+_WORST = 24
+_MOST_CLASSES = 30
+_MOST_TARGETS = 8
+_MOST_POINTS = 3000
+
+History = Sequence[Mapping[str, Any]]
+
+
+def training_report(
+    *,
+    title: str,
+    summary: str,
+    data: Dataset,
+    metrics: Mapping[str, Any],
+    values: np.ndarray,
+    truth: np.ndarray,
+    classes: np.ndarray | None,
+    iterations: np.ndarray | None,
+    config: str,
+) -> str:
+    """The page, about the test rows of `data`, or its training rows if it has no others.
+
+    `values` are those rows' probabilities or predictions, and `truth` their positions among
+    `classes` (-1 for an unseen class) or their targets.
+    """
+    part = "train" if data.test is None else "test"
+    rows = data.test or data.train
+    history = metrics["history"]
+    score = "R²" if classes is None else "accuracy"
+    curves = {
+        "loss": {"training": "loss", "validation": "validation_loss"},
+        score: {"training": "accuracy", "validation": "validation_score"},
+    }
+    solver = []
+    if iterations is not None:
+        solver = [
+            (f"Iterations on the {part} rows", plot(partial(_iterations, iterations))),
+            *_curves(history, {"mean iterations": {"training": "iterations"}}),
+        ]
+    details = (
+        _regression(data.targets, values, truth)
+        if classes is None
+        else _classification(rows, data.image_shape, values, truth, classes)
+    )
+    return render(
+        "regression.html" if classes is None else "classification.html",
+        title=title,
+        summary=summary,
+        metrics=metrics,
+        part=part,
+        row_word=data.row_word,
+        curves=_curves(history, curves),
+        solver=solver,
+        config=config,
+        **details,
+    )
+
+
+def _curves(history: History, plots: Mapping[str, Mapping[str, str]]) -> list[tuple[str, str]]:
+    """A captioned plot for each quantity of which `history` has a line."""
+
+    def draw(quantity: str, lines: Mapping[str, str], axes: Axes) -> None:
+        for label, key in lines.items():
+            points = np.array([row.get(key) for row in history], float)
+            marker = "." if len(history) <= 50 else None
+            axes.plot(range(1, len(history) + 1), points, marker=marker, label=label)
+        axes.set(xlabel="epoch", ylabel=quantity)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.legend()
+
+    figures = []
+    for quantity, lines in plots.items():
+        known = {
+            label: key
+            for label, key in lines.items()
+            if any(row.get(key) is not None for row in history)
+        }
+        if known:
+            caption = f"{quantity[0].upper()}{quantity[1:]} in each epoch"
+            figures.append((caption, plot(partial(draw, quantity, known))))
+    return figures
+
+
+def _iterations(iterations: np.ndarray, axes: Axes) -> None:
+    counts, rows = np.unique(iterations, return_counts=True)
+    axes.bar(counts, rows)
+    axes.set(xlabel="iterations", ylabel="rows", xlim=(counts[0] - 1.5, counts[-1] + 1.5))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+
+def _classification(
+    rows: Rows,
+    image_shape: tuple[int, ...] | None,
+    probabilities: np.ndarray,
+    truth: np.ndarray,
+    classes: np.ndarray,
+) -> dict[str, Any]:
+    predicted = probabilities.argmax(axis=1)
+    confusion = None
+    if len(classes) <= _MOST_CLASSES:
+        counts = np.zeros((len(classes), len(classes)), int)
+        np.add.at(counts, (truth[truth >= 0], predicted[truth >= 0]), 1)
+        confusion = list(zip(classes, counts.tolist(), strict=True))
+    wrong = np.flatnonzero(predicted != truth)
+    mistakes = Counter(zip(rows.y[wrong], classes[predicted[wrong]], strict=True))
+    likelihood = np.where(truth[wrong] < 0, 0, probabilities[wrong, truth[wrong]])
+    worst = [
+        {
+            "place": rows.places[row],
+            "label": rows.y[row],
+            "predicted": classes[predicted[row]],
+            "probability": probabilities[row, predicted[row]],
+            "picture": _picture(rows.X[row], image_shape),
+        }
+        for row in wrong[np.argsort(likelihood, kind="stable")[:_WORST]]
+    ]
+    return {"confusion": confusion, "mistakes": mistakes.most_common(_WORST), "worst": worst}
+
+
+def _picture(pixels: np.ndarray, shape: tuple[int, ...] | None) -> str | None:
+    if shape and len(shape) == 3 and shape[2] == 1:
+        shape = shape[:2]
+    drawable = shape and (len(shape) == 2 or shape[2:] == (3,))
+    return picture(pixels.reshape(shape)) if drawable else None
+
+
+def _regression(targets: Sequence[str], values: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
+    def fit(actual: np.ndarray, predicted: np.ndarray, axes: Axes) -> None:
+        step = -(-len(actual) // _MOST_POINTS)
+        axes.scatter(actual[::step], predicted[::step], s=10, alpha=0.5, lw=0, rasterized=True)
+        axes.axline((actual[0], actual[0]), slope=1, color="grey", lw=1)
+        axes.set(xlabel="actual", ylabel="predicted")
+
+    def errors(actual: np.ndarray, predicted: np.ndarray, axes: Axes) -> None:
+        residuals = predicted - actual
+        axes.hist(residuals[np.isfinite(residuals)], bins=30, range=_span(residuals))
+        axes.set(xlabel="predicted − actual", ylabel="rows")
+
+    fits = [
+        (f"{target}: {caption}", plot(partial(draw, truth[:, place], values[:, place])))
+        for place, target in enumerate(targets[:_MOST_TARGETS])
+        for caption, draw in (("predicted against actual", fit), ("errors", errors))
+    ]
+    return {"fits": fits, "plotted": min(len(targets), _MOST_TARGETS)}
+
+
+def _span(residuals: np.ndarray) -> tuple[float, float]:
+    """A range around zero, so that a bias shows and equal errors still fill a bin."""
+    reach = float(np.abs(residuals[np.isfinite(residuals)]).max(initial=0)) or 1.0
+    return -reach, reach

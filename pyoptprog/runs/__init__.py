@@ -1,0 +1,1 @@
+"""Configs, and what `train`, `predict` and `evaluate` do."""

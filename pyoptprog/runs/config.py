@@ -1,0 +1,194 @@
+"""The config of a run: a TOML file, changed by `KEY=VALUE` assignments, then validated."""
+
+import copy
+import difflib
+import math
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import tomli_w
+from pydantic import Field, ValidationError, field_validator, model_validator
+
+from pyoptprog.data.options import DataOptions, Names, Section
+
+FORMAT_VERSION = 1
+
+_FOR_TRAINING = {"source", "test", "test_fraction", "dtype", "task", "categorical"}
+
+
+class Training(Section):
+    """The estimator's options. It chooses those that are left out, from the data."""
+
+    epochs: int | None = Field(default=None, ge=1)
+    batch_size: int | None = Field(default=None, ge=1)
+    learning_rate: float | None = Field(default=None, gt=0)
+    schedule: Literal["cosine", "constant"] | None = None
+    optimizer: Literal["adam", "line_search"] | None = None
+    weight_decay: float | None = Field(default=None, ge=0)
+    dropout: float | None = Field(default=None, ge=0, lt=1)
+    label_smoothing: float | None = Field(default=None, ge=0, lt=1)
+    validation_fraction: float | None = Field(default=None, ge=0, lt=1)
+    patience: int | None = Field(default=None, ge=1)
+    tol: float | None = Field(default=None, gt=0)
+    engine: Literal["auto", "native", "flux"] | None = None
+
+
+class Constraint(Section):
+    """Limits on `each` of some targets, on their `sum`, or on a sum with `weights`."""
+
+    each: Names = []
+    sum: Names = []
+    weights: dict[str, float] = {}
+    lower: float | None = None
+    upper: float | None = None
+    equals: float | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if [bool(self.each), bool(self.sum), bool(self.weights)].count(True) != 1:
+            raise ValueError("name the targets with one of each, sum and weights")
+        if (self.equals is None) == (self.lower is None and self.upper is None):
+            raise ValueError("give either equals, or one or both of lower and upper")
+        if self.limits[0] > self.limits[1]:
+            raise ValueError(f"no value lies between lower {self.lower} and upper {self.upper}")
+        return self
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        if self.equals is not None:
+            return self.equals, self.equals
+        return (
+            -math.inf if self.lower is None else self.lower,
+            math.inf if self.upper is None else self.upper,
+        )
+
+
+class Config(Section):
+    """Everything that decides a run. `program` and `policy` are checked when they are built."""
+
+    format_version: int = FORMAT_VERSION
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    data: DataOptions = DataOptions()
+    program: dict[str, Any] | None = None
+    policy: dict[str, Any] | None = None
+    training: Training = Training()
+    constraints: list[Constraint] = []
+
+    @field_validator("format_version")
+    @classmethod
+    def _readable(cls, version: int) -> int:
+        if version > FORMAT_VERSION:
+            raise ValueError(f"this release reads up to {FORMAT_VERSION}: upgrade pyoptprog")
+        return version
+
+    @model_validator(mode="after")
+    def _one_model(self) -> Self:
+        if self.policy is not None and (self.program is not None or self.constraints):
+            raise ValueError("a policy has no program and no constraints: keep one or the other")
+        return self
+
+    def to_values(self) -> dict[str, Any]:
+        """The config as TOML values, without what is unset."""
+        values = _without_none(self.model_dump())
+        values["constraints"] = [c.model_dump(exclude_defaults=True) for c in self.constraints]
+        if not self.constraints:
+            del values["constraints"]
+        return values
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.to_values())
+
+
+def read_values(path: Path) -> dict[str, Any]:
+    """The values of a config file, whose paths to data count from the file's own folder."""
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise ValueError(f"{path} is not TOML in UTF-8: {error}") from error
+    anchor_paths(values, path.parent)
+    return values
+
+
+def anchor_paths(values: dict[str, Any], folder: Path) -> None:
+    """Make the paths to data in `values` absolute, counting from `folder`."""
+    data = values.get("data")
+    for key in ("source", "test"):
+        if isinstance(data, dict) and isinstance(data.get(key), str) and data[key] != "mnist":
+            data[key] = str((folder / Path(data[key]).expanduser()).resolve())
+
+
+def parse_config(values: Mapping[str, Any], assignments: Iterable[str] = ()) -> Config:
+    """Validate `values`, as changed by assignments such as `training.epochs=5`."""
+    values = copy.deepcopy(dict(values))
+    for assignment in assignments:
+        assign(values, *parse_assignment(assignment))
+    try:
+        return Config.model_validate(values)
+    except ValidationError as error:
+        raise ValueError("; ".join(_explain(problem) for problem in error.errors())) from None
+
+
+def parse_reading_options(assignments: Iterable[str]) -> DataOptions:
+    """The options with which a fitted model reads a file. Keys for training are refused."""
+    config = parse_config({}, assignments)
+    given = {f"data.{name}" for name in config.data.model_fields_set & _FOR_TRAINING}
+    if given := given | config.model_fields_set - {"data"}:
+        raise ValueError(f"{min(given)} is for training: here --set says how to read the data")
+    return config.data
+
+
+def parse_assignment(assignment: str) -> tuple[str, Any]:
+    """The key and the value of `KEY=VALUE`. What is not a TOML value is text."""
+    key, equals, text = assignment.partition("=")
+    if not equals or not key.strip():
+        raise ValueError(f"--set {assignment!r} is not KEY=VALUE, as in training.epochs=5")
+    try:
+        return key.strip(), tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key.strip(), "\t" if text == r"\t" else text
+
+
+def assign(values: dict[str, Any], key: str, value: Any) -> None:
+    """Set a dotted key, in which a number is a position in a list."""
+    *path, last = key.split(".")
+    place: Any = values
+    try:
+        for part in path:
+            place = place[int(part)] if isinstance(place, list) else place.setdefault(part, {})
+        place[int(last) if isinstance(place, list) else last] = value
+    except (AttributeError, IndexError, TypeError, ValueError):
+        raise ValueError(f"cannot set {key}: the config has no such section") from None
+
+
+def unknown_key(key: str, known: Iterable[str]) -> str:
+    """The message for a dotted key that is not among `known`, with the nearest that is."""
+    by_name = {name.rpartition(".")[2]: name for name in known}
+    near = difflib.get_close_matches(key.rpartition(".")[2], by_name, n=1)
+    return f"unknown config key {key}" + (f" (did you mean {by_name[near[0]]}?)" if near else "")
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        if key.startswith("constraints."):
+            section = key.rpartition(".")[0]
+            return unknown_key(key, (f"{section}.{name}" for name in Constraint.model_fields))
+        known = [
+            *Config.model_fields,
+            *(f"data.{name}" for name in DataOptions.model_fields),
+            *(f"training.{name}" for name in Training.model_fields),
+        ]
+        return unknown_key(key, known)
+    if problem["type"] == "value_error":
+        return f"{key or 'config'}: {problem['ctx']['error']}"
+    if problem["type"] == "model_type":
+        return f"{key} must be a section of keys and values, not {problem['input']!r}"
+    return f"{key} = {problem['input']!r}: {problem['msg'][0].lower()}{problem['msg'][1:]}"
+
+
+def _without_none(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_none(item) for key, item in value.items() if item is not None}
+    return [_without_none(item) for item in value] if isinstance(value, list | tuple) else value

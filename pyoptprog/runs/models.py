@@ -1,0 +1,100 @@
+"""From a config to an estimator, and from a fitted estimator back to a complete config."""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pyoptprog as op
+from pyoptprog.data.names import locate
+from pyoptprog.data.options import Task
+from pyoptprog.programs.description import build, describe
+from pyoptprog.runs.config import Config, Constraint, Training, parse_config, unknown_key
+
+_DEFAULT_PROGRAM = {"kind": "TermSum", "terms": 500, "activation": "q", "quadratic_rows": 100}
+_SET_ELSEWHERE = {*Training.model_fields, "random_state", "verbose"}
+
+
+def build_estimator(
+    config: Config, task: Task, targets: Sequence[str] = (), *, verbose: bool = False
+) -> Any:
+    """The unfitted estimator that `config` describes. Constraints go by the names `targets`."""
+    if config.constraints and task != "regression":
+        raise ValueError("constraints bind the targets of a regression, and this task has classes")
+    if config.policy is None:
+        model_class = op.ProgramRegressor if task == "regression" else op.ProgramClassifier
+        model = model_class(build(_constrained(_program(config), config.constraints, targets)))
+    elif task == "regression":
+        raise ValueError("a policy predicts classes, and this task is regression")
+    else:
+        model = op.PolicyClassifier()
+        known = _policy_options(model)
+        if unknown := sorted(config.policy.keys() - known):
+            keys = [f"policy.{name}" for name in known]
+            keys += [f"training.{name}" for name in Training.model_fields]
+            raise ValueError(unknown_key(f"policy.{unknown[0]}", keys))
+        model.set_params(**config.policy)
+    options = config.training.model_dump(exclude_none=True)
+    if unknown := sorted(options.keys() - model.get_params()):
+        raise ValueError(f"training.{unknown[0]} does not apply to a {type(model).__name__}")
+    return model.set_params(**options, random_state=config.seed, verbose=verbose)
+
+
+def complete_config(config: Config, model: Any) -> Config:
+    """`config` with every option that the fitted `model` took by default or chose from the data."""
+    values = config.to_values()
+    used = {**model.get_params(deep=False), **model.settings_}
+    values["training"] = {name: used[name] for name in Training.model_fields if name in used}
+    if "engine" in values["training"]:
+        values["training"]["engine"] = model.engine_
+    if config.policy is None:
+        values["program"] = describe(build(_program(config)))
+    else:
+        values["policy"] = {name: used[name] for name in _policy_options(model)}
+    return parse_config(values)
+
+
+def _policy_options(model: Any) -> list[str]:
+    return [name for name in model.get_params(deep=False) if name not in _SET_ELSEWHERE]
+
+
+def _program(config: Config) -> dict[str, Any]:
+    """A program without a kind is the default one, changed by the keys that are given."""
+    given = copy.deepcopy(config.program or {})
+    return given if "kind" in given else _DEFAULT_PROGRAM | given
+
+
+def _constrained(
+    program: dict[str, Any], constraints: Sequence[Constraint], targets: Sequence[str]
+) -> dict[str, Any]:
+    if not constraints:
+        return program
+    # Building it first reports its own mistakes, and shows which options it takes.
+    last = program = describe(build(program))
+    while "programs" in last:
+        last = last["programs"][-1]
+    if last["kind"] not in ("TermSum", "LogSumExp"):
+        raise ValueError(
+            f"{last['kind']} takes no constraints: use TermSum or LogSumExp, "
+            "alone or as the last program of a Stack"
+        )
+    last["constraints"] = [
+        *(last.get("constraints") or []),
+        *(_by_position(constraint, targets) for constraint in constraints),
+    ]
+    return program
+
+
+def _by_position(constraint: Constraint, targets: Sequence[str]) -> dict[str, Any]:
+    names = constraint.each or constraint.sum or list(constraint.weights)
+    places = locate(names, targets, "a constraint can bind only targets, and the list of targets")
+    lower, upper = constraint.limits
+    if constraint.each:
+        return {
+            "lower": [lower if at in places else -math.inf for at in range(len(targets))],
+            "upper": [upper if at in places else math.inf for at in range(len(targets))],
+        }
+    row = [0.0] * len(targets)
+    for name, place in zip(names, places, strict=True):
+        row[place] += constraint.weights.get(name, 1.0)
+    return {"matrix": [row], "lower": [lower], "upper": [upper]}

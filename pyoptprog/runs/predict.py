@@ -1,0 +1,140 @@
+"""`pyoptprog predict` and `pyoptprog evaluate`: a saved model on other data."""
+
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier
+
+from pyoptprog import storage
+from pyoptprog.data import datasets, idx
+from pyoptprog.data.cells import Table
+from pyoptprog.data.names import listed
+from pyoptprog.data.options import DataOptions, Task
+from pyoptprog.data.tables import read_table
+from pyoptprog.runs import outputs
+
+_log = logging.getLogger(__name__)
+
+
+def open_model(path: Path, allow_code: bool) -> Any:
+    """A saved classifier or regressor, from its file or from the folder of its run."""
+    if path.is_dir():
+        path /= "model.npz"
+    try:
+        model = storage.load(path, allow_code=allow_code)
+    except storage.UntrustedCodeError:
+        raise ValueError(
+            f"{path} holds Julia source, which runs when the model is used: "
+            "pass --allow-code if you trust the file"
+        ) from None
+    if not hasattr(model, "predict"):
+        raise ValueError(f"{path} holds a {type(model).__name__}, which does not predict rows")
+    return model
+
+
+def predict(model: Any, source: str, options: DataOptions) -> pd.DataFrame:
+    """For each row of `source` in order: the prediction, any probabilities, and convergence."""
+    if datasets.holds_images(source):
+        images = idx.read_images(datasets.files_to_test(source)["images"])
+        X = _image_inputs(model, images.reshape(len(images), -1), source)
+    else:
+        X = _table_inputs(model, _read(model, source, options), options)
+    result = outputs.compute(model, X, "rows")
+    names = _targets(model, options)
+    if result.classes is None:
+        count = result.values.shape[1]
+        if len(names) != count:
+            names = [f"prediction_{place + 1}" for place in range(count)]
+        columns = list(zip(names, result.values.T, strict=True))
+    else:
+        columns = [((names or ["label"])[0], result.classes[result.values.argmax(axis=1)])]
+        columns += zip((f"probability_{c}" for c in result.classes), result.values.T, strict=True)
+    table: dict[str, np.ndarray] = {}
+    for name, values in [*columns, ("converged", result.converged)]:
+        while name in table:
+            name += "_"
+        table[name] = values
+    return pd.DataFrame(table)
+
+
+def evaluate(model: Any, source: str, options: DataOptions) -> dict[str, Any]:
+    """The figures of `outputs.score` for the rows of `source`."""
+    task: Task = "classification" if is_classifier(model) else "regression"
+    names = _targets(model, options)
+    if datasets.holds_images(source):
+        rows, _ = datasets.image_rows(datasets.files_to_test(source))
+        X, names = _image_inputs(model, rows.X, source), ["label"]
+        y = rows.y if task == "classification" else rows.y[:, None]
+    else:
+        table = _read(model, source, options)
+        if not names:
+            raise ValueError("the model does not know its target: use --set data.target=COLUMN")
+        missing = [*options.missing, *(model.table_.missing if _encoding(model) else [])]
+        classes = getattr(model, "classes_", None)
+        table, y, notes = datasets.read_targets(table, names, missing, task, classes)
+        _say(notes)
+        X = _table_inputs(model, table, options)
+    result = outputs.compute(model, X, "rows")
+    if task == "regression" and result.values.shape != y.shape:
+        raise ValueError(f"the model has {result.values.shape[1]} targets, not {listed(names)}")
+    if task == "classification" and (unseen := result.places_of(y) < 0).any():
+        labels = listed(pd.unique(y[unseen]).tolist())
+        _say([f"Rows of classes that the model has not seen count as wrong: {labels}."])
+    return outputs.score(result, y, names)
+
+
+def _encoding(model: Any) -> Any:
+    return getattr(model, "table_", None)
+
+
+def _targets(model: Any, options: DataOptions) -> list[str]:
+    return options.target or (model.table_.targets if _encoding(model) else [])
+
+
+def _read(model: Any, source: str, options: DataOptions) -> Table:
+    text_columns = model.table_.text_columns if _encoding(model) else []
+    table = read_table(Path(source), options, [*text_columns, *_targets(model, options)])
+    _say(table.notes)
+    return table
+
+
+def _image_inputs(model: Any, X: np.ndarray, source: str) -> np.ndarray:
+    if _encoding(model):
+        raise ValueError(f"the model was trained on a table, and {source} holds images")
+    return _plain_inputs(model, X, f"each image of {source} has {X.shape[1]:,} pixels")
+
+
+def _table_inputs(model: Any, table: Table, options: DataOptions) -> np.ndarray:
+    if encoding := _encoding(model):
+        missing = [*encoding.missing, *options.missing]
+        X, gaps = encoding.model_copy(update={"missing": missing}).encode(table)
+        _say(gaps.notes(table.name))
+        return X
+    # A model fitted in Python takes its columns as they are: by name, or else in order.
+    names = getattr(model, "feature_names_in_", None)
+    if names is None:
+        unused = {cells.name for cells in table.columns([*options.target, *options.ignore])}
+        names = [name for name in table.names if name not in unused]
+    X = np.empty((len(table), len(names)))
+    for place, cells in enumerate(table.columns(names)):
+        X[:, place] = cells.numbers()
+        if (empty := np.isnan(X[:, place])).any():
+            cells.refuse(
+                empty, "is empty, and a model fitted in Python has nothing to fill it with"
+            )
+    return _plain_inputs(model, X, f"{table.name} has {len(names):,} columns of inputs")
+
+
+def _plain_inputs(model: Any, X: np.ndarray, found: str) -> np.ndarray:
+    if X.shape[1] != model.n_features_in_:
+        raise ValueError(f"the model takes {model.n_features_in_:,} inputs, and {found}")
+    return X.astype(next(iter(model.params_.values())).dtype, copy=False)
+
+
+def _say(notes: Iterable[str]) -> None:
+    for note in notes:
+        _log.info("%s", note)

@@ -1,0 +1,183 @@
+"""`pyoptprog train`: from data and a config to a folder of results."""
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from pyoptprog._version import __version__
+from pyoptprog.data.datasets import Dataset, load_dataset
+from pyoptprog.data.names import listed
+from pyoptprog.report.training import training_report
+from pyoptprog.runs import outputs
+from pyoptprog.runs.config import Config, anchor_paths, assign, parse_config, read_values
+from pyoptprog.runs.folder import RunFolder, write_text
+from pyoptprog.runs.models import build_estimator, complete_config
+
+METRICS_VERSION = 1
+
+Changes = Sequence[tuple[str, Any]]
+
+_log = logging.getLogger(__name__)
+
+
+def train(
+    config_file: Path | None,
+    changes: Changes,
+    out: Path | None,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    verbose: bool = False,
+) -> tuple[Path, dict[str, Any]]:
+    """Run `config_file` with `changes` to its keys, and return the folder and the metrics."""
+    config = _config(config_file, changes)
+    folder = (
+        RunFolder(out)
+        if out
+        else RunFolder.default(config.data.source or "", reuse=resume or overwrite)
+    )
+    with folder.locked():
+        resuming = resume and (folder.request.exists() or folder.checkpoint.exists())
+        if resuming:
+            if folder.request.exists():
+                config = _same_run(folder.request, config_file, changes)
+        elif resume and not overwrite and (folder.path / "metrics.json").exists():
+            _same_run(folder.path / "config.toml", config_file, changes)
+            _log.info("The run in %s is finished already.", folder.path)
+            return folder.path, json.loads((folder.path / "metrics.json").read_bytes())
+        elif not overwrite:
+            _refuse_to_overwrite(folder)
+
+        data = load_dataset(config.data, config.seed)
+        model = build_estimator(config, data.task, data.targets, verbose=verbose)
+        for line in [describe_data(data), *data.notes]:
+            _log.info("%s", line)
+        if resuming:
+            _log.info("Resuming the run in %s.", folder.path)
+        folder.sweep()
+        try:
+            with nullcontext() if resuming else folder.started(config.to_toml()):
+                model.fit(data.train.X, data.train.y, checkpoint=folder.checkpoint)
+            model.table_ = data.encoding
+            return folder.path, _finish(folder, config, data, model.set_params(verbose=False))
+        except (KeyboardInterrupt, OSError):
+            if folder.checkpoint.exists():
+                _log.info("The run in %s is unfinished: --resume continues it.", folder.path)
+            raise
+
+
+def describe_data(data: Dataset) -> str:
+    """The task and the sizes, in a sentence."""
+    classes = f" into {len(set(data.train.y)):,} classes" if data.task == "classification" else ""
+    return (
+        f"Task: {data.task} of {listed(data.targets)}{classes}, from {data.train.X.shape[1]:,} "
+        f"inputs; {len(data.train):,} training rows and {len(data.test or ()):,} test rows."
+    )
+
+
+def _config(file: Path | None, changes: Changes) -> Config:
+    values = read_values(file) if file else {}
+    for key, value in changes:
+        assign(values, key, value)
+    anchor_paths(values, Path())
+    return parse_config(values)
+
+
+def _same_run(stored_file: Path, file: Path | None, changes: Changes) -> Config:
+    """The config in `stored_file`, provided that nothing else is asked for now."""
+    stored = _config(stored_file, ())
+    asked = _config(file or stored_file, changes)
+    if key := _difference(asked.model_dump(exclude_unset=True), stored.model_dump(), "config"):
+        raise ValueError(
+            f"cannot resume the run in {stored_file.parent}, which was started with another "
+            f"{key}: leave that option out, choose another --out, or start again with --overwrite"
+        )
+    return stored
+
+
+def _difference(asked: Any, stored: Any, key: str) -> str | None:
+    """The first key of `asked` to which `stored` gives another value."""
+    if isinstance(asked, Mapping) and isinstance(stored, Mapping):
+        pairs = [(value, stored.get(name), name) for name, value in asked.items()]
+    elif isinstance(asked, list) and isinstance(stored, list) and len(asked) == len(stored):
+        pairs = [(value, stored[place], place) for place, value in enumerate(asked)]
+    else:
+        # A finished run records the engine that "auto" chose.
+        return None if asked in (stored, "auto") else key.removeprefix("config.")
+    return next(filter(None, (_difference(a, b, f"{key}.{name}") for a, b, name in pairs)), None)
+
+
+def _refuse_to_overwrite(folder: RunFolder) -> None:
+    if folder.checkpoint.exists():
+        raise ValueError(
+            f"{folder.path} holds an unfinished run: continue it with --resume, "
+            "start again with --overwrite, or choose another --out"
+        )
+    if folder.results:
+        raise ValueError(
+            f"{folder.path} holds a finished run ({', '.join(folder.results)}): "
+            "choose another --out, or replace it with --overwrite"
+        )
+
+
+def _finish(folder: RunFolder, config: Config, data: Dataset, model: Any) -> dict[str, Any]:
+    history = [
+        {
+            name: value if isinstance(value, int) else outputs.finite(value)
+            for name, value in row.items()
+        }
+        for row in model.history_
+    ]
+    metrics: dict[str, Any] = {
+        "format_version": METRICS_VERSION,
+        "pyoptprog": __version__,
+        "task": data.task,
+        "targets": data.targets,
+    }
+    for name, rows in (("train", data.train), ("test", data.test)):
+        if rows is not None:
+            shown = rows, outputs.compute(model, rows.X, f"{name} rows")
+            figures = outputs.score(shown[1], rows.y, data.targets)
+            metrics |= {f"{name}_{figure}": value for figure, value in figures.items()}
+    # Without test rows their keys are still there, as null.
+    metrics |= {f"test_{figure}": None for figure in figures if data.test is None}
+    metrics |= {
+        "epochs": len(history),
+        "seconds_per_epoch": median(row["seconds"] for row in model.history_),
+        "engine": model.engine_,
+        "parameters": sum(array.size for array in model.params_.values()),
+        "notes": data.notes,
+        "history": history,
+    }
+
+    resolved: dict[str, Any] = {"task": data.task, "dtype": data.train.X.dtype.name}
+    if data.encoding:
+        resolved["target"] = config.data.target or data.targets
+    config = config.model_copy(update={"data": config.data.model_copy(update=resolved)})
+    toml = complete_config(config, model).to_toml()
+    rows, result = shown
+    page = training_report(
+        title=Path(config.data.source or "").name,
+        summary=describe_data(data),
+        data=data,
+        metrics=metrics,
+        values=result.values,
+        truth=rows.y if result.classes is None else result.places_of(rows.y),
+        classes=result.classes,
+        iterations=result.iterations,
+        config=toml,
+    )
+    folder.finish(
+        {
+            "model.npz": model.save,
+            "config.toml": partial(write_text, text=toml),
+            "report.html": partial(write_text, text=page),
+            "metrics.json": partial(write_text, text=json.dumps(metrics, indent=2) + "\n"),
+        }
+    )
+    return metrics

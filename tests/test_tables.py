@@ -1,0 +1,232 @@
+import datetime
+import json
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.preprocessing import StandardScaler
+
+from pyoptprog.data import limits
+from pyoptprog.data.datasets import hold_out, load_dataset
+from pyoptprog.data.encoding import TableEncoding
+from pyoptprog.data.export import write_table
+from pyoptprog.data.options import DataOptions
+from pyoptprog.data.tables import read_table
+
+CLEAN = """\
+size,price,town,day,kind
+1.5,1200,Liège,2024-01-30,owl
+-2.25,900,NA,2024-01-31,fox
+,3400,Liège,2024-02-01,owl
+4,15,,2024-02-05,fox
+"""
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content, name="table.csv", **options):
+        if content is not None:
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        options = {"test_fraction": 0, **options}
+        return load_dataset(DataOptions(source=str(tmp_path / name), **options), seed=0)
+
+    return load
+
+
+def test_a_table_becomes_standardised_numbers_and_categories(load):
+    data = load(CLEAN)
+    numbers = [[1.5, 1200, 0], [-2.25, 900, 1], [np.nan, 3400, 2], [4, 15, 6]]
+    expected = np.nan_to_num(StandardScaler().fit_transform(numbers))
+    np.testing.assert_allclose(data.train.X[:, [0, 1, 5]], expected, atol=1e-9)
+    assert data.encoding.columns[2].categories == ["", "Liège", "NA"]
+    assert data.train.X[:, 2:5].tolist() == np.eye(3)[[1, 2, 1, 0]].tolist()
+    assert (data.task, data.train.y.tolist()) == ("classification", ["owl", "fox", "owl", "fox"])
+    assert "1 in 'size', 1 in 'town'" in data.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("\ufeff" + SEMICOLONS.replace("\n", "\r\n"), {}),
+        (SEMICOLONS.replace("1200", "1.200").replace("3400", "3\u00a0400"), {}),
+        (CLEAN.replace("1200", '"1,200"').replace("-2.25", "−2.25"), {}),
+        (CLEAN.replace(",", "\t").replace("\n", "\r"), {}),
+        (CLEAN.replace(",", " , "), {}),
+        ("\n" + CLEAN.replace("\n", ",\n  \n") + ",,,,,,,,\n", {}),
+        (CLEAN.replace("kind", " KIND"), {"target": "Kind"}),
+        (CLEAN.replace("è", "e\u0300", 1).replace("\n,", "\nn/a,"), {}),
+        (CLEAN.replace("\n,", "\n?,"), {"missing": "?"}),
+        (CLEAN.replace("\n,", "\n-999.0,"), {"missing": -999}),
+        (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+        (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+        ("Birds\n\n" + CLEAN + "Source: a count\n", {"skip_rows": 2, "skip_footer": 1}),
+        (CLEAN.partition("\n")[2], {"header": False}),
+        ("".join(f"{n or ''},{line}\n" for n, line in enumerate(CLEAN.split())), {}),
+        (CLEAN + "7,7,Oslo,2024-01-01,\n", {}),
+    ],
+)
+def test_a_file_as_users_save_it_gives_the_clean_result(load, content, options):
+    clean, saved = load(CLEAN), load(content, **options)
+    np.testing.assert_array_equal(saved.train.X, clean.train.X)
+    assert saved.train.y.tolist() == clean.train.y.tolist()
+
+
+@pytest.mark.parametrize("name", ["table.parquet", "table.XLSX"])
+def test_typed_files_give_the_clean_result(load, tmp_path, name):
+    clean = load(CLEAN)
+    frame = pd.read_csv(
+        tmp_path / "table.csv", keep_default_na=False, na_values="", parse_dates=["day"]
+    )
+    write_table(frame, tmp_path / name)
+    np.testing.assert_array_equal(load(None, name).train.X, clean.train.X)
+
+
+def test_a_sheet_is_chosen_by_name_and_may_mix_numbers_with_text(load, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes"])
+    sheet = book.create_sheet("Birds")
+    for row in [[], [None, "size", "kind"], [None, 1.125, 1], [None, "2,5", 2], [None, 1, 1]]:
+        sheet.append(row)
+    book.save(tmp_path / "table.xlsx")
+    with pytest.raises(ValueError, match="data.sheet"):
+        load(None, "table.xlsx")
+    data = load(None, "table.xlsx", sheet="birds")
+    assert data.encoding.columns[0].mean == pytest.approx(4.625 / 3)
+    assert (data.train.y.tolist(), data.train.places.tolist()) == ([1, 2, 1], [3, 4, 5])
+
+
+LONG = "x,y\n" + "1.5,a\n2,b\n" * 200
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "no rows"),
+        ("x,y\n", "no rows"),
+        ("Birds,,,,\n\n" + CLEAN, "line 1: 'Birds'.*data.skip_rows=2"),
+        (CLEAN.encode("cp1252"), "line 2.*data.encoding"),
+        (CLEAN.encode("utf-16"), "line 1.*data.encoding"),
+        (CLEAN.replace("900", "lots"), "line 3, column 'price': 'lots'.*data.missing.*categorical"),
+        (LONG + "\nbroken,a\n", "line 403, column 'x': 'broken'"),
+        (LONG + "inf,a\n", "line 402.*not finite"),
+        (LONG + "3\n", "line 402.*1 cells"),
+        (LONG + "3,5,a\n", "line 402.*3 cells"),
+        (LONG + '3,"a\n', "quote"),
+        ("x,y\n1 kg,a\n2 kg,b\n3 kg,a\n4 kg,b\n", "'1 kg'.*not a number"),
+        ("x;y\n1.234;a\n5;b\n", "line 2.*data.decimal"),
+        ('x,y\n"1,234",a\n5,b\n', "line 2.*data.decimal"),
+        ("x,y\n01/02/2024,a\n02/02/2024,b\n", "'01/02/2024'.*not a date"),
+        ("5.1,3.5,iris\n4.9,3,iris\n6,2,rose\n", "data.header=false"),
+        ("t,x,y\nOslo,1,2\nLima,2,3\nTotal,3,5\n", "line 4.*data.skip_footer=1"),
+        ("x,x,y\n1,2,a\n2,1,b\n", "2 columns named 'x'"),
+        ("x,y\n1,a\n2,a\n", "one class 'a'"),
+        ("x,y\n1,\n2,\n", "no row with a value"),
+        ("x,y\n1,0.5\n2,high\n3,0.7\n", "'high'.*data.task=classification"),
+        ("x y\n1 a\n2 b\n", "data.separator"),
+    ],
+)
+def test_an_unclear_file_stops_with_its_place_and_a_remedy(load, content, cause):
+    with pytest.raises(ValueError, match=cause):
+        load(content)
+
+
+@pytest.mark.parametrize("name", ["table.parquet", "table.xlsx", "table.xls"])
+def test_another_format_is_named(load, name):
+    with pytest.raises(ValueError, match=name):
+        load(CLEAN, name)
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "task", "expected"),
+    [
+        ("2 10 2 10", {}, "classification", [2, 10, 2, 10]),
+        ("007 +1 007 +1", {}, "classification", ["007", "+1", "007", "+1"]),
+        ("NA None NA true", {}, "classification", ["NA", "None", "NA", "true"]),
+        ("1 2 3 4", {}, "regression", [[1], [2], [3], [4]]),
+        ("0 1 0 1", {"task": "regression"}, "regression", [[0], [1], [0], [1]]),
+        ("0.50 1 2 1", {"categorical": "y"}, "classification", ["0.50", "1", "2", "1"]),
+    ],
+)
+def test_the_task_is_inferred_and_labels_keep_their_spelling(load, labels, options, task, expected):
+    content = "y,x\n" + "".join(f"{label},{n}\n" for n, label in enumerate(labels.split()))
+    data = load(content, target="y", **options)
+    assert (data.task, data.train.y.tolist()) == (task, expected)
+
+
+def test_the_split_is_seeded_stratified_and_keeps_rare_classes():
+    y = np.repeat(["a", "b", "c"], [80, 20, 1])
+    kept, held = hold_out(y, "classification", 0.25, seed=1)
+    assert sorted([*kept, *held]) == list(range(101))
+    assert pd.Series(y[held]).value_counts().to_dict() == {"a": 20, "b": 5}
+    assert held.tolist() == hold_out(y, "classification", 0.25, seed=1)[1].tolist()
+    assert held.tolist() != hold_out(y, "classification", 0.25, seed=2)[1].tolist()
+
+
+def test_only_training_rows_shape_the_encoding(load):
+    content = "x,id,c,y\n" + "".join(f"{n**2},n{n},c{n // 2},{n / 7}\n" for n in range(60))
+    data = load(content, test_fraction=0.5)
+    rows = data.train.places - 2
+    x, c = data.encoding.columns
+    assert (x.mean, x.scale) == pytest.approx(((rows**2).mean(), (rows**2).std()))
+    assert set(c.categories) == {f"c{n // 2}" for n in rows}
+    assert "'id' differs in every row" in data.notes[1]
+    assert "unseen categories in the test rows" in data.notes[2]
+
+
+def test_a_stored_encoding_takes_a_raw_frame_by_name(load):
+    data = load("zip,size,day,y\n007,1,2024-01-01,a\nAB,3,2024-01-03,b\n", categorical="zip")
+    encoding = TableEncoding.from_json(json.loads(json.dumps(data.encoding.to_json())))
+    days = [datetime.date(2024, 1, 2), None, datetime.datetime(2024, 1, 3)]
+    frame = pd.DataFrame({"other": 0, "Day": days, "SIZE ": [5, None, 1], "zip": [7, "ab", "new"]})
+    with pytest.warns(UserWarning, match="'zip' has unseen categories.*'new'"):
+        X = encoding.transform(frame)
+    np.testing.assert_allclose(X, [[1, 0, 3, 0], [0, 1, 0, 0], [0.5, 0.5, -1, 1]], atol=1e-9)
+    with pytest.raises(ValueError, match="no column 'zip', 'size'"):
+        encoding.transform(frame[["Day"]])
+
+
+def test_limits_are_checked_before_the_inputs_are_built(load, monkeypatch):
+    rows = limits.MAX_CATEGORIES + 1
+    with pytest.raises(ValueError, match="'x'.*10,001 different values.*data.ignore"):
+        load("x,y\n" + "".join(f"n{n},{n % 2}\n" for n in range(rows)))
+    monkeypatch.setattr(limits, "MAX_VALUES", 20)
+    with pytest.raises(ValueError, match="a column for each category, has 4 rows of 6"):
+        load(CLEAN)
+    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 20)
+    with pytest.raises(ValueError, match="limit"):
+        load(CLEAN)
+
+
+def test_written_text_stays_text(tmp_path):
+    labels = ["=1+1", "@a", "-ve", "-1", "+", "#N/A", "007"]
+    frame = pd.DataFrame({"=name": labels, "number": -1.5})
+    write_table(frame, tmp_path / "out.csv")
+    written = pd.read_csv(tmp_path / "out.csv", dtype=str, keep_default_na=False)
+    assert written["'=name"].tolist() == ["'=1+1", "'@a", "'-ve", "-1", "+", "#N/A", "007"]
+    write_table(frame, tmp_path / "out.xlsx")
+    cells = openpyxl.load_workbook(tmp_path / "out.xlsx").active["A"]
+    assert [(cell.value, cell.data_type) for cell in cells] == [
+        (t, "s") for t in ["=name", *labels]
+    ]
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(
+    rows=st.lists(
+        st.tuples(st.floats(-1e300, 1e300), st.text('ab ,;"\n\t|', max_size=5)), min_size=1
+    ),
+    separator=st.sampled_from(",;\t"),
+    decimal=st.sampled_from(".,"),
+)
+def test_whatever_pandas_writes_is_read_back(tmp_path_factory, rows, separator, decimal):
+    frame = pd.DataFrame([(0.5, "a"), *rows], columns=["x", "text"])
+    path = tmp_path_factory.getbasetemp() / "written.csv"
+    frame.to_csv(path, sep=separator, decimal=decimal, index=False)
+    x, text = read_table(path, DataOptions()).columns(["x", "text"])
+    np.testing.assert_allclose(x.numbers(), frame.x, rtol=1e-11, atol=1e-300)
+    codes, words = text.words
+    assert [words[code] for code in codes] == [cell.strip() for cell in frame.text]
