@@ -15,7 +15,7 @@ Entry = Callable[[str, tuple[Any, ...]], Any]
 def connect(installation: Installation) -> Entry:
     """Return OptProgBridge's `call`, as a C function that takes and returns Python objects."""
     # Appending leaves the user's own packages and depots first, and nothing is bound in `Main`.
-    answer = _evaluate(
+    answer = evaluate(
         f"""try
             push!(DEPOT_PATH, {_literal(precompile.depot(installation))})
             push!(LOAD_PATH, {_literal(sources.OPTPROG)})
@@ -35,14 +35,14 @@ def connect(installation: Installation) -> Entry:
     return ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.py_object)(int(answer))
 
 
-def _evaluate(code: str) -> str:
+def evaluate(code: str) -> str:
     """Run code that gives a string. juliacall's `seval` would take seconds to compile itself."""
     import juliacall
 
     library = juliacall.CONFIG["lib"]
-    evaluate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(("jl_eval_string", library))
+    run = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(("jl_eval_string", library))
     read = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.c_void_p)(("jl_string_ptr", library))
-    result = evaluate(os.fsencode(code))
+    result = run(os.fsencode(code))
     return read(result).decode(errors="replace") if result else ""
 
 

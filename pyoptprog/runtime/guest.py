@@ -1,42 +1,64 @@
 """Joining a Julia that the user started by importing juliacall.
 
-Julia's collector waits for the thread that imported juliacall, which never answers while it runs
-Python. So calls from any other thread run with the collector paused.
+To collect garbage or to load a package, Julia waits for the thread that imported juliacall, which
+never answers while it runs Python. So that thread must do the loading, and calls from any other
+run with the collector paused.
 """
 
 import ctypes
 import sys
-from collections.abc import Callable
 from concurrent.futures import Future
-from functools import partial
 from typing import Any
 
 from pyoptprog.runtime import bridge
 from pyoptprog.runtime.bridge import Entry
+from pyoptprog.runtime.errors import SetupError
 from pyoptprog.runtime.installation import Installation
 from pyoptprog.runtime.relay import Relay, settle
 
 
 def join(installation: Installation) -> Future[Entry]:
-    library = sys.modules["juliacall"].CONFIG["lib"]
-    current_task = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("jl_get_pgcstack", library))
-    relay = Relay()
-
-    def paused(function: Callable[..., Any], *arguments: Any) -> Any:
-        if not current_task():
-            library.jl_adopt_thread()
-            library.jl_gc_safe_enter()
-        library.jl_gc_enable(0)
-        try:
-            return function(*arguments)
-        finally:
-            library.jl_gc_enable(1)
-
-    def enter(function: Callable[..., Any], *arguments: Any) -> Any:
-        if current_task():
-            return function(*arguments)
-        return relay.submit(paused, function, *arguments).result()
-
+    guest = _Guest()
+    guest.require_owner("start")
     joined: Future[Entry] = Future()
-    settle(joined, lambda: partial(enter, enter(bridge.connect, installation)))
+    settle(joined, guest.connect, (installation,))
     return joined
+
+
+class _Guest:
+    def __init__(self) -> None:
+        self._julia = sys.modules["juliacall"].CONFIG["lib"]
+        self._known_thread = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("jl_get_pgcstack", self._julia))
+
+    def require_owner(self, function: str) -> None:
+        if not self._known_thread():
+            raise SetupError(
+                "juliacall was imported first, so only the thread that imported it can load Julia "
+                f"packages. Call `pyoptprog.runtime.{function}()` once from that thread."
+            )
+
+    def connect(self, installation: Installation) -> Entry:
+        self._entry = bridge.connect(installation)
+        # libjulia does not export this one.
+        address = bridge.evaluate("string(UInt(cglobal(:jl_gc_safe_enter)))")
+        self._step_aside = ctypes.PYFUNCTYPE(ctypes.c_int8)(int(address))
+        self._relay = Relay()
+        return self._enter
+
+    def _enter(self, name: str, arguments: tuple[Any, ...]) -> Any:
+        if name == ".load_flux":
+            self.require_owner("require_flux")
+        if self._known_thread():
+            return self._entry(name, arguments)
+        return self._relay.submit(self._enter_paused, name, arguments).result()
+
+    def _enter_paused(self, name: str, arguments: tuple[Any, ...]) -> Any:
+        if not self._known_thread():
+            self._julia.jl_adopt_thread()
+            # Or the owner's collections would wait for this thread between calls.
+            self._step_aside()
+        self._julia.jl_gc_enable(0)
+        try:
+            return self._entry(name, arguments)
+        finally:
+            self._julia.jl_gc_enable(1)

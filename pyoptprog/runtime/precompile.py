@@ -17,7 +17,8 @@ import OptProgBridge, OptProg
 def depot(installation: Installation) -> Path:
     """Each copy of the package compiles into its own depot, so copies never evict each other."""
     workload = os.environ.get("OPTPROG_PRECOMPILE") != "no"
-    return cache.folder() / "compiled" / cache.digest(installation, sources.OPTPROG, workload)
+    name = cache.digest(installation.julia, installation.project, sources.OPTPROG, workload)
+    return cache.folder() / "compiled" / name
 
 
 def ensure(installation: Installation, *, flux: bool = False) -> None:

@@ -1,0 +1,200 @@
+"""Starting Julia, threads, signals and forks, each in a process of its own."""
+
+import os
+import signal
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from pyoptprog.runtime import cache, calls, precompile, sources
+
+pytestmark = pytest.mark.usefixtures("julia")
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and fork")
+
+PRELUDE = f"""
+import os, signal, sys, threading, time
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np
+from pyoptprog import runtime
+
+def probe(name, *arguments):
+    return runtime.call("Main.Probes." + name, *arguments)
+
+def load_probes():
+    runtime.call("Main.include", {str(Path(__file__).with_name("probes.jl"))!r})
+
+def in_thread(function, *arguments):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
+"""
+
+
+def script(code):
+    return PRELUDE + textwrap.dedent(code)
+
+
+def own_environment():
+    installation = calls.installation()
+    return {
+        **installation.variables,
+        "PYTHON_JULIACALL_EXE": installation.julia.executable,
+        "PYTHON_JULIACALL_PROJECT": installation.project,
+    }
+
+
+def test_first_calls_come_from_several_threads_at_once(fresh_python):
+    code = """
+        assert "juliacall" not in sys.modules
+        with ThreadPoolExecutor(4) as pool:
+            print(list(pool.map(lambda n: runtime.call("Base.abs2", n), range(4))))
+        load_probes()
+        # As pytest does. Julia's collector must not be mistaken for a crash.
+        import faulthandler; faulthandler.enable()
+        print(probe("churn", np.ones(9)), in_thread(probe, "churn", np.ones(9)))
+        print(runtime.info()["threads"], probe("meet", 3), in_thread(probe, "meet", 3))
+    """
+    assert fresh_python(script(code), PYOPTPROG_THREADS=3) == "[0, 1, 4, 9]\n9.0 9.0\n3 True True"
+
+
+@posix_only
+@pytest.mark.parametrize("start", ["runtime.start()", "in_thread(runtime.start)"])
+def test_ctrl_c_raises_keyboard_interrupt_and_julia_goes_on(fresh_python, start):
+    code = f"""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGUSR1, lambda *_: print("warned"))
+        {start}
+        os.kill(os.getpid(), signal.SIGUSR1)
+        for wait in (lambda: runtime.call("Libc.systemsleep", 0.05), lambda: time.sleep(60)) * 2:
+            try:
+                print("waiting")
+                for _ in range(1000):
+                    wait()
+                sys.exit("Ctrl-C was ignored")
+            except KeyboardInterrupt:
+                pass
+        print(runtime.call("Base.max", 1, 2))
+    """
+    process = fresh_python.start(script(code), PYOPTPROG_THREADS=2)
+    assert process.stdout.readline() == "warned\n"
+    for _ in range(4):
+        assert process.stdout.readline() == "waiting\n"
+        process.send_signal(signal.SIGINT)
+    assert fresh_python.finish(process) == "2"
+
+
+@posix_only
+def test_a_forked_child_is_told_to_use_spawn_and_a_spawned_one_works(fresh_python):
+    code = """
+        import multiprocessing
+
+        if __name__ == "__main__":
+            runtime.start()
+            if os.fork() == 0:
+                try:
+                    in_thread(runtime.call, "Base.max", 1, 2)
+                except runtime.SetupError as error:
+                    print(error)
+                sys.exit()
+            print(os.wait()[1])
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(pool.apply(runtime.call, ("Base.max", 1, 2)), runtime.call("Base.max", 3, 4))
+    """
+    message, status, results = fresh_python(script(code), PYOPTPROG_THREADS=2).splitlines()
+    assert "'spawn'" in message
+    assert (status, results) == ("0", "2 4")
+
+
+@pytest.mark.parametrize(
+    "order", ["import torch; runtime.start()", "runtime.start(); import torch"]
+)
+def test_torch_is_imported_before_or_after(fresh_python, order):
+    pytest.importorskip("torch")
+    code = f"""
+        {order}
+        product = torch.ones(64, 64) @ torch.ones(64, 64)
+        print(runtime.call("Base.sum", product.numpy()))
+    """
+    assert float(fresh_python(script(code))) == 64**3
+    assert fresh_python.stderr == ""
+
+
+def test_python_exits_cleanly_while_a_daemon_thread_is_calling(fresh_python):
+    code = """
+        def keep_calling():
+            try:
+                while True:
+                    runtime.call("Libc.systemsleep", 0.02)
+            except runtime.SetupError:
+                pass
+
+        runtime.start()
+        threading.Thread(target=keep_calling, daemon=True).start()
+        time.sleep(0.1)
+    """
+    fresh_python(script(code))
+    assert fresh_python.stderr == ""
+
+
+def test_starting_writes_nothing_uses_no_network_and_restores_the_environment(
+    fresh_python, tmp_path
+):
+    installation = calls.installation()
+    if installation.way == "own":
+        pytest.skip("the user's own environment has no record to start from")
+    code = """
+        import subprocess
+
+        def exported():
+            command = [sys.executable, "-c", "import os; print(sorted(os.environ.items()))"]
+            return subprocess.check_output(command)
+
+        def watch(event, arguments):
+            writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR | os.O_CREAT)
+            if writes or event in ("socket.connect", "subprocess.Popen", "os.mkdir"):
+                seen.append((event, arguments))
+
+        import joblib
+        seen, before = [], exported()
+        sys.addaudithook(watch)
+        runtime.start()
+        print(seen)
+        assert exported() == before
+    """
+    folders = precompile.depot(installation), Path(installation.project), sources.OPTPROG
+
+    def files():
+        return {file: file.stat().st_size for folder in folders for file in folder.rglob("*")}
+
+    before, home = files(), tmp_path / "home"
+    home.mkdir()
+    # The mirror set-up keeps nothing in the home folder, so that too can be watched.
+    moved = {"HOME": home} if installation.way == "mirror" else {}
+    assert fresh_python(script(code), PYOPTPROG_CACHE=cache.folder(), **moved) == "[]"
+    assert files() == before
+    assert list(home.iterdir()) == []
+
+
+def test_the_users_own_environment_is_used_and_not_edited(fresh_python):
+    project = Path(calls.installation().project, "Project.toml")
+    before = project.read_bytes()
+    code = "print(runtime.info()['way'], runtime.call('Base.active_project'))"
+    assert fresh_python(script(code), **own_environment()) == f"own {project}"
+    assert project.read_bytes() == before
+
+
+def test_a_julia_that_the_user_started_serves_other_threads_too(fresh_python):
+    code = """
+        import juliacall
+        try:
+            in_thread(runtime.start)
+        except runtime.SetupError as error:
+            print(error)
+        runtime.start()
+        in_thread(load_probes)
+        print(in_thread(probe, "litter"), probe("litter"), probe("churn", np.ones(9)))
+        print(runtime.info()["way"], juliacall.Base.max(1, 2))
+    """
+    message, output = fresh_python(script(code), **own_environment()).split("\n", 1)
+    assert "`pyoptprog.runtime.start()` once from that thread" in message
+    assert output.split() == [str(40 * 2**20)] * 2 + ["9.0", "own", "2"]

@@ -1,0 +1,281 @@
+"""Set-up, against servers on this machine only. The slow compilations are left out."""
+
+import os
+import socket
+import subprocess
+import sys
+import tarfile
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+from pyoptprog.runtime import (
+    SetupError,
+    calls,
+    conda,
+    mirror,
+    network,
+    precompile,
+    registry,
+    sources,
+    threads,
+    ways,
+)
+from pyoptprog.runtime.installation import Installation
+
+QUICK_SETUP = """
+from pyoptprog.runtime import mirror, precompile, ways
+mirror._COMPILE = precompile._SCRIPT = ""
+"""
+
+
+@pytest.fixture
+def installed(julia):
+    return calls.installation()
+
+
+@pytest.fixture
+def empty_cache(installed, tmp_path, monkeypatch):
+    """A machine with Julia on PATH, where nothing has been set up."""
+    for name in list(os.environ):
+        if name.upper().startswith(("PYTHON_JULIA", "PIP_")) or name.upper().endswith("_PROXY"):
+            monkeypatch.delenv(name)
+    monkeypatch.delitem(sys.modules, "juliacall")
+    monkeypatch.setenv("PATH", installed.julia.bindir, prepend=os.pathsep)
+    monkeypatch.setenv("PYOPTPROG_SETUP", "mirror")
+    monkeypatch.setenv("PYOPTPROG_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "cache").mkdir()
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def archive(empty_cache, tmp_path):
+    name = f"juliacall-{version('juliacall')}"
+    (tmp_path / "Project.toml").touch()
+    with tarfile.open(empty_cache / f"{name}.tar.gz", "w:gz") as file:
+        file.add(tmp_path / "Project.toml", f"{name}/Project.toml")
+    return empty_cache / f"{name}.tar.gz"
+
+
+@pytest.fixture
+def server():
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.server.paths.append(self.path)
+            self.send_response(self.server.status)
+            self.end_headers()
+
+        do_HEAD = do_GET
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.status, server.paths = 200, []
+        server.address = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def installers(empty_cache, installed, server, monkeypatch):
+    """Replaces both installers. The ways in `broken` fail, and `ran` lists every attempt."""
+
+    class Installers:
+        ran, broken = [], set()
+
+    def replace(module, way):
+        def install():
+            Installers.ran.append(way)
+            if way in Installers.broken:
+                raise SetupError(f"{way} failed.")
+            return Installation(way, installed.julia, installed.project)
+
+        monkeypatch.setattr(module, "install", install)
+
+    replace(mirror, "mirror")
+    replace(registry, "registry")
+    monkeypatch.delenv("PYOPTPROG_SETUP")
+    monkeypatch.setenv("JULIA_PKG_SERVER", server.address)
+    return Installers
+
+
+@pytest.mark.parametrize(
+    ("status", "broken", "ran", "reason"),
+    [
+        (200, set(), ["registry"], "nothing blocks"),
+        (401, set(), ["registry"], "nothing blocks"),
+        (403, set(), ["mirror"], "cannot be reached (Forbidden)"),
+        (200, {"registry"}, ["registry", "mirror"], "registry failed"),
+    ],
+)
+def test_auto_checks_once_and_says_why(installers, server, capsys, status, broken, ran, reason):
+    server.status, installers.broken = status, broken
+    assert ways.prepare().way == ways.prepare().way == ran[-1]
+    assert (installers.ran, server.paths) == (ran, ["/registries"])
+    assert reason in capsys.readouterr().err
+
+
+def test_the_check_goes_through_a_proxy(installers, server, monkeypatch):
+    monkeypatch.setenv("JULIA_PKG_SERVER", "http://127.0.0.1:9")
+    monkeypatch.setenv("http_proxy", server.address)
+    assert network.obstacle() is None
+    assert server.paths == ["http://127.0.0.1:9/registries"]
+
+
+def test_the_check_gives_up_on_a_silent_server(installers, monkeypatch):
+    monkeypatch.setattr(network, "_PATIENCE_SECONDS", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("JULIA_PKG_SERVER", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        assert "cannot be reached" in network.obstacle()
+
+
+def test_moving_to_flux_leaves_the_mirror_in_use_until_it_succeeds(installers, server):
+    server.status = 503
+    assert ways.prepare().way == "mirror"
+    with pytest.raises(SetupError, match="Flux cannot be installed.*JULIA_PKG_SERVER"):
+        ways.prepare_with_flux()
+    server.status, installers.broken = 200, {"registry"}
+    with pytest.raises(SetupError, match="registry failed"):
+        ways.prepare_with_flux()
+    assert ways.prepare().way == "mirror"
+    installers.broken = set()
+    assert ways.prepare_with_flux().way == ways.prepare().way == "registry"
+
+
+def test_juliapkg_takes_the_mirrors_julia_if_it_cannot_get_its_own(
+    empty_cache, installed, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PYTHON_JULIAPKG_OFFLINE", "yes")
+    monkeypatch.setenv("PYTHON_JULIAPKG_PROJECT", str(tmp_path / "project"))
+    monkeypatch.setattr(registry, "_FIND_JULIA", "1 / 0")
+    monkeypatch.setattr(conda, "find_julia", lambda newest_minor: installed.julia)
+    monkeypatch.setattr(precompile, "ensure", lambda *arguments, **options: None)
+    assert registry.install() == Installation(
+        "registry", installed.julia, str(tmp_path / "project")
+    )
+
+
+def test_a_damaged_record_is_set_up_again(installers, empty_cache):
+    ways.prepare()
+    (record,) = empty_cache.glob("records-*/*.json")
+    record.write_text(record.read_text()[:20])
+    ways.prepare()
+    assert installers.ran == ["registry", "registry"]
+
+
+def test_a_record_of_the_first_format_opens(empty_cache, monkeypatch):
+    sample = Path(__file__).parents[1] / "formats" / "installation-1.json"
+    (empty_cache / "records-1").mkdir()
+    (empty_cache / "records-1" / "sample.json").write_bytes(sample.read_bytes())
+    monkeypatch.setattr(os.path, "exists", lambda path: True)
+    assert Installation.recorded("sample").julia.release == (1, 12, 5)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("PYOPTPROG_SETUP", "miror", "auto, registry or mirror, not 'miror'"),
+        ("PYTHON_JULIACALL_EXE", "julia", "Set both"),
+        ("PYOPTPROG_CACHE", str(Path(__file__, "cache")), "PYOPTPROG_CACHE to a writable folder"),
+    ],
+)
+def test_a_bad_setting_is_named(empty_cache, monkeypatch, name, value, message):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(SetupError, match=message):
+        ways.prepare()
+
+
+def test_thread_count(monkeypatch):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 8)
+    for chosen, share, count in [("", "", 8), ("", "2", 2), ("", "64", 8), ("3", "1", 3)]:
+        monkeypatch.setenv("PYOPTPROG_THREADS", chosen)
+        monkeypatch.setenv("OMP_NUM_THREADS", share)
+        assert threads.count() == count
+    monkeypatch.setenv("PYOPTPROG_THREADS", "0")
+    with pytest.raises(SetupError, match="PYOPTPROG_THREADS"):
+        threads.count()
+
+
+def test_without_julia_or_conda_forge_one_line_says_what_to_supply(
+    empty_cache, server, monkeypatch
+):
+    server.status = 404
+    monkeypatch.setenv("PATH", str(empty_cache))
+    monkeypatch.setenv("PYOPTPROG_CONDA_CHANNEL", f"{server.address}/channel")
+    with pytest.raises(SetupError) as caught:
+        ways.prepare()
+    assert server.paths
+    assert "Put Julia 1.10 to 1.12 on PATH" in str(caught.value)
+    assert "\n" not in str(caught.value)
+
+
+def test_without_the_python_index_one_line_says_what_to_supply(archive, server, monkeypatch):
+    archive.unlink()
+    server.status = 404
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("PIP_DISABLE_PIP_VERSION_CHECK", "1")
+    monkeypatch.setenv("PIP_INDEX_URL", server.address)
+    with pytest.raises(SetupError) as caught:
+        ways.prepare()
+    assert server.paths == ["/juliacall/"]
+    assert f"copy that file to {archive}" in str(caught.value)
+    assert "\n" not in str(caught.value)
+
+
+def test_a_truncated_download_is_named(archive):
+    archive.write_bytes(archive.read_bytes()[:50])
+    with pytest.raises(SetupError, match="is damaged"):
+        ways.prepare()
+
+
+def test_of_two_first_runs_one_sets_up_and_the_other_waits(archive, fresh_python, tmp_path):
+    hold = """
+import pathlib, time
+assemble = mirror._assemble
+def held(packages):
+    print("installing")
+    while not pathlib.Path("go").exists():
+        time.sleep(0.01)
+    assemble(packages)
+mirror._assemble = held
+print(ways.prepare().project)
+"""
+    first = fresh_python.start(QUICK_SETUP + hold)
+    assert first.stdout.readline() == "installing\n"
+    second = fresh_python.start(QUICK_SETUP + hold)
+    assert "waiting for another process" in second.stderr.readline()
+    (tmp_path / "go").touch()
+    assert fresh_python.finish(first) == fresh_python.finish(second)
+    assert "compiling" not in fresh_python.stderr
+
+
+@pytest.mark.parametrize("step", ["shutil.copytree", "pathlib.Path.touch", "os.fsync"])
+def test_a_killed_setup_is_repaired_by_the_next_run(archive, fresh_python, step):
+    stall = f"""
+import os, pathlib, shutil, time
+def stall(*arguments):
+    print("stalled")
+    time.sleep(300)
+{step} = stall
+ways.prepare()
+"""
+    victim = fresh_python.start(QUICK_SETUP + stall)
+    assert victim.stdout.readline() == "stalled\n"
+    victim.kill()
+    victim.wait()
+    assert ways.existing() is None
+    fresh_python(QUICK_SETUP + "ways.prepare()")
+    packages = Path(ways.existing().project).with_name("packages")
+    expected = {"PythonCall", *(folder.name for folder in sources.STANDINS.iterdir())}
+    assert {project.parent.name for project in packages.glob("*/Project.toml")} == expected
+
+
+def test_the_standins_do_what_pythoncall_needs(installed):
+    tests = Path(__file__).with_name("standins.jl")
+    command = [installed.julia.executable, "--startup-file=no", "--compile=min", tests]
+    subprocess.run([*command, sources.STANDINS], check=True)
