@@ -35,16 +35,12 @@ os._exit(0)
 
 
 def find_julia(newest_minor: int = 12) -> Julia:
-    """A Julia from 1.10.3 to 1.`newest_minor`."""
+    """A Julia from 1.10.3 to 1.`newest_minor` that runs inside this Python."""
     if executable := shutil.which("julia"):
         try:
-            julia = Julia.at(executable)
+            return _usable(executable, newest_minor)
         except SetupError as error:
             cache.notify(f"skipping the Julia on PATH: {error}")
-        else:
-            if (1, 10, 3) <= julia.release < (1, newest_minor + 1):
-                return julia
-            cache.notify(f"skipping the Julia on PATH: version {julia.version} is not supported")
     prefix = cache.folder() / f"julia-1.{newest_minor}"
     if not (prefix / "complete").exists():
         cache.notify("downloading Julia from conda-forge")
@@ -54,4 +50,12 @@ def find_julia(newest_minor: int = 12) -> Julia:
             remedy=f"Put Julia 1.10 to 1.{newest_minor} on PATH, "
             "or set PYOPTPROG_CONDA_CHANNEL to a mirror of conda-forge.",
         ).run()
-    return Julia.at(prefix / "bin" / "julia")
+    return _usable(str(prefix / "bin" / "julia"), newest_minor)
+
+
+def _usable(executable: str, newest_minor: int) -> Julia:
+    julia = Julia.at(executable)
+    if not (1, 10, 3) <= julia.release < (1, newest_minor + 1):
+        raise SetupError(f"Julia {julia.version} is not between 1.10.3 and 1.{newest_minor}.")
+    julia.check_embedding()
+    return julia

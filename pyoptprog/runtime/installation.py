@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -13,6 +14,13 @@ _RECORD_VERSION = 1
 _DESCRIBE = """
 library = abspath(Libc.Libdl.dlpath("libjulia"))
 join(stdout, [VERSION, Sys.BINDIR, Base.julia_exename(), library], '\\0')
+"""
+# The imports load OpenSSL and libstdc++ before Julia does, as a user's program would.
+_EMBED = """
+import ctypes, os, ssl, sys, scipy.sparse
+library = ctypes.PyDLL(sys.argv[1], ctypes.RTLD_GLOBAL)
+library.jl_init_with_image(os.fsencode(sys.argv[2]), None)
+os._exit(0)
 """
 
 
@@ -28,6 +36,15 @@ class Julia:
         """Ask a Julia where it lives, which sees through launchers such as juliaup."""
         version, bindir, name, library = evaluate(executable, _DESCRIBE).split("\0")
         return cls(version, os.path.join(bindir, name), library, bindir)
+
+    def check_embedding(self) -> None:
+        """Start this Julia inside a child Python, since a clash of libraries ends the process."""
+        Child(
+            [sys.executable, "-c", _EMBED, self.library, self.bindir],
+            failure=f"Julia {self.version} in {self.bindir} cannot run inside this Python",
+            remedy="Put another Julia first on PATH.",
+            variables={"PATH": os.pathsep.join([self.bindir, *os.get_exec_path()])},
+        ).run()
 
     @property
     def release(self) -> tuple[int, ...]:

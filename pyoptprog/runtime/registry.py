@@ -52,6 +52,7 @@ def install() -> Installation:
     output = _step(_RESOLVE, "juliapkg could not install the Julia packages", variables, remedy)
     executable, project = json.loads(output)
     installation = Installation("registry", Julia.at(executable), project)
+    installation.julia.check_embedding()
     precompile.ensure(installation)
     precompile.ensure(installation, flux=True)
     return installation

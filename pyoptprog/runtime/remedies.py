@@ -7,13 +7,13 @@ from pyoptprog.runtime.errors import SetupError
 _CAUSES = {
     r"(GLIBCXX|CXXABI)_[\d.]+\W+not found": (
         "Python loaded a C++ library (libstdc++) that is older than Julia's. Start Python with "
-        "LD_PRELOAD set to the libstdc++.so.6 in Julia's lib/julia folder, or update the one that "
+        "LD_PRELOAD set to the libstdc++.so.6 that came with Julia, or update the one that "
         "Python uses (in conda, the package libstdcxx-ng)."
     ),
     r"OPENSSL_[\d.]+\W+not found": (
-        "Python loaded an OpenSSL that is older than Julia's. Use Julia 1.10 or 1.11, or a Python "
-        "with OpenSSL 3.5 or later, or start Python with LD_PRELOAD set to the libcrypto.so.3 in "
-        "Julia's lib/julia folder."
+        "Python loaded an OpenSSL that is older than Julia's. Use a Python with a newer one, such "
+        "as conda-forge's, or an official build of Julia 1.10 or 1.11, or start Python with "
+        "LD_PRELOAD set to the libcrypto.so.3 and libssl.so.3 that came with Julia."
     ),
     r"Package PythonCall not found": (
         "Add PythonCall.jl, at juliacall's version, to the project in PYTHON_JULIACALL_PROJECT, or "

@@ -43,7 +43,7 @@ def test_doctor_installs_nothing(monkeypatch):
     ("loader", "remedy"),
     [
         ("libstdc++.so.6: version `GLIBCXX_3.4.32' not found", "LD_PRELOAD set to the libstdc++"),
-        ("libcrypto.so.3: version `OPENSSL_3.3.0' not found", "Use Julia 1.10 or 1.11"),
+        ("libcrypto.so.3: version `OPENSSL_3.3.0' not found", "Use a Python with a newer"),
     ],
 )
 def test_doctor_names_a_library_conflict_that_kills_the_process(

@@ -27,8 +27,8 @@ from pyoptprog.runtime import (
 from pyoptprog.runtime.installation import Installation
 
 QUICK_SETUP = """
-from pyoptprog.runtime import mirror, precompile, ways
-mirror._COMPILE = precompile._SCRIPT = ""
+from pyoptprog.runtime import installation, mirror, precompile, ways
+installation._EMBED = mirror._COMPILE = precompile._SCRIPT = ""
 """
 
 
@@ -212,6 +212,18 @@ def test_without_julia_or_conda_forge_one_line_says_what_to_supply(
     assert server.paths
     assert "Put Julia 1.10 to 1.12 on PATH" in str(caught.value)
     assert "\n" not in str(caught.value)
+
+
+def test_a_julia_that_clashes_with_pythons_libraries_is_passed_over(
+    empty_cache, server, monkeypatch, capsys
+):
+    crash = "raise SystemExit(\"libssl.so.3: version `OPENSSL_3.2.0' not found\")"
+    monkeypatch.setattr("pyoptprog.runtime.installation._EMBED", crash)
+    server.status = 404
+    monkeypatch.setenv("PYOPTPROG_CONDA_CHANNEL", f"{server.address}/channel")
+    with pytest.raises(SetupError, match="conda-forge did not supply one"):
+        conda.find_julia()
+    assert "Python loaded an OpenSSL that is older" in capsys.readouterr().err
 
 
 def test_without_the_python_index_one_line_says_what_to_supply(archive, server, monkeypatch):
