@@ -4,13 +4,44 @@ differentiating the solution.
 """
 module OptProg
 
+using Base.Cartesian: @nexprs, @nif, @ntuple
 using LinearAlgebra
 using Random
+
+export CoordinateCycling, DenseLayer, LogSumExp, Stack, TermSum, UnrolledDescent
+export backward, converged, solve
 
 # Precompiling the entry points takes most of the set-up time. Developers can turn it off.
 const PRECOMPILE = get(ENV, "OPTPROG_PRECOMPILE", "yes") != "no"
 
 # `true` while a workload should run so that its methods land in the package image.
 precompiling() = PRECOMPILE && ccall(:jl_generating_output, Cint, ()) == 1
+
+include("kernels/vectors.jl")
+include("kernels/elementary.jl")
+include("kernels/products.jl")
+include("kernels/cholesky.jl")
+include("kernels/team.jl")
+include("kernels/batches.jl")
+include("kernels/panels.jl")
+
+include("interface.jl")
+include("energies/activations.jl")
+include("energies/term_sum.jl")
+include("energies/log_sum_exp.jl")
+include("solvers/linear_systems.jl")
+include("solvers/newton.jl")
+include("solvers/descent.jl")
+include("solvers/cycling.jl")
+include("solvers/dense.jl")
+
+include("layer.jl")
+include("solve.jl")
+include("stack.jl")
+include("losses.jl")
+include("adam.jl")
+include("training.jl")
+include("calls.jl")
+include("precompile.jl")
 
 end

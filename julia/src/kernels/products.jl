@@ -1,0 +1,109 @@
+# Products with a tall matrix `A`, vectorised down its padded columns.
+
+"`h = z + A y`"
+function affine!(h::Vector{T}, z::Vector{T}, A::Matrix{T}, y::Vector{T}) where {T}
+    each_lane(h) do i
+        total = z[i]
+        @inbounds for j in axes(A, 2)
+            total = muladd(A[i, j], y[j], total)
+        end
+        h[i] = total
+    end
+    return h
+end
+
+"`h = A y`"
+product!(h::Vector{T}, A::Matrix{T}, y::Vector{T}) where {T} = affine!(fill!(h, 0), h, A, y)
+
+"`g += A' w`"
+function add_transposed!(g::Vector{T}, A::Matrix{T}, w::Vector{T}) where {T}
+    for before in 0:10:(size(A, 2) - 1)
+        left = size(A, 2) - before
+        @nif 10 (k -> left == k) (k -> add_dots!(g, A, w, before, Val(k)))
+    end
+    return g
+end
+
+@generated function add_dots!(g::Vector{T}, A, w, before::Int, ::Val{K}) where {T, K}
+    return quote
+        @nexprs $K k -> total_k = zero(Vec{width(T), T})
+        for i in lanes(w)
+            weight = w[i]
+            @nexprs $K k -> total_k = muladd(A[i, before + k], weight, total_k)
+        end
+        @inbounds @nexprs $K k -> g[before + k] += sum(total_k)
+        return nothing
+    end
+end
+
+"`H += A' diag(D) A` on and below the diagonal. Entries above it hold no meaning afterwards."
+function add_gram!(H::Matrix{T}, A::Matrix{T}, D::Vector{T}) where {T}
+    n = size(A, 2)
+    for column in 1:2:(n - 1), before in (column - 1):6:(n - 1)
+        left = n - before
+        @nif 6 (k -> left == k) (k -> add_gram_tile!(H, A, D, before, column, Val(k)))
+    end
+    if isodd(n)
+        @inbounds H[n, n] += sum_lanes(i -> A[i, n] * A[i, n] * D[i], D)
+    end
+    return H
+end
+
+# K rows by 2 columns of H: 12 sums at most, which leaves room in 16 registers.
+@generated function add_gram_tile!(H::Matrix{T}, A, D, before::Int, j::Int, ::Val{K}) where {T, K}
+    return quote
+        @nexprs $K k -> left_k = right_k = zero(Vec{width(T), T})
+        for i in lanes(D)
+            first, second = D[i] * A[i, j], D[i] * A[i, j + 1]
+            @nexprs $K k -> begin
+                entry = A[i, before + k]
+                left_k = muladd(entry, first, left_k)
+                right_k = muladd(entry, second, right_k)
+            end
+        end
+        @inbounds @nexprs $K k -> begin
+            H[before + k, j] += sum(left_k)
+            H[before + k, j + 1] += sum(right_k)
+        end
+        return nothing
+    end
+end
+
+"`G += v y'`"
+function add_outer!(G::Matrix{T}, v::Vector{T}, y::Vector{T}) where {T}
+    each_lane(v) do i
+        factor = v[i]
+        @inbounds for j in axes(G, 2)
+            G[i, j] = muladd(factor, y[j], G[i, j])
+        end
+    end
+    return G
+end
+
+"`G -= w u' + v y'`"
+function subtract_outers!(G::Matrix{T}, w::V, u::V, v::V, y::V) where {T, V <: Vector{T}}
+    each_lane(v) do i
+        first, second = -w[i], -v[i]
+        @inbounds for j in axes(G, 2)
+            G[i, j] = muladd(first, u[j], muladd(second, y[j], G[i, j]))
+        end
+    end
+    return G
+end
+
+"`x' y` for short vectors, where a call of BLAS would cost more than the sum."
+@inline function inner(x::Vector{T}, y::Vector{T}) where {T}
+    total = zero(T)
+    @inbounds @simd for j in eachindex(x)
+        total = muladd(x[j], y[j], total)
+    end
+    return total
+end
+
+"`out = x + α y` for vectors of any length."
+@inline function combine!(out::Vector{T}, x::Vector{T}, α::T, y::Vector{T}) where {T}
+    @inbounds for j in eachindex(out)
+        out[j] = muladd(α, y[j], x[j])
+    end
+    return out
+end

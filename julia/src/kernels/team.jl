@@ -1,0 +1,128 @@
+# Threads that stay awake for the length of a call. A training step has several phases of about
+# 100 µs, and waking a sleeping thread for each would cost as much as it saves.
+
+"The items that one worker has yet to start: `first << 32 | last`."
+mutable struct Share
+    @atomic range::Int64
+    const spacing::NTuple{15, Int64} # keeps two shares off one cache line
+end
+
+mutable struct Team
+    const shares::Vector{Share}
+    kernel::Any
+    subject::Any
+    failure::Any
+    @atomic unfinished::Int
+    @atomic dismissed::Bool
+end
+
+const NO_ITEMS = Int64(1) << 32
+
+"""
+    with_team(f, size)
+
+Call `f(team)` with up to `size` threads, the caller's among them. The caller never waits for a
+worker that holds no item, so a thread that starts late, or never, costs only its help.
+"""
+function with_team(f, size::Int)
+    shares = [Share(NO_ITEMS, ntuple(Returns(0), 15)) for _ in 1:min(size, Threads.nthreads())]
+    team = Team(shares, nothing, nothing, nothing, 0, false)
+    for worker in 2:length(shares)
+        Threads.@spawn serve(team, worker)
+    end
+    try
+        return without_subnormals(() -> f(team))
+    finally
+        @atomic team.dismissed = true
+    end
+end
+
+# Adam's averages and the tails of `exp` pass through subnormal numbers, which are slow.
+function without_subnormals(f)
+    before = get_zero_subnormals()
+    set_zero_subnormals(true)
+    try
+        return f()
+    finally
+        set_zero_subnormals(before)
+    end
+end
+
+"""
+    parallel(kernel, team, subject, count)
+
+Call `kernel(subject, item, worker)` for each item of `1:count`. A worker gets the same items in
+every phase, whose data its cache still holds, and takes over others' once it is done.
+"""
+function parallel(kernel::F, team::Team, subject, count::Int) where {F}
+    workers = length(team.shares)
+    if workers == 1 || count == 1
+        foreach(item -> kernel(subject, item, 1), 1:count)
+        return nothing
+    end
+    team.kernel, team.subject = kernel, subject
+    @atomic team.unfinished = count
+    for (worker, share) in enumerate(team.shares)
+        items = portion(count, workers, worker)
+        @atomic share.range = Int64(first(items)) << 32 | last(items)
+    end
+    idle = 0
+    while (@atomic team.unfinished) > 0
+        idle = work!(team, 1) ? 0 : pause(idle)
+    end
+    team.failure === nothing || throw(team.failure)
+    return nothing
+end
+
+"Part `index` of `1:count` cut into `parts` nearly equal runs."
+portion(count::Int, parts::Int, index::Int) = ((index - 1) * count ÷ parts + 1):(
+        index * count ÷ parts
+    )
+
+function serve(team::Team, worker::Int)
+    return without_subnormals() do
+        idle = 0
+        while !(@atomic team.dismissed)
+            idle = work!(team, worker) ? 0 : pause(idle)
+        end
+    end
+end
+
+function work!(team::Team, worker::Int)
+    for offset in eachindex(team.shares)
+        item = claim!(team.shares[mod1(worker + offset - 1, length(team.shares))], offset == 1)
+        item == 0 && continue
+        try
+            # The phase cannot end while this item is open, so both fields still belong to it.
+            team.kernel(team.subject, item, worker)
+        catch failure
+            team.failure = failure
+        end
+        @atomic team.unfinished -= 1
+        return true
+    end
+    return false
+end
+
+function claim!(share::Share, own::Bool)
+    while true
+        range = @atomic share.range
+        first, last = range >> 32, range & 0xffffffff
+        first > last && return 0
+        rest = own ? range + NO_ITEMS : range - 1
+        (@atomicreplace share.range range => rest).success && return Int(own ? first : last)
+    end
+end
+
+function pause(idle::Int)
+    GC.safepoint()
+    if idle < 2000
+        ccall(:jl_cpu_pause, Cvoid, ())
+    else
+        # On a busy machine the thread that holds the last item may need this core.
+        @static Sys.iswindows() ?
+            ccall(:SwitchToThread, stdcall, Cint, ()) :
+            ccall(:sched_yield, Cint, ())
+    end
+    return idle + 1
+end

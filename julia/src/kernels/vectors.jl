@@ -1,0 +1,137 @@
+# Short vectors that map to the processor's registers. LLVM splits a `Vec` that is wider than a
+# register, so the same source serves every processor.
+
+const Float = Union{Float32, Float64}
+
+const REGISTER_BYTES = let cpu = Base.BinaryPlatforms.CPUID
+    Sys.ARCH === :x86_64 && cpu.test_cpu_feature(cpu.JL_X86_avx512f) ? 64 : 32
+end
+
+"The number of `T` in one register."
+width(::Type{T}) where {T} = REGISTER_BYTES ÷ sizeof(T)
+
+"`count` rounded up to whole registers. Kernels take arrays whose columns are padded with zeros."
+padded(::Type{T}, count::Int) where {T} = cld(count, width(T)) * width(T)
+
+const Register{N, T} = NTuple{N, VecElement{T}}
+
+struct Vec{N, T}
+    data::Register{N, T}
+end
+
+@inline Vec{N, T}(x::Real) where {N, T} = Vec{N, T}(ntuple(Returns(VecElement(T(x))), Val(N)))
+@inline Base.zero(::Type{Vec{N, T}}) where {N, T} = Vec{N, T}(0)
+
+# The call of LLVM `code` on the vectors `names`, with F, I and M for the float, integer and mask types.
+function instructions(code::String, N::Int, T::Type, names::Symbol...; result = Register{N, T})
+    float, bits = T === Float32 ? ("float", 32) : ("double", 64)
+    text = replace(code, "F" => "<$N x $float>", "I" => "<$N x i$bits>", "M" => "<$N x i1>")
+    types = Tuple{(Register{N, T} for _ in names)...}
+    return :(Base.llvmcall($text, $result, $types, $((:($name.data) for name in names)...)))
+end
+
+for (f, name) in ((:+, "fadd"), (:-, "fsub"), (:*, "fmul"), (:/, "fdiv"))
+    code = "%r = $name F %0, %1\nret F %r"
+    @eval @inline @generated Base.$f(a::Vec{N, T}, b::Vec{N, T}) where {N, T} = :(
+        Vec($(instructions($code, N, T, :a, :b)))
+    )
+end
+
+@inline @generated function Base.muladd(a::Vec{N, T}, b::Vec{N, T}, c::Vec{N, T}) where {N, T}
+    code = "%p = fmul contract F %0, %1\n%r = fadd contract F %p, %2\nret F %r"
+    return :(Vec($(instructions(code, N, T, :a, :b, :c))))
+end
+
+"`a < b ? c : d` in each lane."
+@inline @generated function if_less(a::V, b::V, c::V, d::V) where {N, T, V <: Vec{N, T}}
+    code = "%m = fcmp olt F %0, %1\n%r = select M %m, F %2, F %3\nret F %r"
+    return :(Vec($(instructions(code, N, T, :a, :b, :c, :d))))
+end
+
+"One bit for each lane that is not zero."
+@inline @generated function nonzero_bits(a::Vec{N, T}) where {N, T}
+    code = "%m = fcmp une F %0, zeroinitializer\n%b = bitcast M %m to i$N\n"
+    code *= "%r = zext i$N %b to i64\nret i64 %r"
+    return instructions(code, N, T, :a; result = UInt64)
+end
+
+"Moves the low bits of each lane into its exponent."
+@inline @generated function low_bits_as_exponent(a::Vec{N, T}) where {N, T}
+    shift = join(fill("i$(8 * sizeof(T)) $(Base.significand_bits(T))", N), ", ")
+    code = "%i = bitcast F %0 to I\n%s = shl I %i, <$shift>\n%r = bitcast I %s to F\nret F %r"
+    return :(Vec($(instructions(code, N, T, :a))))
+end
+
+@inline @generated function Base.sqrt(a::Vec{N, T}) where {N, T}
+    name = "llvm.sqrt.v$(N)f$(8 * sizeof(T))"
+    return :(Vec(ccall($name, llvmcall, Register{$N, $T}, (Register{$N, $T},), a.data)))
+end
+
+@inline @generated function Base.sum(a::Vec{N, T}) where {N, T}
+    N == 1 && return :(a.data[1].value)
+    half(lanes) = :(Vec(($((:(a.data[$i]) for i in lanes)...),)))
+    return :(sum($(half(1:(N ÷ 2))) + $(half((N ÷ 2 + 1):N))))
+end
+
+# A NaN in the first argument passes through, and one in the second does not.
+@inline Base.max(a::V, b::V) where {V <: Vec} = if_less(a, b, b, a)
+@inline Base.min(a::V, b::V) where {V <: Vec} = if_less(b, a, b, a)
+@inline Base.:-(a::V) where {V <: Vec} = V(-0.0) - a
+@inline Base.abs(a::Vec) = max(a, -a)
+
+for f in (:+, :-, :*, :/, :max, :min)
+    @eval @inline Base.$f(a::V, b::Real) where {V <: Vec} = $f(a, V(b))
+    @eval @inline Base.$f(a::Real, b::V) where {V <: Vec} = $f(V(a), b)
+end
+@inline Base.muladd(a::V, b::Real, c::V) where {V <: Vec} = muladd(a, V(b), c)
+
+"An index of `N` neighbours in a column, from `first` on. Indexing with it checks no bounds."
+struct Lanes{N}
+    first::Int
+end
+
+@inline function load(x::Array{T}, ::Lanes{N}, position::Int) where {N, T}
+    return GC.@preserve x Vec(unsafe_load(Ptr{Register{N, T}}(pointer(x, position))))
+end
+
+@inline function store!(x::Array{T}, value::Vec{N, T}, position::Int) where {N, T}
+    GC.@preserve x unsafe_store!(Ptr{Register{N, T}}(pointer(x, position)), value.data)
+    return x
+end
+
+@inline Base.getindex(x::Array, i::Lanes) = load(x, i, i.first)
+@inline Base.getindex(x::Matrix, i::Lanes, j::Int) = load(x, i, i.first + (j - 1) * size(x, 1))
+@inline Base.setindex!(x::Array, value::Vec, i::Lanes) = store!(x, value, i.first)
+@inline Base.setindex!(x::Matrix, value::Vec, i::Lanes, j::Int) = store!(
+    x,
+    value,
+    i.first + (j - 1) * size(x, 1),
+)
+
+"The lanes that cover the padded array `x`, one register each."
+@inline lanes(x::Array{T}) where {T} = (Lanes{width(T)}(i) for i in 1:width(T):length(x))
+
+"Call `f(lanes)` over the padded array `x`, several registers at a time to hide their latency."
+@inline function each_lane(f::F, x::Array{T}, ::Val{R} = Val(4)) where {F, T, R}
+    i, W = 1, width(T)
+    while i + R * W - 1 <= length(x)
+        @inline f(Lanes{R * W}(i))
+        i += R * W
+    end
+    while i <= length(x)
+        @inline f(Lanes{W}(i))
+        i += W
+    end
+    return nothing
+end
+
+"The sum of `f(lanes)` over the padded array `x`."
+@inline function sum_lanes(f::F, x::Array{T}) where {F, T}
+    i, W = 1, width(T)
+    total = zero(Vec{2W, T})
+    while i + 2W - 1 <= length(x)
+        total += @inline f(Lanes{2W}(i))
+        i += 2W
+    end
+    return i <= length(x) ? sum(total) + sum(@inline f(Lanes{W}(i))) : sum(total)
+end

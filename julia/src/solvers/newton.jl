@@ -1,0 +1,89 @@
+"""
+Newton's method with backtracking (Algorithm 1 of the thesis), for a strongly convex energy. It
+stops once `‖∇f‖ / μ ≤ tol`. Its adjoint is Theorem 2: solve `H u = dy` and pull `u` back.
+"""
+mutable struct Newton{T, E <: Energy{T}} <: Solver{T}
+    const energy::E
+    const system::LinearSystem{T}
+    const gradient::Vector{T}
+    const step::Vector{T}
+    const trial::Vector{T}
+    const trial_gradient::Vector{T}
+    reusable::Bool # whether the factor at hand describes this row near its present point
+end
+
+function Newton(energy::Energy{T}, system::LinearSystem{T}, n::Int) where {T}
+    return Newton(energy, system, zeros(T, n), zeros(T, n), zeros(T, n), zeros(T, n), false)
+end
+
+function solver(program::Program, workspace::Workspace{T}) where {T}
+    n = length(workspace.y)
+    return Newton(energy(program, workspace), linear_system(T, linear_solver(program), n), n)
+end
+
+refresh!(newton::Newton) = refresh!(newton.energy)
+
+# A factor is kept while each step shrinks the gradient at least this much.
+const CONTRACTION = 0.15
+
+function minimise!(newton::Newton{T}, workspace::Workspace{T}, limits::Limits{T}) where {T}
+    (; energy, system, gradient, step) = newton
+    y, μ = workspace.y, convexity(energy)
+    f = evaluate!(gradient, energy, y)
+    isfinite(f) || (f = evaluate!(gradient, energy, fill!(y, 0)))
+    size = least = magnitude(gradient)
+    newton.reusable = false
+    iterations = idle = 0
+    while true
+        status = !isfinite(f + size) ?
+            NON_FINITE :
+            size <= μ * limits.tol ? CONVERGED : idle >= 4 ? STALLED : MAX_ITER
+        if status != MAX_ITER || iterations >= limits.max_iter
+            return Outcome{T}(f, iterations, status, status == NON_FINITE ? Inf : size / μ)
+        end
+        newton.reusable || factorise!(system, energy)
+        solve_system!(step, system, energy, gradient, min(T(0.1), sqrt(size)))
+        before, size_before = f, size
+        f = backtrack!(newton, y, f, size)
+        size = magnitude(gradient)
+        newton.reusable = size <= T(CONTRACTION) * size_before
+        # Below the rounding of f and of its gradient, further steps only wander.
+        idle = size < T(0.9) * least || f < before - rounding(before) ? 0 : idle + 1
+        least = min(least, size)
+        iterations += 1
+    end
+end
+
+rounding(f::T) where {T} = 8 * eps(T) * (1 + abs(f))
+
+function magnitude(x::Vector)
+    square = inner(x, x)
+    return isfinite(square) ? sqrt(square) : norm(x)
+end
+
+"Move `y` against `newton.step`, halving it until `f` falls. Returns the new `f`."
+function backtrack!(newton::Newton{T}, y::Vector{T}, f::T, size::T) where {T}
+    (; energy, gradient, step, trial, trial_gradient) = newton
+    decrease, α = inner(gradient, step), one(T)
+    for _ in 1:60
+        value = evaluate!(trial_gradient, energy, combine!(trial, y, -α, step))
+        # Near the optimum the fall in f is lost to rounding, and only the gradient shows progress.
+        if value <= f - T(1.0e-4) * α * decrease + rounding(f) ||
+                (value <= f + sqrt(eps(T)) * (1 + abs(f)) && magnitude(trial_gradient) <= size / 2)
+            copyto!(y, trial)
+            copyto!(gradient, trial_gradient)
+            return value
+        end
+        α /= 2
+    end
+    return evaluate!(gradient, energy, y)
+end
+
+function adjoint!(newton::Newton{T}, workspace::Workspace{T}, fresh::Bool) where {T}
+    (; energy, system, step) = newton
+    fresh || evaluate!(newton.gradient, energy, workspace.y)
+    factored = (fresh && newton.reusable) || factorise!(system, energy)
+    solved = solve_system!(step, system, energy, workspace.dy, fresh ? T(1.0e-3) : eps(T)^T(0.75))
+    pullback!(energy, workspace.y, step)
+    return factored && solved
+end

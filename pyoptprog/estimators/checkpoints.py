@@ -1,0 +1,77 @@
+"""The state of training on disk, from which a run goes on as if it had never stopped."""
+
+import hashlib
+import json
+import os
+from typing import Any
+
+import numpy as np
+
+from pyoptprog import storage
+from pyoptprog.estimators.training import State, Task
+from pyoptprog.programs.arrays import julia_inputs
+from pyoptprog.programs.base import under
+from pyoptprog.programs.description import describe
+
+_GROUPS = ("params", "first", "second", "starts", "best")
+
+
+class Checkpoint:
+    """A file that belongs to one task: its program, settings, seed and data."""
+
+    def __init__(self, path: storage.StrPath, task: Task, random_state: Any) -> None:
+        self.path = path
+        digest = hashlib.sha256(str(task.X.shape).encode())
+        inputs = julia_inputs(task.X)
+        for part in [*(inputs if isinstance(inputs, list) else [inputs]), *task.loss]:
+            if isinstance(part, np.ndarray):
+                digest.update(part.data)
+        seed = random_state if isinstance(random_state, int | np.integer) else None
+        identity = {"program": describe(task.program), "random_state": seed, **task.settings}
+        identity["data"] = digest.hexdigest()
+        self.identity = json.loads(json.dumps(identity, default=lambda value: value.item()))
+
+    def save(self, state: State) -> None:
+        arrays = {"input_scales": state.input_scales, "tally": state.tally}
+        for group in _GROUPS:
+            arrays |= {f"{group}/{name}": a for name, a in getattr(state, group).items()}
+        header = {"identity": self.identity, "seed": state.seed, "history": state.history}
+        storage.write(self.path, "Checkpoint", header, arrays)
+
+    def resume(self, fresh: State) -> State:
+        """The stored state, or `fresh` if there is none yet."""
+        if not os.path.exists(self.path):
+            return fresh
+        header, arrays = storage.read(self.path)
+        if header.get("kind") != "Checkpoint":
+            raise ValueError(f"{self.path} is not a checkpoint: give another path")
+        try:
+            stored = header["identity"]
+            changed = [name for name in stored if stored[name] != self.identity.get(name)]
+            groups = {group: under(f"{group}/", arrays) for group in _GROUPS}
+            state = State(
+                seed=int(header["seed"]),
+                input_scales=arrays["input_scales"],
+                tally=arrays["tally"],
+                history=list(header["history"]),
+                **groups,
+            )
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"the checkpoint {self.path} is damaged: {error!r}") from error
+        if changed:
+            raise ValueError(
+                f"the checkpoint {self.path} belongs to a run with other {', '.join(changed)}: "
+                "resume with the same data and settings, or delete it to start again"
+            )
+        if _layout(state) != _layout(fresh):
+            raise ValueError(f"the checkpoint {self.path} is damaged: its arrays do not fit")
+        return state
+
+
+def _layout(state: State) -> list[Any]:
+    groups = [state.params, state.first, state.second, state.starts, state.best or state.params]
+    groups.append({"input_scales": state.input_scales, "tally": state.tally})
+    return [
+        {name: (a.shape, a.dtype, a.flags.f_contiguous) for name, a in group.items()}
+        for group in groups
+    ]

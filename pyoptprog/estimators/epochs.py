@@ -1,0 +1,111 @@
+"""The loop over epochs: shuffling, history, early stopping and the progress bar."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from pyoptprog.estimators import training
+from pyoptprog.estimators.settings import learning_rates
+from pyoptprog.estimators.training import Advance, State, Task
+
+Validate = Callable[[], tuple[float, float]]
+"""The present loss and score on the validation rows."""
+
+
+def run_epochs(
+    task: Task,
+    state: State,
+    advance: Advance,
+    rows: np.ndarray,
+    *,
+    validate: Validate | None = None,
+    after_epoch: Callable[[], None] | None = None,
+    verbose: bool = False,
+) -> None:
+    """Train on `rows` until `state.history` has every epoch, or patience runs out."""
+    epochs, patience = task.settings["epochs"], task.settings["patience"]
+    with _progress(verbose, epochs) as show:
+        while len(state.history) < epochs:
+            if patience and _epochs_since_best(state) >= patience:
+                break
+            record = _run_epoch(task, state, advance, rows, show)
+            if validate:
+                record["validation_loss"], record["validation_score"] = validate()
+            state.history.append(record)
+            if patience and _epochs_since_best(state) == 0:
+                state.best = {name: array.copy("F") for name, array in state.params.items()}
+            if after_epoch:
+                after_epoch()
+            show(len(state.history), record["loss"])
+    state.params.update(state.best)
+    _warn(state, len(rows))
+
+
+def _epochs_since_best(state: State) -> int:
+    losses = np.nan_to_num([record["validation_loss"] for record in state.history], nan=np.inf)
+    return len(losses) - 1 - int(np.argmin(losses)) if len(losses) else 0
+
+
+def _run_epoch(
+    task: Task, state: State, advance: Advance, rows: np.ndarray, show: Callable[..., None]
+) -> dict[str, Any]:
+    began, epoch, tally = time.perf_counter(), len(state.history), state.tally
+    order = np.random.default_rng([state.seed, epoch]).permutation(rows)
+    rates = learning_rates(task.settings, epoch, math.ceil(len(rows) / task.settings["batch_size"]))
+    tally[training.BATCHES :] = 0
+    while tally[training.BATCHES] < len(rates):
+        if not advance(task, state, order, rates):
+            raise FloatingPointError(
+                f"training diverged in epoch {epoch + 1}: a loss or gradient is not finite. The "
+                "model keeps its last good step. Lower learning_rate, scale the inputs, or use "
+                "float64."
+            )
+        loss = float(tally[training.LOSS] / tally[training.WEIGHT])
+        show(epoch + tally[training.BATCHES] / len(rates), loss)
+    accuracy = float(tally[training.CORRECT] / tally[training.WEIGHT])
+    return {
+        "epoch": epoch + 1,
+        "loss": loss,
+        "accuracy": accuracy if task.loss[0] == "cross_entropy" else None,
+        "validation_loss": None,
+        "validation_score": None,
+        "iterations": float(tally[training.ITERATIONS] / len(rows)),
+        "unconverged": int(tally[training.UNCONVERGED]),
+        "seconds": time.perf_counter() - began,
+    }
+
+
+def _warn(state: State, rows: int) -> None:
+    if unconverged := int(state.tally[training.UNCONVERGED]):
+        warnings.warn(
+            f"in the last epoch, the forward or backward solve of {unconverged} of {rows} rows did "
+            "not converge. Raise tol, lower learning_rate, scale the inputs, or use float64.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
+
+
+@contextmanager
+def _progress(verbose: bool, epochs: int) -> Iterator[Callable[[float, float], None]]:
+    if not verbose:
+        yield lambda done, loss: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress, TimeElapsedColumn
+
+    columns = *Progress.get_default_columns(), TimeElapsedColumn()
+    # The bar redraws only when told to, since a thread of its own would take time from Julia's.
+    with Progress(*columns, console=Console(stderr=True), auto_refresh=False) as bar:
+        task = bar.add_task("training", total=epochs)
+
+        def show(done: float, loss: float) -> None:
+            text = f"epoch {math.ceil(done)}/{epochs}, loss {loss:.4f}"
+            bar.update(task, completed=done, description=text, refresh=True)
+
+        yield show

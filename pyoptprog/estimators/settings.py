@@ -1,0 +1,70 @@
+"""The options of training: their checks, and the values chosen from the data when left at None."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from pyoptprog.programs import limits
+from pyoptprog.programs.arrays import Inputs
+
+Settings = dict[str, Any]
+
+_MANY = 10**9
+
+
+def choose(options: Mapping[str, Any], rows: int, features: int, classifying: bool) -> Settings:
+    """`options`, checked, with a value in place of each None that depends on the data."""
+    given = {name: value for name, value in options.items() if value is not None}
+    _check(given)
+    batch_size = given.get("batch_size", 128 if rows > 4096 else 32 if rows > 64 else 64)
+    # Inputs as wide as images are redundant enough to lose some, and large enough to overfit.
+    wide = classifying and features >= 100
+    chosen = {
+        # A small data set gets about as many steps as it needs, not as many passes.
+        "epochs": min(max(math.ceil(2000 / math.ceil(rows / batch_size)), 20), 200),
+        "batch_size": batch_size,
+        "learning_rate": 3e-3,
+        "weight_decay": 0.05,
+        "dropout": 0.2 if wide else 0.0,
+    }
+    if classifying:
+        chosen["label_smoothing"] = 0.1 if wide else 0.0
+    return {**options, **chosen, **given}
+
+
+def _check(given: Settings) -> None:
+    for name in given.keys() & {"epochs", "batch_size", "patience"}:
+        limits.check_count(name, given[name], 1, _MANY)
+    for name in given.keys() & {"learning_rate", "tol"}:
+        limits.check_number(name, given[name])
+    for name in given.keys() & {"dropout", "label_smoothing", "validation_fraction"}:
+        limits.check_number(name, given[name], zero=True, below=1)
+    limits.check_number("weight_decay", given.get("weight_decay", 0), zero=True)
+    limits.check_choice("schedule", given.get("schedule"), ("cosine", "constant"))
+    limits.check_choice("optimizer", given.get("optimizer"), ("adam", "line_search"))
+    if "patience" in given and not given.get("validation_fraction"):
+        raise ValueError("patience watches the validation loss: set validation_fraction above 0")
+
+
+def learning_rates(settings: Settings, epoch: int, batches: int) -> np.ndarray:
+    """The learning rate of each batch of `epoch`, counted from zero."""
+    rates = np.full(batches, float(settings["learning_rate"]))
+    if settings["schedule"] == "cosine":
+        done = (epoch * batches + np.arange(batches)) / (settings["epochs"] * batches)
+        rates *= (1 + np.cos(np.pi * done)) / 2
+    return rates
+
+
+def input_scales(X: Inputs, rows: np.ndarray) -> np.ndarray:
+    """A factor for each column's initial weights and learning rate, so raw inputs train too.
+
+    It is 1 for images in [0, 1] and near 1 for standardised columns. A column of large numbers
+    gets less, and a table of nothing but small numbers gets more.
+    """
+    sample = abs(X[rows[:: math.ceil(len(rows) / 2048)]]).max(axis=0)
+    largest = np.ravel(sample.toarray() if sparse.issparse(sample) else sample)
+    usual = min(max(largest.max(), 1e-12), 1) if largest.any() else 1
+    return (1 / np.maximum(largest / 4, usual)).astype(X.dtype)

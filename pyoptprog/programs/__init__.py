@@ -1,0 +1,1 @@
+"""The families of programs: their options, parameter shapes and initial values."""

@@ -1,0 +1,73 @@
+"""Users' arrays, checked and put in the form that Julia reads without a copy."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+Params = dict[str, np.ndarray]
+Inputs = Any
+"""A C-ordered array of float32 or float64, or a SciPy CSR matrix of them."""
+
+INPUT_CHECKS: dict[str, Any] = {
+    "accept_sparse": "csr",
+    "dtype": [np.float64, np.float32],
+    "order": "C",
+}
+
+
+def is_ready(X: Any) -> bool:
+    """Whether `X` passes `INPUT_CHECKS` as it is. They cost more than solving one row."""
+    return (
+        type(X) is np.ndarray
+        and X.ndim == 2
+        and X.size > 0
+        and (X.dtype == np.float32 or X.dtype == np.float64)
+        and X.flags.c_contiguous
+        and is_finite(X)
+    )
+
+
+def is_finite(array: np.ndarray) -> bool:
+    # The extremes show every NaN and infinity, and need no array of flags.
+    if array.size > 65536:
+        return bool(np.isfinite(array.max()) and np.isfinite(array.min()))
+    return bool(np.isfinite(array).all())
+
+
+def check_inputs(X: Any) -> Inputs:
+    return X if is_ready(X) else check_array(X, input_name="X", **INPUT_CHECKS)
+
+
+def check_finite(name: str, value: Any, dtype: np.dtype, order: Any = "C") -> np.ndarray:
+    """`value` as a finite array of `dtype`."""
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
+    with np.errstate(over="ignore"):
+        array = np.asarray(array, dtype, order=order)
+    if not is_finite(array):
+        raise ValueError(f"{name} contains NaN, infinity or a value too large for {dtype}")
+    return array
+
+
+def julia_inputs(X: Inputs) -> Any:
+    if not sparse.issparse(X):
+        return X
+    offsets, indices = np.asarray(X.indptr, np.int64), np.asarray(X.indices, np.int32)
+    return [X.shape[1], *map(np.ascontiguousarray, (offsets, indices, X.data))]
+
+
+def julia_params(params: Params, prefix: str, dtype: np.dtype) -> Params:
+    """One layer's arrays. Julia reverses the axes, so it sees these in the documented shapes."""
+    start = len(prefix)
+    return {
+        name[start:]: np.asarray(array, dtype, order="F").T
+        for name, array in params.items()
+        if name.startswith(prefix)
+    }
+
+
+def default_tolerance(dtype: np.dtype) -> float:
+    return 1e-3 if dtype == np.float32 else 1e-8

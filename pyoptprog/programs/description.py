@@ -1,0 +1,70 @@
+"""Programs as plain values, for configs and model files: `{"kind": "TermSum", "terms": 500}`."""
+
+import inspect
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from pyoptprog.programs.base import Program
+
+_MODULES = {
+    "CoordinateCycling": "cycling",
+    "Dense": "dense",
+    "FluxProgram": "flux",
+    "LinearProgram": "piecewise",
+    "LogSumExp": "smooth",
+    "QuadraticProgram": "piecewise",
+    "Stack": "stack",
+    "TermSum": "smooth",
+    "UnrolledDescent": "descent",
+}
+
+
+def describe(program: Program) -> dict[str, Any]:
+    """The program's class and options. Options that are None are left out, as TOML has no null."""
+    options = program.get_params(deep=False)
+    plain = {name: _plain(value) for name, value in options.items() if value is not None}
+    return {"kind": type(program).__name__, **plain}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Program):
+        return describe(value)
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    return value
+
+
+def build(description: Mapping[str, Any]) -> Program:
+    """The program that `describe` gave `description` for."""
+    if not isinstance(description, Mapping):
+        raise ValueError(f"a program is a table with a kind, not {description!r}")
+    options = dict(description)
+    family = _family(options.pop("kind", None))
+    known = inspect.signature(family).parameters
+    for name in options.keys() - known.keys():
+        raise ValueError(f"{family.__name__} has no option {name!r}; it has {', '.join(known)}")
+    for name, parameter in known.items():
+        if parameter.default is parameter.empty and name not in options:
+            raise ValueError(f"{family.__name__} needs the option {name!r}")
+    if isinstance(options.get("programs"), list):
+        options["programs"] = [build(layer) for layer in options["programs"]]
+    program = family(**options)
+    program._check()
+    return program
+
+
+def _family(kind: Any) -> type[Program]:
+    if isinstance(kind, str) and kind in _MODULES:
+        return getattr(import_module(f"pyoptprog.programs.{_MODULES[kind]}"), kind)
+    # A user's own program is found once the module that defines it has been imported.
+    families = [Program]
+    for family in families:
+        if family.__name__ == kind and family._spec is not Program._spec:
+            return family
+        families += family.__subclasses__()
+    raise ValueError(f"unknown kind of program {kind!r}; the kinds are {', '.join(_MODULES)}")
