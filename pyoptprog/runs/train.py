@@ -9,6 +9,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from sklearn.base import clone
+
 from pyoptprog._version import __version__
 from pyoptprog.data.datasets import Dataset, load_dataset
 from pyoptprog.data.names import listed
@@ -55,6 +57,8 @@ def train(
 
         data = load_dataset(config.data, config.seed)
         model = build_estimator(config, data.task, data.targets, verbose=verbose)
+        # What the estimator refuses is then the only line printed.
+        clone(model)._begin(data.train.X, data.train.y, None)
         for line in [describe_data(data), *data.notes]:
             _log.info("%s", line)
         if resuming:
