@@ -1,0 +1,228 @@
+"""The checks. Each takes `(program, params, X)` or `(model, X)`, and raises AssertionError."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import Bounds, LinearConstraint
+from sklearn.exceptions import ConvergenceWarning
+
+from pyoptprog.estimators.base import ProgramEstimator
+from pyoptprog.programs import limits
+from pyoptprog.programs.arrays import Params, check_inputs
+from pyoptprog.programs.base import Program, under
+from pyoptprog.programs.solution import Solution, Status
+
+Subject = Program | ProgramEstimator
+Constraint = Bounds | LinearConstraint
+
+# A short step suffers from rounding, and a long one from curvature or a kink. One must agree.
+_STEPS = (1e-5, 1e-6, 1e-4, 1e-7)
+_EXACT = 1e-13
+_RANDOM_DIRECTIONS = 3
+_RADII = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
+_AXES = 16
+
+
+@dataclass
+class _Case:
+    """A program with dense float64 arguments, and the tolerance at which its owner solves it."""
+
+    program: Program
+    params: Params
+    X: np.ndarray
+    tol: float | None = None
+
+    def solve(self, tol: float | None) -> Solution:
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            return self.program.solve(self.params, self.X, tol=tol)
+
+    def solve_to_convergence(self) -> Solution:
+        __tracebackhide__ = True
+        solution = self.solve(self.tol)
+        if len(rows := np.flatnonzero(~solution.converged)):
+            raise AssertionError(
+                f"{len(rows)} of {len(self.X)} rows did not converge: row {rows[0]} stopped "
+                f"with {solution.status[rows[0]].name}"
+            )
+        return solution
+
+
+def _case(subject: Subject, arguments: tuple[Any, ...]) -> _Case:
+    if _is_model(subject, arguments):
+        X = subject._inputs(arguments[0])
+        program, params, tol = subject.program_, subject.params_, subject._inner_tol(subject.tol)
+    else:
+        program, params, X, tol = subject, arguments[0], check_inputs(arguments[1]), None
+    X = np.asarray(X.toarray() if sparse.issparse(X) else X, np.float64)
+    return _Case(program, program._check_params(params, X.shape[1], X.dtype), X, tol)
+
+
+def _is_model(subject: Subject, arguments: tuple[Any, ...]) -> bool:
+    model = isinstance(subject, ProgramEstimator)
+    if not (model or isinstance(subject, Program)) or len(arguments) != (1 if model else 2):
+        raise TypeError("a check takes (program, params, X), or (model, X) for a fitted model")
+    return model
+
+
+def check_gradients(
+    subject: Subject, *arguments: Any, rtol: float = 1e-5, random_state: int = 0
+) -> None:
+    """Require `backward` to match central differences, for each parameter and for `X`.
+
+    Call it as `check_gradients(program, params, X)` or `check_gradients(model, X)`. Each array is
+    moved in float64 along its claimed gradient and along random directions. `rtol` is relative
+    to that gradient's norm. Degenerate rows have no derivative, and are left out.
+    """
+    __tracebackhide__ = True
+    limits.check_number("rtol", rtol)
+    case, rng = _case(subject, arguments), np.random.default_rng(random_state)
+    case.solve_to_convergence()
+    solution = case.solve(_EXACT)
+    dY = rng.normal(size=solution.y.shape)
+    dY[solution.status == Status.DEGENERATE] = 0
+    if not dY.any():
+        raise AssertionError("every row is degenerate, so there is no derivative to check")
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        grads, dX = case.program.backward(case.params, case.X, solution, dY)
+    if grads.keys() != case.params.keys():
+        raise AssertionError(f"backward gave the keys {list(grads)}, not {list(case.params)}")
+
+    def loss(name: str | None, value: np.ndarray) -> float:
+        params, X = (case.params | {name: value}, case.X) if name else (case.params, value)
+        return float(np.vdot(dY, _Case(case.program, params, X).solve(_EXACT).y))
+
+    positive = {prefix + n for prefix, layer in case.program._layers() for n in layer._positive}
+    # What the solver's own error adds to a difference, where the true gradient is zero.
+    floor = 1e-9 * np.linalg.norm(dY) * max(1, abs(solution.y).max())
+    errors = []
+    for name, gradient in [*grads.items(), (None, dX)]:
+        label, value = (f"params[{name!r}]", case.params[name]) if name else ("X", case.X)
+        if gradient.shape != value.shape or not np.isfinite(gradient).all():
+            errors.append(f"the gradient of {label} must be finite, with shape {value.shape}")
+            continue
+        unit = value if name in positive else 1.0  # a weight must not step below zero
+        directions = list(rng.normal(size=(_RANDOM_DIRECTIONS, *value.shape)))
+        if size := np.linalg.norm(gradient * unit):
+            directions.append(gradient * unit / size)
+        for direction in directions:
+            move, measured = direction * unit, []
+            claimed = float(np.vdot(gradient, move))
+            for step in _STEPS:
+                rise = loss(name, value + step * move) - loss(name, value - step * move)
+                measured.append(rise / (2 * step))
+                if abs(measured[-1] - claimed) <= rtol * size + floor:
+                    break
+            else:
+                errors.append(
+                    f"the gradient of {label} gives a slope of {claimed:.8g}, where central "
+                    f"differences give {measured[0]:.8g}"
+                )
+                break
+    if errors:
+        raise AssertionError("\n".join(errors))
+
+
+def check_optimal(
+    subject: Subject, *arguments: Any, rtol: float = 1e-9, random_state: int = 0
+) -> None:
+    """Require every row to converge, at a point with no lower objective nearby.
+
+    Call it as `check_optimal(program, params, X)` or `check_optimal(model, X)`. The objective is
+    evaluated in float64 around each solution, and the solver is run on from it. Neither may gain
+    more than `rtol * (1 + |objective|)`. Each layer of a stack is checked on its own inputs. A
+    program of fixed steps passes only if they reach a local minimiser.
+    """
+    __tracebackhide__ = True
+    limits.check_number("rtol", rtol)
+    case, rng = _case(subject, arguments), np.random.default_rng(random_state)
+    solution, X = case.solve_to_convergence(), case.X
+    layers = case.program._layers()
+    for (prefix, layer), state in zip(layers, solution._states, strict=True):
+        params = under(prefix, case.params)
+        outputs = layer._sizes(params)[1]
+        point = state[:, : outputs + layer._hidden()].copy()
+        if prefix == layers[-1][0]:
+            point[:, :outputs] = solution.y
+        objective = _objective(layer, params, X, point, case.tol)
+        lowest = np.fmin.reduce(
+            [rival.objective for rival in _rivals(layer, params, X, point, rng)]
+        )
+        if len(rows := np.flatnonzero(~(objective - lowest <= rtol * (1 + abs(objective))))):
+            where = f" in layer {prefix[:-1]}" if prefix else ""
+            raise AssertionError(
+                f"{len(rows)} of {len(X)} rows are not minimisers{where}: row {rows[0]} has the "
+                f"objective {objective[rows[0]]:.12g}, and a point nearby {lowest[rows[0]]:.12g}"
+            )
+        X = np.ascontiguousarray(point[:, :outputs])
+
+
+def _objective(
+    layer: Program, params: Params, X: np.ndarray, point: np.ndarray, tol: float | None
+) -> np.ndarray:
+    """The objective at `point`, or the layer's own figure where its solver will not stay there."""
+    still = layer._solve(params, X, None, 0, point)
+    stayed = np.isclose(still.y, point[:, : still.y.shape[1]], rtol=1e-12, atol=1e-12).all(axis=1)
+    return np.where(stayed, still.objective, layer._solve(params, X, tol).objective)
+
+
+def _rivals(
+    layer: Program, params: Params, X: np.ndarray, point: np.ndarray, rng: np.random.Generator
+) -> Iterator[Solution]:
+    """Other points, with their objectives. With no iterations, a solver only evaluates."""
+    yield layer._solve(params, X, _EXACT, None, point)
+    n = point.shape[1]
+    axes = np.arange(n) == rng.permutation(n)[:_AXES, None]
+    directions = np.vstack([axes, rng.normal(size=(_RANDOM_DIRECTIONS, n)) / np.sqrt(n)])
+    for radius in _RADII:
+        for direction in (*directions, *-directions):
+            yield layer._solve(params, X, None, 0, point + radius * direction)
+
+
+def check_feasible(
+    subject: Subject,
+    *arguments: Any,
+    constraints: Constraint | Sequence[Constraint] | None = None,
+    rtol: float | None = None,
+) -> None:
+    """Require finite outputs that meet `constraints`, by default the program's own.
+
+    Call it as `check_feasible(program, params, X)` or `check_feasible(model, X)`. The outputs are
+    those of `solve`, in the precision of `X` and a regressor's own units. A constraint on `a @ y`
+    may be missed by `rtol * (1 + |a| @ |y|)`, where `rtol` is 1e-9, or 1e-5 for float32.
+    """
+    __tracebackhide__ = True
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model = _is_model(subject, arguments)
+        solution = subject.solve(*arguments)
+    y = solution.y.astype(np.float64)
+    if rtol is None:
+        rtol = 1e-5 if solution.objective.dtype == np.float32 else 1e-9
+    limits.check_number("rtol", rtol, zero=True)
+    if len(rows := np.flatnonzero(~np.isfinite(y).all(axis=1))):
+        raise AssertionError(f"{len(rows)} of {len(y)} rows are not finite, first row {rows[0]}")
+    if constraints is None:
+        program = subject.program if model else subject
+        constraints = [] if program is None else _stated(program._layers()[-1][1])
+    listed = [constraints] if isinstance(constraints, Constraint) else constraints
+    for index, constraint in enumerate(listed):
+        if not isinstance(constraint, Constraint):
+            raise TypeError(f"a constraint is a Bounds or a LinearConstraint, not {constraint!r}")
+        A = sparse.identity(y.shape[1]) if isinstance(constraint, Bounds) else constraint.A
+        if A.shape[1] != y.shape[1] or np.size(constraint.lb) not in (1, A.shape[0]):
+            raise ValueError(f"constraint {index} does not fit the {y.shape[1]} outputs")
+        values, allowance = y @ A.T, rtol * (1 + abs(y) @ abs(A).T)
+        excess = np.maximum(constraint.lb - values, values - constraint.ub)
+        if len(misses := np.argwhere(~(excess <= allowance))):
+            row, entry = misses[0]
+            raise AssertionError(
+                f"{len(set(misses[:, 0]))} of {len(y)} rows break constraint {index}: row {row} "
+                f"misses its entry {entry} by {excess[row, entry]:.3g}"
+            )
+
+
+def _stated(layer: Program) -> Any:
+    return getattr(layer, "constraints", None) or []
