@@ -1,0 +1,39 @@
+"""
+    hypergradient(x, intercept, X, l1, l2, fit_intercept, X_val, y_val)
+
+The loss `‖X_val'x + intercept - y_val‖² / 2m` of the minimiser `x` of `least_squares!`, and its
+gradients in `l1` and `l2`. On the support of `x`, the optimality condition is smooth, so
+
+    H = A'A / m + 2 Diagonal(l2),   H u = ∇ₓ loss,   ∂l1 = -u sign(x),   ∂l2 = -2 u x.
+
+Both are zero off the support. They are one-sided where a feature is about to enter or leave it.
+"""
+function hypergradient(
+    x::Vector{Float64},
+    intercept::Float64,
+    X::Matrix{Float64},
+    l1::Vector{Float64},
+    l2::Vector{Float64},
+    fit_intercept::Bool,
+    X_val::Matrix{Float64},
+    y_val::Vector{Float64},
+)
+    support = [j for j in eachindex(x) if x[j] != 0 || l1[j] == 0]
+    A, means = centred_rows(X[support, :], fit_intercept)
+    errors = X_val' * x .+ intercept .- y_val
+    # The intercept follows `x`, which is why the training means appear.
+    slope = (X_val[support, :] * errors - means * sum(errors)) / length(y_val)
+    u = zero(x)
+    u[support] = solve_hessian(A, l2[support], slope)
+    loss = dot(errors, errors) / 2length(y_val)
+    return (; loss, l1 = -u .* sign.(x), l2 = -2 .* u .* x)
+end
+
+"Solve `(A'A / m + 2 Diagonal(l2)) u = v` on the smaller side of `A`."
+function solve_hessian(A, l2, v)
+    m, d = size(A)
+    if d <= m || any(iszero, l2)
+        return positive_factor(gram(A, m, 2l2)) \ v
+    end
+    return (v - A' * (kernel_factor(A, l2) \ (A * (v ./ 2l2))) / m) ./ 2l2
+end

@@ -1,0 +1,53 @@
+"""
+Embeddings `E` (one object in each column) and the parameters of every predicate. Each argument of
+each predicate has a slot `s`, with an affine map `φₛ(o) = Wₛ E[:, o] + cₛ`. Predicate `p` scores a
+tuple as
+
+    score(o₁, …, oₜ) = bₚ + Σₖ Πᵢ φᵢ(oᵢ)ₖ.
+
+Its truth is `sigmoid(score)`, and its loss `-log(truth)`.
+"""
+struct Model
+    E::Matrix{Float64}
+    W::Array{Float64, 3}
+    c::Matrix{Float64}
+    b::Vector{Float64}
+end
+
+arrays(model::Model) = (model.E, model.W, model.c, model.b)
+object_count(model::Model) = size(model.E, 2)
+
+"The slots of predicate `p`. Slots are numbered through the predicates, in order."
+slots(arities::Vector{Int}, p::Int) = sum(view(arities, 1:(p - 1))) .+ (1:arities[p])
+
+"`φₛ` of each of the `objects`, in columns."
+features(model::Model, s::Int, objects) = model.W[:, :, s] * model.E[:, objects] .+ model.c[:, s]
+
+"`-log(sigmoid(score))`"
+loss(score::Float64) = max(-score, 0.0) + log1p(exp(-abs(score)))
+
+"The tuples of each predicate, from columns `[predicate; objects…]` that are padded to one length."
+function tuples_by_predicate(facts::Matrix{Int}, arities::Vector{Int})
+    columns = [Int[] for _ in arities]
+    for (i, p) in enumerate(view(facts, 1, :))
+        push!(columns[p + 1], i)
+    end
+    return [facts[2:(arity + 1), columns[p]] .+ 1 for (p, arity) in enumerate(arities)]
+end
+
+"""
+    truths(parameters, arities, facts)
+
+The truth of each fact, grouped by predicate. `parameters` holds the arrays of a `Model`.
+"""
+function truths(parameters::Vector, arities::Vector{Int}, facts::Matrix{Int})
+    model, result = Model(parameters...), Float64[]
+    for (p, tuples) in enumerate(tuples_by_predicate(facts, arities))
+        product = ones(size(model.c, 1), size(tuples, 2))
+        for (i, s) in enumerate(slots(arities, p))
+            product .*= features(model, s, tuples[i, :])
+        end
+        append!(result, exp.(.-loss.(vec(sum(product; dims = 1)) .+ model.b[p])))
+    end
+    return result
+end

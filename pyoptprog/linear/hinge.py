@@ -1,0 +1,121 @@
+"""The support vector machine."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import issparse
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils import check_array
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from pyoptprog import runtime
+from pyoptprog.linear.solving import (
+    factoring_work,
+    floats,
+    non_negative,
+    solve,
+    warn_if_unconverged,
+)
+
+DEFAULT_L2 = 0.01
+
+
+class HingeClassifier(ClassifierMixin, BaseEstimator):
+    """Minimise `Σ max(1 - yᵢ (Ψ(xᵢ)'w + b), 0) / m + l1 ‖w‖₁ + l2 ‖w‖²` for labels `yᵢ = ±1`.
+
+    With more than two classes, each is fitted against the rest.
+
+    Parameters
+    ----------
+    l1, l2 : the penalties. `l2=None` is 0.01 without an `l1`, and 0 with one.
+    feature_map : `Ψ`, as a scikit-learn transformer or a function of the whole of `X`.
+    fit_intercept : whether to fit `b`, which has no penalty.
+    tol : the largest duality gap to accept, relative to the objective.
+    max_iter : the most interior-point steps to take for each class.
+
+    Attributes
+    ----------
+    coef_, intercept_ : `w` and `b`, with one row for two classes, else one for each class.
+    objective_ : the objective there, summed over those rows.
+    duality_gap_ : a bound on how far `objective_` is above the minimum.
+    classes_, feature_map_, n_iter_ : the labels, the fitted map, and the most steps taken.
+    """
+
+    def __init__(
+        self,
+        l1: float = 0.0,
+        l2: float | None = None,
+        *,
+        feature_map: Any = None,
+        fit_intercept: bool = True,
+        tol: float = 1e-8,
+        max_iter: int = 200,
+    ) -> None:
+        self.l1 = l1
+        self.l2 = l2
+        self.feature_map = feature_map
+        self.fit_intercept = fit_intercept
+        self.tol = tol
+        self.max_iter = max_iter
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Solve the problem for the rows of `X` and the labels `y`."""
+        rows, labels = validate_data(self, X, y, dtype=np.float64)
+        check_classification_targets(labels)
+        classes = np.unique(labels)
+        if len(classes) < 2:
+            raise ValueError(f"y holds one class, {classes.tolist()[0]!r}, and two are needed")
+        feature_map = self._new_feature_map()
+        features = rows if feature_map is None else _dense(feature_map.fit_transform(rows, labels))
+        features = floats(features)
+
+        results = []
+        for positive in classes[1:] if len(classes) == 2 else classes:
+            results.append(self._minimise(features, np.where(labels == positive, 1.0, -1.0)))
+            warn_if_unconverged(results[-1], "duality gap")
+        self.classes_, self.feature_map_ = classes, feature_map
+        self.coef_ = np.array([result["coefficients"] for result in results])
+        self.intercept_ = np.array([result["intercept"] for result in results])
+        self.objective_ = sum(result["objective"] for result in results)
+        self.duality_gap_ = sum(result["optimality"] for result in results)
+        self.n_iter_ = max(result["iterations"] for result in results)
+        return self
+
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
+        """Return `Ψ(x)'w + b`: positive for the second of two classes, else one for each class."""
+        check_is_fitted(self, "coef_")
+        features = validate_data(self, X, reset=False, dtype=np.float64)
+        if self.feature_map_ is not None:
+            features = _dense(self.feature_map_.transform(features))
+        margins = features @ self.coef_.T + self.intercept_
+        return margins[:, 0] if len(self.classes_) == 2 else margins
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Return the class of each row."""
+        margins = self.decision_function(X)
+        return self.classes_[(margins > 0).astype(int) if margins.ndim == 1 else margins.argmax(1)]
+
+    def _new_feature_map(self) -> Any:
+        if self.feature_map is None:
+            return None
+        if hasattr(self.feature_map, "fit_transform"):
+            return clone(self.feature_map)
+        if callable(self.feature_map):
+            return FunctionTransformer(self.feature_map)
+        raise ValueError(f"feature_map must be a transformer or a function: {self.feature_map!r}")
+
+    def _minimise(self, features: np.ndarray, signs: np.ndarray) -> dict[str, Any]:
+        l1 = float(non_negative(self.l1, "l1"))
+        l2 = (0.0 if l1 else DEFAULT_L2) if self.l2 is None else float(non_negative(self.l2, "l2"))
+        options = bool(self.fit_intercept), float(non_negative(self.tol, "tol"))
+        state = runtime.call("Linear.hinge_start", features.shape[1], len(signs), l1)
+        problem = floats(state), features, signs, l1, l2, *options
+        return solve("hinge!", *problem, max_iter=self.max_iter, step_work=factoring_work(features))
+
+
+def _dense(features: Any) -> np.ndarray:
+    array = features.toarray() if issparse(features) else features
+    return check_array(array, dtype=np.float64, input_name="feature_map(X)")

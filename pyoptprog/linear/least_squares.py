@@ -1,0 +1,91 @@
+"""Least squares, ridge and LASSO."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from pyoptprog.linear.solving import (
+    factoring_work,
+    floats,
+    non_negative,
+    solve,
+    warn_if_unconverged,
+)
+
+TOL = 1e-9
+MAX_ITER = 1000
+
+
+class LinearRegressor(RegressorMixin, BaseEstimator):
+    """What the regressors share: the final fit at known penalties, and predictions."""
+
+    fit_intercept: bool
+    tol: float
+    max_iter: int
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Return `X @ coef_ + intercept_`."""
+        check_is_fitted(self, "coef_")
+        return validate_data(self, X, reset=False, dtype=np.float64) @ self.coef_ + self.intercept_
+
+    def _minimise(
+        self, start: np.ndarray, X: np.ndarray, y: np.ndarray, l1: np.ndarray, l2: np.ndarray
+    ) -> dict[str, Any]:
+        """Move `start` to the minimiser."""
+        options = bool(self.fit_intercept), float(non_negative(self.tol, "tol"))
+        problem = start, X, y, l1, l2, *options
+        return solve("least_squares!", *problem, max_iter=self.max_iter, step_work=factoring_work(X))
+
+    def _fit_at(self, X: np.ndarray, y: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> Self:
+        coefficients = np.zeros(X.shape[1])
+        result = self._minimise(coefficients, X, y, l1, l2)
+        self.coef_, self.intercept_ = coefficients, result["intercept"]
+        self.objective_, self.duality_gap_ = result["objective"], result["optimality"]
+        self.n_iter_ = result["iterations"]
+        warn_if_unconverged(result, "duality gap")
+        return self
+
+
+class LeastSquares(LinearRegressor):
+    """Minimise `‖X w + b - y‖² / 2m + l1 ‖w‖₁ + l2 ‖w‖²` over `m` rows.
+
+    Where the minimiser is not unique for want of a penalty, the shortest one is returned.
+
+    Parameters
+    ----------
+    l1, l2 : the LASSO and ridge penalties: a number, or one for each feature.
+    fit_intercept : whether to fit `b`, which has no penalty.
+    tol : the largest duality gap to accept, relative to the objective.
+    max_iter : the most steps to take.
+
+    Attributes
+    ----------
+    coef_, intercept_ : `w` and `b`.
+    objective_ : the objective there.
+    duality_gap_ : a bound on how far `objective_` is above the minimum.
+    n_iter_ : the steps taken.
+    """
+
+    def __init__(
+        self,
+        l1: ArrayLike = 0.0,
+        l2: ArrayLike = 0.0,
+        *,
+        fit_intercept: bool = True,
+        tol: float = TOL,
+        max_iter: int = MAX_ITER,
+    ) -> None:
+        self.l1 = l1
+        self.l2 = l2
+        self.fit_intercept = fit_intercept
+        self.tol = tol
+        self.max_iter = max_iter
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Solve the problem for the rows of `X` and the targets `y`."""
+        rows, targets = map(floats, validate_data(self, X, y, dtype=np.float64, y_numeric=True))
+        l1, l2 = (non_negative(getattr(self, name), name, rows.shape[1]) for name in ("l1", "l2"))
+        return self._fit_at(rows, targets, l1, l2)

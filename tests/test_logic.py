@@ -1,0 +1,311 @@
+"""Learned predicates and queries, against listing every tuple."""
+
+import itertools
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.optimize import linprog
+from scipy.special import expit
+from sklearn.exceptions import NotFittedError
+
+import pyoptprog as op
+from pyoptprog import runtime, storage
+from pyoptprog.experiments import predicates
+from pyoptprog.logic import Theory, elimination, read_facts
+from pyoptprog.logic import theory as theory_module
+
+pytestmark = pytest.mark.usefixtures("julia")
+
+FACTS = [
+    ("Father", "abe", "bob"),
+    ("Father", "bob", "cal"),
+    ("Father", "bob", "dee"),
+    ("Male", "abe"),
+    ("Male", "bob"),
+    ("Male", "cal"),
+    ("ChildOf", "cal", "bob", "eve"),
+    ("ChildOf", "dee", "bob", "eve"),
+]
+ARITIES = {"Father": 2, "Male": 1, "ChildOf": 3}
+TWO_HOPS = "Father(x, y), Father(y, z)"
+
+
+@pytest.fixture
+def family():
+    return Theory(dimension=8, random_state=0).fit(FACTS)
+
+
+@pytest.fixture(scope="module")
+def vague():
+    """A theory whose truths are far from 0 and 1, so that every term of a query matters."""
+    theory, random = Theory(dimension=3, steps=1).fit(FACTS), np.random.default_rng(0)
+    for array in theory.params_.values():
+        array[...] = random.normal(0, 0.7, array.shape)
+    return theory
+
+
+def truth_tables(params):
+    features = iter(params["embeddings"] @ params["maps"] + params["offsets"][:, None])
+    formulas = {1: "ak->a", 2: "ak,bk->ab", 3: "ak,bk,ck->abc"}
+    return {
+        name: expit(bias + np.einsum(formulas[arity], *itertools.islice(features, arity)))
+        for (name, arity), bias in zip(ARITIES.items(), params["biases"], strict=True)
+    }
+
+
+def names(answers):
+    return sorted(name for name, _ in answers)
+
+
+def test_chains_are_answered_in_both_directions(family):
+    assert family.recall_ == 1
+    assert names(family.query(TWO_HOPS, {"x": "abe"}, find="z")) == ["cal", "dee"]
+    assert names(family.query(TWO_HOPS, {"z": "dee"}, find="x")) == ["abe"]
+    assert names(family.query(f"{TWO_HOPS}, Male(z)", find="z")) == ["cal"]
+    assert names(family.query("Father(g, f), ChildOf(c, f, m)", {"g": "abe"}, find="m")) == ["eve"]
+
+
+def test_nobody_is_an_answer(family):
+    assert family.query(TWO_HOPS, {"x": "bob"}, find="z") == []
+    assert family.query(TWO_HOPS, {"x": "eve"}, find="z") == []
+    assert len(family.query(TWO_HOPS, {"x": "eve"}, find="z", threshold=0)) == 5
+
+
+def test_random_families_are_learned():
+    for figures in predicates.family_trees(trees=1), predicates.three_arguments(12, trees=1):
+        assert min(figures.values()) == 1
+
+
+atoms = st.sampled_from(list(ARITIES)).flatmap(
+    lambda name: st.tuples(st.just(name), st.tuples(*[st.sampled_from("wxyz")] * ARITIES[name]))
+)
+
+
+@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@given(st.lists(atoms, min_size=1, max_size=5, unique=True), st.data())
+def test_any_query_matches_listing_every_tuple(vague, query, data):
+    variables = sorted({name for _, arguments in query for name in arguments})
+    find = data.draw(st.sampled_from(variables))
+    fixed = data.draw(st.dictionaries(st.sampled_from(variables), st.integers(0, 4), max_size=2))
+    threshold = data.draw(st.sampled_from([0, 0.1, 0.4]))
+    tables, best = truth_tables(vague.params_), {}
+    for objects in itertools.product(range(5), repeat=len(variables)):
+        value = dict(zip(variables, objects, strict=True))
+        score = np.prod([tables[name][tuple(map(value.get, args))] for name, args in query])
+        if fixed.items() <= value.items() and score >= threshold:
+            answer = vague.objects_[value[find]]
+            best[answer] = max(score, best.get(answer, 0))
+
+    text = ", ".join(f"{name}({', '.join(arguments)})" for name, arguments in query)
+    known = {name: vague.objects_[number] for name, number in fixed.items()}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(elimination, "CALL_CELLS", data.draw(st.sampled_from([1, 60, 2**21])))
+        answers = vague.query(text, known, find=find, threshold=threshold)
+    assert dict(answers) == pytest.approx(best)
+    assert answers == sorted(answers, key=lambda answer: -answer[1])
+
+
+def test_the_best_score_is_the_optimum_of_the_relaxed_program(vague):
+    loss = -np.log(truth_tables(vague.params_)["Father"]).ravel()
+    rows, columns = np.kron(np.eye(5), np.ones(5)), np.kron(np.ones(5), np.eye(5))
+    ties = np.block([[rows, 0 * rows], [columns, -rows]])
+    program = linprog(np.r_[loss, loss], A_eq=ties, b_eq=np.eye(10)[0])
+    score = vague.query(TWO_HOPS, {"x": vague.objects_[0]}, find="z", threshold=0)[0][1]
+    assert score == pytest.approx(np.exp(-program.fun))
+
+
+def test_a_chain_takes_work_in_proportion_to_its_length(vague, monkeypatch):
+    call, cells = runtime.call, []
+
+    def counting(name, *arguments):
+        cells[-1] += np.prod([len(domain) for domain in arguments[4]])
+        return call(name, *arguments)
+
+    monkeypatch.setattr(runtime, "call", counting)
+    for length in range(1, 13):
+        cells.append(0)
+        vague.query(predicates.chain(length), {"v0": "abe"}, find=f"v{length}", threshold=0)
+    assert set(np.diff(cells)) == {5 * 5 + 5}
+
+
+def test_the_training_gradient_matches_central_differences(vague):
+    def objective(params):
+        total = 0.3 / 2 * sum(np.sum(params[name] ** 2) for name in params if name != "biases")
+        for name, truths in truth_tables(params).items():
+            holds = np.zeros(truths.shape, bool)
+            for fact in (fact for fact in FACTS if fact[0] == name):
+                holds[tuple(map(vague.objects_.index, fact[1:]))] = True
+            total -= np.log(np.where(holds, truths, 1 - truths)).sum()
+        return total
+
+    arrays = list(vague.params_.values())
+    means, squares = ([np.zeros_like(array) for array in arrays] for _ in range(2))
+    facts = np.array([2, 1, 3]), theory_module._numbered(FACTS, vague.objects_, list(ARITIES))
+    (value,) = runtime.call("Logic.train!", arrays, means, squares, *facts, 0.3, 0.0, 0, 1, 0, 1.0)
+    assert value == pytest.approx(objective(vague.params_))
+    # After one step, Adam's running mean is a tenth of the gradient.
+    for (name, array), mean in zip(vague.params_.items(), means, strict=True):
+        step = 1e-6 * np.random.default_rng(0).normal(size=array.shape)
+        ahead, behind = (objective(vague.params_ | {name: array + h}) for h in (step, -step))
+        assert np.sum(10 * mean * step) == pytest.approx((ahead - behind) / 2, rel=1e-5)
+
+
+def test_a_theory_too_large_to_list_is_trained_by_sampling():
+    # 130 ** 3 tuples are more than a step scores.
+    facts = [("Next", n, n + 1, n + 2) for n in range(128)]
+    theory = Theory(dimension=16, steps=20, random_state=0).fit(facts)
+    assert theory.loss_curve_[-1] < theory.loss_curve_[0] / 2
+
+
+def test_the_fit_depends_on_the_seed_alone(family, monkeypatch):
+    monkeypatch.setattr(theory_module, "_CALL_SECONDS", 0.0)
+    again = Theory(dimension=8, random_state=0).fit(iter(FACTS + FACTS))
+    np.testing.assert_allclose(again.params_["embeddings"], family.params_["embeddings"])
+
+
+def test_rules_nest_and_keep_their_own_variables(family):
+    family.define("GrandFather(x, z)", TWO_HOPS)
+    family.define("Grandson(y, x)", "GrandFather(x, y), Male(y)")
+    plain = family.query(TWO_HOPS, {"x": "abe"}, find="z")
+    assert family.query("GrandFather(z, y)", {"z": "abe"}, find="y") == plain
+    assert names(family.query("Grandson(a, b)", {"b": "abe"}, find="a")) == ["cal"]
+    with pytest.raises(ValueError, match="GrandFather uses Grandson uses GrandFather"):
+        family.define("GrandFather(a, b)", "Grandson(b, a)")
+    family.define("GrandFather(a, b)", "Father(a, b)").fit(FACTS)
+    assert len(family.rules_) == 2
+    assert names(family.query("Grandson(a, b)", {"b": "abe"}, find="a")) == ["bob"]
+
+
+@pytest.mark.parametrize(
+    ("head", "body", "message"),
+    [
+        ("Father(x, y)", "Father(y, x)", "is a learned predicate"),
+        ("Old(x, x)", "Father(x, y)", "distinct variables"),
+        ("Old(z)", "Father(x, y)", "'z' of 'Old.z.' does not appear"),
+        ("Old(x)", "Mother(x, y)", "unknown predicate 'Mother'"),
+    ],
+)
+def test_a_bad_rule_is_refused(vague, head, body, message):
+    with pytest.raises(ValueError, match=message):
+        vague.define(head, body)
+    assert vague.rules_ == {}
+
+
+@pytest.mark.parametrize(
+    ("text", "known", "message"),
+    [
+        ("Fathr(x, y)", {}, "unknown predicate 'Fathr': did you mean 'Father'"),
+        ("Father(x, y)", {"y": "zzz"}, "unknown object 'zzz'"),
+        ("Father(x, y)", {"q": "abe"}, "unknown variable 'q'"),
+        ("Father(a, b)", {}, "unknown variable 'x'"),
+        ("Father(x)", {}, "Father takes 2 arguments, not 1"),
+        ("Father('abe', x)", {}, "Name objects in `given`"),
+        ("Father(x, y) Male(y)", {}, "cannot read"),
+        ("Father(x, y),", {}, "from character 14"),
+        ("", {}, "cannot read"),
+    ],
+)
+def test_a_bad_query_names_its_cause(vague, text, known, message):
+    with pytest.raises(ValueError, match=message):
+        vague.query(text, known, find="x")
+
+
+def test_a_query_too_wide_to_hold_is_refused(vague, monkeypatch):
+    monkeypatch.setattr(elimination, "MAX_TABLE_CELLS", 24)
+    with pytest.raises(ValueError, match="ties 3 variables together"):
+        vague.query("Father(x, y), Father(y, z), Father(z, x)", find="x")
+
+
+@pytest.mark.parametrize(
+    ("facts", "message"),
+    [
+        ([], "no facts"),
+        (("Father", "a", "b"), r"facts\[0\]: a fact is"),
+        ([("P", 1, 2, 3, 4)], "one to 3 objects"),
+        ([("P", "a"), ("P", "a", "b")], r"2 arguments here, but 1 at facts\[0\]"),
+        ([("P", "a", float("nan"))], "an object is a name or an integer"),
+        ([("P(x)", "a")], "a predicate's name"),
+    ],
+)
+def test_bad_facts_name_their_cause(facts, message):
+    theory = Theory()
+    with pytest.raises(ValueError, match=message):
+        theory.fit(facts)
+    with pytest.raises(NotFittedError):
+        theory.query("P(x)", find="x")
+
+
+def test_a_data_frame_gives_its_rows():
+    frame = pd.DataFrame({"predicate": "Next", "a": [1, 2], "b": [2, 3]})
+    theory = Theory(dimension=4, random_state=0).fit(frame)
+    assert names(theory.query("Next(a, b), Next(b, c)", {"a": np.int64(1)}, find="c")) == [3]
+
+
+def test_a_saved_theory_answers_alike(family, tmp_path):
+    family.define("GrandFather(x, z)", TWO_HOPS).save(tmp_path / "family.npz")
+    for copy in op.load(tmp_path / "family.npz"), pickle.loads(pickle.dumps(family)):
+        assert copy.get_params() == family.get_params() and vars(copy).keys() == vars(family).keys()
+        assert copy.query("GrandFather(a, b)", find="b") == family.query(TWO_HOPS, find="z")
+
+
+def test_a_file_whose_arrays_do_not_fit_is_refused(vague, tmp_path):
+    vague.save(tmp_path / "t.npz")
+    header, arrays = storage.read(tmp_path / "t.npz")
+    storage.write(tmp_path / "t.npz", "Theory", header, arrays | {"maps": arrays["maps"][1:]})
+    with pytest.raises(ValueError, match="damaged.*maps"):
+        op.load(tmp_path / "t.npz")
+
+
+def test_the_first_file_format_opens():
+    theory = op.load(Path(__file__).parent / "formats" / "theory-1.npz")
+    assert names(theory.query("GrandFather(x, z)", {"x": "abe"}, find="z")) == ["cal", "dee"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Father\tabe\tbo b\nMale\tzoë\n",
+        "\ufeffFather\tabe\tbo b\r\nMale\tzoë\t\r\n\t\t\r\n",
+        "# A family\n\nPredicate\tfirst\tsecond\nFather \t abe\tbo b\nMale\tzoe\u0308",
+        '"Father"\t"abe"\t"bo b"\r"Male"\t"zoë"\t""\r',
+    ],
+)
+def test_facts_are_read_as_people_save_them(text, tmp_path):
+    (tmp_path / "facts.tsv").write_bytes(text.encode())
+    assert read_facts(tmp_path / "facts.tsv") == [("Father", "abe", "bo b"), ("Male", "zoë")]
+    assert Theory(steps=1).fit(tmp_path / "facts.tsv").predicates_ == {"Father": 2, "Male": 1}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "holds no facts"),
+        (b"Father,a,b\n", "line 1: expected .* separated by tabs"),
+        (b"Father\ta\tb\nFather\t\tb\n", "line 2: an object is"),
+        (b"Father\ta\tb\nFather\ta\n", "line 2: Father has 1 arguments here"),
+        (b'Father\t"a\tb\n', "line 1: .* unclosed quotation mark"),
+        (b"a\tFather\tb\nb\tFather\tc\n", "predicate_column"),
+        ("Male\tzoë\n".encode("utf-16"), "save it as UTF-8"),
+    ],
+)
+def test_a_bad_file_names_its_cause(content, message, tmp_path):
+    (tmp_path / "facts.tsv").write_bytes(content)
+    with pytest.raises(ValueError, match=message):
+        read_facts(tmp_path / "facts.tsv")
+
+
+def test_kinships_is_whole_and_ranked_as_defined():
+    splits = [predicates.load_kinships(name) for name in ("train", "valid", "test")]
+    assert list(map(len, splits)) == [8544, 1068, 1074] and len(set().union(*splits)) == 10686
+    known, number = predicates._kinships_tensor("valid", "test"), predicates._kinships_numbers()
+
+    def oracle(name, subject, target):
+        return known[name][:, number[target]] if subject is None else known[name][number[subject]]
+
+    assert predicates._filtered_ranks(oracle, "test")["mrr"] == 1
+    assert predicates._filtered_ranks(lambda *_: np.zeros(104), "test")["hits_at_10"] == 0
