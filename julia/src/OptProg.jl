@@ -44,4 +44,7 @@ include("training.jl")
 include("calls.jl")
 include("precompile.jl")
 
+include("linear/Linear.jl")
+include("logic/Logic.jl")
+
 end

@@ -170,7 +170,9 @@ class _Tally:
             scores = dict(theory.query(text, given, find=find, threshold=0))
             worst_true = min(scores.pop(name) for name in true)
             self.outcomes[kind].append(worst_true > max(scores.values()))
-        self.outcomes["exact"].append(dict(theory.query(text, given, find=find)).keys() == set(true))
+        self.outcomes["exact"].append(
+            dict(theory.query(text, given, find=find)).keys() == set(true)
+        )
 
     def shares(self) -> dict[str, float]:
         figures = {}

@@ -37,7 +37,9 @@ class LinearRegressor(RegressorMixin, BaseEstimator):
         """Move `start` to the minimiser."""
         options = bool(self.fit_intercept), float(non_negative(self.tol, "tol"))
         problem = start, X, y, l1, l2, *options
-        return solve("least_squares!", *problem, max_iter=self.max_iter, step_work=factoring_work(X))
+        return solve(
+            "least_squares!", *problem, max_iter=self.max_iter, step_work=factoring_work(X)
+        )
 
     def _fit_at(self, X: np.ndarray, y: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> Self:
         coefficients = np.zeros(X.shape[1])

@@ -36,7 +36,9 @@ def factoring_work(X: np.ndarray) -> int:
 def warn_if_unconverged(result: dict[str, Any], measure: str) -> None:
     if result["converged"]:
         return
-    remedy = "rounding stopped it, so standardise the data" if result["stalled"] else "raise max_iter"
+    remedy = (
+        "rounding stopped it, so standardise the data" if result["stalled"] else "raise max_iter"
+    )
     warnings.warn(
         f"the solver ended with a {measure} of {result['optimality']:.2g} at an objective of "
         f"{result['objective']:.6g}: {remedy} or loosen tol",

@@ -57,7 +57,9 @@ class ValidationLoss:
             X = self.X[train]
             intercept = model._minimise(coefficients, X, self.y[train], l1, l2)["intercept"]
             solved = coefficients, intercept, X, l1, l2, bool(model.fit_intercept)
-            results.append(runtime.call("Linear.hypergradient", *solved, self.X[held], self.y[held]))
+            results.append(
+                runtime.call("Linear.hypergradient", *solved, self.X[held], self.y[held])
+            )
         loss = float(np.mean([result["loss"] for result in results]))
         gradient = np.mean([result[model.penalty] for result in results], axis=0)
         self.trials.append(Trial(penalties, loss, gradient, self.warm_starts.mean(axis=0)))

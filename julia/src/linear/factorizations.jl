@@ -5,7 +5,7 @@ The Cholesky factor of a positive semi-definite `H`, whose diagonal grows by the
 relative amounts that makes it definite in floating point.
 """
 function positive_factor(H::Matrix{Float64})
-    for shift in (1e-15, 1e-13, 1e-11, 1e-8, 1e-4)
+    for shift in (1.0e-15, 1.0e-13, 1.0e-11, 1.0e-8, 1.0e-4)
         shifted = copy(H)
         for i in axes(H, 1)
             shifted[i, i] += shift * H[i, i] + floatmin()

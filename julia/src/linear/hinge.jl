@@ -22,7 +22,7 @@ function dual_value(problem::Hinge, multipliers)
         # The dual asks for Z'α = 0. Multipliers near a bound move least, so as to stay inside.
         room = sqrt.(α .* (1 .- α) .+ eps()^2)
         α = room .* reject(ColumnSpace([Z y] .* room), α ./ room)
-        return all(value -> -1e-12 <= value <= 1 + 1e-12, α) ? sum(α) : 0.0
+        return all(value -> -1.0e-12 <= value <= 1 + 1.0e-12, α) ? sum(α) : 0.0
     end
     imbalance = dot(y, α)
     heavier = y .* imbalance .> 0
@@ -68,7 +68,7 @@ function hinge!(
             best .= [x; b]
         end
         converged = gap_closed(objective - bound, objective, m, tol)
-        stalled |= dot(point.primal, point.dual) < 1e-18 * objective
+        stalled |= dot(point.primal, point.dual) < 1.0e-18 * objective
     end
     state[d + 2] = bound
     rest .= [point.x; point.primal; point.dual]
@@ -101,6 +101,6 @@ function sparse_coefficients(point, problem::Hinge, bound)
     problem.l1 > 0 || return x
     value = primal_value(problem, x, b)
     _, _, u, v = blocks(point.dual, problem)
-    sparse = @. ifelse(abs(x) * problem.l1 / value < 1e-3 * min(u, v) / problem.l1, 0.0, x)
+    sparse = @. ifelse(abs(x) * problem.l1 / value < 1.0e-3 * min(u, v) / problem.l1, 0.0, x)
     return primal_value(problem, sparse, b) - value <= value - bound ? sparse : x
 end

@@ -123,7 +123,7 @@ function interior_step!(point::InteriorPoint, problem::Hinge)
     second_order = (step > 0.1 ? 1.0 : step) * predictor.primal .* predictor.dual
     direction = newton_direction(point, system, target .- products .- second_order)
     step = 0.99 * step_to_boundary(point, direction, 1 / 0.99)
-    step > 1e-12 && all(isfinite, direction.x) || return false
+    step > 1.0e-12 && all(isfinite, direction.x) || return false
     point.x .+= step .* direction.x
     point.primal .+= step .* direction.primal
     point.dual .+= step .* direction.dual

@@ -12,7 +12,7 @@ penalty(x, l1, l2) = l1 * abs(x) + l2 * x^2
 conjugate(c, l1, l2) = l2 > 0 ? max(abs(c) - l1, 0.0)^2 / 4l2 : 0.0
 
 "Whether a duality gap meets `tol`, or is the rounding of a problem whose loss at zero is `scale`."
-gap_closed(gap, objective, scale, tol) = gap <= tol * objective + 1e-15 * scale
+gap_closed(gap, objective, scale, tol) = gap <= tol * objective + 1.0e-15 * scale
 
 """
     certify(problem, x)
@@ -96,7 +96,8 @@ function least_squares!(
     offset = fit_intercept ? sum(targets) / m : 0.0
     y = targets .- offset
     scale = dot(y, y) / 2m
-    isfinite(scale + sum(abs2, A)) || throw(ArgumentError("the data overflow float64: rescale them"))
+    isfinite(scale + sum(abs2, A)) ||
+        throw(ArgumentError("the data overflow float64: rescale them"))
     free, held = findall(iszero, l1 + l2), findall(!iszero, l1 + l2)
     space = ColumnSpace(A[:, free])
     columns = isempty(free) ? A : A[:, held]

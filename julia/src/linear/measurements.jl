@@ -63,8 +63,8 @@ function fit_linear(A::Union{Matrices, OuterProducts}, y)
     # Coordinates in an orthonormal basis of the symmetric matrices.
     pairs = [(i, j, i == j ? 0.5 : sqrt(0.5)) for j in 1:A.order for i in 1:j]
     design = [
-        weight * (coefficient(A, k, i, j) + coefficient(A, k, j, i)) for
-        k in eachindex(y), (i, j, weight) in pairs
+        weight * (coefficient(A, k, i, j) + coefficient(A, k, j, i))
+        for k in eachindex(y), (i, j, weight) in pairs
     ]
     space = ColumnSpace(design)
     x = shortest_solution(space, y)

@@ -20,11 +20,18 @@ Between neighbours the function is modelled by a cubic. The trial is where that 
 allowance for how wrong it may be there, is lowest: the search descends into the best valley, and
 then into any other that could be deeper. Without `explore` there is no allowance.
 """
-function next_trial(points::Vector{Float64}, losses::Vector{Float64}, slopes::Vector{Float64}, lower::Float64, upper::Float64, explore::Bool)
+function next_trial(
+    points::Vector{Float64},
+    losses::Vector{Float64},
+    slopes::Vector{Float64},
+    lower::Float64,
+    upper::Float64,
+    explore::Bool,
+)
     order = sortperm(points)
     t, f, g = points[order], losses[order], slopes[order]
     best = argmin(f)
-    margin = 1e-9 * f[best]
+    margin = 1.0e-9 * f[best]
     best == 1 && g[1] > margin && t[1] > lower && return lower
     best == length(t) && g[end] < -margin && t[end] < upper && return upper
 

@@ -84,7 +84,7 @@ that it gives. It follows negative curvature to the boundary, which is how saddl
 function truncated_newton(hessian, g, radius)
     s, residual, p = zero(g), -g, -g
     squared = dot(g, g)
-    enough = 1e-4 * squared
+    enough = 1.0e-4 * squared
     for _ in 1:MAX_CONJUGATE_STEPS
         Hp = hessian(p)
         curvature, along, length2 = dot(p, Hp), dot(s, p), dot(p, p)

@@ -43,7 +43,7 @@ function ask!(dφ, φ, bias::Float64, relation::Relation, questions::Matrix{Int}
             score = scores[o] + bias
             small = exp(-abs(score))
             # The series spares a logarithm for the many tuples that are far from doubt.
-            total += max(score, 0.0) + (small < 1e-4 ? small - small^2 / 2 : log1p(small))
+            total += max(score, 0.0) + (small < 1.0e-4 ? small - small^2 / 2 : log1p(small))
             scores[o] = (score > 0 ? 1.0 : small) / (1 + small)
         end
         scores[answers] .-= 1
