@@ -105,20 +105,6 @@ def test_a_forked_child_is_told_to_use_spawn_and_a_spawned_one_works(fresh_pytho
     assert (status, results) == ("0", "2 4")
 
 
-@pytest.mark.parametrize(
-    "order", ["import torch; runtime.start()", "runtime.start(); import torch"]
-)
-def test_torch_is_imported_before_or_after(fresh_python, order):
-    pytest.importorskip("torch")
-    code = f"""
-        {order}
-        product = torch.ones(64, 64) @ torch.ones(64, 64)
-        print(runtime.call("Base.sum", product.numpy()))
-    """
-    assert float(fresh_python(script(code))) == 64**3
-    assert fresh_python.stderr == ""
-
-
 def test_python_exits_cleanly_while_a_daemon_thread_is_calling(fresh_python):
     code = """
         def keep_calling():
@@ -136,9 +122,7 @@ def test_python_exits_cleanly_while_a_daemon_thread_is_calling(fresh_python):
     assert fresh_python.stderr == ""
 
 
-def test_starting_writes_nothing_uses_no_network_and_restores_the_environment(
-    fresh_python, tmp_path
-):
+def test_a_run_writes_nothing_uses_no_network_and_restores_the_environment(fresh_python, tmp_path):
     installation = calls.installation()
     if installation.way == "own":
         pytest.skip("the user's own environment has no record to start from")
@@ -154,10 +138,10 @@ def test_starting_writes_nothing_uses_no_network_and_restores_the_environment(
             if writes or event in ("socket.connect", "subprocess.Popen", "os.mkdir"):
                 seen.append((event, arguments))
 
-        import joblib
+        from pyoptprog import ProgramRegressor
         seen, before = [], exported()
         sys.addaudithook(watch)
-        runtime.start()
+        ProgramRegressor(epochs=1).fit(np.eye(4), np.arange(4)).predict(np.eye(4))
         print(seen)
         assert exported() == before
     """

@@ -217,7 +217,7 @@ def test_without_julia_or_conda_forge_one_line_says_what_to_supply(
 def test_a_julia_that_clashes_with_pythons_libraries_is_passed_over(
     empty_cache, server, monkeypatch, capsys
 ):
-    crash = "raise SystemExit(\"libssl.so.3: version `OPENSSL_3.2.0' not found\")"
+    crash = 'raise SystemExit("libssl.so.3: version `OPENSSL_3.2.0\' not found")'
     monkeypatch.setattr("pyoptprog.runtime.installation._EMBED", crash)
     server.status = 404
     monkeypatch.setenv("PYOPTPROG_CONDA_CHANNEL", f"{server.address}/channel")
