@@ -9,6 +9,7 @@ using LinearAlgebra
 using Random
 
 export CoordinateCycling, DenseLayer, LogSumExp, Stack, TermSum, UnrolledDescent
+export LinearProgram, QuadraticProgram
 export backward, converged, solve
 
 # Precompiling the entry points takes most of the set-up time. Developers can turn it off.
@@ -34,6 +35,9 @@ include("solvers/newton.jl")
 include("solvers/descent.jl")
 include("solvers/cycling.jl")
 include("solvers/dense.jl")
+include("solvers/active_set.jl")
+include("solvers/dual_simplex.jl")
+include("solvers/dual_projection.jl")
 
 include("layer.jl")
 include("solve.jl")

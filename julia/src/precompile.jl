@@ -9,6 +9,8 @@ const WORKLOAD = Any[
     (Any["LogSumExp", 1.0, 0, "auto"], Dict("A" => (2, 2))),
     (Any["UnrolledDescent", 1, 0.5], Dict("A" => (2, 2), "w" => (2,))),
     (Any["CoordinateCycling", 1, Any[Any[1], Any[2]]], Dict("A" => (2, 2), "Q" => (2, 1))),
+    (Any["LinearProgram"], Dict("A" => (2, 2))),
+    (Any["QuadraticProgram", "lagrangian"], Dict("A" => (2, 2))),
     (Any["DenseLayer", "relu"], Dict()),
 ]
 

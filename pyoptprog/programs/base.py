@@ -40,6 +40,8 @@ class Program(BaseEstimator):
     """The parameters that must not be negative."""
     _warm_starts: ClassVar[bool] = False
     """Whether the result is the same from any start, so training may reuse a row's last one."""
+    _boxed: ClassVar[bool] = False
+    """Whether the outputs lie between -1 and 1."""
     _native: ClassVar[bool] = True
     """Whether the program runs without Flux."""
 

@@ -1,0 +1,248 @@
+"""
+    LinearProgram()
+
+    min t  subject to  A y + z ≤ t,  -1 ≤ y ≤ 1
+
+Equation 3.4 of the thesis.
+"""
+struct LinearProgram <: Program end
+
+has_dead_zones(::LinearProgram) = true
+
+"""
+The dual simplex method on `x = [y; t / unit]`, with constraints `g x ≤ d` of 1-norm one: the `m`
+planes, then the upper limits, then the lower ones. `inverse` is that of the active rows `G`, so
+the multipliers are minus its last row. `perturbation` is an infinitesimal part of each multiplier,
+which decides ties and so prevents cycling.
+"""
+mutable struct DualSimplex{T} <: ActiveSet{T}
+    const planes::Planes{T}
+    const inverse::Matrix{Float64}
+    const x::Vector{Float64}
+    const g::Vector{Float64}
+    const α::Vector{Float64}
+    const perturbation::Vector{Float64}
+    const order::Vector{Int}
+    unit::Float64
+end
+
+function solver(::LinearProgram, workspace::Workspace{T}) where {T}
+    size = length(workspace.y) + 1
+    height = padded(Float64, size)
+    method = DualSimplex{T}(
+        Planes(workspace),
+        zeros(height, size),
+        zeros(height),
+        zeros(height),
+        zeros(size),
+        zeros(workspace.terms + 2 * (size - 1)),
+        zeros(Int, size),
+        1.0,
+    )
+    refresh!(method)
+    return method
+end
+
+function refresh!(method::DualSimplex)
+    sizes = method.planes.sizes
+    copy_slopes!(method.planes)
+    # A geometric mean, so that one steep plane does not make the others look parallel.
+    logarithms = sum(size -> size > 0 ? log(size) : 0.0, sizes)
+    method.unit = exp(logarithms / max(count(>(0), sizes), 1))
+    return nothing
+end
+
+regulariser(::DualSimplex) = 0.0
+plane_norm(method::DualSimplex, i::Int) = method.planes.sizes[i] + method.unit
+multiplier(method::DualSimplex, k::Int) = max(-method.inverse[length(method.α), k], 0.0)
+
+"The variable that a constraint past the planes limits, and its limit."
+function limit_of(planes::Planes, constraint::Int)
+    j, n = constraint - length(planes.sizes), length(planes.y)
+    return j <= n ? (j, 1.0) : (j - n, -1.0)
+end
+
+"Write a constraint's row to `g`, and to `α` its coordinates in the active rows."
+function express!(method::DualSimplex, constraint::Int)
+    (; planes, g, α) = method
+    if constraint <= length(planes.sizes)
+        scale = inv(plane_norm(method, constraint))
+        for j in eachindex(planes.y)
+            g[j] = planes.A[constraint, j] * scale
+        end
+        g[length(α)] = -method.unit * scale
+    else
+        j, limit = limit_of(planes, constraint)
+        fill!(g, 0)[j] = limit
+    end
+    return add_transposed!(fill!(α, 0), method.inverse, g)
+end
+
+"Put the constraint of the last `express!` in the place of active row `k`."
+function pivot!(method::DualSimplex, k::Int, constraint::Int)
+    (; inverse, g, α) = method
+    scale = -inv(α[k])
+    for i in eachindex(g)
+        g[i], inverse[i, k] = inverse[i, k] * scale, 0
+    end
+    α[k] = -1
+    add_outer!(inverse, g, α)
+    method.planes.active[k] = constraint
+    return nothing
+end
+
+"Invert the active rows afresh, by Gauss-Jordan elimination with partial pivoting."
+function invert!(method::DualSimplex)
+    (; planes, inverse, order) = method
+    copyto!(order, planes.active)
+    fill!(planes.active, 0)
+    fill!(inverse, 0)
+    foreach(k -> inverse[k, k] = 1, eachindex(order))
+    for constraint in order
+        α, best = express!(method, constraint), 0
+        for k in eachindex(α)
+            planes.active[k] == 0 && (best == 0 || abs(α[k]) > abs(α[best])) && (best = k)
+        end
+        pivot!(method, best, constraint)
+    end
+    return isfinite(sum_lanes(i -> inverse[i], inverse))
+end
+
+"Move `x` to the vertex where the active constraints meet."
+function locate!(method::DualSimplex)
+    (; planes, x, g, α) = method
+    (; A, y, z) = planes
+    fill!(x, 0)
+    # The second pass is iterative refinement.
+    for _ in 1:2
+        for (k, constraint) in enumerate(planes.active)
+            if constraint <= length(planes.sizes)
+                slack = method.unit * x[length(α)] - z[constraint]
+                for j in eachindex(y)
+                    slack -= A[constraint, j] * x[j]
+                end
+                α[k] = slack / plane_norm(method, constraint)
+            else
+                j, limit = limit_of(planes, constraint)
+                α[k] = 1 - limit * x[j]
+            end
+        end
+        affine!(x, x, method.inverse, α)
+    end
+    copyto!(y, 1, x, 1, length(y))
+    return true
+end
+
+polish!(method::DualSimplex) = invert!(method) && locate!(method)
+
+function perturb!(method::DualSimplex)
+    for constraint in method.planes.active
+        method.perturbation[constraint] = 1 + mix(UInt64(0), constraint) / 2.0^64
+    end
+    return nothing
+end
+
+function begin_at!(method::DualSimplex, plane::Int)
+    planes = method.planes
+    m, n = length(planes.sizes), length(planes.y)
+    for j in 1:n
+        planes.active[j] = m + j + n * (planes.A[plane, j] >= 0)
+    end
+    planes.active[n + 1], planes.count = plane, n + 1
+    perturb!(method)
+    return polish!(method)
+end
+
+function most_violated!(method::DualSimplex)
+    planes = method.planes
+    heights, m, n = heights!(planes), length(planes.sizes), length(planes.y)
+    t, best, worst = method.unit * method.x[n + 1], 0, 0.0
+    for i in 1:m
+        excess, norm = heights[i] - t, plane_norm(method, i)
+        excess > worst * norm && excess > FEASIBILITY * (norm + abs(t)) || continue
+        planes.eligible[i] && !is_active(planes, i) && ((best, worst) = (i, excess / norm))
+    end
+    for (j, value) in enumerate(planes.y)
+        excess, constraint = abs(value) - 1, m + j + n * (value < 0)
+        excess > max(worst, FEASIBILITY) && !is_active(planes, constraint) || continue
+        best, worst = constraint, excess
+    end
+    return best
+end
+
+# Harris's ratio test: multipliers may fall a rounding error below zero, which leaves a choice
+# of pivots, and tiny ones are passed over.
+function enter!(method::DualSimplex, constraint::Int)
+    (; planes, perturbation) = method
+    α = express!(method, constraint)
+    least, reach = 1.0e-12 * maximum(abs, α), Inf
+    for k in eachindex(α)
+        α[k] > least && (reach = min(reach, (multiplier(method, k) + FEASIBILITY) / α[k]))
+    end
+    largest = 0.0
+    for k in eachindex(α)
+        α[k] > least && multiplier(method, k) <= reach * α[k] && (largest = max(largest, α[k]))
+    end
+    leaving, step = 0, Inf
+    for k in eachindex(α)
+        α[k] > 1.0e-3 * largest && multiplier(method, k) <= reach * α[k] || continue
+        ratio = perturbation[planes.active[k]] / α[k]
+        ratio < step && ((leaving, step) = (k, ratio))
+    end
+    largest > 0 && leaving > 0 || return false
+    progress = multiplier(method, leaving) > FEASIBILITY
+    for (k, active) in enumerate(planes.active)
+        perturbation[active] = abs(perturbation[active] - step * α[k])
+    end
+    perturbation[constraint] = step
+    pivot!(method, leaving, constraint)
+    progress && perturb!(method)
+    return locate!(method)
+end
+
+"Put `y` exactly in its box, and compare its objective with the dual bound `w'z - ‖A'w‖₁`."
+function certify!(method::DualSimplex)
+    planes, slope = method.planes, fill!(method.g, 0)
+    clamp!(planes.y, -1, 1)
+    mass = bound = scale = 0.0
+    for (k, constraint) in enumerate(planes.active)
+        planes.weights[k] = multiplier(method, k)
+        if constraint > length(planes.sizes)
+            j, limit = limit_of(planes, constraint)
+            planes.y[j] = limit
+            continue
+        end
+        w = planes.weights[k] / plane_norm(method, constraint)
+        mass += w
+        bound += w * planes.z[constraint]
+        scale = max(scale, plane_norm(method, constraint))
+        for j in eachindex(planes.y)
+            slope[j] += w * planes.A[constraint, j]
+        end
+    end
+    top = highest!(planes)
+    gap = planes.heights[top] - (bound - sum(abs, slope)) / mass
+    return gap <= OPTIMALITY * (scale + abs(planes.heights[top]))
+end
+
+function is_degenerate(method::DualSimplex{T}, top::Int) where {T}
+    planes = method.planes
+    touching = count(value -> abs(value) >= 1 - tie_tolerance(T), planes.y)
+    return touching > count(>(length(planes.sizes)), planes.active) || has_tie(planes, top)
+end
+
+# Equations 3.10 and 3.11: solve G'k = [dy; 0], and pull back the planes' entries of k.
+function adjoint!(method::DualSimplex{T}, workspace::Workspace{T}, fresh::Bool) where {T}
+    (; planes, g, α) = method
+    m = workspace.terms
+    fresh || recall!(planes, workspace, length(method.perturbation)) || return overflow!(workspace)
+    # One plane alone leaves `y` in a corner of the box, where the gradient is exactly zero.
+    count(<=(m), planes.active) == 1 && return true
+    planes.count == length(α) && (fresh || invert!(method)) || return overflow!(workspace)
+    copyto!(fill!(g, 0), workspace.dy)
+    add_transposed!(fill!(α, 0), method.inverse, g)
+    for (k, i) in enumerate(planes.active)
+        i <= m && pull_plane!(planes, workspace.dz, i, α[k] / plane_norm(method, i), 0.0, g)
+    end
+    return true
+end

@@ -1,0 +1,77 @@
+"""The programs that minimise over the envelope of planes, which active-set methods solve."""
+
+from typing import Any
+
+import numpy as np
+
+from pyoptprog.programs import limits
+from pyoptprog.programs.arrays import Params
+from pyoptprog.programs.base import Program, Shapes, affine_shapes, input_weights
+
+MAX_OUTPUTS = 500
+
+
+class PiecewiseProgram(Program):
+    """A program on `max_i (A_i y + B_i x + b_i)`, the envelope of `terms` planes."""
+
+    terms: int
+
+    def _check(self) -> None:
+        limits.check_count("terms", self.terms, 1, limits.MAX_TERMS)
+
+    def _shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
+        name = f"the number of outputs of a {type(self).__name__}"
+        limits.check_count(name, n_outputs, 1, MAX_OUTPUTS)
+        return affine_shapes(int(self.terms), n_outputs, n_inputs)
+
+    def _passes(self) -> int:
+        return min(100 + 10 * int(self.terms), 20_000)
+
+    def _saved(self) -> int:
+        return 5
+
+    def _initial(self, shapes: Shapes, rng: np.random.Generator) -> Params:
+        # Opposite pairs of planes that meet near zero keep the first optima off the box, and
+        # spread the rows over all the planes.
+        terms, n = shapes["A"]
+        half = rng.normal(0, 1.0, (terms - terms // 2, n))
+        return {
+            "A": np.concatenate([half, -half])[:terms],
+            "B": 0.1 * input_weights(shapes["B"], rng),
+            "b": np.zeros(terms),
+        }
+
+
+class LinearProgram(PiecewiseProgram):
+    """`argmin_y max_i (A_i y + B_i x + b_i)` over `-1 <= y <= 1`: equation 3.4 of the thesis.
+
+    The solver is exact and ignores `tol`. Where several points are optimal it returns one of
+    them, with the status `DEGENERATE`.
+    """
+
+    _boxed = True
+
+    def __init__(self, terms: int) -> None:
+        self.terms = terms
+
+    def _spec(self, params: Params) -> list[Any]:
+        return ["LinearProgram"]
+
+
+class QuadraticProgram(PiecewiseProgram):
+    """`argmin_y max_i (A_i y + B_i x + b_i) + ‖y‖²/2`: equation 3.12 of the thesis.
+
+    The solver is exact and ignores `tol`. `gradient` chooses how the active planes are
+    differentiated: "lagrangian" (3.21) is exact, and "penalty" (3.15) approximates it.
+    """
+
+    def __init__(self, terms: int, gradient: str = "lagrangian") -> None:
+        self.terms = terms
+        self.gradient = gradient
+
+    def _check(self) -> None:
+        super()._check()
+        limits.check_choice("gradient", self.gradient, ("lagrangian", "penalty"))
+
+    def _spec(self, params: Params) -> list[Any]:
+        return ["QuadraticProgram", self.gradient]
