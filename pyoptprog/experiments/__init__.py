@@ -1,0 +1,1 @@
+"""The thesis's experiments: their files, the runs that those describe, and the verdicts."""

@@ -1,0 +1,104 @@
+"""Carrying out one run, in whichever process is asked to."""
+
+import inspect
+import platform
+import threading
+import time
+import warnings
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from pyoptprog import runtime
+from pyoptprog._version import __version__
+from pyoptprog.experiments import measures
+from pyoptprog.experiments.plan import Run
+from pyoptprog.experiments.training import Files
+from pyoptprog.runs.outputs import finite
+
+FORMAT_VERSION = 1
+DONE, FAILED, NOT_RUN = "done", "failed", "not run"
+
+Record = dict[str, Any]
+"""A run's identity and outcome, as JSON values."""
+
+# Runs in one process would share Julia's threads and Python's filters of warnings.
+_one_at_a_time = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Job:
+    run: Run
+    files: Files
+    label: str
+
+
+def run_here(jobs: Iterable[Job]) -> Generator[tuple[Job, Record], None, None]:
+    for job in jobs:
+        yield job, execute(job.run, job.files)
+
+
+def record_of(run: Run, status: str, reason: str = "") -> Record:
+    """The record of a run that has no results."""
+    head = {"format_version": FORMAT_VERSION, "key": run.key, **run.identity()}
+    results: Record = {"figures": {}, "curves": {}, "pictures": {}, "warnings": []}
+    return head | {"status": status, "reason": reason, "seconds": 0.0, "machine": None} | results
+
+
+def execute(run: Run, files: Files) -> Record:
+    """Measure `run`. Its failure is a result; only a process that can run nothing raises."""
+    if run.version != __version__:
+        raise runtime.SetupError(
+            f"a worker has pyoptprog {__version__}, and this process {run.version}: "
+            "install the same version on both"
+        )
+    with _one_at_a_time, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        machine = _machine()
+        if run.engine == "flux":
+            try:
+                runtime.require_flux()
+            except runtime.SetupError as error:
+                return record_of(run, NOT_RUN, str(error))
+        began = time.perf_counter()
+        try:
+            record = record_of(run, DONE) | _sorted_by_kind(_measure(run, files))
+        except Exception as error:
+            record = record_of(run, FAILED, f"{type(error).__name__}: {error}")
+        seconds = time.perf_counter() - began
+    messages = list(dict.fromkeys(str(warning.message) for warning in caught))
+    return record | {"seconds": seconds, "machine": machine, "warnings": messages[:10]}
+
+
+def _measure(run: Run, files: Files) -> dict[str, Any]:
+    measure = measures.find(run.measure)
+    wanted = inspect.signature(measure).parameters
+    given = {"seed": run.seed, "files": files}
+    return measure(**run.settings, **{name: given[name] for name in given if name in wanted})
+
+
+def _sorted_by_kind(results: dict[str, Any]) -> Record:
+    record: Record = {"figures": {}, "curves": {}, "pictures": {}}
+    for name, value in results.items():
+        if value is None or isinstance(value, Real):
+            record["figures"][name] = finite(value)  # type: ignore[arg-type]
+        elif isinstance(value, list):
+            record["curves"][name] = [finite(point) for point in value]
+        elif isinstance(value, str):
+            record["pictures"][name] = value
+        else:
+            record[name] = value
+    return record
+
+
+def _machine() -> dict[str, Any]:
+    from joblib import cpu_count
+
+    info = runtime.info()
+    return {
+        "system": f"{platform.system()} {platform.machine()}",
+        "cores": cpu_count(),
+        "julia": info["version"],
+        "threads": info["threads"],
+    }

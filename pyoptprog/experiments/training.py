@@ -1,0 +1,128 @@
+"""The measure `train`: fit the model of a training config, and score it."""
+
+import functools
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from pyoptprog.data import idx
+from pyoptprog.data.datasets import Dataset, Rows, holds_images, load_dataset
+from pyoptprog.data.options import DataOptions
+from pyoptprog.programs import limits
+from pyoptprog.programs.description import describe
+from pyoptprog.runs import outputs
+from pyoptprog.runs.config import Training, anchor_paths, parse_config
+from pyoptprog.runs.models import build_estimator
+
+QUICK = {"rows": 512, "test_rows": 512, "training": {"epochs": 2}}
+
+Files = dict[str, bytes]
+"""Data files by relative path. They travel with a run, as a worker may have no way to open them."""
+
+_SUBSETS = ("rows", "test_rows")
+
+
+def prepare(settings: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], str, Files]:
+    """Checked settings with every option spelled out, the engine, and the data files.
+
+    Paths count from `folder`, and are replaced by those of the files returned.
+    """
+    values = {key: value for key, value in settings.items() if key not in _SUBSETS}
+    subsets = {key: settings[key] for key in _SUBSETS if key in settings}
+    for name, count in subsets.items():
+        limits.check_count(name, count, 1, limits.MAX_VALUES)
+    if "seed" in values:
+        raise ValueError("list the seeds under `seeds`, not among the settings")
+    config = parse_config(values)
+    # The data decides the task and names the targets, and neither changes the other options.
+    model = build_estimator(config.model_copy(update={"constraints": []}), "classification")
+    options = model.get_params(deep=False)
+    values = config.to_values() | subsets
+    del values["seed"]
+    values["training"] = {
+        name: options[name] for name in Training.model_fields if options.get(name) is not None
+    }
+    engine = "native"
+    if config.policy is None:
+        values["program"] = describe(model.program)
+        if model.engine == "flux" or not all(p._native for _, p in model.program._layers()):
+            engine = "flux"
+        if model.engine == "auto":
+            values["training"]["engine"] = engine
+
+    data, files = values["data"], {}
+    data.setdefault("source", "mnist")
+    anchor_paths(values, folder)
+    for role in ("source", "test"):
+        if data.get(role, "mnist") != "mnist":
+            data[role], found = read_files(data[role], role)
+            files |= found
+    return values, engine, files
+
+
+@functools.cache
+def read_files(source: str, role: str) -> tuple[str, Files]:
+    """The files that `source` stands for, placed under `role`, and what to call it there."""
+    path = idx.MNIST if source == "mnist" else Path(source)
+    if holds_images(source):
+        # A file of images needs the file of labels beside it.
+        beside = (path if path.is_dir() else path.parent).iterdir()
+        paths = [file for file in sorted(beside) if "idx" in file.name.lower() and file.is_file()]
+    else:
+        paths = [path]
+    name = role if path.is_dir() else f"{role}/{path.name}"
+    return name, {f"{role}/{file.name}": file.read_bytes() for file in paths}
+
+
+def train(
+    seed: int, files: Files, rows: int | None = None, test_rows: int | None = None, **values: Any
+) -> dict[str, Any]:
+    """Fit to the first `rows` training rows, and score on those and the first `test_rows`."""
+    config = parse_config(values | {"seed": seed})
+    data = _load(config.data, seed, files) if files else _mnist(config.data.model_dump_json())
+    fitted = _first(data.train, rows)
+    model = build_estimator(config, data.task, data.targets).fit(fitted.X, fitted.y)
+
+    figures: dict[str, Any] = {}
+    for name, part in ("train", fitted), ("test", data.test and _first(data.test, test_rows)):
+        if part is not None:
+            score = outputs.score(
+                outputs.compute(model, part.X, f"{name} rows"), part.y, data.targets
+            )
+            figures |= {f"{name}_{key}": score[key] for key in score if key != "by_target"}
+    seconds = [epoch["seconds"] for epoch in model.history_]
+    figures |= {
+        "training_seconds": sum(seconds),
+        "microseconds_per_sample": 1e6 * median(seconds) / len(fitted),
+        "epoch_loss": [epoch["loss"] for epoch in model.history_],
+    }
+    if data.task == "classification":
+        curve = figures["epoch_accuracy"] = [epoch["accuracy"] for epoch in model.history_]
+        figures["accuracy_lost"] = max(curve) - curve[-1]
+    return figures | {"chosen": model.settings_}
+
+
+def _first(rows: Rows, count: int | None) -> Rows:
+    return rows.take(np.arange(len(rows))[:count])
+
+
+@functools.lru_cache(maxsize=1)
+def _mnist(options: str) -> Dataset:
+    return load_dataset(DataOptions.model_validate_json(options), 0)
+
+
+def _load(options: DataOptions, seed: int, files: Files) -> Dataset:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in files.items():
+            Path(folder, name).parent.mkdir(exist_ok=True)
+            Path(folder, name).write_bytes(content)
+        values = {"data": options.model_dump()}
+        anchor_paths(values, Path(folder))
+        try:
+            return load_dataset(DataOptions(**values["data"]), seed)
+        except ValueError as error:
+            raise ValueError(str(error).replace(f"{Path(folder).resolve()}/", "")) from error

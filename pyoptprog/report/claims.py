@@ -1,0 +1,111 @@
+"""A reproduction's figures and claims in words, as rows for any kind of table."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+Values = dict[str, Any]
+
+RECIPES = {
+    "thesis": "the thesis's sizes, epochs and method, with the choices that it leaves open stated.",
+    "departure": "the thesis's setting but for a stated change, such as larger batches.",
+    "ours": "this project's own recipe, or something that the thesis did not run.",
+}
+
+
+@dataclass(frozen=True)
+class Line:
+    """A claim beside our figure. The published side is empty where nothing is claimed."""
+
+    subject: str
+    published: str
+    ours: str
+    verdict: str
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    recipe: str
+    seeds: int
+    lines: list[Line]
+    others: list[str]
+    problems: list[str]
+
+
+def rows(experiment: Values) -> list[Row]:
+    return [_row(case) for case in experiment["cases"]]
+
+
+def _row(case: Values) -> Row:
+    lines = [_line(claim) for claim in case["claims"]]
+    claimed = {claim["figure"] for claim in case["claims"] if claim["versus"] is None}
+    shown = [(_words(n), _estimate(n, case["figures"][n])) for n in case["show"] if n not in claimed]
+    if not lines:
+        subject, ours = shown.pop(0) if shown else ("", "")
+        lines = [Line(subject, "", ours, "")]
+    others = [f"{name} {value}" for name, value in shown]
+    if case["published_minutes"] is not None:
+        others.append(f"thesis {case['published_minutes']:g} min")
+
+    seeds = defaultdict(list)
+    for run in case["runs"]:
+        if run["status"] != "done":
+            seeds[run["status"], run["reason"]].append(str(run["seed"]))
+    problems = [
+        f"{status.capitalize()} (seed {', '.join(numbers)}): {reason}"
+        for (status, reason), numbers in seeds.items()
+    ]
+    if not problems:
+        absent = [claim["figure"] for claim in case["claims"] if claim["mean"] is None]
+        problems = [f"No finite value of {name}." for name in absent if name not in case["figures"]]
+    return Row(case["name"], case["recipe"], len(case["runs"]), lines, others, problems)
+
+
+def _line(claim: Values) -> Line:
+    figure = claim["figure"]
+    subject = _words(figure)
+    if claim["versus"] is not None:
+        subject += f" {'over' if claim['ratio'] else 'minus'} that of “{claim['versus']}”"
+    if claim["ratio"]:
+        figure = "ratio"
+    if claim["published"] is not None:
+        published = _number(figure, claim["published"])
+        if claim["tolerance"] != 0.01 or not _is_share(figure):
+            published += f", within {_number(figure, claim['tolerance'])}"
+    elif claim["at_least"] is not None:
+        published = f"≥ {_number(figure, claim['at_least'])}"
+    elif claim["at_most"] is not None:
+        published = f"≤ {_number(figure, claim['at_most'])}"
+    else:
+        published = "> 0" if claim["better"] == "higher" else "< 0"
+    return Line(
+        f"{claim['says']}: {subject}" if claim["says"] else subject,
+        f"goal {published}" if claim["goal"] else published,
+        _estimate(figure, claim),
+        claim["verdict"],
+    )
+
+
+def _words(figure: str) -> str:
+    return figure.replace("_", " ")
+
+
+def _is_share(figure: str) -> bool:
+    return "accuracy" in figure or figure.endswith("_share")
+
+
+def _number(figure: str, value: float) -> str:
+    if _is_share(figure):
+        return f"{100 * value:.4g}%"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def _estimate(figure: str, estimate: Values) -> str:
+    mean, spread = estimate["mean"], estimate["spread"]
+    if mean is None:
+        return "–"
+    if _is_share(figure):
+        return f"{100 * mean:.2f}" + ("%" if spread is None else f" ± {100 * spread:.2f}%")
+    rounded = "" if spread is None else f" ± {_number(figure, float(f'{spread:.2g}'))}"
+    return _number(figure, mean) + rounded
