@@ -23,7 +23,7 @@ _MODULES = {
     "UnrolledDescent": "programs.descent",
     "load": "storage",
     "load_mnist": "data.idx",
-    "reproduce": "experiments",
+    "reproduce": "experiments.runner",
     "tabulate": "programs.tabulate",
 }
 __all__ = list(_MODULES)

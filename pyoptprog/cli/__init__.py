@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
-from pyoptprog.cli import environment, models
+from pyoptprog.cli import environment, models, reproduce
 from pyoptprog.cli.messages import one_line, plain_messages
 from pyoptprog.runtime import JuliaError, SetupError
 
@@ -19,6 +19,7 @@ for command in (
     models.train,
     models.predict,
     models.evaluate,
+    reproduce.reproduce,
     environment.setup,
     environment.doctor,
 ):
