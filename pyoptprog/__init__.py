@@ -23,6 +23,7 @@ _MODULES = {
     "UnrolledDescent": "programs.descent",
     "load": "storage",
     "load_mnist": "data.idx",
+    "plot_planes": "report.planes",
     "reproduce": "experiments.runner",
     "tabulate": "programs.tabulate",
 }

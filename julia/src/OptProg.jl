@@ -9,8 +9,8 @@ using LinearAlgebra
 using Random
 
 export CoordinateCycling, DenseLayer, LogSumExp, Stack, TermSum, UnrolledDescent
-export LinearProgram, QuadraticProgram
-export backward, converged, solve
+export FluxProgram, LinearProgram, ProgramLayer, QuadraticProgram
+export backward, converged, layer_params, solve
 
 # Precompiling the entry points takes most of the set-up time. Developers can turn it off.
 const PRECOMPILE = get(ENV, "OPTPROG_PRECOMPILE", "yes") != "no"
@@ -27,11 +27,13 @@ include("kernels/batches.jl")
 include("kernels/panels.jl")
 
 include("interface.jl")
-include("energies/activations.jl")
-include("energies/term_sum.jl")
-include("energies/log_sum_exp.jl")
+# A new energy needs no line here.
+include_dependency("energies")
+foreach(include, filter(endswith(".jl"), readdir(joinpath(@__DIR__, "energies"); join = true)))
 include("solvers/linear_systems.jl")
 include("solvers/newton.jl")
+include("solvers/barrier_hessian.jl")
+include("solvers/barrier.jl")
 include("solvers/descent.jl")
 include("solvers/cycling.jl")
 include("solvers/dense.jl")
@@ -45,6 +47,9 @@ include("stack.jl")
 include("losses.jl")
 include("adam.jl")
 include("training.jl")
+include("line_search.jl")
+include("policy.jl")
+include("flux.jl")
 include("calls.jl")
 include("precompile.jl")
 

@@ -19,6 +19,18 @@ using ..OptProg:
 
 program(spec::Vector{Any}) = getfield(OptProg, Symbol(spec[1]::String))(spec[2:end]...)::Program
 
+function OptProg.Constrained(spec::Vector{Any}, G::Vector{Any}, fields...)
+    return OptProg.Constrained(program(spec), inputs(G), fields...)
+end
+
+"Add the definitions in a user's file to the package."
+function include_file(path::String)
+    Base.include(OptProg, path)
+    return nothing
+end
+
+flux_params(spec, inputs, outputs, seed) = OptProg.flux_params(program(spec), inputs, outputs, seed)
+
 inputs(X::Matrix) = X
 inputs(X::Vector{Any}) = SparseRows(X...)
 
@@ -78,15 +90,15 @@ function layer_state(::Type{T}, state::Dict{String, Any}) where {T}
     return LayerState{T}(params, first, second, state["starts"], state["input_scales"])
 end
 
-"`order` counts from zero."
-function train(specs, states, X, loss_spec, order, rates, tally, options)
+"`trainer` names `train!` or a function like it. `order` counts from zero."
+function train(trainer, specs, states, X, loss_spec, order, rates, tally, options)
     @nospecialize
     source = inputs(X)
     T = precision(source)
     settings = TrainingOptions((options[String(name)] for name in fieldnames(TrainingOptions))...)
     layers = LayerState{T}[layer_state(T, state) for state in states]
     programs = Program[program(spec) for spec in specs]
-    return OptProg.train!(
+    return getfield(OptProg, Symbol(trainer))(
         programs,
         layers,
         source,

@@ -24,9 +24,6 @@ mask!(::Program, name::Symbol, array::Matrix) = array
 "Whether training must keep the parameter positive."
 is_positive(::Program, name::Symbol) = false
 
-"Whether a row can give no gradient to any parameter, so that training should count such rows."
-has_dead_zones(::Program) = false
-
 "A parameter with padded columns, and the sum of its gradients. A vector is one column."
 struct Parameter{T}
     value::Matrix{T}

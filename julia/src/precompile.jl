@@ -1,5 +1,15 @@
 # Runs each entry point once while the package image is built, so that no user waits for it.
 
+constrained(spec) = Any[
+    "Constrained",
+    spec,
+    Any[2, [0, 1], Int32[0], [1.0]],
+    [1.0],
+    zeros(2, 0),
+    zeros(2),
+    0.1,
+]
+
 "Programs as Python sends them, each with the shapes of its parameters besides `B` and `b`."
 const WORKLOAD = Any[
     (
@@ -7,6 +17,8 @@ const WORKLOAD = Any[
         Dict("A" => (2, 2), "p" => (2,), "C" => (1, 2), "d" => (1,)),
     ),
     (Any["LogSumExp", 1.0, 0, "auto"], Dict("A" => (2, 2))),
+    (constrained(Any["TermSum", "q", 0, 0, 0, "auto"]), Dict("A" => (2, 2))),
+    (constrained(Any["LogSumExp", 1.0, 0, "auto"]), Dict("A" => (2, 2))),
     (Any["UnrolledDescent", 1, 0.5], Dict("A" => (2, 2), "w" => (2,))),
     (Any["CoordinateCycling", 1, Any[Any[1], Any[2]]], Dict("A" => (2, 2), "Q" => (2, 1))),
     (Any["LinearProgram"], Dict("A" => (2, 2))),
@@ -14,7 +26,7 @@ const WORKLOAD = Any[
     (Any["DenseLayer", "relu"], Dict()),
 ]
 
-function exercise(::Type{T}, layers::Vector) where {T}
+function exercise(::Type{T}, layers::Vector, trainers = ["train!", "line_search!"]) where {T}
     arrays(shapes) = Dict{String, Any}(
         name => ones(T, shape)
         for (name, shape) in merge(shapes, Dict("B" => (2, 2), "b" => (2,)))
@@ -43,18 +55,12 @@ function exercise(::Type{T}, layers::Vector) where {T}
         result = Calls.solve(specs, params, X, 0.01, 5, Any[Y for _ in layers])
         Calls.solve(specs, params, X, 0.01, 5, Any[nothing for _ in layers])
         Calls.predict(specs, params, X, 0.01)
-        Calls.backward(specs, params, X, result[6:end], Y)
+        "line_search!" in trainers && Calls.backward(specs, params, X, result[6:end], Y)
         for loss in (Any["cross_entropy", [0], 2, 0.0, T[]], Any["squared_error", Y, T[]])
-            Calls.train(
-                specs,
-                states,
-                X,
-                loss,
-                [0],
-                [0.01],
-                zeros(length(instances(Tally))),
-                options,
-            )
+            for trainer in trainers
+                tally = zeros(length(instances(Tally)))
+                Calls.train(trainer, specs, states, X, loss, [0], [0.01], tally, options)
+            end
             Calls.mean_loss(loss, Y)
         end
     end
@@ -65,6 +71,11 @@ if precompiling()
     for T in (Float32, Float64)
         foreach(layer -> exercise(T, Any[layer]), WORKLOAD)
         exercise(T, WORKLOAD)
+        exercise(
+            T,
+            Any[(Any["Policy", 2, 1.0, 2, 0.1], Dict("A" => (2, 2), "W" => (2, 4), "c" => (4,)))],
+            ["train!"],
+        )
         # Only a team of several threads calls these by their own types.
         for kernel in (gather_chunk!, multiply_item!, solve_chunk!, reverse_chunk!)
             precompile(kernel, (Layer{T}, Int, Int))

@@ -233,11 +233,29 @@ function learn_rows!(solver::Solver{T}, learner::Learner{T}, chunk::Int) where {
         store_state!(layer, workspace, slot)
         learner.losses[slot] = score!(fill!(dy, 0), loss, y, row)
         learner.correct[slot] = is_correct(loss, y, row)
-        dy .*= weight(loss, row) / length(layer.rows)
         fill!(dz, 0)
-        store_cotangent!(layer, dz, b.gradient, slot, adjoint!(solver, workspace, true))
+        solved = learn_row!(
+            solver,
+            learner,
+            workspace,
+            slot,
+            weight(loss, row) / length(layer.rows),
+        )
+        store_cotangent!(layer, dz, b.gradient, slot, solved)
     end
     return nothing
+end
+
+"Add `share` of the gradient of the loss of the row just solved. Returns whether that succeeded."
+function learn_row!(
+    solver::Solver{T},
+    ::Learner{T},
+    workspace::Workspace{T},
+    ::Int,
+    share::T,
+) where {T}
+    workspace.dy .*= share
+    return adjoint!(solver, workspace, true)
 end
 
 function update_item!(learner::Learner{T}, item::Int, worker::Int) where {T}
@@ -266,21 +284,47 @@ end
 
 function record!(tally::Vector{Float64}, learners::Vector{<:Learner})
     (; layer, loss, losses, correct) = last(learners)
-    tally[Int(STEPS)] += 1
-    tally[Int(BATCHES)] += 1
     for (slot, row) in enumerate(layer.rows)
-        mass, doubtful, flat = weight(loss, row), false, false
-        tally[Int(WEIGHT)] += mass
-        tally[Int(LOSS)] += mass * losses[slot]
-        tally[Int(CORRECT)] += mass * correct[slot]
+        iterations, doubtful, flat = 0, false, false
         for learner in learners
             outcome, reversal = learner.layer.outcomes[slot], learner.layer.reversals[slot]
-            tally[Int(ITERATIONS)] += outcome.iterations
+            iterations += outcome.iterations
             doubtful |= !is_converged(outcome.status) || reversal == INEXACT
             flat |= reversal == FLAT && losses[slot] > 0
         end
-        tally[Int(UNCONVERGED)] += doubtful
-        tally[Int(FLAT_ROWS)] += flat
+        count_row!(
+            tally,
+            weight(loss, row),
+            losses[slot],
+            correct[slot],
+            iterations,
+            doubtful,
+            flat,
+        )
     end
+    return count_batch!(tally)
+end
+
+function count_row!(
+    tally::Vector{Float64},
+    mass::Real,
+    loss::Real,
+    correct::Bool,
+    iterations::Int,
+    doubtful::Bool,
+    flat::Bool,
+)
+    tally[Int(WEIGHT)] += mass
+    tally[Int(LOSS)] += mass * loss
+    tally[Int(CORRECT)] += mass * correct
+    tally[Int(ITERATIONS)] += iterations
+    tally[Int(UNCONVERGED)] += doubtful
+    tally[Int(FLAT_ROWS)] += flat
+    return nothing
+end
+
+function count_batch!(tally::Vector{Float64})
+    tally[Int(STEPS)] += 1
+    tally[Int(BATCHES)] += 1
     return nothing
 end

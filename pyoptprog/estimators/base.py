@@ -12,7 +12,7 @@ from pyoptprog import runtime, storage
 from pyoptprog.estimators import settings
 from pyoptprog.estimators.checkpoints import Checkpoint
 from pyoptprog.estimators.epochs import run_epochs
-from pyoptprog.estimators.training import Advance, State, Task, advance_natively
+from pyoptprog.estimators.training import State, Task
 from pyoptprog.programs.arrays import INPUT_CHECKS, Inputs, is_ready
 from pyoptprog.programs.base import Program, under
 from pyoptprog.programs.description import build, describe
@@ -77,6 +77,9 @@ class ProgramEstimator(BaseEstimator):
         program: Program = clone(self.program)
         return program
 
+    def _check_targets(self, y: np.ndarray) -> None:
+        """Warn of training targets that the program cannot reach."""
+
     def _inner_tol(self, tol: float | None) -> float | None:
         """A user's tolerance in the program's units."""
         return tol
@@ -118,7 +121,6 @@ class ProgramEstimator(BaseEstimator):
             run_epochs(
                 task,
                 state,
-                self._advance(),
                 rows,
                 validate=validate,
                 after_epoch=(lambda: file.save(state)) if file else None,
@@ -142,7 +144,7 @@ class ProgramEstimator(BaseEstimator):
         given = {name: value for name, value in self._options().items() if value is not None}
         one_epoch = {"epochs": len(self.history_) + 1, "schedule": "constant", "patience": None}
         chosen = settings.choose(self.settings_ | given, *X.shape, is_classifier(self)) | one_epoch
-        run_epochs(self._task(X, y, weights, chosen), self._state, self._advance(), rows)
+        run_epochs(self._task(X, y, weights, chosen), self._state, rows)
         return self
 
     def _options(self) -> settings.Settings:
@@ -180,6 +182,7 @@ class ProgramEstimator(BaseEstimator):
         new.engine_ = program._engine(self.engine)
         seed = int(check_random_state(self.random_state).randint(2**31))
         params = program.init(X.shape[1], n_outputs, seed)
+        new._check_targets(y[rows])
         scales = settings.input_scales(X, rows)
         if (first := program._layers()[0][0] + "B") in params:
             params[first] *= scales
@@ -196,10 +199,8 @@ class ProgramEstimator(BaseEstimator):
 
     def _task(self, X: Inputs, y: np.ndarray, weights: np.ndarray, chosen: dict[str, Any]) -> Task:
         tol = self._inner_tol(chosen["tol"]) or self._training_tol
-        return Task(self.program_, X, self._loss(y, weights), chosen, float(tol))
-
-    def _advance(self) -> Advance:
-        return advance_natively
+        engine = self.program_._engine(self.engine_)
+        return Task(self.program_, X, self._loss(y, weights), chosen, float(tol), engine)
 
     def _validator(self, X: Inputs, y: np.ndarray, weights: np.ndarray) -> Any:
         loss = self._loss(y, weights)

@@ -98,6 +98,15 @@ class ProgramClassifier(ClassifierMixin, ProgramEstimator):
         """The probability of each of `classes_`, for each row."""
         return softmax(self._outputs(X), axis=1)
 
+    def _unfitted_program(self) -> Program:
+        program = super()._unfitted_program()
+        if program._layers()[-1][1]._constraints():
+            raise ValueError(
+                "a classifier takes no constraints, since they would bind its logits: "
+                "use ProgramRegressor"
+            )
+        return program
+
     def _learn_targets(self, y: np.ndarray, weights: np.ndarray | None) -> int:
         check_classification_targets(y)
         self.classes_ = np.unique(y)

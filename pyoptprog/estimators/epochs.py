@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from pyoptprog.estimators import training
 from pyoptprog.estimators.settings import learning_rates
-from pyoptprog.estimators.training import Advance, State, Task
+from pyoptprog.estimators.training import State, Task
 
 Validate = Callable[[], tuple[float, float]]
 """The present loss and score on the validation rows."""
@@ -21,7 +21,6 @@ Validate = Callable[[], tuple[float, float]]
 def run_epochs(
     task: Task,
     state: State,
-    advance: Advance,
     rows: np.ndarray,
     *,
     validate: Validate | None = None,
@@ -34,7 +33,7 @@ def run_epochs(
         while len(state.history) < epochs:
             if patience and _epochs_since_best(state) >= patience:
                 break
-            record = _run_epoch(task, state, advance, rows, show)
+            record = _run_epoch(task, state, rows, show)
             if validate:
                 record["validation_loss"], record["validation_score"] = validate()
             state.history.append(record)
@@ -44,7 +43,7 @@ def run_epochs(
                 after_epoch()
             show(len(state.history), record["loss"])
     state.params.update(state.best)
-    _warn(state, len(rows))
+    _warn(task, state, len(rows))
 
 
 def _epochs_since_best(state: State) -> int:
@@ -53,14 +52,14 @@ def _epochs_since_best(state: State) -> int:
 
 
 def _run_epoch(
-    task: Task, state: State, advance: Advance, rows: np.ndarray, show: Callable[..., None]
+    task: Task, state: State, rows: np.ndarray, show: Callable[..., None]
 ) -> dict[str, Any]:
     began, epoch, tally = time.perf_counter(), len(state.history), state.tally
     order = np.random.default_rng([state.seed, epoch]).permutation(rows)
     rates = learning_rates(task.settings, epoch, math.ceil(len(rows) / task.settings["batch_size"]))
     tally[training.BATCHES :] = 0
     while tally[training.BATCHES] < len(rates):
-        if not advance(task, state, order, rates):
+        if not training.advance(task, state, order, rates):
             raise FloatingPointError(
                 f"training diverged in epoch {epoch + 1}: a loss or gradient is not finite. The "
                 "model keeps its last good step. Lower learning_rate, scale the inputs, or use "
@@ -81,7 +80,15 @@ def _run_epoch(
     }
 
 
-def _warn(state: State, rows: int) -> None:
+def _warn(task: Task, state: State, rows: int) -> None:
+    dead = state.tally[training.FLAT_ROWS] / rows
+    if dead >= 0.05 and any(layer._boxed for _, layer in task.program._layers()):
+        warnings.warn(
+            f"in the last epoch, {dead:.0%} of the rows were in a dead zone of the linear program, "
+            "where the gradient is zero. A smooth program, such as TermSum, has no dead zones.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
     if unconverged := int(state.tally[training.UNCONVERGED]):
         warnings.warn(
             f"in the last epoch, the forward or backward solve of {unconverged} of {rows} rows did "

@@ -1,5 +1,6 @@
 """Regression: a program's outputs are the standardised targets."""
 
+import warnings
 from dataclasses import replace
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ from sklearn.metrics import r2_score
 
 from pyoptprog import storage
 from pyoptprog.estimators.base import ProgramEstimator
+from pyoptprog.programs import constraints
 from pyoptprog.programs.arrays import check_finite
 from pyoptprog.programs.base import Program
 from pyoptprog.programs.solution import Solution
@@ -21,7 +23,8 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
     It takes one target or several, and has the options of `ProgramClassifier` but
     `label_smoothing`. The program works on `(y - target_mean_) / target_scale_`, and `params_` is
     in those units. `predict`, `solve` and a `tol` that you set are in the units of `y`; the
-    default tolerances are relative to `target_scale_`.
+    default tolerances are relative to `target_scale_`. Constraints are in the units of `y` too. For
+    a `LinearProgram`, the range of the training targets is mapped to its box.
     """
 
     _training_tol = 1e-3
@@ -88,9 +91,32 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         weights = None if weights is None else weights.astype(float)
         mean = np.average(targets / unit, axis=0, weights=weights)
         spread = np.sqrt(np.average((targets / unit - mean) ** 2, axis=0, weights=weights))
+        if super()._unfitted_program()._layers()[-1][1]._boxed:
+            used = (targets if weights is None else targets[weights > 0]) / unit
+            mean, spread = (used.max(axis=0) + used.min(axis=0)) / 2, np.ptp(used, axis=0) / 2
         self.target_mean_ = mean * unit
         self.target_scale_ = np.where(spread > 1e-14, spread * unit, 1.0)
         return targets.shape[1]
+
+    def _unfitted_program(self) -> Program:
+        program = super()._unfitted_program()
+        last = program._layers()[-1][1]
+        if stated := last._constraints():
+            units = self.target_mean_, self.target_scale_
+            last.set_params(constraints=[constraints.standardised(c, *units) for c in stated])
+        return program
+
+    def _check_targets(self, y: np.ndarray) -> None:
+        if not (stated := self.program_._layers()[-1][1]._constraints()):
+            return
+        scaled = (_columns(y) - self.target_mean_) / self.target_scale_
+        # A hundredth of the targets' spread lets through values that were only rounded.
+        if (share := constraints.share_outside(stated, scaled, 0.01)) >= 0.05:
+            warnings.warn(
+                f"{share:.0%} of the training targets break the constraints, so no prediction "
+                "can match them. Check the constraints and their units.",
+                stacklevel=4,
+            )
 
     def _loss(self, y: np.ndarray, weights: np.ndarray) -> list[Any]:
         targets = _columns(y)

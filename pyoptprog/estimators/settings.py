@@ -32,6 +32,11 @@ def choose(options: Mapping[str, Any], rows: int, features: int, classifying: bo
     }
     if classifying:
         chosen["label_smoothing"] = 0.1 if wide else 0.0
+    if given["optimizer"] == "line_search":
+        if given.get("weight_decay") or given.get("dropout"):
+            raise ValueError("weight_decay and dropout need optimizer='adam'")
+        chosen |= {"epochs": 500, "learning_rate": 1.0, "weight_decay": 0.0, "dropout": 0.0}
+        given |= {"batch_size": rows, "schedule": "constant"}
     return {**options, **chosen, **given}
 
 

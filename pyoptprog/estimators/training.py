@@ -1,6 +1,5 @@
 """One epoch of training: the task, the state that Julia updates in place, and the call."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from pyoptprog import runtime
 from pyoptprog.estimators.settings import Settings
 from pyoptprog.programs.arrays import Inputs, Params, julia_inputs, julia_params
-from pyoptprog.programs.base import Program
+from pyoptprog.programs.base import Program, under
 
 # Positions in `State.tally`, as in Julia's `Tally`. All but the first restart with each epoch.
 STEPS, BATCHES, WEIGHT, LOSS, CORRECT, ITERATIONS, UNCONVERGED, FLAT_ROWS = range(8)
@@ -26,6 +25,7 @@ class Task:
     loss: list[Any]
     settings: Settings
     tol: float
+    engine: str
 
 
 @dataclass
@@ -53,25 +53,24 @@ class State:
         return cls(seed, params, first, second, input_scales)
 
 
-Advance = Callable[[Task, State, np.ndarray, np.ndarray], bool]
-"""Train on some more batches of the rows `order`, at the given rates, and add them to the tally.
+def advance(task: Task, state: State, order: np.ndarray, rates: np.ndarray) -> bool:
+    """Train on some more batches of the rows `order`, at the given rates, and add to the tally.
 
-Returns False, with the parameters of the last good step, if a gradient is not finite.
-"""
-
-
-def advance_natively(task: Task, state: State, order: np.ndarray, rates: np.ndarray) -> bool:
+    Returns False, with the parameters of the last good step, if a gradient is not finite.
+    """
     dtype, settings = task.X.dtype, task.settings
-    specs, params = task.program._for_julia(state.params, dtype)
+    specs, params = task.program._for_julia(state.params, dtype, task.engine)
     layers = [
         {
             "params": arrays,
             "first": julia_params(state.first, prefix, dtype),
             "second": julia_params(state.second, prefix, dtype),
             "starts": state.starts.get(prefix, np.zeros((0, 0), dtype)),
-            "input_scales": np.ones(len(arrays["B"]), dtype) if depth else state.input_scales,
+            "input_scales": np.ones(layer._sizes(under(prefix, state.params))[0], dtype)
+            if depth
+            else state.input_scales,
         }
-        for depth, ((prefix, _), arrays) in enumerate(
+        for depth, ((prefix, layer), arrays) in enumerate(
             zip(task.program._layers(), params, strict=True)
         )
     ]
@@ -84,7 +83,9 @@ def advance_natively(task: Task, state: State, order: np.ndarray, rates: np.ndar
         "seconds": _SECONDS_PER_CALL,
     }
     X = julia_inputs(task.X)
+    adam = "flux_train!" if task.engine == "flux" else "train!"
+    trainer = adam if settings["optimizer"] == "adam" else "line_search!"
     finite: bool = runtime.call(
-        "Calls.train", specs, layers, X, task.loss, order, rates, state.tally, options
+        "Calls.train", trainer, specs, layers, X, task.loss, order, rates, state.tally, options
     )
     return finite

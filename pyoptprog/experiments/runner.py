@@ -80,7 +80,9 @@ def _still_readable(sources: Sequence[str], quick: bool) -> Iterable[Plan]:
         try:
             yield make_plan(source, quick)
         except (OSError, ValueError) as error:
-            _log.warning("The report leaves out an earlier experiment, and keeps its runs: %s", error)
+            _log.warning(
+                "The report leaves out an earlier experiment, and keeps its runs: %s", error
+            )
 
 
 def _missing(plans: Iterable[Plan], folder: Path) -> list[Job]:

@@ -1,8 +1,10 @@
 """What every program shares: checking its arguments, and calling Julia to solve and reverse."""
 
+import functools
 import math
 import warnings
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -44,6 +46,8 @@ class Program(BaseEstimator):
     """Whether the outputs lie between -1 and 1."""
     _native: ClassVar[bool] = True
     """Whether the program runs without Flux."""
+    _julia_file: ClassVar[Path | None] = None
+    """Julia source that defines the program, if the package does not hold it."""
 
     def _check(self) -> None:
         """Raise ValueError for a bad option."""
@@ -58,6 +62,13 @@ class Program(BaseEstimator):
     def _spec(self, params: Params) -> list[Any]:
         """The name of the Julia type, then its fields. `params` are transposed, as for Julia."""
         raise NotImplementedError
+
+    def _flux_spec(self, params: Params) -> list[Any]:
+        """`_spec` for `engine="flux"`."""
+        return self._spec(params)
+
+    def _constraints(self) -> list[Any]:
+        return []
 
     def _hidden(self) -> int:
         return 0
@@ -109,8 +120,7 @@ class Program(BaseEstimator):
         """
         X = check_inputs(X)
         checked = self._check_params(params, X.shape[1], X.dtype)
-        self._engine(engine)
-        solution = self._solve(checked, X, tol, max_iter, y0)
+        solution = self._solve(checked, X, tol, max_iter, y0, self._engine(engine))
         warn_unconverged(int((~solution.converged).sum()), X.shape[0])
         return solution
 
@@ -133,7 +143,7 @@ class Program(BaseEstimator):
             raise ValueError(
                 f"dY has shape {dY.shape} and solution.y {solution.y.shape}; both must be {shape}"
             )
-        specs, arrays = self._for_julia(checked, X.dtype)
+        specs, arrays = self._for_julia(checked, X.dtype, solution._engine)
         grads = {name: np.zeros_like(array) for name, array in checked.items()}
         dX, failed = np.empty(X.shape, X.dtype), ~solution.converged
         for rows, block in self._blocks(checked, X):
@@ -192,11 +202,15 @@ class Program(BaseEstimator):
                     raise ValueError(f"params[{prefix + name!r}] is negative: that is not convex")
         return arrays
 
-    def _for_julia(self, params: Params, dtype: np.dtype) -> tuple[list[Any], list[Params]]:
+    def _for_julia(
+        self, params: Params, dtype: np.dtype, engine: str = "native"
+    ) -> tuple[list[Any], list[Params]]:
         specs, arrays = [], []
         for prefix, layer in self._layers():
+            if layer._julia_file:
+                _include(layer._julia_file)
             arrays.append(julia_params(params, prefix, dtype))
-            specs.append(layer._spec(arrays[-1]))
+            specs.append((layer._flux_spec if engine == "flux" else layer._spec)(arrays[-1]))
         return specs, arrays
 
     def _blocks(self, params: Params, X: Inputs) -> Iterator[tuple[slice, Any]]:
@@ -217,6 +231,7 @@ class Program(BaseEstimator):
         tol: float | None,
         max_iter: int | None = None,
         y0: Any = None,
+        engine: str = "native",
     ) -> Solution:
         """`solve` for checked `params` and `X`, with no warning."""
         tol = default_tolerance(X.dtype) if tol is None else tol
@@ -229,7 +244,7 @@ class Program(BaseEstimator):
         )
         name = "the number of values saved for backward (solve fewer rows at once)"
         limits.check_count(name, saved * X.shape[0], 0, limits.MAX_VALUES)
-        specs, arrays = self._for_julia(params, X.dtype)
+        specs, arrays = self._for_julia(params, X.dtype, engine)
         starts = self._starts(params, X, y0)
         results = []
         for rows, block in self._blocks(params, X):
@@ -240,7 +255,14 @@ class Program(BaseEstimator):
             np.concatenate, zip(*results, strict=True)
         )
         return Solution(
-            y, objective, iterations, STATUSES[status], CONVERGED[status], bound, tuple(states)
+            y,
+            objective,
+            iterations,
+            STATUSES[status],
+            CONVERGED[status],
+            bound,
+            tuple(states),
+            engine,
         )
 
     def _predict(self, params: Params, X: Inputs, tol: float | None) -> tuple[np.ndarray, int]:
@@ -278,6 +300,11 @@ class Program(BaseEstimator):
                 raise ValueError(f"y0 has shape {y0.shape}, not {shape}")
             starts[-1] = np.broadcast_to(y0, (rows, y0.shape[-1]))
         return starts
+
+
+@functools.cache
+def _include(path: Path) -> None:
+    runtime.call("Calls.include_file", str(path.resolve()))
 
 
 def under(prefix: str, params: Mapping[str, Any]) -> dict[str, Any]:

@@ -44,3 +44,6 @@ class UnrolledDescent(Program):
 
     def _spec(self, params: Params) -> list[Any]:
         return ["UnrolledDescent", int(self.steps), float(self.step_size)]
+
+    def _flux_spec(self, params: Params) -> list[Any]:
+        return ["FluxDescent", *self._spec(params)[1:]]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pyoptprog.programs import constraints
 from pyoptprog.programs.base import Program
 
 _MODULES = {
@@ -32,6 +33,8 @@ def describe(program: Program) -> dict[str, Any]:
 def _plain(value: Any) -> Any:
     if isinstance(value, Program):
         return describe(value)
+    if isinstance(value, constraints.Constraint):
+        return constraints.describe(value)
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, list | tuple | range):
@@ -53,6 +56,9 @@ def build(description: Mapping[str, Any]) -> Program:
             raise ValueError(f"{family.__name__} needs the option {name!r}")
     if isinstance(options.get("programs"), list):
         options["programs"] = [build(layer) for layer in options["programs"]]
+    if (stated := options.get("constraints")) is not None:
+        many = isinstance(stated, list)
+        options["constraints"] = [*map(constraints.build, stated if many else [stated])]
     program = family(**options)
     program._check()
     return program

@@ -1,6 +1,7 @@
 """The programs that minimise over the envelope of planes, which active-set methods solve."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,10 +12,29 @@ from pyoptprog.programs.base import Program, Shapes, affine_shapes, input_weight
 MAX_OUTPUTS = 500
 
 
+class Diagnosis(NamedTuple):
+    """The two ways in which planes get no gradient."""
+
+    dead_share: float
+    """The share of rows in a dead zone: `y` is a corner of the box, which no parameter moves."""
+    inactive_planes: np.ndarray
+    """The indices of the planes that are active in no row."""
+
+
 class PiecewiseProgram(Program):
     """A program on `max_i (A_i y + B_i x + b_i)`, the envelope of `terms` planes."""
 
     terms: int
+
+    def diagnose(self, params: Mapping[str, Any], X: Any) -> Diagnosis:
+        """The dead zones and the inactive planes of the solutions for `X`."""
+        solution = self.solve(params, X)
+        n = solution.y.shape[1]
+        # After `y`, a state lists the active constraints, counted from one, planes first.
+        active = solution._states[0][:, n : 2 * n + 1].astype(int) - 1
+        is_plane = (active >= 0) & (active < self.terms)
+        dead = np.mean(is_plane.sum(axis=1) == 1) if self._boxed else 0
+        return Diagnosis(float(dead), np.setdiff1d(np.arange(self.terms), active[is_plane]))
 
     def _check(self) -> None:
         limits.check_count("terms", self.terms, 1, limits.MAX_TERMS)

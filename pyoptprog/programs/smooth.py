@@ -4,23 +4,42 @@ from typing import Any
 
 import numpy as np
 
+from pyoptprog.programs import constraints as constraining
 from pyoptprog.programs import limits
 from pyoptprog.programs.arrays import Params
 from pyoptprog.programs.base import Program, Shapes, affine_shapes, input_weights
+from pyoptprog.programs.constraints import Constraint, Constraints
 
 
 class SmoothProgram(Program):
     """A sum over `terms` affine functions of `x` and `y`, where `y` has `hidden` extra entries."""
 
     terms: int
-    hidden: int
-    solver: str
+    hidden: int = 0
+    solver: str = "auto"
+    constraints: Constraints = None
+    barrier: float = 0.01
     _warm_starts = True
 
     def _check(self) -> None:
         limits.check_count("terms", self.terms, 1, limits.MAX_TERMS)
         limits.check_count("hidden", self.hidden, 0, limits.MAX_VARIABLES)
         limits.check_choice("solver", self.solver, ("auto", "cholesky", "cg"))
+        limits.check_number("barrier", self.barrier)
+        self._constraints()
+
+    def _constraints(self) -> list[Constraint]:
+        return constraining.listed(self.constraints)
+
+    def _energy(self) -> list[Any]:
+        """`_spec`, without the constraints."""
+        raise NotImplementedError
+
+    def _spec(self, params: Params) -> list[Any]:
+        if not (stated := self._constraints()):
+            return self._energy()
+        fields = constraining.for_julia(stated, len(params["A"]) - self._hidden(), self._hidden())
+        return ["Constrained", self._energy(), *fields, float(self.barrier)]
 
     def _hidden(self) -> int:
         return int(self.hidden)
@@ -30,6 +49,8 @@ class SmoothProgram(Program):
         if self.solver == "cholesky":
             name = "with solver='cholesky', the number of variables"
             limits.check_count(name, n, 1, limits.MAX_CHOLESKY_VARIABLES)
+        if stated := self._constraints():
+            constraining.for_julia(stated, n_outputs, self._hidden())  # refuses them early
         return affine_shapes(int(self.terms), n, n_inputs)
 
 
@@ -44,6 +65,9 @@ class TermSum(SmoothProgram):
     activation : `g`, one of "q", "exp" and "logistic".
     quadratic_rows : the number of rows of `C`.
     hidden : variables that are optimised with the outputs, and not returned.
+    constraints : SciPy's `Bounds` and `LinearConstraint` on the outputs, which every solution meets.
+    barrier : the weight of the logarithmic barrier on each inequality. A smaller one lets the
+        outputs come closer to a limit, and gives smaller gradients there.
     input_terms : if given, only the last `input_terms` terms see the input, and they do not see
         the outputs, so the input acts through the hidden variables (4.45 and 4.46).
     solver : how Newton's linear systems are solved: "cholesky", "cg" or "auto".
@@ -58,6 +82,8 @@ class TermSum(SmoothProgram):
         quadratic_rows: int = 0,
         hidden: int = 0,
         *,
+        constraints: Constraints = None,
+        barrier: float = 0.01,
         input_terms: int | None = None,
         solver: str = "auto",
     ) -> None:
@@ -65,6 +91,8 @@ class TermSum(SmoothProgram):
         self.activation = activation
         self.quadratic_rows = quadratic_rows
         self.hidden = hidden
+        self.constraints = constraints
+        self.barrier = barrier
         self.input_terms = input_terms
         self.solver = solver
 
@@ -103,7 +131,7 @@ class TermSum(SmoothProgram):
             params["B"][:blind] = 0
         return params
 
-    def _spec(self, params: Params) -> list[Any]:
+    def _energy(self) -> list[Any]:
         sizes = int(self.quadratic_rows), self._hidden(), self._blind_terms()
         return ["TermSum", self.activation, *sizes, self.solver]
 
@@ -115,11 +143,20 @@ class LogSumExp(SmoothProgram):
     """
 
     def __init__(
-        self, terms: int, sharpness: float = 1.0, hidden: int = 0, *, solver: str = "auto"
+        self,
+        terms: int,
+        sharpness: float = 1.0,
+        hidden: int = 0,
+        *,
+        constraints: Constraints = None,
+        barrier: float = 0.01,
+        solver: str = "auto",
     ) -> None:
         self.terms = terms
         self.sharpness = sharpness
         self.hidden = hidden
+        self.constraints = constraints
+        self.barrier = barrier
         self.solver = solver
 
     def _check(self) -> None:
@@ -134,5 +171,5 @@ class LogSumExp(SmoothProgram):
             "b": np.zeros(shapes["b"]),
         }
 
-    def _spec(self, params: Params) -> list[Any]:
+    def _energy(self) -> list[Any]:
         return ["LogSumExp", float(self.sharpness), self._hidden(), self.solver]

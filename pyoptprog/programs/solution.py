@@ -45,6 +45,7 @@ class Solution:
     error_bound: np.ndarray
     # For each layer, a row holds all the variables and then what the solver saved.
     _states: tuple[np.ndarray, ...] = field(default=(), repr=False)
+    _engine: str = field(default="native", repr=False)
 
 
 def warn_unconverged(count: int, rows: int, stacklevel: int = 3) -> None:

@@ -40,7 +40,9 @@ def rows(experiment: Values) -> list[Row]:
 def _row(case: Values) -> Row:
     lines = [_line(claim) for claim in case["claims"]]
     claimed = {claim["figure"] for claim in case["claims"] if claim["versus"] is None}
-    shown = [(_words(n), _estimate(n, case["figures"][n])) for n in case["show"] if n not in claimed]
+    shown = [
+        (_words(n), _estimate(n, case["figures"][n])) for n in case["show"] if n not in claimed
+    ]
     if not lines:
         subject, ours = shown.pop(0) if shown else ("", "")
         lines = [Line(subject, "", ours, "")]

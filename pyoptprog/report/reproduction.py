@@ -17,7 +17,16 @@ from pyoptprog.runs.folder import write_text
 
 QUICK_NOTICE = "This was a quick run, at reduced sizes: it gives no verdicts on accuracy or speed."
 
-_OF_A_CLAIM = ("published", "tolerance", "at_least", "at_most", "versus", "ratio", "goal", "verdict")
+_OF_A_CLAIM = (
+    "published",
+    "tolerance",
+    "at_least",
+    "at_most",
+    "versus",
+    "ratio",
+    "goal",
+    "verdict",
+)
 _COLUMNS = (
     *("experiment", "case", "recipe", "engine", "done", "failed", "not_run", "reason"),
     *("figure", "mean", "spread", *_OF_A_CLAIM),

@@ -127,7 +127,8 @@ def parse_config(values: Mapping[str, Any], assignments: Iterable[str] = ()) -> 
     try:
         return Config.model_validate(values)
     except ValidationError as error:
-        raise ValueError("; ".join(_explain(problem) for problem in error.errors())) from None
+        problems = (explain(each, _keys_near(each["loc"])) for each in error.errors())
+        raise ValueError("; ".join(problems)) from None
 
 
 def parse_reading_options(assignments: Iterable[str]) -> DataOptions:
@@ -169,17 +170,20 @@ def unknown_key(key: str, known: Iterable[str]) -> str:
     return f"unknown config key {key}" + (f" (did you mean {by_name[near[0]]}?)" if near else "")
 
 
-def _explain(problem: Mapping[str, Any]) -> str:
+def _keys_near(place: tuple[int | str, ...]) -> list[str]:
+    if place[:1] == ("constraints",) and len(place) > 1:
+        return [f"constraints.{place[1]}.{name}" for name in Constraint.model_fields]
+    return [
+        *Config.model_fields,
+        *(f"data.{name}" for name in DataOptions.model_fields),
+        *(f"training.{name}" for name in Training.model_fields),
+    ]
+
+
+def explain(problem: Mapping[str, Any], known: Iterable[str]) -> str:
+    """One of pydantic's errors in words. An unknown key is compared with the `known` ones."""
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
-        if key.startswith("constraints."):
-            section = key.rpartition(".")[0]
-            return unknown_key(key, (f"{section}.{name}" for name in Constraint.model_fields))
-        known = [
-            *Config.model_fields,
-            *(f"data.{name}" for name in DataOptions.model_fields),
-            *(f"training.{name}" for name in Training.model_fields),
-        ]
         return unknown_key(key, known)
     if problem["type"] == "value_error":
         return f"{key or 'config'}: {problem['ctx']['error']}"

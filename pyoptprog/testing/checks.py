@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import Bounds, LinearConstraint
+from scipy.optimize import Bounds
 from sklearn.exceptions import ConvergenceWarning
 
 from pyoptprog.estimators.base import ProgramEstimator
 from pyoptprog.programs import limits
 from pyoptprog.programs.arrays import Params, check_inputs
 from pyoptprog.programs.base import Program, under
+from pyoptprog.programs.constraints import Constraint
 from pyoptprog.programs.solution import Solution, Status
 
 Subject = Program | ProgramEstimator
-Constraint = Bounds | LinearConstraint
 
 # A short step suffers from rounding, and a long one from curvature or a kink. One must agree.
 _STEPS = (1e-5, 1e-6, 1e-4, 1e-7)
@@ -206,7 +206,7 @@ def check_feasible(
         raise AssertionError(f"{len(rows)} of {len(y)} rows are not finite, first row {rows[0]}")
     if constraints is None:
         program = subject.program if model else subject
-        constraints = [] if program is None else _stated(program._layers()[-1][1])
+        constraints = [] if program is None else program._layers()[-1][1]._constraints()
     listed = [constraints] if isinstance(constraints, Constraint) else constraints
     for index, constraint in enumerate(listed):
         if not isinstance(constraint, Constraint):
@@ -222,7 +222,3 @@ def check_feasible(
                 f"{len(set(misses[:, 0]))} of {len(y)} rows break constraint {index}: row {row} "
                 f"misses its entry {entry} by {excess[row, entry]:.3g}"
             )
-
-
-def _stated(layer: Program) -> Any:
-    return getattr(layer, "constraints", None) or []

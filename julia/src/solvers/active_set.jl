@@ -159,7 +159,10 @@ is_degenerate(method::ActiveSet, top::Int) = has_tie(method.planes, top)
 function has_tie(planes::Planes, top::Int)
     any(<=(tie_tolerance(Float64)), view(planes.weights, 1:planes.count)) && return true
     reach = maximum(abs, planes.y) + 1.0e-4 * min(planes.sizes[top], 1)
-    return any(i -> is_level(planes, i, top, reach) && !is_active(planes, i), eachindex(planes.sizes))
+    return any(
+        i -> is_level(planes, i, top, reach) && !is_active(planes, i),
+        eachindex(planes.sizes),
+    )
 end
 
 "Load the active set that `minimise!` saved. Returns `false` if there is none."
@@ -178,14 +181,7 @@ function recall!(planes::Planes, workspace::Workspace, constraints::Int)
 end
 
 "Pull back through plane `i`: `dzᵢ = -v` and `dAᵢ -= w u' + v y'`."
-function pull_plane!(
-    planes::Planes,
-    dz::Vector,
-    i::Int,
-    v::Float64,
-    w::Float64,
-    u::Vector{Float64},
-)
+function pull_plane!(planes::Planes, dz::Vector, i::Int, v::Float64, w::Float64, u::Vector{Float64})
     dz[i] = -v
     for j in eachindex(planes.y)
         planes.parameter.gradient[i, j] -= w * u[j] + v * planes.y[j]

@@ -7,8 +7,6 @@ Equation 3.4 of the thesis.
 """
 struct LinearProgram <: Program end
 
-has_dead_zones(::LinearProgram) = true
-
 """
 The dual simplex method on `x = [y; t / unit]`, with constraints `g x ≤ d` of 1-norm one: the `m`
 planes, then the upper limits, then the lower ones. `inverse` is that of the active rows `G`, so

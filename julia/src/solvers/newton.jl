@@ -35,9 +35,7 @@ function minimise!(newton::Newton{T}, workspace::Workspace{T}, limits::Limits{T}
     newton.reusable = false
     iterations = idle = 0
     while true
-        status = !isfinite(f + size) ?
-            NON_FINITE :
-            size <= μ * limits.tol ? CONVERGED : idle >= 4 ? STALLED : MAX_ITER
+        status = newton_status(f, size / μ, limits.tol, idle)
         if status != MAX_ITER || iterations >= limits.max_iter
             return Outcome{T}(f, iterations, status, status == NON_FINITE ? Inf : size / μ)
         end
@@ -54,6 +52,21 @@ function minimise!(newton::Newton{T}, workspace::Workspace{T}, limits::Limits{T}
     end
 end
 
+"Why to stop with this error `bound`, after `idle` steps without progress. `MAX_ITER` is no reason."
+function newton_status(f::Real, bound::Real, tol::Real, idle::Int)
+    isfinite(f + bound) || return NON_FINITE
+    return bound <= tol ? CONVERGED : idle >= 4 ? STALLED : MAX_ITER
+end
+
+"""
+Armijo's test of a step from `f` to `value`, along a slope that promises `decrease`. Near the optimum
+the fall is lost to rounding, and only `shrinkage()`, the ratio of the gradients, shows progress.
+"""
+@inline function is_acceptable(shrinkage::F, value::T, f::T, decrease::T) where {F, T}
+    value <= f - T(1.0e-4) * decrease + rounding(f) && return true
+    return value <= f + sqrt(eps(T)) * (1 + abs(f)) && shrinkage() <= 0.5
+end
+
 rounding(f::T) where {T} = 8 * eps(T) * (1 + abs(f))
 
 function magnitude(x::Vector)
@@ -67,9 +80,7 @@ function backtrack!(newton::Newton{T}, y::Vector{T}, f::T, size::T) where {T}
     decrease, α = inner(gradient, step), one(T)
     for _ in 1:60
         value = evaluate!(trial_gradient, energy, combine!(trial, y, -α, step))
-        # Near the optimum the fall in f is lost to rounding, and only the gradient shows progress.
-        if value <= f - T(1.0e-4) * α * decrease + rounding(f) ||
-                (value <= f + sqrt(eps(T)) * (1 + abs(f)) && magnitude(trial_gradient) <= size / 2)
+        if is_acceptable(() -> magnitude(trial_gradient) / size, value, f, α * decrease)
             copyto!(y, trial)
             copyto!(gradient, trial_gradient)
             return value

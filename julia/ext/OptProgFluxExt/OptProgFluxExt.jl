@@ -1,0 +1,48 @@
+"Programs as Flux layers, Flux models as energies, and training with Flux."
+module OptProgFluxExt
+
+using ChainRulesCore: ChainRulesCore, NoTangent, Tangent, ignore_derivatives, unthunk
+using Flux: Flux
+using ForwardDiff: ForwardDiff, Dual
+using Functors: Functors
+using LinearAlgebra
+using Optimisers: Optimisers
+using OptProg:
+    OptProg,
+    CrossEntropy,
+    FluxDescent,
+    FluxProgram,
+    Inputs,
+    LayerState,
+    Limits,
+    Loss,
+    Outcome,
+    Params,
+    Program,
+    ProgramLayer,
+    Solution,
+    SparseRows,
+    SquaredError,
+    Stack,
+    TrainingOptions,
+    as_params,
+    is_converged,
+    is_positive,
+    layer_params,
+    reverse_pass,
+    solve
+using Random
+using Zygote: Zygote
+
+include("duals.jl")
+include("models.jl")
+include("energy.jl")
+include("descent.jl")
+include("newton.jl")
+include("solve.jl")
+include("layer.jl")
+include("initial.jl")
+include("training.jl")
+include("precompile.jl")
+
+end

@@ -1,0 +1,33 @@
+# Zygote's first gradient takes longer to compile than most fits take to run.
+
+function train_once(::Type{T}, program::Program, loss::Loss{T}) where {T}
+    params = as_params(T, initial(program, Xoshiro(0), 3, 2, 4))
+    averages() = Params{T}(name => zero(array) for (name, array) in params)
+    state = LayerState{T}(params, averages(), averages(), zeros(T, 0, 0), ones(T, 3))
+    options = TrainingOptions(; batch_size = 2, tol = 1.0e-3, dropout = 0.1)
+    tally = zeros(length(instances(OptProg.Tally)))
+    return OptProg.flux_train!(
+        Program[program],
+        [state],
+        ones(T, 3, 2),
+        loss,
+        [1, 2],
+        [0.01],
+        tally,
+        options,
+    )
+end
+
+if OptProg.precompiling()
+    let network = Flux.Chain(
+        Flux.Parallel(+, Flux.Dense(3 => 4), Flux.Dense(2 => 4)),
+        Flux.Dense(4 => 1, tanh),
+    )
+        train_once(Float32, FluxDescent(2, 0.5), CrossEntropy{Float32}([0, 1], 2, 0.1, Float32[]))
+        train_once(
+            Float64,
+            FluxProgram(network; solver = "newton", ridge = 1),
+            SquaredError{Float64}(ones(2, 2), Float64[]),
+        )
+    end
+end

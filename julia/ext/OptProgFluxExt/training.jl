@@ -1,0 +1,135 @@
+# Algorithm 4 with Flux: a `Chain` of programs, Flux's losses, Zygote's gradient and Flux's Adam.
+
+"A layer of the chain, for one batch."
+struct Stage{T}
+    pass::Pass{T}
+    arrays::Vector{Array{T}}
+end
+
+(stage::Stage)(X) = output(stage.pass, stage.arrays, X)
+
+function targets(loss::CrossEntropy{T}, rows) where {T}
+    (; classes, smoothing) = loss
+    return (1 - smoothing) .* ((0:(classes - 1)) .== loss.labels[rows]') .+ smoothing / classes
+end
+targets(loss::SquaredError, rows) = loss.targets[:, rows]
+
+"The loss of each column."
+row_losses(::CrossEntropy, Y, target) = vec(Flux.logitcrossentropy(Y, target; agg = identity))
+row_losses(::SquaredError, Y, target) = vec(sum(Flux.mse(Y, target; agg = identity); dims = 1)) ./
+    size(Y, 1)
+
+function OptProg.flux_train!(
+    programs::Vector{Program},
+    states::Vector{LayerState{T}},
+    X::Inputs{T},
+    loss::Loss{T},
+    order::Vector{Int},
+    rates::Vector{Float64},
+    tally::Vector{Float64},
+    options::TrainingOptions,
+) where {T}
+    deadline = time() + options.seconds
+    batches = collect(Iterators.partition(order, options.batch_size))
+    for batch in (Int(tally[Int(OptProg.BATCHES)]) + 1):length(batches)
+        rows, step = collect(batches[batch]), Int(tally[Int(OptProg.STEPS)]) + 1
+        inputs = Flux.dropout(
+            Xoshiro(OptProg.mix(options.seed % UInt64, step)),
+            columns(X, rows),
+            options.dropout,
+        )
+        passes = [
+            Pass{T}(
+                program,
+                collect(keys(state.params)),
+                options.tol,
+                warm_start(state, rows),
+                false,
+            )
+            for (program, state) in zip(programs, states)
+        ]
+        chain = Flux.Chain(Tuple(
+            Stage(pass, collect(values(state.params)))
+            for (pass, state) in zip(passes, states)
+        ))
+        weights = T[OptProg.weight(loss, row) for row in rows]
+        losses, grads = gradients(chain, inputs, loss, targets(loss, rows), weights ./ length(rows))
+        all(isfinite, losses) &&
+            all(is_finite, passes) &&
+            all(layer -> all(g -> all(isfinite, g), layer), grads) ||
+            return false
+        for (pass, state, layer) in zip(passes, states, grads)
+            update!(state, pass, layer, rates[batch], step, options.weight_decay)
+            isempty(state.starts) ||
+                (state.starts[:, rows] = only(pass.solution.states)[axes(state.starts, 1), :])
+        end
+        record!(tally, passes, loss, rows, losses)
+        time() > deadline && break
+    end
+    return true
+end
+
+warm_start(state::LayerState, rows) = isempty(state.starts) ? nothing : state.starts[:, rows]
+
+is_finite(pass::Pass) = !(OptProg.NON_FINITE in pass.solution.status)
+
+function gradients(chain, X, loss::Loss, target, shares)
+    result = Flux.withgradient(chain) do model
+        losses = row_losses(loss, model(X), target)
+        dot(shares, losses), losses
+    end
+    return last(result.val), [stage.arrays for stage in only(result.grad).layers]
+end
+
+"The same step as the native trainer's, so either can go on from the other's state."
+function update!(
+    state::LayerState{T},
+    pass::Pass{T},
+    grads::Vector,
+    rate::Float64,
+    step::Int,
+    decay::Float64,
+) where {T}
+    rule = Optimisers.Adam(rate)
+    for (name, g) in zip(pass.names, grads)
+        θ, positive = state.params[name], is_positive(pass.program, name)
+        averages = (state.first[name], state.second[name], T.(rule.beta.^step))
+        gradient = OptProg.bounded.(positive ? g .* θ : g, sqrt(floatmax(T)) / 2)
+        change = Broadcast.materialize(last(Optimisers.apply!(rule, averages, θ, gradient)))
+        name === :B && (change .*= state.input_scales')
+        if positive
+            θ .*= exp.(clamp.(.-change, -1, 1))
+        else
+            θ .= θ .* (ndims(θ) > 1 ? T(max(1 - rate * decay, 0)) : one(T)) .- change
+        end
+    end
+    return nothing
+end
+
+function record!(
+    tally::Vector{Float64},
+    passes::Vector{<:Pass},
+    loss::Loss,
+    rows::Vector{Int},
+    losses::Vector,
+)
+    for (slot, row) in enumerate(rows)
+        correct = OptProg.is_correct(loss, last(passes).solution.y[:, slot], row)
+        iterations = sum(pass -> pass.solution.iterations[slot], passes)
+        doubtful = any(
+            pass -> pass.failed[slot] || !is_converged(pass.solution.status[slot]),
+            passes,
+        )
+        flat = losses[slot] > 0 && any(pass -> iszero(view(pass.dX, :, slot)), passes)
+        OptProg.count_row!(
+            tally,
+            OptProg.weight(loss, row),
+            losses[slot],
+            correct,
+            iterations,
+            doubtful,
+            flat,
+        )
+    end
+    return OptProg.count_batch!(tally)
+end

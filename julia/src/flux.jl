@@ -1,0 +1,89 @@
+# The names that the Flux extension fills. They live here so that they exist before Flux is loaded.
+
+"""
+    FluxProgram(model; solver = "descent", steps = 10, step_size = 0.5, ridge = 0, convexity = 0)
+
+    f = model(x, y) + ridge ‖y‖² / 2
+
+Any Flux model as an energy, with derivatives from automatic differentiation. `model(x, y)` takes
+two matrices with a sample in each column, and returns one number for each sample. `model` may also
+be Julia source, whose last expression builds the model from `n_inputs` and `n_outputs`.
+
+`solver` is `"descent"`, for `steps` steps of `step_size`, or `"newton"`. A positive `convexity` is
+a promise that `f` is that strongly convex in `y`, and only then does Newton give an error bound.
+
+The parameters are the model's trainable arrays, named by their paths such as `model.layers.1.bias`,
+and `sizes`: an empty array of size `(0, n_inputs, n_outputs)`, since a model does not tell these.
+"""
+struct FluxProgram <: Program
+    model::Any
+    solver::String
+    steps::Int
+    step_size::Float64
+    ridge::Float64
+    convexity::Float64
+
+    function FluxProgram(model, solver, steps, step_size, ridge, convexity)
+        solver in ("descent", "newton") ||
+            throw(ArgumentError("solver must be \"descent\" or \"newton\", not $(repr(solver))"))
+        steps > 0 && step_size > 0 || throw(ArgumentError("steps and step_size must be positive"))
+        ridge >= 0 && convexity >= 0 ||
+            throw(ArgumentError("ridge and convexity must not be negative"))
+        return new(model, solver, steps, step_size, ridge, convexity)
+    end
+end
+
+function FluxProgram(
+    model;
+    solver = "descent",
+    steps = 10,
+    step_size = 0.5,
+    ridge = 0,
+    convexity = 0,
+)
+    return FluxProgram(model, solver, steps, step_size, ridge, convexity)
+end
+
+"`UnrolledDescent` with its derivatives from Flux. The two share parameters and solutions."
+struct FluxDescent <: Program
+    steps::Int
+    step_size::Float64
+end
+
+variables(::FluxProgram, params) = size(params[:sizes], 3)
+
+solver(::Union{FluxProgram, FluxDescent}, ::Workspace) = error("this program needs `using Flux`")
+
+"""
+    ProgramLayer(program, inputs => outputs; terms, rng, tol)
+    ProgramLayer(program, params; tol)
+
+A Flux layer that solves `program` for each column of its input. It needs `using Flux`.
+
+The first form draws Float32 parameters, with `terms` rows in `A` and `B`. The second starts from
+`params`, and turns a `Stack` into a `Chain`. Parameters that must stay positive are trained as
+logarithms, in `logs`, and the others are in `free`. `layer_params(layer)` joins them again.
+"""
+struct ProgramLayer{Free <: NamedTuple, Logs <: NamedTuple}
+    program::Program
+    free::Free
+    logs::Logs
+    tol::Union{Nothing, Float64}
+end
+
+"""
+    layer_params(layer::ProgramLayer) -> NamedTuple
+
+The parameters of `layer`, as `solve` and `backward` take them.
+"""
+layer_params(layer::ProgramLayer) = merge(layer.free, map(array -> exp.(array), layer.logs))
+
+"""
+    flux_params(program::FluxProgram, inputs, outputs, seed) -> Dict
+
+The Float64 parameters of a new model, whose initialisers draw from `seed`.
+"""
+function flux_params end
+
+"`train!`, with Flux's gradients, losses and Adam."
+function flux_train! end

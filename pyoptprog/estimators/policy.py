@@ -1,0 +1,111 @@
+"""The reinforcement-learning proposal of section 5.3 of the thesis."""
+
+from typing import Any
+
+import numpy as np
+
+from pyoptprog.estimators.classifier import ProgramClassifier
+from pyoptprog.programs import limits
+from pyoptprog.programs.arrays import Params
+from pyoptprog.programs.base import Program, Shapes, affine_shapes, input_weights
+
+
+class Policy(Program):
+    """The greedy play of a policy, in the form that the trainer takes. It has no reverse rule."""
+
+    def __init__(
+        self, units: int, steps: int, step_size: float, rollouts: int, entropy: float
+    ) -> None:
+        self.units = units
+        self.steps = steps
+        self.step_size = step_size
+        self.rollouts = rollouts
+        self.entropy = entropy
+
+    def _check(self) -> None:
+        limits.check_count("units", self.units, 1, limits.MAX_TERMS)
+        limits.check_count("steps", self.steps, 1, 1000)
+        limits.check_count("rollouts", self.rollouts, 2, 1000)
+        limits.check_number("step_size", self.step_size)
+        limits.check_number("entropy", self.entropy, zero=True)
+
+    def _passes(self) -> int:
+        return 10 * int(self.steps)
+
+    def _shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
+        units, actions = int(self.units), 2 * n_outputs
+        chances = int(self.steps) * int(self.rollouts) * actions
+        limits.check_count("steps × rollouts × actions", chances, 1, 10**7)
+        return affine_shapes(units, n_outputs, n_inputs) | {"W": (units, actions), "c": (actions,)}
+
+    def _initial(self, shapes: Shapes, rng: np.random.Generator) -> Params:
+        return {
+            "A": rng.normal(0, 0.1, shapes["A"]),
+            "B": input_weights(shapes["B"], rng),
+            "b": np.zeros(shapes["b"]),
+            "W": rng.normal(0, 0.01, shapes["W"]),
+            "c": np.zeros(shapes["c"]),
+        }
+
+    def _spec(self, params: Params) -> list[Any]:
+        steps, rollouts = int(self.steps), int(self.rollouts)
+        return ["Policy", steps, float(self.step_size), rollouts, float(self.entropy)]
+
+
+class PolicyClassifier(ProgramClassifier):
+    """A classifier whose logits `y` are built by discrete steps, which a learned policy chooses.
+
+    From `y = 0`, each action raises or lowers one logit. Training draws actions, rewards a play by
+    how well its last `y` fits the label, and follows the policy gradient with a baseline.
+    Prediction takes the likeliest action at each step.
+
+    Parameters
+    ----------
+    units : the hidden ReLU units of the policy, which sees the input and `y`.
+    steps, step_size : the number of actions in a play, and how far each moves a logit.
+    rollouts : the plays of each training row. The others' mean reward is a play's baseline.
+    entropy : the weight of a reward for indecision, which keeps the policy exploring.
+
+    The other options and the attributes are as in `ProgramClassifier`.
+    """
+
+    def __init__(
+        self,
+        units: int = 200,
+        *,
+        steps: int = 3,
+        step_size: float = 1.5,
+        rollouts: int = 8,
+        entropy: float = 0.3,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        schedule: str = "cosine",
+        weight_decay: float | None = None,
+        dropout: float | None = None,
+        validation_fraction: float = 0.0,
+        patience: int | None = None,
+        verbose: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.units = units
+        self.steps = steps
+        self.step_size = step_size
+        self.rollouts = rollouts
+        self.entropy = entropy
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.schedule = schedule
+        self.weight_decay = weight_decay
+        self.dropout = dropout
+        self.validation_fraction = validation_fraction
+        self.patience = patience
+        self.verbose = verbose
+        self.random_state = random_state
+
+    engine = "native"
+    tol = None
+
+    def _unfitted_program(self) -> Program:
+        return Policy(self.units, self.steps, self.step_size, self.rollouts, self.entropy)
