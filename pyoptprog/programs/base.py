@@ -89,6 +89,9 @@ class Program(BaseEstimator):
         """Each layer, with the prefix of its parameters' names."""
         return [("", self)]
 
+    def _positive_names(self) -> set[str]:
+        return {prefix + name for prefix, layer in self._layers() for name in layer._positive}
+
     def init(self, n_inputs: int, n_outputs: int, random_state: Any = None) -> Params:
         """Draw initial parameters, in float64, for inputs of about unit size."""
         self._check()
@@ -196,10 +199,9 @@ class Program(BaseEstimator):
         for name, shape in shapes.items():
             if arrays[name].shape != shape:
                 raise ValueError(f"params[{name!r}] has shape {arrays[name].shape}, not {shape}")
-        for prefix, layer in self._layers():
-            for name in layer._positive:
-                if prefix + name in arrays and (arrays[prefix + name] < 0).any():
-                    raise ValueError(f"params[{prefix + name!r}] is negative: that is not convex")
+        for name in self._positive_names() & arrays.keys():
+            if (arrays[name] < 0).any():
+                raise ValueError(f"params[{name!r}] is negative: that is not convex")
         return arrays
 
     def _for_julia(

@@ -65,7 +65,7 @@ class TermSum(SmoothProgram):
     activation : `g`, one of "q", "exp" and "logistic".
     quadratic_rows : the number of rows of `C`.
     hidden : variables that are optimised with the outputs, and not returned.
-    constraints : SciPy's `Bounds` and `LinearConstraint` on the outputs, which every solution meets.
+    constraints : SciPy's `Bounds` and `LinearConstraint`, which every solution's outputs meet.
     barrier : the weight of the logarithmic barrier on each inequality. A smaller one lets the
         outputs come closer to a limit, and gives smaller gradients there.
     input_terms : if given, only the last `input_terms` terms see the input, and they do not see

@@ -1,6 +1,7 @@
 """Calls into Julia, one at a time, from any thread."""
 
 import atexit
+import ctypes
 import os
 import sys
 import threading
@@ -83,6 +84,9 @@ def _after_fork() -> None:
     if library := getattr(juliacall, "CONFIG", {}).get("lib"):
         # juliacall's exit handler would wait for Julia's threads, which a fork does not copy.
         library.jl_atexit_hook = lambda status: None
+        # So would LLVM's destructors, for a lock that such a thread held. This runs before them.
+        if hasattr(libc := ctypes.CDLL(None), "on_exit"):
+            libc.on_exit(libc._exit, None)
 
 
 if hasattr(os, "register_at_fork"):

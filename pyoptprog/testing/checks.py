@@ -95,7 +95,7 @@ def check_gradients(
         params, X = (case.params | {name: value}, case.X) if name else (case.params, value)
         return float(np.vdot(dY, _Case(case.program, params, X).solve(_EXACT).y))
 
-    positive = {prefix + n for prefix, layer in case.program._layers() for n in layer._positive}
+    positive = case.program._positive_names()
     # What the solver's own error adds to a difference, where the true gradient is zero.
     floor = 1e-9 * np.linalg.norm(dY) * max(1, abs(solution.y).max())
     errors = []

@@ -156,8 +156,8 @@ function minimise!(barrier::Barrier{T}, workspace::Workspace{T}, limits::Limits{
         if α < 0.3 && !raised
             reach = min(minimum(barrier.room), maximum(abs, step))
             wider = 0.1 * reach * maximum(abs, point.gradient)
-            if (raised = wider > τ)
-                t = wider
+            if wider > τ
+                t, raised = wider, true
                 point.y .= 0.9 .* point.y .+ 0.1 .* barrier.constraints.centre
                 point.s .= 0.9 .* point.s .+ 0.1 .* barrier.room
                 λ .= t ./ visit!(point, barrier).s

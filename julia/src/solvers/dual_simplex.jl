@@ -108,7 +108,7 @@ end
 
 "Move `x` to the vertex where the active constraints meet."
 function locate!(method::DualSimplex)
-    (; planes, x, g, α) = method
+    (; planes, x, α) = method
     (; A, y, z) = planes
     fill!(x, 0)
     # The second pass is iterative refinement.
