@@ -42,8 +42,16 @@ def run_epochs(
             if after_epoch:
                 after_epoch()
             show(len(state.history), record["loss"])
+            if _is_stuck(task, state):
+                break
     state.params.update(state.best)
     _warn(task, state, len(rows))
+
+
+def _is_stuck(task: Task, state: State) -> bool:
+    """Whether the line search found no step, so that every later epoch would be the same."""
+    losses = [record["loss"] for record in state.history[-2:]]
+    return task.settings["optimizer"] == "line_search" and losses[:1] == losses[1:]
 
 
 def _epochs_since_best(state: State) -> int:

@@ -99,6 +99,6 @@ def _machine() -> dict[str, Any]:
     return {
         "system": f"{platform.system()} {platform.machine()}",
         "cores": cpu_count(),
-        "julia": info["version"],
+        "julia": info["julia"],
         "threads": info["threads"],
     }
