@@ -92,10 +92,9 @@ def test_training_is_adam_on_the_gradient_of_backward(program, iris):
             change = change * scales if name in ("B", "0.B") else change
             params[name] = params[name] * np.exp(-change) if name == "p" else params[name] - change
     model.set_params(epochs=3, learning_rate=0.01).fit(X, labels)
-    assert model.history_[-1]["loss"] == pytest.approx(log_loss(labels, chances), rel=1e-3)
+    assert model.history_[-1]["loss"] == pytest.approx(log_loss(labels, chances), rel=1e-6)
     for name, expected in params.items():
-        # Training may reuse the Hessian of the last Newton step but one.
-        np.testing.assert_allclose(model.params_[name], expected, atol=3e-3)
+        np.testing.assert_allclose(model.params_[name], expected, atol=1e-5)
 
 
 def test_sparse_and_dense_inputs_train_alike():
@@ -119,7 +118,7 @@ def test_a_regressor_answers_in_the_users_units(iris):
     model = op.ProgramRegressor(op.TermSum(60, quadratic_rows=3), random_state=0).fit(X, Y)
     assert model.score(X, Y) > 0.95
     exact, rough = model.solve(X, tol=1e-8), model.solve(X, tol=10)
-    np.testing.assert_allclose(exact.y, model.predict(X))
+    np.testing.assert_allclose(exact.y, model.predict(X), atol=1e-8)
     assert (rough.error_bound <= 10).all()
     assert (np.linalg.norm(rough.y - exact.y, axis=1) <= rough.error_bound + 1e-7).all()
 

@@ -132,6 +132,10 @@ end
 "Gather the selected rows, and compute `Z = B X`."
 function map_inputs!(layer::Layer, team::Team)
     parallel(gather_chunk!, team, layer, chunks(layer))
+    return multiply_inputs!(layer, team)
+end
+
+function multiply_inputs!(layer::Layer, team::Team)
     isempty(layer.panels) && return multiply_unpacked!(layer.Z, layer.B, layer.batch)
     sorting = layer.batch.sparse && !isempty(layer.V)
     return parallel(multiply_item!, team, layer, length(layer.panels) + sorting)

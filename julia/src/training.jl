@@ -120,12 +120,7 @@ function train!(
             find_gradients!(learners, rows, team) || return false
             for learner in learners
                 learner.step = AdamStep{T}(rates[batch], step; decay = options.weight_decay)
-                parallel(
-                    update_item!,
-                    team,
-                    learner,
-                    length(learner.averaged) + length(learner.first),
-                )
+                update!(learner, team)
             end
             record!(tally, learners)
             time() > deadline && break
@@ -256,6 +251,10 @@ function learn_row!(
 ) where {T}
     workspace.dy .*= share
     return adjoint!(solver, workspace, true)
+end
+
+function update!(learner::Learner, team::Team)
+    return parallel(update_item!, team, learner, length(learner.averaged) + length(learner.first))
 end
 
 function update_item!(learner::Learner{T}, item::Int, worker::Int) where {T}

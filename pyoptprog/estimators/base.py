@@ -162,7 +162,7 @@ class ProgramEstimator(BaseEstimator):
         )
         if sample_weight is None:
             return X, y, np.zeros(0, X.dtype), np.arange(X.shape[0])
-        weights = _check_sample_weight(sample_weight, X, np.float64, ensure_non_negative=True)
+        weights = _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
         rows = np.flatnonzero(weights)
         if not len(rows):
             raise ValueError("every sample weight is zero: at least one must be above zero")

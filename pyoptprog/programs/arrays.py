@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.utils import check_array
 
 Params = dict[str, np.ndarray]
@@ -53,8 +52,8 @@ def check_finite(name: str, value: Any, dtype: np.dtype, order: Any = "C") -> np
 
 
 def julia_inputs(X: Inputs) -> Any:
-    if not sparse.issparse(X):
-        return X
+    if isinstance(X, np.ndarray):
+        return X if X.flags.aligned else X.copy()
     offsets, indices = np.asarray(X.indptr, np.int64), np.asarray(X.indices, np.int32)
     return [X.shape[1], *map(np.ascontiguousarray, (offsets, indices, X.data))]
 

@@ -159,7 +159,7 @@ def _shift_inside(G: Any, h: np.ndarray, basis: np.ndarray) -> np.ndarray:
     """A short `y` with `basis @ y = 0` that is as far inside `G y <= h` as it needs to be."""
     n, zeros = G.shape[1], np.zeros(len(basis))
     # HiGHS's tolerances are absolute, so a small region is enlarged first.
-    unit = min(abs(h).max(), 1) or 1.0
+    unit = np.clip(abs(h).max(), 1e-6, 1)
     h = h / unit
     widest = linprog(
         np.r_[np.zeros(n), -1],

@@ -90,10 +90,21 @@ end
     return (x ⊻ (x >> 13)) * 0xc2b2ae35 >= threshold
 end
 
+"Start loading a row from memory. Rows come in random order, which the processor cannot foresee."
+function prefetch(X::Matrix{T}, row::Int) where {T}
+    first = pointer(X, (row - 1) * size(X, 1) + 1)
+    for offset in 0:64:min(sizeof(T) * size(X, 1), 4096)
+        ccall("llvm.prefetch", llvmcall, Cvoid, (Ptr{Int8}, Int32, Int32, Int32), first + offset, 0, 2, 1)
+    end
+    return nothing
+end
+prefetch(::SparseRows, ::Int) = nothing
+
 "Copy the row in `slot`, with dropout. The mask is the same in dense and sparse form."
 function gather!(batch::Batch{T}, slot::Int) where {T}
     (; source, features, dense, by_row) = batch
     row, key = batch.rows[slot], mix(batch.key, slot) % UInt32
+    slot < length(batch.rows) && prefetch(source, batch.rows[slot + 1])
     threshold, scale = floor(UInt32, batch.dropout * 2.0^32), T(1 / (1 - batch.dropout))
     if batch.sparse
         entries, start = by_row.entries, by_row.starts[slot]

@@ -7,6 +7,8 @@ const REGISTER_BYTES = let cpu = Base.BinaryPlatforms.CPUID
     Sys.ARCH === :x86_64 && cpu.test_cpu_feature(cpu.JL_X86_avx512f) ? 64 : 32
 end
 
+register_bits() = 8 * REGISTER_BYTES
+
 "The number of `T` in one register."
 width(::Type{T}) where {T} = REGISTER_BYTES ÷ sizeof(T)
 
@@ -21,6 +23,7 @@ end
 
 @inline Vec{N, T}(x::Real) where {N, T} = Vec{N, T}(ntuple(Returns(VecElement(T(x))), Val(N)))
 @inline Base.zero(::Type{Vec{N, T}}) where {N, T} = Vec{N, T}(0)
+@inline Base.zero(::V) where {V <: Vec} = zero(V)
 
 # The call of LLVM `code` on the vectors `names`, with F, I and M for the float, integer and mask types.
 function instructions(code::String, N::Int, T::Type, names::Symbol...; result = Register{N, T})

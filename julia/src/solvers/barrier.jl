@@ -107,11 +107,10 @@ function retreat!(barrier::Barrier, margin::Float64, share::Float64)
     (; G, h, Q, centre) = barrier.constraints
     (; y, s) = barrier.point
     offset, kept = project!(combine!(barrier.step, y, -1.0, centre), Q), 1.0
-    multiply_rows!(s, G, combine!(y, centre, 1.0, offset))
     for (i, room) in enumerate(barrier.room)
-        slack, least = h[i] - s[i],
-            margin * (row_size(G, i, y) + row_size(G, i, centre) + abs(h[i]))
-        slack > least || (kept = min(kept, share * (room - least) / (room - slack)))
+        spare = room - margin * (row_size(G, i, centre) + abs(h[i]))
+        needed = multiply_row(G, i, offset) + margin * row_size(G, i, offset)
+        needed < spare || (kept = min(kept, share * max(spare, 0) / needed))
     end
     kept > 0 ? combine!(y, centre, kept, offset) : copyto!(y, centre)
     s .= h .- multiply_rows!(s, G, y)

@@ -25,6 +25,8 @@ refresh!(newton::Newton) = refresh!(newton.energy)
 
 # A factor is kept while each step shrinks the gradient at least this much.
 const CONTRACTION = 0.15
+# Training at this tolerance or above also keeps it for the reverse pass.
+const LOOSE_TOLERANCE = 1.0e-4
 
 function minimise!(newton::Newton{T}, workspace::Workspace{T}, limits::Limits{T}) where {T}
     (; energy, system, gradient, step) = newton
@@ -37,6 +39,7 @@ function minimise!(newton::Newton{T}, workspace::Workspace{T}, limits::Limits{T}
     while true
         status = newton_status(f, size / μ, limits.tol, idle)
         if status != MAX_ITER || iterations >= limits.max_iter
+            newton.reusable &= limits.tol >= LOOSE_TOLERANCE
             return Outcome{T}(f, iterations, status, status == NON_FINITE ? Inf : size / μ)
         end
         newton.reusable || factorise!(system, energy)

@@ -1,0 +1,207 @@
+"""Time pyoptprog beside other implementations of its programs, and beside the reference network.
+
+Each library runs in a process of its own, one at a time, and the repeats are interleaved. A figure
+is the median, with the range in brackets. It needs the extra `pyoptprog[benchmark]`.
+"""
+
+import argparse
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from importlib.util import find_spec
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from contenders import planes, trials
+from contenders.work import Work
+
+import pyoptprog as op
+
+MODULES = {
+    "pyoptprog": "ours",
+    "one thread": "ours",
+    "JAX": "with_jax",
+    "PyTorch": "with_torch",
+    "network": "with_torch",
+    "Optimistix": "with_optimistix",
+    "cvxpylayers": "with_cvxpylayers",
+}
+Entry = tuple[str, Work]
+options = argparse.Namespace()
+
+
+@functools.cache
+def process(contender: str) -> ProcessPoolExecutor:
+    setting = ("PYOPTPROG_THREADS", "1") if contender == "one thread" else ("PYOPTPROG_DEBUG", "")
+    return ProcessPoolExecutor(1, get_context("spawn"), set_variable, setting)
+
+
+def set_variable(name: str, value: str) -> None:
+    os.environ[name] = value
+
+
+def run(trial: Callable[..., Any], contender: str, *arguments: Any) -> Any:
+    return process(contender).submit(trial, MODULES[contender], *arguments).result()
+
+
+def spread(values: Sequence[float]) -> str:
+    return "{:.3g} ({:.3g} to {:.3g})".format(median(values), min(values), max(values))
+
+
+def race(title: str, entries: Sequence[Entry], trial: Any = trials.fit, *arguments: Any) -> None:
+    """Print each entry's microseconds per sample, and their ratio to the first entry's."""
+    rounds = [[run(trial, *entry, *arguments) for entry in entries] for _ in range(options.repeats)]
+    print(f"\n{title}")
+    for place, (contender, _) in enumerate(entries):
+        times = [results[place]["micros"] for results in rounds]
+        ratios = [results[place]["micros"] / results[0]["micros"] for results in rounds]
+        line = f"  {contender:<12} {spread(times):<28} µs  ratio {spread(ratios):<24}"
+        accuracy = rounds[0][place].get("accuracy")
+        print(line + (f" accuracy {accuracy:.2%}" if accuracy else ""), flush=True)
+
+
+def field(work: Work) -> list[Entry]:
+    peers = [(name, work) for name in ("pyoptprog", "JAX", "PyTorch")]
+    return [*peers, ("network", replace(work, model="network"))]
+
+
+def training() -> None:
+    race("Training the headline model on MNIST", field(Work()), trials.fit, True)
+    race("The same on dense inputs", field(Work(dense=True)), trials.fit, True)
+
+
+def libraries() -> None:
+    small = {"Optimistix": Work(rows=12_800), "cvxpylayers": Work(rows=128, epochs=1)}
+    for name, work in small.items():
+        if find_spec(name.lower()):
+            race(f"Training on {work.rows:,} rows", [("pyoptprog", work), (name, work)])
+
+
+def prediction() -> None:
+    race("Predicting 10,000 rows", field(Work()), trials.predict, 10_000)
+    race("Predicting one row", field(Work()), trials.predict, 1)
+
+
+def threads() -> None:
+    for work in Work(epochs=5), Work(rows=2000, batch=1):
+        race(f"Threads, at batch {work.batch}", [("pyoptprog", work), ("one thread", work)])
+
+
+def programs() -> None:
+    for model in ("log-sum-exp", "descent", "cycling", "stack"):
+        work = Work(model, rows=12_800)
+        race(f"Training {model}", [("pyoptprog", work), ("JAX", work)], trials.fit, True)
+
+
+def scaling() -> None:
+    base = Work(rows=6000)
+    print("\nTen times the size: ratio of the whole fit's time")
+    for name in ("rows", "terms", "inputs"):
+        larger = replace(base, **{name: 10 * getattr(base, name)})
+        seconds = [
+            [run(trials.fit, "pyoptprog", work)["seconds"] for work in (base, larger)]
+            for _ in range(options.repeats)
+        ]
+        print(f"  {name:<12} {spread([large / small for small, large in seconds])}", flush=True)
+
+
+def memory() -> None:
+    """Linux only, where a process can reset the record of its peak."""
+    print("\nMemory that a fit adds to the data's, in MB")
+    for work in (
+        *(Work(rows=rows, epochs=2) for rows in (30_000, 300_000)),
+        *(Work("descent", 12_800, 1, batch, steps=1000) for batch in (128, 1280)),
+        Work("descent", 12_800, 1, 128, steps=10_000),
+    ):
+        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+            added = fresh.submit(trials.added_memory, work).result()
+        steps = f", {work.steps:,} steps" if work.model == "descent" else ""
+        print(f"  {work.model}, {work.rows:,} rows, batch {work.batch}{steps}: {added:.0f}")
+
+
+def piecewise() -> None:
+    print(f"\n1,000 problems of {planes.PLANES} planes and {planes.OUTPUTS} outputs, in µs each")
+    for peer in planes.PEERS:
+        submit = process("pyoptprog").submit
+        rounds = [submit(planes.compare, peer).result() for _ in range(options.repeats)]
+        ours, theirs = ([result[side] for result in rounds] for side in ("ours", "peer"))
+        print(
+            f"  {peer:<9} {spread(theirs)}  pyoptprog {spread(ours)}  "
+            f"ratio {spread([result['peer'] / result['ours'] for result in rounds])}  "
+            f"objectives within {rounds[0]['difference']:.1e}"
+        )
+
+
+def startup() -> None:
+    code = "import sys, numpy, pyoptprog; pyoptprog.load(sys.argv[1]).predict(numpy.ones((1, 784), 'f'))"
+    with tempfile.TemporaryDirectory() as folder:
+        path, seconds = Path(folder, "model.npz"), []
+        op.ProgramClassifier(epochs=1).fit(*Work(rows=128).data()).save(path)
+        for _ in range(options.repeats):
+            began = time.perf_counter()
+            subprocess.run([sys.executable, "-c", code, path], check=True)
+            seconds.append(time.perf_counter() - began)
+    print(f"\nA new process that loads a model and predicts: {spread(seconds)} s")
+
+
+def curve() -> None:
+    from matplotlib.figure import Figure
+
+    axes = Figure((6.4, 3.6), layout="constrained").add_subplot()
+    print("\nTest accuracy after whole fits of 1, 2, 4 and 8 epochs")
+    for name, work in field(Work()):
+        fits = [run(trials.fit, name, replace(work, epochs=n), True) for n in (1, 2, 4, 8)]
+        print(f"  {name:<12}", *(f"{f['accuracy']:.2%} in {f['seconds']:.1f} s " for f in fits))
+        label = "784-800-10 network, PyTorch" if name == "network" else f"program, {name}"
+        axes.plot(
+            [f["seconds"] for f in fits], [100 * f["accuracy"] for f in fits], "o-", label=label
+        )
+    axes.set(xscale="log", xlabel="seconds of training", ylabel="test accuracy on MNIST, %")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.grid(which="both", color="0.92")
+    axes.legend()
+    axes.figure.savefig(options.plot, metadata={"Date": None, "Creator": None})  # type: ignore[union-attr]
+
+
+PARTS = (
+    training,
+    libraries,
+    prediction,
+    threads,
+    programs,
+    scaling,
+    memory,
+    piecewise,
+    startup,
+    curve,
+)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in PARTS}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--plot", default="accuracy.svg", help="the file that `curve` writes")
+    parser.parse_args(namespace=options)
+    if not set(options.parts) <= set(parts):
+        parser.error(f"choose from {', '.join(parts)}")
+    # These pin BLAS to older kernels, which would slow the peers.
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+    for contender in ("pyoptprog", "JAX", "PyTorch"):
+        print(run(trials.describe, contender))
+    for name in options.parts or parts:
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The implementations that `benchmark.py` times. Each module has a class `Model`."""

@@ -1,0 +1,78 @@
+"""Linear and quadratic programs, beside loops over other solvers."""
+
+import time
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import linprog, minimize
+
+import pyoptprog as op
+
+PLANES, OUTPUTS, GROUPS, ROWS = 50, 10, 10, 100
+
+
+def problems() -> list[tuple[np.ndarray, np.ndarray]]:
+    """Slopes, with the heights of 100 problems each. Half have ties, copies and dependent planes."""
+    rng, groups = np.random.default_rng(0), []
+    for group in range(GROUPS):
+        A, Z = rng.normal(size=(PLANES, OUTPUTS)), rng.normal(size=(ROWS, PLANES))
+        copies = rng.integers(PLANES, size=PLANES)
+        groups.append((A.round()[copies], Z.round()[:, copies]) if group % 2 else (A, Z))
+    return groups
+
+
+def highs(A: np.ndarray, z: np.ndarray) -> np.ndarray:
+    bounds = [(-1, 1)] * OUTPUTS + [(None, None)]
+    return linprog(np.eye(OUTPUTS + 1)[-1], np.c_[A, -np.ones(PLANES)], -z, bounds=bounds).x[:-1]
+
+
+def slsqp(A: np.ndarray, z: np.ndarray) -> np.ndarray:
+    G = np.c_[-A, np.ones(PLANES)]
+    return minimize(
+        lambda x: (x[-1] + x[:-1] @ x[:-1] / 2, np.r_[x[:-1], 1]),
+        np.r_[np.zeros(OUTPUTS), z.max()],
+        method="SLSQP",
+        jac=True,
+        constraints={"type": "ineq", "fun": lambda x: G @ x - z, "jac": lambda x: G},
+        tol=1e-10,
+    ).x[:-1]
+
+
+def interior_point(A: np.ndarray, z: np.ndarray) -> np.ndarray:
+    import clarabel
+
+    options, last = clarabel.DefaultSettings(), np.eye(OUTPUTS + 1)[-1]
+    options.verbose, options.tol_gap_abs, options.tol_gap_rel = False, 1e-10, 1e-10
+    P, G = sparse.csc_array(np.diag(1 - last)), sparse.csc_array(np.c_[A, -np.ones(PLANES)])
+    solver = clarabel.DefaultSolver(P, last, G, -z, [clarabel.NonnegativeConeT(PLANES)], options)
+    return np.array(solver.solve().x[:-1])
+
+
+PEERS: dict[str, tuple[Any, Callable[..., np.ndarray]]] = {
+    "HiGHS": (op.LinearProgram, highs),
+    "SLSQP": (op.QuadraticProgram, slsqp),
+} | ({"Clarabel": (op.QuadraticProgram, interior_point)} if find_spec("clarabel") else {})
+
+
+def compare(peer: str) -> dict[str, float]:
+    """Microseconds for each problem, and the largest difference between the objectives."""
+    family, solve = PEERS[peer]
+    ours = theirs = difference = 0.0
+    for A, Z in problems():
+        params = {"A": A, "B": np.eye(PLANES), "b": np.zeros(PLANES)}
+        family(PLANES).solve(params, Z[:1])
+        began = time.perf_counter()
+        found = family(PLANES).solve(params, Z).y
+        between = time.perf_counter()
+        expected = np.array([solve(A, z) for z in Z])
+        ours, theirs = ours + between - began, theirs + time.perf_counter() - between
+        mine, other = (
+            (y @ A.T + Z).max(1) + (family is op.QuadraticProgram) * (y**2).sum(1) / 2
+            for y in (found, expected)
+        )
+        difference = max(difference, abs(mine - other).max())
+    scale = 1e6 / GROUPS / ROWS
+    return {"ours": ours * scale, "peer": theirs * scale, "difference": difference}

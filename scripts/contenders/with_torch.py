@@ -1,0 +1,67 @@
+"""The headline program and the reference network in PyTorch."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from contenders.work import CLASSES, PREDICTION_TOL, TRAINING_TOL, Work
+
+torch.set_flush_denormal(True)
+
+
+class Model:
+    """Newton's method runs outside the graph. One more step, inside it, gives the gradient."""
+
+    rows_at_once = 1000
+
+    def __init__(self, work: Work) -> None:
+        self.work = work
+        self.params = {k: torch.tensor(v, requires_grad=True) for k, v in work.initial().items()}
+
+    def fit(self, X: np.ndarray, labels: np.ndarray) -> None:
+        inputs, targets = torch.from_numpy(X), torch.from_numpy(labels)
+        adam = torch.optim.Adam(self.params.values(), fused=True)
+        starts = torch.zeros(len(X), CLASSES)
+        for chosen, rate in self.work.batches():
+            rows = torch.from_numpy(chosen)
+            y = self.solve(inputs.index_select(0, rows), starts[rows], TRAINING_TOL)
+            adam.zero_grad()
+            functional.cross_entropy(y, targets[rows]).backward()
+            adam.param_groups[0]["lr"] = rate
+            adam.step()
+            starts[rows] = y.detach()
+
+    @torch.no_grad()
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        parts = torch.from_numpy(X).split(self.rows_at_once)
+        outputs = [self.solve(x, torch.zeros(len(x), CLASSES), PREDICTION_TOL) for x in parts]
+        return torch.cat(outputs).argmax(1).numpy()
+
+    def solve(self, x: Tensor, y: Tensor, tol: float) -> Tensor:
+        params = self.params
+        if self.work.model == "network":
+            units = functional.linear(x, params["0.B"], params["0.b"]).relu()
+            return functional.linear(units, params["1.B"], params["1.b"])
+        A, C, z = params["A"], params["C"], functional.linear(x, params["B"], params["b"])
+        weighted = params["p"].exp()[:, None] * A
+        gram, pull = C.T @ C + torch.eye(CLASSES), params["d"] @ C
+
+        def slope(y: Tensor) -> tuple[Tensor, Tensor]:
+            h = torch.addmm(z, y, A.T)
+            curvature = h.clamp(max=0).exp()
+            return torch.addmm(y @ gram - pull, curvature + h.relu(), weighted), curvature
+
+        with torch.no_grad():
+            outers = torch.einsum("mi,mj->mij", weighted, A).flatten(1)
+            gradient, curvature = slope(y)
+            for _ in range(50):
+                H = torch.addmm(gram.flatten(), curvature, outers).unflatten(1, gram.shape)
+                factor = torch.linalg.cholesky_ex(H).L
+                y = y - torch.cholesky_solve(gradient[..., None], factor)[..., 0]
+                gradient, curvature = slope(y)
+                if gradient.norm(dim=1).max() <= tol:
+                    break
+        if not torch.is_grad_enabled():
+            return y
+        return y - torch.cholesky_solve(slope(y)[0][..., None], factor)[..., 0]
