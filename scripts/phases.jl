@@ -64,7 +64,9 @@ function main()
     product, n = TERMS * count(!iszero, X) / rows, CLASSES
     # An evaluation is two products with A and C, and 14 operations for each term.
     evaluation = 2n * (TERMS + QUADRATIC_ROWS) + 14TERMS
-    solving = (iterations + 1) * evaluation + TERMS * n * (n + 1) / 2 + 3n * (TERMS + QUADRATIC_ROWS)
+    solving = (iterations + 1) * evaluation +
+        TERMS * n * (n + 1) / 2 +
+        3n * (TERMS + QUADRATIC_ROWS)
     floors = [0, product, solving, product + 10 * TERMS * size(X, 1) / BATCH] / rate
     names = ["gather the rows", "B x", "solve and reverse", "gradient of B, and Adam", "total"]
     for (name, time, floor) in zip(names, [micros; sum(micros)], [floors; sum(floors)])

@@ -48,9 +48,10 @@ end
 unpad!(array::Array{T}, from::Matrix{T}) where {T} = copyto!(array, view(from, axes(array, 1), :))
 
 """
-    Layer(program, params, source, capacity, limits; features, sparse, reversible)
+    Layer(program, params, source, capacity, limits; features, panels, sparse, reversible)
 
-A layer for batches of up to `capacity` rows of the first `features` features of `source`.
+A layer for batches of up to `capacity` rows of the first `features` features of `source`. One that
+is not `reversible` serves one thread, and has one chunk.
 """
 function Layer(
     program::Program,
@@ -59,6 +60,7 @@ function Layer(
     capacity::Int,
     limits::Limits{T};
     features::Int = size(source, 1),
+    panels::Panels{T} = pack(params[:B]::Matrix{T}),
     sparse::Bool = mostly_zero(source),
     reversible::Bool,
 ) where {T}
@@ -78,7 +80,8 @@ function Layer(
         for (name, array) in params
         if name !== :B
     ]
-    workspaces = map(1:chunk_count(capacity, sum(pair -> length(pair.second), shared))) do _
+    count = reversible ? chunk_count(capacity, sum(pair -> length(pair.second), shared)) : 1
+    workspaces = map(1:count) do _
         parameters = Dict{Symbol, Parameter{T}}()
         for (name, value) in shared
             parameters[name] = Parameter(value, reversible ? zero(value) : zeros(T, 0, 0))
@@ -87,20 +90,19 @@ function Layer(
     end
     solvers = Solver{T}[solver(program, workspace) for workspace in workspaces]
 
-    packed = reversible || capacity >= 8
-    batch = Batch(source, features, capacity, sparse || !packed)
+    batch = Batch(source, features, capacity, sparse)
     height, slots = cld(terms, panel_height(T)) * panel_height(T), reversible ? capacity : 0
     return Layer{T}(
         program,
         outputs,
         blind_terms(program)::Int,
         B,
-        packed ? pack(B) : Matrix{T}[],
+        panels,
         workspaces,
         solvers,
         batch,
         limits,
-        zeros(T, height, capacity + packed * TILE),
+        zeros(T, height, capacity + !sparse * TILE),
         zeros(T, height, slots),
         zeros(T, n + length(workspaces[1].saved), capacity),
         Vector{Outcome{T}}(undef, capacity),
@@ -124,10 +126,8 @@ slots(layer::Layer, chunk::Int) = portion(length(layer.batch.rows), chunks(layer
 "The threads worth starting for a number of multiplications in each batch."
 team_size(work::Int) = clamp(work ÷ 100_000, 1, 16)
 
-function batch_work(layer::Layer)
-    row = length(layer.B) + 50 * length(layer.workspaces[1].z) * length(layer.workspaces[1].y)
-    return row * length(layer.outcomes)
-end
+row_work(B::Matrix{T}, n::Int) where {T} = length(B) + 50 * padded(T, size(B, 1)) * n
+batch_work(layer::Layer) = row_work(layer.B, length(layer.workspaces[1].y)) * length(layer.outcomes)
 
 "Gather the selected rows, and compute `Z = B X`."
 function map_inputs!(layer::Layer, team::Team)
@@ -136,9 +136,7 @@ function map_inputs!(layer::Layer, team::Team)
 end
 
 function multiply_inputs!(layer::Layer, team::Team)
-    isempty(layer.panels) && return multiply_unpacked!(layer.Z, layer.B, layer.batch)
-    sorting = layer.batch.sparse && !isempty(layer.V)
-    return parallel(multiply_item!, team, layer, length(layer.panels) + sorting)
+    return parallel(multiply_item!, team, layer, length(layer.panels) + layer.batch.sparse)
 end
 
 function gather_chunk!(layer::Layer, chunk::Int, ::Int)
@@ -154,7 +152,7 @@ end
 
 function multiply_item!(layer::Layer, item::Int, ::Int)
     # The sort comes first, because it is the longest item.
-    panel = item - (layer.batch.sparse && !isempty(layer.V))
+    panel = item - layer.batch.sparse
     panel == 0 && return list_by_feature!(layer.batch)
     return multiply_panel!(layer.Z, layer.panels[panel], panel, layer.batch)
 end

@@ -77,12 +77,13 @@ if precompiling()
             ["train!"],
         )
         # Only a team of several threads calls these by their own types.
-        for kernel in (gather_chunk!, multiply_item!, solve_chunk!, reverse_chunk!)
+        for kernel in (gather_chunk!, multiply_item!, reverse_chunk!)
             precompile(kernel, (Layer{T}, Int, Int))
         end
         for kernel in (advance_chunk!, learn_chunk!, update_item!)
             precompile(kernel, (Learner{T}, Int, Int))
         end
+        precompile(solve_block!, (Solving{T}, Int, Int))
         precompile(add_panel!, (PanelSums{T}, Int, Int))
     end
     precompile(serve, (Team, Int))

@@ -41,16 +41,25 @@ function solve(
     keep::Bool = true,
 ) where {T <: Float}
     @nospecialize program params y0
-    rows, limits = size(X, 2), Limits{T}(tol, max_iter)
-    capacity = clamp(rows, 1, BLOCK_ROWS)
-    sparse = capacity < 8 || mostly_zero(X)
-    layer = Layer(program, as_params(T, params), X, capacity, limits; sparse, reversible = false)
+    rows, limits, arrays = size(X, 2), Limits{T}(tol, max_iter), as_params(T, params)
+    # A few rows do not repay packing `B`, and one thread is enough for little work.
+    panels = rows < 8 ? Matrix{T}[] : pack(arrays[:B]::Matrix{T})
+    work = rows * row_work(arrays[:B]::Matrix{T}, variables(program, arrays)::Int)
+    workers = clamp(min(team_size(work ÷ 5), rows), 1, Threads.nthreads())
+    capacity, sparse = clamp(cld(rows, workers), 1, BLOCK_ROWS), rows < 8 || mostly_zero(X)
+    layers = Layer{T}[
+        Layer(program, arrays, X, capacity, limits; panels, sparse, reversible = false)
+        for _ in 1:workers
+    ]
     if y0 !== nothing
-        layer.starts = starting_points(T, y0, length(layer.workspaces[1].y))
-        size(layer.starts, 2) == rows ||
+        starts = starting_points(T, y0, length(layers[1].workspaces[1].y))
+        size(starts, 2) == rows ||
             throw(DimensionMismatch("y0 must have one start for each sample"))
+        foreach(layer -> layer.starts = starts, layers)
     end
-    return solve_blocks!(layer, rows, keep)
+    job = Solving(layers, rows, keep)
+    with_team(team -> parallel(solve_block!, team, job, cld(rows, capacity)), workers)
+    return job.solution
 end
 
 function starting_points(::Type{T}, y0::AbstractMatrix, n::Int) where {T}
@@ -66,40 +75,43 @@ end
 
 blocks(rows::Int, size::Int) = (first:min(first + size - 1, rows) for first in 1:size:rows)
 
-function solve_blocks!(layer::Layer{T}, rows::Int, keep::Bool) where {T}
-    height = keep ? size(layer.states, 1) : 0
-    y, states = Matrix{T}(undef, layer.outputs, rows), Matrix{T}(undef, height, rows)
-    solution = Solution{T}(
-        y,
-        zeros(T, rows),
-        zeros(Int, rows),
-        fill(CONVERGED, rows),
-        zeros(T, rows),
-        [states],
+"Each thread has a layer of its own, and takes a block of rows from input to solution."
+mutable struct Solving{T}
+    const layers::Vector{Layer{T}}
+    const solution::Solution{T}
+end
+
+function Solving(layers::Vector{Layer{T}}, rows::Int, keep::Bool) where {T}
+    y = Matrix{T}(undef, layers[1].outputs, rows)
+    states = Matrix{T}(undef, keep * size(layers[1].states, 1), rows)
+    status = fill(CONVERGED, rows)
+    return Solving(
+        layers,
+        Solution{T}(y, zeros(T, rows), zeros(Int, rows), status, zeros(T, rows), [states]),
     )
-    with_team(chunks(layer) == 1 ? 1 : team_size(batch_work(layer))) do team
-        for block in blocks(rows, BLOCK_ROWS)
-            select!(layer.batch, block)
-            map_inputs!(layer, team)
-            parallel(solve_chunk!, team, layer, chunks(layer))
-            copyto!(
-                states,
-                (first(block) - 1) * height + 1,
-                layer.states,
-                1,
-                length(block) * height,
-            )
-            for (slot, row) in enumerate(block)
-                (; objective, iterations, status, error_bound) = layer.outcomes[slot]
-                solution.objective[row], solution.iterations[row] = objective, iterations
-                solution.status[row], solution.error_bound[row] = status, error_bound
-                for j in 1:layer.outputs
-                    y[j, row] = layer.states[j, slot]
-                end
-            end
+end
+
+function solve_block!(job::Solving, block::Int, worker::Int)
+    layer, solution = job.layers[worker], job.solution
+    states, capacity = solution.states[1], length(layer.outcomes)
+    before, height = (block - 1) * capacity, size(states, 1)
+    select!(layer.batch, (before + 1):min(before + capacity, size(states, 2)))
+    gather_chunk!(layer, 1, worker)
+    isempty(layer.panels) && multiply_unpacked!(layer.Z, layer.B, layer.batch)
+    for (index, panel) in enumerate(layer.panels)
+        multiply_panel!(layer.Z, panel, index, layer.batch)
+    end
+    solve_chunk!(layer, 1, worker)
+    copyto!(states, before * height + 1, layer.states, 1, length(layer.rows) * height)
+    for (slot, row) in enumerate(layer.rows)
+        (; objective, iterations, status, error_bound) = layer.outcomes[slot]
+        solution.objective[row], solution.iterations[row] = objective, iterations
+        solution.status[row], solution.error_bound[row] = status, error_bound
+        for j in 1:layer.outputs
+            solution.y[j, row] = layer.states[j, slot]
         end
     end
-    return solution
+    return nothing
 end
 
 """

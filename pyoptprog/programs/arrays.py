@@ -29,9 +29,9 @@ def is_ready(X: Any) -> bool:
 
 
 def is_finite(array: np.ndarray) -> bool:
-    # The extremes show every NaN and infinity, and need no array of flags.
-    if array.size > 65536:
-        return bool(np.isfinite(array.max()) and np.isfinite(array.min()))
+    # A finite sum settles it in one pass, with no array of flags.
+    if array.size > 65536 and np.isfinite(np.einsum(array, range(array.ndim), ())):
+        return True
     return bool(np.isfinite(array).all())
 
 

@@ -28,7 +28,7 @@ Shapes = dict[str, tuple[int, ...]]
 
 DEFAULT_MAX_ITER = 200
 # Ctrl-C is seen between calls of Julia, so each gets about this many multiplications.
-_WORK_PER_CALL = 1e10
+_WORK_PER_CALL = 2e10
 
 
 class Program(BaseEstimator):

@@ -8,6 +8,7 @@ from pyoptprog.runtime.installation import Installation
 
 _PACKAGES = (sources.OPTPROG, sources.BRIDGE)
 _SCRIPT = """
+get!(ENV, "JULIA_IMAGE_THREADS", string(min(Sys.CPU_THREADS, 4)))
 pushfirst!(DEPOT_PATH, ARGS[1])
 append!(LOAD_PATH, ARGS[2:end])
 import OptProgBridge, OptProg

@@ -94,7 +94,16 @@ end
 function prefetch(X::Matrix{T}, row::Int) where {T}
     first = pointer(X, (row - 1) * size(X, 1) + 1)
     for offset in 0:64:min(sizeof(T) * size(X, 1), 4096)
-        ccall("llvm.prefetch", llvmcall, Cvoid, (Ptr{Int8}, Int32, Int32, Int32), first + offset, 0, 2, 1)
+        ccall(
+            "llvm.prefetch",
+            llvmcall,
+            Cvoid,
+            (Ptr{Int8}, Int32, Int32, Int32),
+            first + offset,
+            0,
+            2,
+            1,
+        )
     end
     return nothing
 end

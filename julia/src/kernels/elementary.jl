@@ -1,11 +1,8 @@
 # Elementary functions of a `Vec`, accurate to a few units in the last place.
 
-@inline @generated function polynomial(x::V, coefficients::NTuple{K}) where {V <: Vec, K}
-    return foldl(
-        (p, k) -> :(muladd($p, x, V(coefficients[$k]))),
-        (K - 1):-1:1;
-        init = :(V(coefficients[$K])),
-    )
+@generated function polynomial(x::V, coefficients::NTuple{K}) where {V <: Vec, K}
+    horner(p, k) = :(muladd($p, x, V(coefficients[$k])))
+    return inlined(foldl(horner, (K - 1):-1:1; init = :(V(coefficients[$K]))))
 end
 
 @generated exp_series(::Type{T}) where {T} = Tuple(

@@ -58,16 +58,8 @@ end
 end
 
 "`totals[t] += Σₖ panel[:, k] * X[first + (k - 1) * along + (t - 1) * across]` over `k` in `range`."
-@inline @generated function combine_tile(
-    totals,
-    panel::Matrix{T},
-    range,
-    X,
-    first,
-    along,
-    across,
-) where {T}
-    return quote
+@generated function combine_tile(totals, panel::Matrix{T}, range, X, first, along, across) where {T}
+    body = quote
         @nexprs $TILE t -> total_t = totals[t]
         @inbounds for k in range
             column = load(panel, panel_lanes(T), (k - 1) * panel_height(T) + 1)
@@ -76,6 +68,7 @@ end
         end
         return @ntuple $TILE total
     end
+    return inlined(body)
 end
 
 "The rows of `Z = B X` that belong to panel `index`."

@@ -15,6 +15,9 @@ width(::Type{T}) where {T} = REGISTER_BYTES ÷ sizeof(T)
 "`count` rounded up to whole registers. Kernels take arrays whose columns are padded with zeros."
 padded(::Type{T}, count::Int) where {T} = cld(count, width(T)) * width(T)
 
+"The body of a generated function that is always inlined. `@inline` would mark only its generator."
+inlined(body) = Expr(:block, Expr(:meta, :inline), body)
+
 const Register{N, T} = NTuple{N, VecElement{T}}
 
 struct Vec{N, T}
@@ -30,51 +33,59 @@ function instructions(code::String, N::Int, T::Type, names::Symbol...; result = 
     float, bits = T === Float32 ? ("float", 32) : ("double", 64)
     text = replace(code, "F" => "<$N x $float>", "I" => "<$N x i$bits>", "M" => "<$N x i1>")
     types = Tuple{(Register{N, T} for _ in names)...}
-    return :(Base.llvmcall($text, $result, $types, $((:($name.data) for name in names)...)))
+    call = :(Base.llvmcall($text, $result, $types, $((:($name.data) for name in names)...)))
+    return inlined(result <: Tuple ? :(Vec($call)) : call)
 end
 
 for (f, name) in ((:+, "fadd"), (:-, "fsub"), (:*, "fmul"), (:/, "fdiv"))
     code = "%r = $name F %0, %1\nret F %r"
-    @eval @inline @generated Base.$f(a::Vec{N, T}, b::Vec{N, T}) where {N, T} = :(
-        Vec($(instructions($code, N, T, :a, :b)))
+    @eval @generated Base.$f(a::Vec{N, T}, b::Vec{N, T}) where {N, T} = instructions(
+        $code,
+        N,
+        T,
+        :a,
+        :b,
     )
 end
 
-@inline @generated function Base.muladd(a::Vec{N, T}, b::Vec{N, T}, c::Vec{N, T}) where {N, T}
+@generated function Base.muladd(a::Vec{N, T}, b::Vec{N, T}, c::Vec{N, T}) where {N, T}
     code = "%p = fmul contract F %0, %1\n%r = fadd contract F %p, %2\nret F %r"
-    return :(Vec($(instructions(code, N, T, :a, :b, :c))))
+    return instructions(code, N, T, :a, :b, :c)
 end
 
 "`a < b ? c : d` in each lane."
-@inline @generated function if_less(a::V, b::V, c::V, d::V) where {N, T, V <: Vec{N, T}}
+@generated function if_less(a::V, b::V, c::V, d::V) where {N, T, V <: Vec{N, T}}
     code = "%m = fcmp olt F %0, %1\n%r = select M %m, F %2, F %3\nret F %r"
-    return :(Vec($(instructions(code, N, T, :a, :b, :c, :d))))
+    return instructions(code, N, T, :a, :b, :c, :d)
 end
 
 "One bit for each lane that is not zero."
-@inline @generated function nonzero_bits(a::Vec{N, T}) where {N, T}
+@generated function nonzero_bits(a::Vec{N, T}) where {N, T}
     code = "%m = fcmp une F %0, zeroinitializer\n%b = bitcast M %m to i$N\n"
     code *= "%r = zext i$N %b to i64\nret i64 %r"
     return instructions(code, N, T, :a; result = UInt64)
 end
 
 "Moves the low bits of each lane into its exponent."
-@inline @generated function low_bits_as_exponent(a::Vec{N, T}) where {N, T}
+@generated function low_bits_as_exponent(a::Vec{N, T}) where {N, T}
     shift = join(fill("i$(8 * sizeof(T)) $(Base.significand_bits(T))", N), ", ")
     code = "%i = bitcast F %0 to I\n%s = shl I %i, <$shift>\n%r = bitcast I %s to F\nret F %r"
-    return :(Vec($(instructions(code, N, T, :a))))
+    return instructions(code, N, T, :a)
 end
 
-@inline @generated function Base.sqrt(a::Vec{N, T}) where {N, T}
+@generated function Base.sqrt(a::Vec{N, T}) where {N, T}
     name = "llvm.sqrt.v$(N)f$(8 * sizeof(T))"
-    return :(Vec(ccall($name, llvmcall, Register{$N, $T}, (Register{$N, $T},), a.data)))
+    return inlined(:(Vec(ccall($name, llvmcall, Register{$N, $T}, (Register{$N, $T},), a.data))))
 end
 
-@inline @generated function Base.sum(a::Vec{N, T}) where {N, T}
-    N == 1 && return :(a.data[1].value)
+"Add the halves of `a` until `K` lanes are left."
+@generated function folded(a::Vec{N}, ::Val{K}) where {N, K}
+    N == K && return :a
     half(lanes) = :(Vec(($((:(a.data[$i]) for i in lanes)...),)))
-    return :(sum($(half(1:(N ÷ 2))) + $(half((N ÷ 2 + 1):N))))
+    return inlined(:(folded($(half(1:(N ÷ 2))) + $(half((N ÷ 2 + 1):N)), Val(K))))
 end
+
+@inline Base.sum(a::Vec) = folded(a, Val(1)).data[1].value
 
 # A NaN in the first argument passes through, and one in the second does not.
 @inline Base.max(a::V, b::V) where {V <: Vec} = if_less(a, b, b, a)
@@ -128,13 +139,20 @@ end
     return nothing
 end
 
+# How many registers' worth of a long formula fit the processor at once.
+const UNROLL = REGISTER_BYTES == 64 ? 4 : 2
+
 "The sum of `f(lanes)` over the padded array `x`."
 @inline function sum_lanes(f::F, x::Array{T}) where {F, T}
     i, W = 1, width(T)
-    total = zero(Vec{2W, T})
-    while i + 2W - 1 <= length(x)
-        total += @inline f(Lanes{2W}(i))
-        i += 2W
+    total = zero(Vec{W, T})
+    while i + UNROLL * W - 1 <= length(x)
+        total += folded(@inline(f(Lanes{UNROLL * W}(i))), Val(W))
+        i += UNROLL * W
     end
-    return i <= length(x) ? sum(total) + sum(@inline f(Lanes{W}(i))) : sum(total)
+    while i <= length(x)
+        total += @inline f(Lanes{W}(i))
+        i += W
+    end
+    return sum(total)
 end

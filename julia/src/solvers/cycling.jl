@@ -19,6 +19,7 @@ struct Block{T}
     links::Vector{NTuple{3, Int}}
     workspace::Workspace{T}
     newton::Newton{T, TermSumEnergy{T}}
+    factors::Vector{T}
 end
 
 function Block(outer::Workspace{T}, indices::Vector{Int}, pairs) where {T}
@@ -30,23 +31,27 @@ function Block(outer::Workspace{T}, indices::Vector{Int}, pairs) where {T}
     ]
     A = zeros(T, length(outer.z), length(indices))
     workspace = Workspace(Dict(:A => Parameter(A, zero(A))), outer.terms, length(indices))
-    return Block{T}(indices, links, workspace, solver(TermSum(), workspace))
+    return Block{T}(indices, links, workspace, solver(TermSum(), workspace), zero(workspace.y))
 end
 
-"The workspace saves `y` at the start and after each cycle, which fixes every point in between."
+"""
+`h` holds the arguments of `q` at the present point. It is affine in one block, `h = offset + S y`,
+so a step updates it at the cost of that block's columns of `Q`. The workspace saves `y` at the start
+and after each cycle, which fixes every point in between.
+"""
 struct Cycling{T} <: Solver{T}
     cycles::Int
     blocks::Vector{Block{T}}
     pairs::Vector{NTuple{2, Int}}
     A::Parameter{T}
     Q::Parameter{T}
+    h::Vector{T}
     point::Vector{T}
-    others::Vector{T}
     products::Vector{T}
 end
 
 function solver(program::CoordinateCycling, workspace::Workspace{T}) where {T}
-    (; terms, y) = workspace
+    (; terms, y, z) = workspace
     n = length(y)
     groups = something(program.blocks, [[j] for j in 1:n])
     sort(reduce(vcat, groups)) == 1:n || throw(ArgumentError("blocks must hold each variable once"))
@@ -55,37 +60,47 @@ function solver(program::CoordinateCycling, workspace::Workspace{T}) where {T}
     A, Q = parameter(workspace, :A, terms, n), parameter(workspace, :Q, terms, length(pairs))
     resize!(workspace.saved, (program.cycles + 1) * n)
     blocks = [Block(workspace, group, pairs) for group in groups]
-    return Cycling{T}(
-        program.cycles,
-        blocks,
-        pairs,
-        A,
-        Q,
-        zero(y),
-        zero(y),
-        zeros(T, length(pairs)),
-    )
+    products = zeros(T, length(pairs))
+    return Cycling{T}(program.cycles, blocks, pairs, A, Q, zero(z), zero(y), products)
+end
+
+function products!(cycling::Cycling{T}, y::Vector{T}) where {T}
+    return map!(((j, k),) -> y[j] * y[k], cycling.products, cycling.pairs)
+end
+
+"Compute `h` at `y` from the whole formula."
+function arguments!(cycling::Cycling{T}, z::Vector{T}, y::Vector{T}) where {T}
+    (; h, A, Q) = cycling
+    return affine!(h, affine!(h, z, A.value, y), Q.value, products!(cycling, y))
+end
+
+"`sign` times the entries of `y` that belong to `block`."
+function entries!(block::Block{T}, y::Vector{T}, sign::Int) where {T}
+    @inbounds for (position, j) in enumerate(block.indices)
+        block.factors[position] = sign * y[j]
+    end
+    return block.factors
 end
 
 "Set up the problem of `block`, with the other variables fixed at `y`."
-function restrict!(block::Block{T}, cycling::Cycling{T}, z::Vector{T}, y::Vector{T}) where {T}
-    (; others, products) = cycling
-    A, Q = cycling.A.value, cycling.Q.value
-    offset, slopes = block.workspace.z, block.newton.energy.A.value
-    copyto!(others, y)
+function restrict!(block::Block{T}, cycling::Cycling{T}, y::Vector{T}) where {T}
+    A, Q, h = cycling.A.value, cycling.Q.value, cycling.h
+    S = block.newton.energy.A.value
     @inbounds for (position, j) in enumerate(block.indices)
-        block.workspace.y[position], others[j] = y[j], 0
-        each_lane(i -> slopes[i, position] = A[i, j], z)
+        block.workspace.y[position] = y[j]
+        each_lane(i -> S[i, position] = A[i, j], h)
     end
     @inbounds for (position, k, column) in block.links
         factor = y[k]
-        each_lane(i -> slopes[i, position] = muladd(Q[i, column], factor, slopes[i, position]), z)
+        each_lane(i -> S[i, position] = muladd(Q[i, column], factor, S[i, position]), h)
     end
-    @inbounds for (column, (j, k)) in enumerate(cycling.pairs)
-        products[column] = others[j] * others[k]
-    end
-    affine!(offset, affine!(offset, z, A, others), Q, products)
+    affine!(block.workspace.z, h, S, entries!(block, y, -1))
     return nothing
+end
+
+"Bring `h` up to date, after the entries of `block` in `y` have changed."
+function follow!(cycling::Cycling{T}, block::Block{T}, y::Vector{T}) where {T}
+    return affine!(cycling.h, block.workspace.z, block.newton.energy.A.value, entries!(block, y, 1))
 end
 
 block_limits(::Type{Float32}) = Limits(1.0f-3, DEFAULT_MAX_ITER)
@@ -94,61 +109,62 @@ block_limits(::Type{Float64}) = Limits(1.0e-11, DEFAULT_MAX_ITER)
 function minimise!(cycling::Cycling{T}, workspace::Workspace{T}, ::Limits{T}) where {T}
     (; y, z, saved) = workspace
     copyto!(saved, y)
+    arguments!(cycling, z, y)
     objective = zero(T)
     for cycle in 1:cycling.cycles
         for block in cycling.blocks
-            restrict!(block, cycling, z, y)
+            restrict!(block, cycling, y)
             objective = minimise!(block.newton, block.workspace, block_limits(T)).objective
             for (position, j) in enumerate(block.indices)
                 y[j] = block.workspace.y[position]
             end
+            follow!(cycling, block, y)
         end
         copyto!(saved, cycle * length(y) + 1, y, 1, length(y))
     end
-    return completed(objective + inner(cycling.others, cycling.others) / 2, y, cycling.cycles)
+    moved = last(cycling.blocks).workspace.y
+    return completed(objective + (inner(y, y) - inner(moved, moved)) / 2, y, cycling.cycles)
 end
 
+# Until the first step is reversed, `dz` is the cotangent of `h`.
 function adjoint!(cycling::Cycling{T}, workspace::Workspace{T}, ::Bool) where {T}
     point, solved = copyto!(cycling.point, workspace.y), true
+    arguments!(cycling, workspace.z, point)
     for cycle in cycling.cycles:-1:1, block in Iterators.reverse(cycling.blocks)
-        restrict!(block, cycling, workspace.z, point)
-        solved &= reverse_block!(block, cycling, workspace)
+        restrict!(block, cycling, point)
         for j in block.indices
             point[j] = workspace.saved[(cycle - 1) * length(point) + j]
         end
+        solved &= reverse_block!(block, cycling, workspace)
+        follow!(cycling, block, point)
     end
+    add_outer!(cycling.A.gradient, workspace.dz, point)
+    add_outer!(cycling.Q.gradient, workspace.dz, products!(cycling, point))
     return solved
 end
 
-"Theorem 2 on one block, then the chain rule through `restrict!`."
+"Reverse `follow!`, then the block's solve by Theorem 2, then `restrict!` at `cycling.point`."
 function reverse_block!(block::Block{T}, cycling::Cycling{T}, workspace::Workspace{T}) where {T}
-    (; A, Q, others, products) = cycling
+    (; A, Q, point) = cycling
     (; dy, dz) = workspace
-    doffset, dslopes = fill!(block.workspace.dz, 0), fill!(block.newton.energy.A.gradient, 0)
-    for (position, j) in enumerate(block.indices)
-        block.workspace.dy[position] = dy[j]
-    end
-    solved = adjoint!(block.newton, block.workspace, false)
+    own, S = block.workspace, block.newton.energy.A
+    dS = add_outer!(fill!(S.gradient, 0), dz, own.y)
+    add_transposed!(copyto!(own.dy, entries!(block, dy, 1)), S.value, copyto!(own.dz, dz))
 
-    each_lane(i -> dz[i] += doffset[i], dz)
-    add_outer!(A.gradient, doffset, others)
-    add_outer!(Q.gradient, doffset, products)
-    add_transposed!(dy, A.value, doffset)
-    dproducts = add_transposed!(fill!(products, 0), Q.value, doffset)
-    @inbounds for (column, (j, k)) in enumerate(cycling.pairs)
-        dy[j] += dproducts[column] * others[k]
-        dy[k] += dproducts[column] * others[j]
+    solved = adjoint!(block.newton, own, false)
+
+    add_outer!(dS, copyto!(dz, own.dz), entries!(block, point, -1))
+    add_transposed!(fill!(own.dy, 0), S.value, dz)
+    @inbounds for (position, j) in enumerate(block.indices)
+        dy[j] = -own.dy[position]
+        each_lane(i -> A.gradient[i, j] += dS[i, position], dz)
     end
     @inbounds for (position, k, column) in block.links
-        factor = others[k]
+        factor = point[k]
         dy[k] += sum_lanes(dz) do i
-            Q.gradient[i, column] = muladd(dslopes[i, position], factor, Q.gradient[i, column])
-            Q.value[i, column] * dslopes[i, position]
+            Q.gradient[i, column] = muladd(dS[i, position], factor, Q.gradient[i, column])
+            Q.value[i, column] * dS[i, position]
         end
-    end
-    for (position, j) in enumerate(block.indices)
-        each_lane(i -> A.gradient[i, j] += dslopes[i, position], dz)
-        dy[j] = 0 # the block's new value does not depend on its old one
     end
     return solved
 end
