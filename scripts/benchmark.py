@@ -53,7 +53,7 @@ def run(trial: Callable[..., Any], contender: str, *arguments: Any) -> Any:
 
 
 def spread(values: Sequence[float]) -> str:
-    return "{:.3g} ({:.3g} to {:.3g})".format(median(values), min(values), max(values))
+    return f"{median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
 
 
 def race(title: str, entries: Sequence[Entry], trial: Any = trials.fit, *arguments: Any) -> None:
@@ -141,7 +141,8 @@ def piecewise() -> None:
 
 
 def startup() -> None:
-    code = "import sys, numpy, pyoptprog; pyoptprog.load(sys.argv[1]).predict(numpy.ones((1, 784), 'f'))"
+    code = "import sys, numpy, pyoptprog\n"
+    code += "pyoptprog.load(sys.argv[1]).predict(numpy.ones((1, 784), 'f'))"
     with tempfile.TemporaryDirectory() as folder:
         path, seconds = Path(folder, "model.npz"), []
         op.ProgramClassifier(epochs=1).fit(*Work(rows=128).data()).save(path)

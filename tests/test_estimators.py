@@ -55,7 +55,7 @@ def test_scikit_learn_checks(estimator, check):
 @pytest.mark.parametrize("model", CLASSIFIERS, ids=repr)
 def test_each_kind_learns_repeats_and_survives_storage(model, iris, tmp_path):
     X, labels = iris
-    model = clone(model).set_params(epochs=60, learning_rate=0.01, random_state=0).fit(X, labels)
+    model = clone(model).set_params(epochs=200, learning_rate=0.01, random_state=0).fit(X, labels)
     assert model.score(X, labels) > 0.9
     expected = model.predict_proba(X)
     np.testing.assert_allclose(expected, softmax(model.program_.solve(model.params_, X).y, axis=1))

@@ -9,7 +9,9 @@ from sklearn.base import clone
 import pyoptprog as op
 from pyoptprog.testing import check_gradients, check_optimal
 
-NETWORK = "Chain(Parallel(+, Dense(n_inputs => 6), Dense(n_outputs => 6)), tanh, Dense(6 => 1))"
+NETWORK = """
+Chain(Parallel(+, Dense(n_inputs => 6), Dense(n_outputs => 6)), h -> tanh.(h), Dense(6 => 1))
+"""
 X = np.random.default_rng(0).normal(size=(60, 3))
 LABELS = np.where(X[:, 0] * X[:, 1] > 0, "same", "mixed")
 

@@ -158,8 +158,9 @@ def test_the_training_gradient_matches_central_differences(vague):
 def test_a_theory_too_large_to_list_is_trained_by_sampling():
     # 130 ** 3 tuples are more than a step scores.
     facts = [("Next", n, n + 1, n + 2) for n in range(128)]
-    theory = Theory(dimension=16, steps=20, random_state=0).fit(facts)
+    theory = Theory(steps=150, random_state=0).fit(facts)
     assert theory.loss_curve_[-1] < theory.loss_curve_[0] / 2
+    assert names(theory.query("Next(x, y, z)", {"x": 40, "y": 41}, find="z")) == [42]
 
 
 def test_the_fit_depends_on_the_seed_alone(family, monkeypatch):

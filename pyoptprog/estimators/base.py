@@ -143,8 +143,8 @@ class ProgramEstimator(BaseEstimator):
             X, y, weights, rows = self._begin(X, y, sample_weight, targets)
         given = {name: value for name, value in self._options().items() if value is not None}
         one_epoch = {"epochs": len(self.history_) + 1, "schedule": "constant", "patience": None}
-        chosen = settings.choose(self.settings_ | given, *X.shape, is_classifier(self)) | one_epoch
-        run_epochs(self._task(X, y, weights, chosen), self._state, rows)
+        chosen = settings.choose(self.settings_ | given, len(y), X.shape[1], is_classifier(self))
+        run_epochs(self._task(X, y, weights, chosen | one_epoch), self._state, rows)
         return self
 
     def _options(self) -> settings.Settings:
@@ -190,7 +190,7 @@ class ProgramEstimator(BaseEstimator):
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         options = self.get_params(deep=False)
-        vars(self).update({k: v for k, v in vars(new).items() if k not in options})
+        self.__dict__.update({k: v for k, v in vars(new).items() if k not in options})
         return X, y, weights, rows
 
     def _adopt(self, state: State) -> State:

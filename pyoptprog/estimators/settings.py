@@ -19,15 +19,17 @@ def choose(options: Mapping[str, Any], rows: int, features: int, classifying: bo
     """`options`, checked, with a value in place of each None that depends on the data."""
     given = {name: value for name, value in options.items() if value is not None}
     _check(given)
-    batch_size = given.get("batch_size", 128 if rows > 4096 else 32 if rows > 64 else 64)
+    small = rows <= 4096
+    batch_size = given.get("batch_size", 128 if not small else 32 if rows > 64 else 64)
     # Inputs as wide as images are redundant enough to lose some, and large enough to overfit.
     wide = classifying and features >= 100
     chosen = {
         # A small data set gets about as many steps as it needs, not as many passes.
         "epochs": min(max(math.ceil(2000 / math.ceil(rows / batch_size)), 20), 200),
         "batch_size": batch_size,
-        "learning_rate": 3e-3,
-        "weight_decay": 0.05,
+        "learning_rate": 1e-2 if small else 3e-3,
+        # Few rows overfit once they have more than a handful of columns.
+        "weight_decay": min(max(2 * features**2 / rows, 0.01), 0.5) if small else 0.05,
         "dropout": 0.2 if wide else 0.0,
     }
     if classifying:

@@ -27,7 +27,8 @@ def run_on_cluster(
     jobs: Iterable[Job], workers: int, scheduler: str | None
 ) -> Generator[tuple[Job, Record], None, None]:
     """Each job with its record, as they finish. Dask repeats the run of a worker that dies."""
-    waiting, running = deque(jobs), {}
+    waiting = deque(jobs)
+    running: dict[Any, Job] = {}
     sent: dict[str, Any] = {}
     with _connect(min(workers, len(waiting)), scheduler) as client:
         staffed = True

@@ -115,7 +115,8 @@ def hypergradient_error(
 
 def shared_tuning(penalty: str, dataset: str, trials: int = 20, seed: int = 0) -> dict[str, float]:
     """Tune one penalty on random splits, beside a grid. `excess` is relative to the grid's loss."""
-    excesses, fits, needed = [], [], []
+    excesses, fits = [], []
+    needed: list[int] = []
     for trial in range(seed, seed + trials):
         X, y = load(dataset, trial)
         split = _split(len(y), trial)
@@ -173,8 +174,8 @@ def _grid_search(
     """The best of a logarithmic grid: 1e-5 to 100 for ridge, and three decades for LASSO."""
     train, held = split
     all_zero = np.abs(X[train].T @ (y[train] - y[train].mean())).max() / len(train)
-    ends = (all_zero / 1000, all_zero) if penalty == "l1" else (1e-5, 100)
-    models = [LeastSquares(**{penalty: value}) for value in np.geomspace(*ends, GRID_POINTS)]
+    low, high = (all_zero / 1000, all_zero) if penalty == "l1" else (1e-5, 100)
+    models = [LeastSquares(**{penalty: value}) for value in np.geomspace(low, high, GRID_POINTS)]
     errors = [model.fit(X[train], y[train]).predict(X[held]) - y[held] for model in models]
     losses = np.mean(np.square(errors), axis=1) / 2
     return models[losses.argmin()], float(losses.min())

@@ -175,7 +175,7 @@ class _Tally:
         )
 
     def shares(self) -> dict[str, float]:
-        figures = {}
+        figures: dict[str, float] = {}
         for kind, outcomes in sorted(self.outcomes.items()):
             figures |= {kind: float(np.mean(outcomes)), f"{kind}_queries": float(len(outcomes))}
         return figures

@@ -54,7 +54,8 @@ def prepare(settings: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], 
         if model.engine == "auto":
             values["training"]["engine"] = engine
 
-    data, files = values["data"], {}
+    data = values["data"]
+    files: Files = {}
     data.setdefault("source", "mnist")
     anchor_paths(values, folder)
     for role in ("source", "test"):

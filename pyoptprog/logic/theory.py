@@ -220,7 +220,7 @@ def _numbered(facts: list[Fact], objects: list[Object], predicates: list[str]) -
     predicate_number = {name: number for number, name in enumerate(predicates)}
     rows = np.zeros((len(facts), 1 + MAX_ARITY), dtype=np.int64)
     for row, (predicate, *names) in zip(rows, facts, strict=True):
-        row[: 1 + len(names)] = [predicate_number[predicate], *map(object_number.get, names)]
+        row[: 1 + len(names)] = [predicate_number[predicate], *(object_number[n] for n in names)]
     return rows
 
 

@@ -4,14 +4,14 @@ import functools
 import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, linprog
 
-Constraint = Bounds | LinearConstraint
-Constraints = Constraint | Sequence[Constraint] | None
+Constraint: TypeAlias = Bounds | LinearConstraint
+Constraints: TypeAlias = Constraint | Sequence[Constraint] | None
 
 _EPS = np.finfo(float).eps
 

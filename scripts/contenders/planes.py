@@ -15,7 +15,7 @@ PLANES, OUTPUTS, GROUPS, ROWS = 50, 10, 10, 100
 
 
 def problems() -> list[tuple[np.ndarray, np.ndarray]]:
-    """Slopes, with the heights of 100 problems each. Half have ties, copies and dependent planes."""
+    """Slopes, with the heights of 100 problems each. Half have ties and dependent planes."""
     rng, groups = np.random.default_rng(0), []
     for group in range(GROUPS):
         A, Z = rng.normal(size=(PLANES, OUTPUTS)), rng.normal(size=(ROWS, PLANES))

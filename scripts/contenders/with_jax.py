@@ -44,7 +44,7 @@ def newton(derivatives: Callable[..., Any], arguments: tuple, y: Array, tol: flo
     def unfinished(state: tuple) -> Array:
         return (state[4] == 0) | (jnp.linalg.norm(state[1], axis=1).max() > tol) & (state[4] < 50)
 
-    start = y, *derivatives(y, *fixed)[:2], jnp.zeros((len(y), n, n)), 0
+    start: tuple = y, *derivatives(y, *fixed)[:2], jnp.zeros((len(y), n, n)), 0
     y, _, _, factor, _ = lax.while_loop(unfinished, step, start)
     return y - cho_solve((factor, True), derivatives(y, *arguments)[0][..., None])[..., 0]
 

@@ -13,8 +13,8 @@ from contenders.work import Work
 def term_sum(params: with_jax.Params, z: Array, y: Array, tol: float) -> Array:
     _, *shared = with_jax.term_sum_parts(params, z)
     # With an infinite relative tolerance, only the gradient's norm decides.
-    solver = optimistix.Newton(
-        jnp.finfo("f").max, tol, optimistix.two_norm, linear_solver=lineax.Cholesky()
+    solver: optimistix.Newton = optimistix.Newton(
+        float(jnp.finfo("f").max), tol, optimistix.two_norm, linear_solver=lineax.Cholesky()
     )
 
     def solve_row(z: Array, start: Array) -> Array:
