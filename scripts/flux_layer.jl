@@ -12,7 +12,10 @@ function main()
     labels = X[1, :] .* X[2, :] .> 0
     targets = Flux.onehotbatch(labels, (false, true))
 
-    model = Chain(Dense(2 => 8, tanh), ProgramLayer(TermSum(quadratic_rows = 4), 8 => 2; terms = 16))
+    model = Chain(
+        Dense(2 => 8, tanh),
+        ProgramLayer(TermSum(quadratic_rows = 4), 8 => 2; terms = 16),
+    )
     state = Flux.setup(Adam(0.03), model)
     for _ in 1:200
         gradient, = Flux.gradient(m -> Flux.logitcrossentropy(m(X), targets), model)
