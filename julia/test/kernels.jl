@@ -1,6 +1,6 @@
 # Each tuned kernel against its plain formula, at sizes that are no multiple of a register.
 
-using OptProg: Batch, Lanes, SparseRows, pad, width
+using OptProg: Batch, SparseRows, pad, width
 
 padded_vector(x::Vector) = vec(pad(x))
 

@@ -1,0 +1,58 @@
+"""What earlier releases stored still opens. The files under `formats/` must never be rewritten."""
+
+import json
+import shutil
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import pyoptprog as op
+from pyoptprog.cli import main
+from pyoptprog.experiments import store
+from pyoptprog.experiments.plan import Run, make_plan
+from pyoptprog.runs.config import parse_config
+
+pytestmark = pytest.mark.usefixtures("julia")
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    shutil.copytree(Path(__file__).parent / "formats", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    return json.loads(Path("expected-1.json").read_text())
+
+
+@pytest.mark.parametrize("name", ["stack", "constrained", "policy"])
+def test_a_model_file_predicts_as_it_did(stored, name):
+    solution = op.load(f"{name}-1.npz").solve(stored["X"])
+    np.testing.assert_allclose(solution.y, stored[name], atol=1e-6)
+
+
+def test_a_finished_run_gives_its_model_config_and_metrics(stored, capsys):
+    table = pd.read_csv("table.csv")
+    np.testing.assert_allclose(op.load("run-1/model.npz").predict_proba(table), stored["run"])
+    values = tomllib.loads(Path("run-1/config.toml").read_text())
+    assert parse_config(values).training.epochs == 2
+    assert main(["train", "table.csv", "--config", "run-1/config.toml", "--out", "again"]) == 0
+    old, new = (json.loads(Path(run, "metrics.json").read_text()) for run in ("run-1", "again"))
+    assert old.keys() <= new.keys()
+    assert new["train_cross_entropy"] == pytest.approx(old["train_cross_entropy"], rel=0.01)
+
+
+def test_a_checkpoint_resumes(stored):
+    model = op.ProgramClassifier(op.TermSum(3), **stored["checkpoint options"])
+    model.fit(stored["X"], [0, 1, 1, 0], checkpoint="checkpoint-1.npz")
+    np.testing.assert_allclose(model.solve(stored["X"]).y, stored["checkpoint"], atol=1e-6)
+
+
+def test_an_experiment_its_runs_and_its_report_open(stored):
+    assert len(make_plan("experiment-1.toml", quick=False).variants) == 2
+    assert store.earlier_sources(Path("reproduction-1"), quick=False) == ["experiment-1.toml"]
+    records = [json.loads(path.read_text()) for path in Path("reproduction-1/runs").iterdir()]
+    assert len(records) == 2
+    for record in records:
+        run = Run(**{name: record[name] for name in Run.__dataclass_fields__})
+        assert store.load(Path("reproduction-1"), run) == record
