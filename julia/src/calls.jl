@@ -3,6 +3,9 @@ The entry points for Python, which take and return plain lists, dictionaries and
 
 A program arrives as `[name, fields...]`, its parameters as one dictionary for each layer, and
 sparse inputs as `[features, offsets, indices, values]`.
+
+A call whose argument types are unknown goes through `invokelatest`, here and in the code below it. Code
+inferred for unknown types is invalidated by PythonCall.jl, and would compile again in every process.
 """
 module Calls
 
@@ -46,8 +49,15 @@ end
 function solve(specs, params, X, tol, max_iter, y0)
     @nospecialize
     start = length(specs) == 1 ? y0[1] : y0
-    result = OptProg.solve(assemble(specs, params)..., inputs(X); tol, max_iter, y0 = start)
-    status = map(UInt8, result.status)
+    result = invokelatest(
+        OptProg.solve,
+        assemble(specs, params)...,
+        inputs(X);
+        tol,
+        max_iter,
+        y0 = start,
+    )
+    status = map(UInt8, result.status::Vector{OptProg.Status})
     return Any[
         result.y,
         result.objective,
@@ -61,20 +71,26 @@ end
 "Only what a prediction needs: `y`, and the number of rows that did not converge."
 function predict(specs, params, X, tol)
     @nospecialize
-    result = OptProg.solve(assemble(specs, params)..., inputs(X); tol, keep = false)
-    return Any[result.y, count(!OptProg.is_converged, result.status)]
+    result = invokelatest(OptProg.solve, assemble(specs, params)..., inputs(X); tol, keep = false)
+    return Any[result.y, count(!OptProg.is_converged, result.status::Vector{OptProg.Status})]
 end
 
 function backward(specs, params, X, states, dY)
     @nospecialize
-    matrices = convert(Vector{typeof(dY)}, states)
-    grads, dX, failed = OptProg.reverse_pass(assemble(specs, params)..., inputs(X), matrices, dY)
+    matrices = invokelatest(convert, Vector{typeof(dY)}, states)
+    grads, dX, failed = invokelatest(
+        OptProg.reverse_pass,
+        assemble(specs, params)...,
+        inputs(X),
+        matrices,
+        dY,
+    )
     layers = length(specs) == 1 ? Any[grads] : grads
     named = Any[
         Dict{String, Any}(String(name) => array for (name, array) in layer)
         for layer in layers
     ]
-    return Any[named, dX, convert(Vector{UInt8}, failed)]
+    return Any[named, dX, convert(Vector{UInt8}, failed::Vector{Bool})]
 end
 
 "`[\"cross_entropy\", labels, classes, smoothing, weights]` or `[\"squared_error\", targets, weights]`."
@@ -83,12 +99,23 @@ function loss(spec::Vector{Any})
     return kind{eltype(spec[end])}(spec[2:end]...)
 end
 
-mean_loss(spec, Y) = first(OptProg.mean_loss(loss(spec), Y))
+mean_loss(spec, Y) = first(invokelatest(OptProg.mean_loss, loss(spec), Y))
 
 function layer_state(::Type{T}, state::Dict{String, Any}) where {T}
     params, first, second = (as_params(T, state[key]) for key in ("params", "first", "second"))
-    return LayerState{T}(params, first, second, state["starts"], state["input_scales"])
+    return LayerState{T}(
+        params,
+        first,
+        second,
+        state["starts"]::Matrix{T},
+        state["input_scales"]::Vector{T},
+    )
 end
+
+layer_states(::Type{T}, states::Vector{Any}) where {T} = LayerState{T}[
+    layer_state(T, state)
+    for state in states
+]
 
 "`trainer` names `train!` or a function like it. `order` counts from zero."
 function train(trainer, specs, states, X, loss_spec, order, rates, tally, options)
@@ -96,7 +123,7 @@ function train(trainer, specs, states, X, loss_spec, order, rates, tally, option
     source = inputs(X)
     T = precision(source)
     settings = TrainingOptions((options[String(name)] for name in fieldnames(TrainingOptions))...)
-    layers = LayerState{T}[layer_state(T, state) for state in states]
+    layers = invokelatest(layer_states, T, states)
     programs = Program[program(spec) for spec in specs]
     return getfield(OptProg, Symbol(trainer))(
         programs,

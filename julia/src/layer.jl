@@ -36,7 +36,7 @@ end
 const Params{T} = Dict{Symbol, Array{T}}
 
 "A copy of `array` as a matrix with padded columns."
-function pad(array::Array{T}) where {T}
+function pad(array::VecOrMat{T}) where {T}
     rows = size(array, 1)
     result = zeros(T, padded(T, rows), size(array, 2))
     for column in axes(result, 2)
@@ -45,7 +45,10 @@ function pad(array::Array{T}) where {T}
     return result
 end
 
-unpad!(array::Array{T}, from::Matrix{T}) where {T} = copyto!(array, view(from, axes(array, 1), :))
+unpad!(array::VecOrMat{T}, from::Matrix{T}) where {T} = copyto!(
+    array,
+    view(from, axes(array, 1), :),
+)
 
 """
     Layer(program, params, source, capacity, limits; features, panels, sparse, reversible)
@@ -75,11 +78,10 @@ function Layer(
     min(terms, outputs, features) > 0 ||
         throw(ArgumentError("a program needs terms, inputs and outputs"))
 
-    shared = [
-        name => mask!(program, name, pad(array))::Matrix{T}
-        for (name, array) in params
-        if name !== :B
-    ]
+    shared = Pair{Symbol, Matrix{T}}[]
+    for (name, array) in params
+        name === :B || push!(shared, name => mask!(program, name, pad(array))::Matrix{T})
+    end
     count = reversible ? chunk_count(capacity, sum(pair -> length(pair.second), shared)) : 1
     workspaces = map(1:count) do _
         parameters = Dict{Symbol, Parameter{T}}()
@@ -88,7 +90,10 @@ function Layer(
         end
         Workspace(parameters, terms, n)
     end
-    solvers = Solver{T}[solver(program, workspace) for workspace in workspaces]
+    solvers = Solver{T}[]
+    for workspace in workspaces
+        push!(solvers, solver(program, workspace))
+    end
 
     batch = Batch(source, features, capacity, sparse)
     height, slots = cld(terms, panel_height(T)) * panel_height(T), reversible ? capacity : 0

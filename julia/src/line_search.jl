@@ -77,8 +77,14 @@ function line_search!(
 end
 
 function moved(program::Program, params::Params{T}, grads::Params{T}, α::T) where {T}
-    move(name, θ) = is_positive(program, name) ?
-        θ .* exp.(-α .* grads[name]) :
-        θ .- α .* grads[name]
-    return Params{T}(name => move(name, θ) for (name, θ) in params)
+    @nospecialize program
+    result = Params{T}()
+    for (name, θ) in params
+        result[name] = invokelatest(descended, θ, grads[name], α, is_positive(program, name))
+    end
+    return result
+end
+
+function descended(θ::Array, g::Array, α::Real, positive::Bool)
+    return map((value, slope) -> positive ? value * exp(-α * slope) : value - α * slope, θ, g)
 end

@@ -68,6 +68,8 @@ function exercise(::Type{T}, layers::Vector, trainers = ["train!", "line_search!
 end
 
 if precompiling()
+    # Also keep the methods of Base that are only reached by dynamic dispatch.
+    @static VERSION >= v"1.12" && ccall(:jl_tag_newly_inferred_enable, Cvoid, ())
     for T in (Float32, Float64)
         foreach(layer -> exercise(T, Any[layer]), WORKLOAD)
         exercise(T, WORKLOAD)
@@ -86,5 +88,6 @@ if precompiling()
         precompile(solve_block!, (Solving{T}, Int, Int))
         precompile(add_panel!, (PanelSums{T}, Int, Int))
     end
-    precompile(serve, (Team, Int))
+    wait(enlist(with_team(identity, 1), 1))
+    @static VERSION >= v"1.12" && ccall(:jl_tag_newly_inferred_disable, Cvoid, ())
 end

@@ -17,7 +17,8 @@ function solve(stack::Stack, params, X::Inputs{T}; y0 = nothing, options...) whe
     local solution::Solution{T}
     for index in 1:depth
         start = layer_start(y0, index, depth)
-        solution = solve(
+        solution = invokelatest(
+            solve,
             stack.programs[index],
             params[index],
             index == 1 ? X : solution.y;
@@ -71,14 +72,15 @@ function reverse_pass(
         inputs = index == 1 ?
             X :
             layer_outputs(stack.programs[index - 1], params[index - 1], states[index - 1])
-        grads[index], dY, flags = reverse_pass(
+        grads[index], dY, flags = invokelatest(
+            reverse_pass,
             stack.programs[index],
             params[index],
             inputs,
             [states[index]],
             dY,
         )
-        failed .|= flags
+        failed .|= flags::Vector{Bool}
     end
     return grads, dY, failed
 end

@@ -25,11 +25,9 @@ Call `f(team)` with up to `size` threads, the caller's among them. The caller ne
 worker that holds no item, so a thread that starts late, or never, costs only its help.
 """
 function with_team(f, size::Int)
-    shares = [Share(NO_ITEMS, ntuple(Returns(0), 15)) for _ in 1:min(size, Threads.nthreads())]
+    shares = [Share(NO_ITEMS, ntuple(Returns(0), Val(15))) for _ in 1:min(size, Threads.nthreads())]
     team = Team(shares, nothing, nothing, nothing, 0, false)
-    for worker in 2:length(shares)
-        Threads.@spawn serve(team, worker)
-    end
+    foreach(worker -> enlist(team, worker), 2:length(shares))
     try
         return without_subnormals(() -> f(team))
     finally
@@ -78,6 +76,8 @@ end
 portion(count::Int, parts::Int, index::Int) = ((index - 1) * count ÷ parts + 1):(
         index * count ÷ parts
     )
+
+enlist(team::Team, worker::Int) = Threads.@spawn serve(team, worker)
 
 function serve(team::Team, worker::Int)
     return without_subnormals() do

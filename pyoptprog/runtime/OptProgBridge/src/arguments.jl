@@ -69,7 +69,7 @@ function wrap(::Type{T}, buffer::Buffer) where {T}
     buffer.ndim == 1 && return wrap(T, buffer, Val(1))
     buffer.ndim == 2 && return wrap(T, buffer, Val(2))
     buffer.ndim == 3 && return wrap(T, buffer, Val(3))
-    return wrap(T, buffer, Val(Int(buffer.ndim)))
+    return invokelatest(wrap, T, buffer, Val(Int(buffer.ndim)))
 end
 
 function wrap(::Type{T}, buffer::Buffer, ::Val{N}) where {T, N}
