@@ -216,3 +216,42 @@ def test_a_broken_run_resumes_to_the_unbroken_result(run, monkeypatch, write, co
         run("train birds.csv --out run --resume")
     assert sorted(files()) == sorted(RESULTS)
     assert_same_model("run", "whole")
+
+
+def test_constraints_go_by_the_names_of_targets(run):
+    Path("limits.toml").write_text(
+        """
+        data.target = ["rent", "food"]
+        constraints = [{ sum = ["Food", "rent"], equals = 100 }, { each = ["food"], lower = 2 }]
+        """
+    )
+    run(f"train shares.csv --config limits.toml --epochs 3 {SMALL} --out run")
+    pd.DataFrame({"size": [-1000, 0, 1000]}).to_csv("far.csv", index=False)
+    predicted = pd.read_csv(io.StringIO(run("predict run far.csv").out))
+    np.testing.assert_allclose(predicted["rent"] + predicted["food"], 100, rtol=1e-9)
+    assert predicted["food"].min() >= 2 > predicted["rent"].min()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "policy.units = 20",
+        'program = { kind = "UnrolledDescent", units = 20 }',
+        'program = { kind = "CoordinateCycling", terms = 20, blocks = 2 }',
+        'program = { kind = "QuadraticProgram", terms = 20 }',
+        """program = { kind = "Stack", widths = [4], programs = [
+            { kind = "Dense" }, { kind = "TermSum", terms = 20 }] }""",
+        pytest.param(
+            '''program.kind = "FluxProgram"
+            program.model = """Chain(Parallel(+, Dense(n_inputs => 6), Dense(n_outputs => 6)),
+                h -> tanh.(h), Dense(6 => 1))"""''',
+            marks=pytest.mark.flux,
+        ),
+    ],
+)
+def test_each_kind_of_model_trains_from_a_config(run, model):
+    Path("model.toml").write_text(model)
+    run("train birds.csv --config model.toml --epochs 40 --out run")
+    assert float(figures(run("evaluate run birds.csv --allow-code").out)["accuracy"]) > 0.85
+    run("train birds.csv --config run/config.toml --out again")
+    assert metrics("again")["train_cross_entropy"] == metrics()["train_cross_entropy"]

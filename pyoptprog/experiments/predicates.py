@@ -76,26 +76,29 @@ def three_arguments(people: int = 30, trees: int = 5, seed: int = 0) -> dict[str
 
 
 def query_times(
-    objects: int = 1000, longest: int = 6, repeats: int = 9, seed: int = 0
+    objects: int = 1000, longest: int = 6, repeats: int = 30, seed: int = 0
 ) -> dict[str, float]:
-    """Median seconds of a chain of each length that ranks every object, so that none is pruned."""
+    """Mean seconds of a chain of each length that ranks every object, so that none is pruned.
+
+    A mean, because the collector's pauses are part of the cost and longer than a short query.
+    """
     theory = Theory(random_state=seed).fit(father_facts(objects, seed))
     lengths = range(1, longest + 1)
 
     def seconds(length: int, threshold: float) -> float:
-        samples = []
-        for _ in range(1 + repeats):
-            start = time.perf_counter()
-            theory.query(chain(length), {"v0": "p0"}, find=f"v{length}", threshold=threshold)
-            samples.append(time.perf_counter() - start)
-        return float(np.median(samples[1:]))
+        start = time.perf_counter()
+        theory.query(chain(length), {"v0": "p0"}, find=f"v{length}", threshold=threshold)
+        return time.perf_counter() - start
 
-    times = [seconds(length, 0) for length in lengths]
+    # The lengths take turns, so that a slow spell of the machine falls on all of them.
+    cases = [*((length, 0.0) for length in lengths), (longest, 0.5)]
+    rounds = [[seconds(*case) for case in cases] for _ in range(1 + repeats)]
+    *times, pruned = np.mean(rounds[1:], axis=0).tolist()
     return {
         **{f"seconds_{length}": value for length, value in zip(lengths, times, strict=True)},
         "seconds_per_atom": float(np.polyfit(lengths, times, 1)[0]),
         "linear_r2": float(np.corrcoef(lengths, times)[0, 1] ** 2),
-        "seconds_longest_pruned": seconds(longest, 0.5),
+        "seconds_longest_pruned": pruned,
     }
 
 
