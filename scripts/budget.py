@@ -78,7 +78,7 @@ def main() -> None:
 
     joblib.dump(constrained().fit(X, shares), folder / "pipeline.joblib")
     program = joblib.load(folder / "pipeline.joblib")
-    network = MLPRegressor((100, 100), tol=1e-7, max_iter=1000, random_state=0)
+    network = MLPRegressor(hidden_layer_sizes=(100, 100), tol=1e-7, max_iter=1000, random_state=0)
     for name, model in ("program", program), ("network", pipeline(network).fit(X, shares)):
         predicted = model.predict(held)
         negative, off = (predicted < 0).any(axis=1), abs(predicted.sum(axis=1) - 1) > 1e-3

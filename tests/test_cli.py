@@ -12,7 +12,6 @@ import pytest
 from sklearn.metrics import log_loss, r2_score
 
 import pyoptprog as op
-from pyoptprog import storage
 from pyoptprog.cli import main
 from pyoptprog.runs.folder import RESULTS, RunFolder
 
@@ -209,7 +208,8 @@ def test_a_broken_run_resumes_to_the_unbroken_result(run, monkeypatch, write, co
     else:
         assert "--resume" in printed.err
         assert sorted(files()) == ["checkpoint.npz", "checkpoint.toml"]
-        assert len(storage.read("run/checkpoint.npz")[0]["history"]) == min(write - 1, 6)
+        assert len(op.load("run/checkpoint.npz").history_) == min(write - 1, 6)
+        assert "accuracy" in run("evaluate run/checkpoint.npz birds.csv").out
         assert "unfinished run" in run(command, 2).err
         assert "another seed" in run(f"{command} --resume --seed 1", 2).err
         Path("run/.checkpoint.npz.0a1b2c3d.partial").write_text("left by a kill")

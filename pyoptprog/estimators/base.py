@@ -95,9 +95,19 @@ class ProgramEstimator(BaseEstimator):
         """Train from new initial parameters.
 
         With `checkpoint`, the state is saved to that file after each epoch. If the file exists,
-        training goes on from it, and ends as an unbroken run would.
+        training goes on from it, and ends as an unbroken run would. It is also a model file.
         """
-        X, y, weights, rows = self._begin(X, y, sample_weight)
+        return self._fit(*self._begin(X, y, sample_weight), checkpoint)
+
+    def _fit(
+        self,
+        X: Inputs,
+        y: np.ndarray,
+        weights: np.ndarray,
+        rows: np.ndarray,
+        checkpoint: storage.StrPath | None,
+    ) -> Self:
+        """Train the model that `_begin` has started, on what that returned."""
         task = self._task(X, y, weights, self.settings_)
         state = self._state
         for (prefix, layer), n in zip(
@@ -123,7 +133,7 @@ class ProgramEstimator(BaseEstimator):
                 state,
                 rows,
                 validate=validate,
-                after_epoch=(lambda: file.save(state)) if file else None,
+                after_epoch=(lambda: file.save(state, *self._stored())) if file else None,
                 verbose=self.verbose,
             )
         finally:
@@ -248,6 +258,10 @@ class ProgramEstimator(BaseEstimator):
         """Write the fitted model to `path`, atomically. `pyoptprog.load` opens it."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
+        storage.write(path, *self._stored())
+
+    def _stored(self) -> tuple[str, dict[str, Any], storage.Arrays]:
+        """The kind, the header and the arrays of this model's file."""
         options = self.get_params(deep=False)
         if options.get("program") is not None:
             options["program"] = describe(options["program"])
@@ -268,7 +282,7 @@ class ProgramEstimator(BaseEstimator):
         }
         arrays |= {f"params/{name}": array for name, array in self.params_.items()}
         arrays["input_scales"] = self._state.input_scales
-        storage.write(path, type(self).__name__, header, arrays)
+        return type(self).__name__, header, arrays
 
     @classmethod
     def _restore(cls, header: dict[str, Any], arrays: storage.Arrays, *, allow_code: bool) -> Self:

@@ -17,7 +17,7 @@ _GROUPS = ("params", "first", "second", "starts", "best")
 
 
 class Checkpoint:
-    """A file that belongs to one task: its program, settings, seed and data."""
+    """A model file with the rest of the state. It belongs to one program, recipe, seed and data."""
 
     def __init__(self, path: storage.StrPath, task: Task, random_state: Any) -> None:
         self.path = path
@@ -31,19 +31,18 @@ class Checkpoint:
         identity["data"] = digest.hexdigest()
         self.identity = json.loads(json.dumps(identity, default=lambda value: value.item()))
 
-    def save(self, state: State) -> None:
-        arrays = {"input_scales": state.input_scales, "tally": state.tally}
+    def save(self, state: State, kind: str, header: dict[str, Any], model: storage.Arrays) -> None:
+        arrays = model | {"tally": state.tally}
         for group in _GROUPS:
             arrays |= {f"{group}/{name}": a for name, a in getattr(state, group).items()}
-        header = {"identity": self.identity, "seed": state.seed, "history": state.history}
-        storage.write(self.path, "Checkpoint", header, arrays)
+        storage.write(self.path, kind, header | {"identity": self.identity}, arrays)
 
     def resume(self, fresh: State) -> State:
         """The stored state, or `fresh` if there is none yet."""
         if not os.path.exists(self.path):
             return fresh
         header, arrays = storage.read(self.path)
-        if header.get("kind") != "Checkpoint":
+        if "identity" not in header:
             raise ValueError(f"{self.path} is not a checkpoint: give another path")
         try:
             stored = header["identity"]

@@ -23,9 +23,11 @@ def choose(options: Mapping[str, Any], rows: int, features: int, classifying: bo
     batch_size = given.get("batch_size", 128 if not small else 32 if rows > 64 else 64)
     # Inputs as wide as images are redundant enough to lose some, and large enough to overfit.
     wide = classifying and features >= 100
+    # A small data set gets about as many steps as it needs, not as many passes. Values take
+    # longer to learn than classes.
+    steps = 2000 if classifying else 6000
     chosen = {
-        # A small data set gets about as many steps as it needs, not as many passes.
-        "epochs": min(max(math.ceil(2000 / math.ceil(rows / batch_size)), 20), 200),
+        "epochs": min(max(math.ceil(steps / math.ceil(rows / batch_size)), 20), 200),
         "batch_size": batch_size,
         "learning_rate": 1e-2 if small else 3e-3,
         # Few rows overfit once they have more than a handful of columns.

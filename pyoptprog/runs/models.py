@@ -43,7 +43,8 @@ def build_estimator(
 def complete_config(config: Config, model: Any) -> Config:
     """`config` with every option that the fitted `model` took by default or chose from the data."""
     values = config.to_values()
-    used = {**model.get_params(deep=False), **model.settings_}
+    options = model.get_params(deep=False)
+    used = {name: model.settings_.get(name, value) for name, value in options.items()}
     values["training"] = {name: used[name] for name in Training.model_fields if name in used}
     if "engine" in values["training"]:
         values["training"]["engine"] = model.engine_

@@ -9,8 +9,6 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from sklearn.base import clone
-
 from pyoptprog._version import __version__
 from pyoptprog.data.datasets import Dataset, load_dataset
 from pyoptprog.data.names import listed
@@ -57,8 +55,9 @@ def train(
 
         data = load_dataset(config.data, config.seed)
         model = build_estimator(config, data.task, data.targets, verbose=verbose)
-        # What the estimator refuses is then the only line printed.
-        clone(model)._begin(data.train.X, data.train.y, None)
+        # Before the notes, so that what the estimator refuses is the only line printed.
+        checked = model._begin(data.train.X, data.train.y, None)
+        model.table_ = data.encoding
         for line in [describe_data(data), *data.notes]:
             _log.info("%s", line)
         if resuming:
@@ -66,8 +65,7 @@ def train(
         folder.sweep()
         try:
             with nullcontext() if resuming else folder.started(config.to_toml()):
-                model.fit(data.train.X, data.train.y, checkpoint=folder.checkpoint)
-            model.table_ = data.encoding
+                model._fit(*checked, folder.checkpoint)
             return folder.path, _finish(folder, config, data, model.set_params(verbose=False))
         except (KeyboardInterrupt, OSError):
             if folder.checkpoint.exists():
