@@ -18,6 +18,7 @@ const PRECOMPILE = get(ENV, "OPTPROG_PRECOMPILE", "yes") != "no"
 # `true` while a workload should run so that its methods land in the package image.
 precompiling() = PRECOMPILE && ccall(:jl_generating_output, Cint, ()) == 1
 
+include("kernels/interrupts.jl")
 include("kernels/vectors.jl")
 include("kernels/elementary.jl")
 include("kernels/products.jl")

@@ -162,7 +162,7 @@ function multiply_item!(layer::Layer, item::Int, ::Int)
     return multiply_panel!(layer.Z, layer.panels[panel], panel, layer.batch)
 end
 
-"Load a row's `z`, and its first `known` variables. The rest of `y` is zero."
+"Begin a row: load its `z`, and its first `known` variables. The rest of `y` is zero."
 function load_row!(
     workspace::Workspace{T},
     layer::Layer{T},
@@ -170,6 +170,7 @@ function load_row!(
     slot::Int,
     known::Int,
 ) where {T}
+    checkpoint()
     z, Z = workspace.z, layer.Z
     each_lane(i -> z[i] = Z[i, slot] + b[i], z)
     copyto!(z, 1, b, 1, layer.blind)

@@ -72,6 +72,7 @@ end
 
 function act!(player::Player{T}, y::Vector{T}, action::Int) where {T}
     (; h, A, policy) = player
+    checkpoint(policy.steps * length(h))
     j, change = mod1(action, length(y)),
         T(action <= length(y) ? policy.step_size : -policy.step_size)
     y[j] += change

@@ -68,6 +68,7 @@ function exercise(::Type{T}, layers::Vector, trainers = ["train!", "line_search!
 end
 
 if precompiling()
+    supervise(C_NULL)
     # Also keep the methods of Base that are only reached by dynamic dispatch.
     @static VERSION >= v"1.12" && ccall(:jl_tag_newly_inferred_enable, Cvoid, ())
     for T in (Float32, Float64)

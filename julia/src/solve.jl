@@ -191,6 +191,7 @@ end
 function add_panel!(sums::PanelSums{T}, index::Int, worker::Int) where {T}
     (; V, batch, scratch) = sums.layer
     panel = sums.panels[index]
+    checkpoint(length(panel))
     return each_gradient((k, g) -> panel[panel_lanes(T), k] += g, V, index, batch, scratch[worker])
 end
 

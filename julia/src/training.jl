@@ -112,23 +112,40 @@ function train!(
     learners[1].layer.batch.dropout = options.dropout
     # Packing a large model takes a while, and must stay a small share of the call.
     deadline = time() + max(options.seconds, min(10 * (time() - began), 2 * options.seconds))
-    finite = with_team(team_size(sum(learner -> batch_work(learner.layer), learners))) do team
-        for batch in (Int(tally[Int(BATCHES)]) + 1):cld(length(order), size)
-            step = Int(tally[Int(STEPS)]) + 1
-            rows = view(order, ((batch - 1) * size + 1):min(batch * size, length(order)))
-            learners[1].layer.batch.key = mix(options.seed % UInt64, step)
-            find_gradients!(learners, rows, team) || return false
-            for learner in learners
-                learner.step = AdamStep{T}(rates[batch], step; decay = options.weight_decay)
-                update!(learner, team)
-            end
-            record!(tally, learners)
-            time() > deadline && break
-        end
-        return true
+    workers = team_size(sum(learner -> batch_work(learner.layer), learners))
+    # No update has a checkpoint, so an interrupt leaves the parameters of a finished step.
+    try
+        return with_team(workers) do team
+            return take_steps!(learners, team, order, rates, tally, options, deadline)
+        end::Bool
+    finally
+        foreach(write_back!, learners)
     end
-    foreach(write_back!, learners)
-    return finite::Bool
+end
+
+function take_steps!(
+    learners::Vector{Learner{T}},
+    team,
+    order,
+    rates,
+    tally,
+    options,
+    deadline,
+) where {T}
+    size = length(learners[1].losses)
+    for batch in (Int(tally[Int(BATCHES)]) + 1):cld(length(order), size)
+        step = Int(tally[Int(STEPS)]) + 1
+        rows = view(order, ((batch - 1) * size + 1):min(batch * size, length(order)))
+        learners[1].layer.batch.key = mix(options.seed % UInt64, step)
+        find_gradients!(learners, rows, team) || return false
+        for learner in learners
+            learner.step = AdamStep{T}(rates[batch], step; decay = options.weight_decay)
+            update!(learner, team)
+        end
+        record!(tally, learners)
+        time() > deadline && break
+    end
+    return true
 end
 
 "A learner for each layer, each reading the outputs of the one before."

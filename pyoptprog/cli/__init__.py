@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import typer
 
 from pyoptprog.cli import environment, models, reproduce
-from pyoptprog.cli.messages import one_line, plain_messages
+from pyoptprog.cli.messages import one_line, plain_messages, whole_output
 from pyoptprog.runtime import JuliaError, SetupError
 
 app = typer.Typer(
@@ -23,7 +23,7 @@ for command in (
     environment.setup,
     environment.doctor,
 ):
-    app.command()(command)
+    app.command()(whole_output()(command))
 
 _EXPECTED: tuple[type[Exception], ...] = (
     # Click's UsageError, which typer neither exports nor keeps in one place.

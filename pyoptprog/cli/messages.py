@@ -1,11 +1,38 @@
 """How notes, warnings, errors and figures are printed."""
 
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+
+import typer
+
+from pyoptprog.runtime.process import streams_preserved
+
+# What a shell reports for a program that SIGPIPE ended.
+_CLOSED_PIPE = 141
+
+
+@contextmanager
+def whole_output() -> Iterator[None]:
+    """Wait for a slow reader, end quietly if the reader leaves, and raise any other failure."""
+    try:
+        with streams_preserved(blocking=True):
+            yield
+            print(end="", flush=True)
+    except OSError as error:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            try:
+                stream.flush()
+            except OSError:
+                # Or Python would try again as it exits, and print a traceback.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if isinstance(error, BrokenPipeError):
+            raise typer.Exit(_CLOSED_PIPE) from None
+        raise
 
 
 @contextmanager

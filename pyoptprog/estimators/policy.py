@@ -29,9 +29,6 @@ class Policy(Program):
         limits.check_number("step_size", self.step_size)
         limits.check_number("entropy", self.entropy, zero=True)
 
-    def _passes(self) -> int:
-        return 10 * int(self.steps)
-
     def _shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
         units, actions = int(self.units), 2 * n_outputs
         chances = int(self.steps) * int(self.rollouts) * actions

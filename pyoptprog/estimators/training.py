@@ -13,6 +13,7 @@ from pyoptprog.programs.base import Program, under
 # Positions in `State.tally`, as in Julia's `Tally`. All but the first restart with each epoch.
 STEPS, BATCHES, WEIGHT, LOSS, CORRECT, ITERATIONS, UNCONVERGED, FLAT_ROWS = range(8)
 
+# Between calls, the progress bar moves and other threads get their turn with Julia.
 _SECONDS_PER_CALL = 0.25
 
 

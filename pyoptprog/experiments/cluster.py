@@ -45,7 +45,7 @@ def run_on_cluster(
                 files = sent[job.run.data] if job.files else {}
                 running[client.submit(_work, job.run, files, dict(hosts), pure=False)] = job
             with suppress(distributed.TimeoutError):
-                distributed.wait(running, _SECONDS_BETWEEN_LOOKS, "FIRST_COMPLETED")
+                distributed.wait(list(running), _SECONDS_BETWEEN_LOOKS, "FIRST_COMPLETED")
             for future in [future for future in running if future.done()]:
                 job = running.pop(future)
                 yield job, _outcome(future, job.run)

@@ -3,7 +3,7 @@
 import functools
 import math
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -27,8 +27,6 @@ from pyoptprog.programs.solution import CONVERGED, STATUSES, Solution, warn_unco
 Shapes = dict[str, tuple[int, ...]]
 
 DEFAULT_MAX_ITER = 200
-# Ctrl-C is seen between calls of Julia, so each gets about this many multiplications.
-_WORK_PER_CALL = 2e10
 
 
 class Program(BaseEstimator):
@@ -48,6 +46,12 @@ class Program(BaseEstimator):
     """Whether the program runs without Flux."""
     _julia_file: ClassVar[Path | None] = None
     """Julia source that defines the program, if the package does not hold it."""
+    _subclasses: ClassVar[dict[str, type["Program"]]] = {}
+    """The latest class of each name: a notebook defines one again each time its cell runs."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        Program._subclasses[cls.__name__] = cls
 
     def _check(self) -> None:
         """Raise ValueError for a bad option."""
@@ -72,10 +76,6 @@ class Program(BaseEstimator):
 
     def _hidden(self) -> int:
         return 0
-
-    def _passes(self) -> int:
-        """Roughly how often solving a row reads the parameters other than `B`."""
-        return 100
 
     def _saved(self) -> int:
         """How many copies of `y` a solution keeps for `backward`."""
@@ -147,17 +147,14 @@ class Program(BaseEstimator):
                 f"dY has shape {dY.shape} and solution.y {solution.y.shape}; both must be {shape}"
             )
         specs, arrays = self._for_julia(checked, X.dtype, solution._engine)
-        grads = {name: np.zeros_like(array) for name, array in checked.items()}
-        dX, failed = np.empty(X.shape, X.dtype), ~solution.converged
-        for rows, block in self._blocks(checked, X):
-            states = [np.ascontiguousarray(state[rows], X.dtype) for state in solution._states]
-            sums, dX[rows], flags = runtime.call(
-                "Calls.backward", specs, arrays, block, states, dY[rows]
-            )
-            failed[rows] |= flags.astype(bool)
-            for (prefix, _), layer in zip(layers, sums, strict=True):
-                for name, array in layer.items():
-                    grads[prefix + name] += array.T
+        states = [np.ascontiguousarray(state, X.dtype) for state in solution._states]
+        sums, dX, flags = runtime.call("Calls.backward", specs, arrays, julia_inputs(X), states, dY)
+        named = {
+            prefix + name: array.T
+            for (prefix, _), layer in zip(layers, sums, strict=True)
+            for name, array in layer.items()
+        }
+        grads, failed = {name: named[name] for name in checked}, ~solution.converged | (flags > 0)
         if failed.any():
             warnings.warn(
                 f"the gradients of {failed.sum()} of {len(failed)} rows may be wrong: their "
@@ -210,21 +207,10 @@ class Program(BaseEstimator):
         specs, arrays = [], []
         for prefix, layer in self._layers():
             if layer._julia_file:
-                _include(layer._julia_file)
+                _include(layer._julia_file, type(layer))
             arrays.append(julia_params(params, prefix, dtype))
             specs.append((layer._flux_spec if engine == "flux" else layer._spec)(arrays[-1]))
         return specs, arrays
-
-    def _blocks(self, params: Params, X: Inputs) -> Iterator[tuple[slice, Any]]:
-        """Runs of rows that are short enough for one call."""
-        rows, size = X.shape[0], 8
-        if rows > size:
-            passes = max(layer._passes() for _, layer in self._layers())
-            work = sum(a.size * (1 if name[-1] == "B" else passes) for name, a in params.items())
-            size = min(max(int(_WORK_PER_CALL / max(work, 1)), size), 65536)
-        for first in range(0, rows, size):
-            block = slice(first, first + size)
-            yield block, julia_inputs(X if rows <= size else X[block])
 
     def _solve(
         self,
@@ -247,14 +233,9 @@ class Program(BaseEstimator):
         name = "the number of values saved for backward (solve fewer rows at once)"
         limits.check_count(name, saved * X.shape[0], 0, limits.MAX_VALUES)
         specs, arrays = self._for_julia(params, X.dtype, engine)
-        starts = self._starts(params, X, y0)
-        results = []
-        for rows, block in self._blocks(params, X):
-            start = [None if y is None else np.ascontiguousarray(y[rows]) for y in starts]
-            options = float(tol), int(max_iter), start
-            results.append(runtime.call("Calls.solve", specs, arrays, block, *options))
-        y, objective, iterations, status, bound, *states = map(
-            np.concatenate, zip(*results, strict=True)
+        starts = [y if y is None else np.ascontiguousarray(y) for y in self._starts(params, X, y0)]
+        y, objective, iterations, status, bound, *states = runtime.call(
+            "Calls.solve", specs, arrays, julia_inputs(X), float(tol), int(max_iter), starts
         )
         return Solution(
             y,
@@ -271,12 +252,8 @@ class Program(BaseEstimator):
         """The outputs for checked `params` and `X`, and how many rows did not converge."""
         specs, arrays = self._for_julia(params, X.dtype)
         tol = default_tolerance(X.dtype) if tol is None else float(tol)
-        outputs, unconverged = [], 0
-        for _, block in self._blocks(params, X):
-            y, count = runtime.call("Calls.predict", specs, arrays, block, tol)
-            outputs.append(y)
-            unconverged += count
-        return outputs[0] if len(outputs) == 1 else np.concatenate(outputs), unconverged
+        outputs, unconverged = runtime.call("Calls.predict", specs, arrays, julia_inputs(X), tol)
+        return outputs, unconverged
 
     def _widths(self, params: Params) -> list[int]:
         """The number of variables in each layer, hidden ones included."""
@@ -305,7 +282,8 @@ class Program(BaseEstimator):
 
 
 @functools.cache
-def _include(path: Path) -> None:
+def _include(path: Path, owner: type) -> None:
+    """Load the source once for each definition of its class, since both may have been edited."""
     runtime.call("Calls.include_file", str(path.resolve()))
 
 

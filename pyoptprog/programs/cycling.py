@@ -33,9 +33,6 @@ class CoordinateCycling(Program):
         limits.check_count("terms", self.terms, 1, limits.MAX_TERMS)
         limits.check_count("cycles", self.cycles, 1, limits.MAX_STEPS)
 
-    def _passes(self) -> int:
-        return 100 * int(self.cycles)
-
     def _saved(self) -> int:
         return int(self.cycles) + 2
 

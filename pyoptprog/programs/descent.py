@@ -25,9 +25,6 @@ class UnrolledDescent(Program):
         limits.check_count("steps", self.steps, 1, limits.MAX_STEPS)
         limits.check_number("step_size", self.step_size)
 
-    def _passes(self) -> int:
-        return 20 * int(self.steps)
-
     def _saved(self) -> int:
         return int(self.steps) + 1
 

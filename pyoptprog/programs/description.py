@@ -68,9 +68,7 @@ def _family(kind: Any) -> type[Program]:
     if isinstance(kind, str) and kind in _MODULES:
         return getattr(import_module(f"pyoptprog.programs.{_MODULES[kind]}"), kind)
     # A user's own program is found once the module that defines it has been imported.
-    families = [Program]
-    for family in families:
-        if family.__name__ == kind and family._spec is not Program._spec:
-            return family
-        families += family.__subclasses__()
+    family = Program._subclasses.get(kind) if isinstance(kind, str) else None
+    if family and family._spec is not Program._spec:
+        return family
     raise ValueError(f"unknown kind of program {kind!r}; the kinds are {', '.join(_MODULES)}")

@@ -56,9 +56,6 @@ class FluxProgram(Program):
         limits.check_number("ridge", self.ridge, zero=True)
         limits.check_number("convexity", self.convexity, zero=True)
 
-    def _passes(self) -> int:
-        return 100 * (int(self.steps) if self.solver == "descent" else 50)
-
     def _saved(self) -> int:
         return int(self.steps) + 1 if self.solver == "descent" else 1
 

@@ -44,9 +44,6 @@ class PiecewiseProgram(Program):
         limits.check_count(name, n_outputs, 1, MAX_OUTPUTS)
         return affine_shapes(int(self.terms), n_outputs, n_inputs)
 
-    def _passes(self) -> int:
-        return min(100 + 10 * int(self.terms), 20_000)
-
     def _saved(self) -> int:
         return 5
 

@@ -27,6 +27,7 @@ def call(name: str, *arguments: Any) -> Any:
     and dicts as `Dict{String,Any}`. A C-contiguous array arrives without a copy, with its
     dimensions reversed, and is valid during the call only. Returned arrays are copied.
     `ArgumentError` and `DimensionMismatch` become `ValueError`, and the rest `JuliaError`.
+    Signal handlers run during a long call, and an exception that one raises ends it.
     """
     with _lock:
         return (_entry or _start())(name, arguments)
@@ -70,9 +71,12 @@ def _refuse(reason: str) -> None:
 
 
 def _close() -> None:
-    """Let a running call finish before juliacall shuts Julia down."""
+    """End a running call before juliacall shuts Julia down."""
+    from pyoptprog.runtime import conversion
+
+    conversion.refusal = "Julia has shut down, because Python is exiting."
     with _lock:
-        _refuse("Julia has shut down, because Python is exiting.")
+        _refuse(conversion.refusal)
 
 
 def _after_fork() -> None:

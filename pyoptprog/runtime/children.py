@@ -12,6 +12,7 @@ from typing import IO
 
 from pyoptprog.runtime import remedies
 from pyoptprog.runtime.errors import SetupError
+from pyoptprog.runtime.process import streams_preserved
 
 
 @dataclass
@@ -33,7 +34,11 @@ class Child:
     def alongside(self) -> Iterator[list[str]]:
         """Run the program during a block, and wait for it. The list then holds its output."""
         output: list[str] = []
-        with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+        with (
+            streams_preserved(),
+            tempfile.TemporaryFile() as stdout,
+            tempfile.TemporaryFile() as stderr,
+        ):
             process = self._start(stdout, None if self.shows_progress else stderr)
             try:
                 yield output

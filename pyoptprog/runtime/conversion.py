@@ -1,11 +1,11 @@
-"""The Python objects that OptProgBridge needs to convert arguments, results and exceptions."""
+"""The Python objects that OptProgBridge needs to convert values and exceptions, and to stop."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from pyoptprog.runtime.errors import JuliaError
+from pyoptprog.runtime.errors import JuliaError, SetupError
 
 _PLAIN_FORMS: list[tuple[Any, Any]] = [
     (np.ndarray, np.asarray),
@@ -26,11 +26,22 @@ def simplify(value: object) -> object:
     raise TypeError(f"a {type(value).__name__} cannot be passed to Julia")
 
 
+refusal: str | None = None
+"""Why a call in progress must end, once it must."""
+
+
+def look_up() -> None:
+    """A long call runs this now and then, and with it Python's signal handlers. Raising ends it."""
+    if refusal:
+        raise SetupError(refusal)
+
+
 OBJECTS = {
     "none": None,
     **{kind.__name__: kind for kind in (bool, int, float, str, list, tuple, dict, np.ndarray)},
     "empty": np.empty,
     "simplify": simplify,
+    "look_up": look_up,
     "value_error": ValueError,
     "memory_error": MemoryError,
     "julia_error": JuliaError,

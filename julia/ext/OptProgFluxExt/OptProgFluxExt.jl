@@ -26,6 +26,7 @@ using OptProg:
     Stack,
     TrainingOptions,
     as_params,
+    checkpoint,
     is_converged,
     is_positive,
     layer_params,

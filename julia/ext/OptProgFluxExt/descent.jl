@@ -16,6 +16,7 @@ function minimise(
     n, rows = size(Y)
     states = Matrix{T}(undef, state_height(method, n), rows)
     for step in 1:method.steps
+        checkpoint()
         states[step * n .+ (1:n), :] = Y
         Y = Y .- T(method.α) .* last(evaluate(energy, X, Y))
     end
@@ -35,6 +36,7 @@ function adjoint_pass(
     reverse_step(step, dY) = pullback(energy, X, states[step * n .+ (1:n), :], -T(method.α) .* dY)
     dθ, dX, change = reverse_step(method.steps, dY)
     for step in (method.steps - 1):-1:1
+        checkpoint()
         dY = dY + change
         step_dθ, step_dX, change = reverse_step(step, dY)
         dθ .+= step_dθ
@@ -64,6 +66,7 @@ function on_terms(program::FluxDescent, params::Params{T}, X::Inputs{T}) where {
     inner = FluxProgram(SigmoidNetwork(A, w); program.steps, program.step_size, ridge = 1.0e-4)
     Z = Matrix{T}(undef, length(b), size(X, 2))
     for block in OptProg.blocks(size(X, 2), OptProg.BLOCK_ROWS)
+        checkpoint()
         Z[:, block] = B * columns(X, block) .+ b
     end
     return inner, Params{T}(INNER_A => A, INNER_W => w, :sizes => zeros(T, 0, size(A)...)), Z
@@ -88,6 +91,7 @@ function OptProg.reverse_pass(
     dB = zero(arrays[:B])
     # A failed row may hold NaN, which its zero cotangent would not cancel.
     for block in Iterators.partition(findall(!, failed), OptProg.BLOCK_ROWS)
+        checkpoint()
         mul!(dB, dZ[:, block], columns(X, block)', true, true)
     end
     return Params{T}(

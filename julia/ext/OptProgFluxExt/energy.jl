@@ -50,6 +50,7 @@ function hessians(energy::ModelEnergy{T}, X::Matrix{T}, Y::Matrix{T}) where {T}
     model, (n, rows) = energy.model, size(Y)
     H = zeros(T, n, n, rows)
     for j in 1:n
+        checkpoint()
         G = Base.invokelatest(slopes, model, X, along.(Y, T.((1:n) .== j)))
         H[:, j, :] = derivatives(G, Y)
         H[j, j, :] .+= energy.ridge

@@ -21,6 +21,7 @@ function minimise(
     f, G = evaluate(energy, X, Y)
     outcomes, idle, active = Vector{Outcome{T}}(undef, rows), zeros(Int, rows), collect(1:rows)
     for iteration in 0:limits.max_iter
+        checkpoint()
         sizes = [norm(view(G, :, row)) for row in 1:rows]
         function stop(row, status)
             bound = μ > 0 && status != OptProg.NON_FINITE ? sizes[row] / μ : T(Inf)
@@ -33,6 +34,7 @@ function minimise(
         isempty(active) && break
         H, moving, S = hessians(energy, X[:, active], Y[:, active]), Int[], zero(Y)
         for (slot, row) in enumerate(active)
+            checkpoint()
             hessian = Symmetric(H[:, :, slot])
             if !(isfinite(f[row] + sizes[row]) && all(isfinite, hessian))
                 stop(row, OptProg.NON_FINITE)
@@ -84,6 +86,7 @@ end
 function backtrack!(f::Vector{T}, G, Y, energy::ModelEnergy{T}, X, S, rows::Vector{Int}) where {T}
     α = one(T)
     for _ in 1:60
+        checkpoint()
         isempty(rows) && break
         trial = Y[:, rows] .+ α .* S[:, rows]
         values, gradients = evaluate(energy, X[:, rows], trial)
@@ -111,6 +114,7 @@ function adjoint_pass(
 ) where {T}
     H, U, failed = hessians(energy, X, Y), zero(Y), zeros(Bool, size(Y, 2))
     for row in axes(Y, 2)
+        checkpoint()
         hessian = Symmetric(H[:, :, row])
         factor = cholesky(hessian; check = false)
         failed[row] = !issuccess(factor)

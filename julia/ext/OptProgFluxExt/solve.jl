@@ -105,6 +105,7 @@ function reverse_blocks(
     dX, failed = zeros(T, size(X, 1), rows), ones(Bool, rows)
     pending = collect(OptProg.blocks(rows, OptProg.BLOCK_ROWS))
     while !isempty(pending)
+        checkpoint()
         block = popfirst!(pending)
         dθ, block_dX, flags = adjoint_pass(
             method,

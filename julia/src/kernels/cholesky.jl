@@ -8,6 +8,7 @@ gives a direction of descent, and the result is then `false`.
 function factor_cholesky!(H::Matrix{T}) where {T}
     W, definite = width(T), true
     @inbounds for j in axes(H, 2)
+        checkpoint(length(H))
         least = eps(T) * abs(H[j, j])
         blocks = ((j - 1) ÷ W * W + 1):W:size(H, 1)
         for first in blocks

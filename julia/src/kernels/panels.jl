@@ -73,6 +73,7 @@ end
 
 "The rows of `Z = B X` that belong to panel `index`."
 function multiply_panel!(Z::Matrix{T}, panel::Matrix{T}, index::Int, batch::Batch{T}) where {T}
+    checkpoint(length(panel))
     i, X = panel_lanes(T, index), batch.dense
     if batch.sparse
         for slot in eachindex(batch.rows)
@@ -149,6 +150,7 @@ function multiply_transposed!(
     slots::UnitRange{Int},
 ) where {T}
     @inbounds for k in axes(dX, 1), slot in slots[1:2:end]
+        slot == first(slots) && checkpoint(length(V))
         other = min(slot + 1, last(slots))
         total = next = zero(Vec{panel_height(T), T})
         for (index, panel) in enumerate(panels)

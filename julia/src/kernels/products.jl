@@ -2,6 +2,7 @@
 
 "`h = z + A y`"
 function affine!(h::Vector{T}, z::Vector{T}, A::Matrix{T}, y::Vector{T}) where {T}
+    checkpoint(length(A))
     each_lane(h) do i
         total = z[i]
         @inbounds for j in axes(A, 2)
@@ -17,6 +18,7 @@ product!(h::Vector{T}, A::Matrix{T}, y::Vector{T}) where {T} = affine!(fill!(h, 
 
 "`g += A' w`"
 function add_transposed!(g::Vector{T}, A::Matrix{T}, w::Vector{T}) where {T}
+    checkpoint(length(A))
     for before in 0:10:(size(A, 2) - 1)
         left = size(A, 2) - before
         @nif 10 (k -> left == k) (k -> add_dots!(g, A, w, before, Val(k)))
@@ -39,9 +41,12 @@ end
 "`H += A' diag(D) A` on and below the diagonal. Entries above it hold no meaning afterwards."
 function add_gram!(H::Matrix{T}, A::Matrix{T}, D::Vector{T}) where {T}
     n = size(A, 2)
-    for column in 1:2:(n - 1), before in (column - 1):6:(n - 1)
-        left = n - before
-        @nif 6 (k -> left == k) (k -> add_gram_tile!(H, A, D, before, column, Val(k)))
+    for column in 1:2:(n - 1)
+        checkpoint(length(A))
+        for before in (column - 1):6:(n - 1)
+            left = n - before
+            @nif 6 (k -> left == k) (k -> add_gram_tile!(H, A, D, before, column, Val(k)))
+        end
     end
     if isodd(n)
         @inbounds H[n, n] += sum_lanes(i -> A[i, n] * A[i, n] * D[i], D)

@@ -67,6 +67,8 @@ function parallel(kernel::F, team::Team, subject, count::Int) where {F}
     idle = 0
     while (@atomic team.unfinished) > 0
         idle = work!(team, 1) ? 0 : pause(idle)
+        # Only the caller can hear of an interrupt, and the others may be in the middle of a long row.
+        idle > SPINS && should_stop()
     end
     team.failure === nothing || throw(team.failure)
     return nothing
@@ -94,7 +96,7 @@ function work!(team::Team, worker::Int)
         item == 0 && continue
         try
             # The phase cannot end while this item is open, so both fields still belong to it.
-            team.kernel(team.subject, item, worker)
+            team.failure === nothing && team.kernel(team.subject, item, worker)
         catch failure
             team.failure = failure
         end
@@ -114,9 +116,11 @@ function claim!(share::Share, own::Bool)
     end
 end
 
+const SPINS = 2000
+
 function pause(idle::Int)
     GC.safepoint()
-    if idle < 2000
+    if idle < SPINS
         ccall(:jl_cpu_pause, Cvoid, ())
     else
         # On a busy machine the thread that holds the last item may need this core.

@@ -94,6 +94,7 @@ merit(point::Interior, t::Float64) = point.f - t * sum(log, point.s; init = 0.0)
 "Write the projected gradient of `merit` to `barrier.residual`, and return its length."
 function residual!(barrier::Barrier, point::Interior, t::Float64)
     (; constraints, residual) = barrier
+    checkpoint(length(constraints.G.values))
     copyto!(residual, point.gradient)
     foreach(i -> add_row!(residual, constraints.G, i, t / point.s[i]), eachindex(point.s))
     return magnitude(project!(residual, constraints.Q))

@@ -29,6 +29,7 @@ end
 
 "Remove from `x` its parts along the first `count` columns of the orthonormal `Q`."
 function project!(x::AbstractVector{Float64}, Q::Matrix{Float64}, count::Int = size(Q, 2))
+    checkpoint(length(Q))
     for k in 1:count
         along = sum(j -> Q[j, k] * x[j], eachindex(x))
         foreach(j -> x[j] -= along * Q[j, k], eachindex(x))
@@ -98,13 +99,17 @@ function hessian!(H::Matrix{Float64}, hessian::BarrierHessian)
         H[i, j] = inner[max(i, j), min(i, j)]
     end
     for i in eachindex(curvature), k in entries(G, i)
+        k == first(entries(G, i)) && checkpoint(length(H))
         add_row!(view(H, all, G.indices[k] + 1), G, i, curvature[i] * G.values[k])
     end
     view(H, all, :) .*= scale .* scale'
     foreach(j -> project!(view(H, all, j), basis), all)
     foreach(i -> project!(view(H, i, :), basis), all)
-    for k in axes(basis, 2), j in all, i in all
-        H[i, j] += basis[i, k] * basis[j, k]
+    for j in all
+        checkpoint(length(basis))
+        for k in axes(basis, 2), i in all
+            H[i, j] += basis[i, k] * basis[j, k]
+        end
     end
     return H
 end
@@ -112,6 +117,7 @@ end
 # Conjugate gradients stay in the range of `P`, so the term `I - P` is left out.
 function hessian_product!(out::Vector{Float64}, hessian::BarrierHessian, u::Vector{Float64})
     (; G, basis, curvature, scale, input, output) = hessian
+    checkpoint(length(G.values))
     x = project!(copyto!(hessian.work, u), basis) .*= scale
     copyto!(out, hessian_product!(output, hessian.energy, copyto!(input, x)))
     for i in eachindex(curvature)

@@ -85,6 +85,7 @@ end
 "Set up the problem of `block`, with the other variables fixed at `y`."
 function restrict!(block::Block{T}, cycling::Cycling{T}, y::Vector{T}) where {T}
     A, Q, h = cycling.A.value, cycling.Q.value, cycling.h
+    checkpoint(cycling.cycles * length(A))
     S = block.newton.energy.A.value
     @inbounds for (position, j) in enumerate(block.indices)
         block.workspace.y[position] = y[j]

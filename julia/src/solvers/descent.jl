@@ -43,6 +43,7 @@ function minimise!(descent::Descent{T}, workspace::Workspace{T}, ::Limits{T}) wh
     (; energy, gradient) = descent
     (; y, saved) = workspace
     for step in 1:descent.steps
+        checkpoint(descent.steps * length(workspace.z))
         copyto!(saved, (step - 1) * length(y) + 1, y, 1, length(y))
         evaluate!(gradient, energy, y)
         combine!(y, y, -descent.α, gradient)
@@ -54,6 +55,7 @@ function adjoint!(descent::Descent{T}, workspace::Workspace{T}, ::Bool) where {T
     (; energy, gradient, point, u) = descent
     (; dy, saved) = workspace
     for step in descent.steps:-1:1
+        checkpoint(descent.steps * length(workspace.z))
         copyto!(point, 1, saved, (step - 1) * length(point) + 1, length(point))
         evaluate!(gradient, energy, point)
         u .= descent.α .* dy

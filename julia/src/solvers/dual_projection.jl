@@ -48,6 +48,7 @@ regulariser(method::DualProjection) = inner(method.planes.y, method.planes.y) / 
 "Split `residual` into its `coordinates` in the first `rank` columns of `Q`, and what is left."
 function project!(method::DualProjection, rank::Int)
     (; Q, residual, coordinates) = method
+    checkpoint(length(Q))
     fill!(coordinates, 0)
     # Gram-Schmidt is orthogonal to rounding when it is done twice.
     @inbounds for _ in 1:2, k in 1:rank

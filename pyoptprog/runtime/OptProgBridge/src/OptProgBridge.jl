@@ -13,6 +13,7 @@ using LinearAlgebra: BLAS
 include("python.jl")
 include("arguments.jl")
 include("results.jl")
+include("interrupts.jl")
 include("call.jl")
 include("process.jl")
 include("precompile.jl")

@@ -51,7 +51,10 @@ end
 
 function shared_array(object::PyPtr, held::Vector{PyPtr})
     push!(held, retain(object))
-    buffer = layout(object)
+    return with_buffer(wrap, object)
+end
+
+function wrap(buffer::Buffer)
     code = Char(unsafe_load(buffer.format))
     code == 'd' && return wrap(Float64, buffer)
     code == 'f' && return wrap(Float32, buffer)

@@ -14,7 +14,9 @@ function without_gil(name::String, arguments::Vector{Any})
     haskey(TARGETS, name) || store!(TARGETS, name, resolve(name))
     thread = PyEval_SaveThread()
     try
-        return invokelatest(TARGETS[name], arguments...)
+        # This module's own functions never stop, and `serve` runs beside all other calls.
+        startswith(name, '.') && return invokelatest(TARGETS[name], arguments...)
+        return supervised(TARGETS[name], arguments, thread)
     finally
         restore_gil(thread)
     end

@@ -2,7 +2,7 @@
 
 precompile(connect, (Module, UInt, UInt))
 precompile(call, (PyPtr, PyPtr))
-for action in (ready, serve, single_threaded_blas, flux_available, load_flux, info)
+for action in (ready, serve, should_stop, single_threaded_blas, flux_available, load_flux, info)
     precompile(action, ())
 end
 for T in (

@@ -6,6 +6,7 @@ const FLUX = Base.PkgId(Base.UUID("587475ba-b771-5e3f-ad9e-33799f191a9c"), "Flux
 function connect(package::Module, library::UInt, objects::UInt)
     PACKAGE[] = package
     bind_python(Ptr{Cvoid}(library), PyPtr(objects))
+    invokelatest(invokelatest(getglobal, package, :supervise), @cfunction(should_stop, Bool, ()))
     return string(UInt(@cfunction(call, PyPtr, (PyPtr, PyPtr))))
 end
 

@@ -70,6 +70,7 @@ mutable struct Objects
     ndarray::PyPtr
     empty::PyPtr
     simplify::PyPtr
+    look_up::PyPtr
     value_error::PyPtr
     memory_error::PyPtr
     julia_error::PyPtr
@@ -107,13 +108,15 @@ end
 
 const CONTIGUOUS_WITH_FORMAT = Cint(0x3c)
 
-"The layout of a C-contiguous array. Its pointers last as long as the array does."
-function layout(array::PyPtr)
+"Call `use` with the buffer of a C-contiguous array. Only `data` stays valid afterwards."
+function with_buffer(use::F, array::PyPtr) where {F}
     request = Ref{Buffer}()
     checked(PyObject_GetBuffer(array, request, CONTIGUOUS_WITH_FORMAT))
-    buffer = request[]
-    PyBuffer_Release(request)
-    return buffer
+    try
+        return use(request[])
+    finally
+        PyBuffer_Release(request)
+    end
 end
 
 "Take the GIL back. Julia's collector must not wait for a thread that is waiting for the GIL."

@@ -40,7 +40,9 @@ function python_array(array::Array{T}) where {T}
     shape = Any[size(array, axis) for axis in ndims(array):-1:1]
     arguments = filled(PyTuple_New(2), PyTuple_SetItem, Any[shape, DTYPES[T]])
     copy = call_python(PYTHON.empty, arguments)
-    GC.@preserve array unsafe_copyto!(Ptr{T}(layout(copy).data), pointer(array), length(array))
+    with_buffer(copy) do buffer
+        GC.@preserve array unsafe_copyto!(Ptr{T}(buffer.data), pointer(array), length(array))
+    end
     return copy
 end
 
