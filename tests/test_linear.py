@@ -18,7 +18,6 @@ from pyoptprog.linear import (
     LeastSquares,
     MatrixRecovery,
     TunedLeastSquares,
-    solving,
 )
 
 pytestmark = [
@@ -90,18 +89,6 @@ def test_an_early_stop_warns_and_its_gap_bounds_the_error(model):
     with pytest.warns(ConvergenceWarning, match="raise max_iter"):
         model.set_params(max_iter=1).fit(X, y)
     assert 0 < model.objective_ - minimum <= model.duality_gap_
-
-
-@pytest.mark.parametrize(
-    "model",
-    [LeastSquares(l1=1e-3), HingeClassifier(l1=0.01), MatrixRecovery(1, random_state=0)],
-    ids=repr,
-)
-def test_a_solve_split_into_short_calls_gives_the_same_result(model, monkeypatch):
-    X, y = problem(60, 20)
-    whole = model.fit(X, y).objective_, model.n_iter_
-    monkeypatch.setattr(solving, "CALL_WORK", 1)
-    assert (model.fit(X, y).objective_, model.n_iter_) == pytest.approx(whole, rel=1e-12)
 
 
 X0, Y0 = problem()

@@ -4,21 +4,21 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.preprocessing import FunctionTransformer
-from sklearn.utils import check_array
+from sklearn.utils import Tags, check_array
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from pyoptprog import runtime
 from pyoptprog.linear.solving import (
-    factoring_work,
-    floats,
+    SAMPLE_CHECKS,
+    as_predicted,
     non_negative,
+    samples,
     solve,
     warn_if_unconverged,
 )
+from pyoptprog.programs.arrays import Inputs
 
 DEFAULT_L2 = 0.01
 
@@ -26,7 +26,7 @@ DEFAULT_L2 = 0.01
 class HingeClassifier(ClassifierMixin, BaseEstimator):
     """Minimise `Σ max(1 - yᵢ (Ψ(xᵢ)'w + b), 0) / m + l1 ‖w‖₁ + l2 ‖w‖²` for labels `yᵢ = ±1`.
 
-    With more than two classes, each is fitted against the rest.
+    With more than two classes, each is fitted against the rest. `X` may be sparse.
 
     Parameters
     ----------
@@ -39,7 +39,7 @@ class HingeClassifier(ClassifierMixin, BaseEstimator):
     Attributes
     ----------
     coef_, intercept_ : `w` and `b`, with one row for two classes, else one for each class.
-    objective_ : the objective there, summed over those rows.
+    objective_ : the objective of what `decision_function` returns, summed over those rows.
     duality_gap_ : a bound on how far `objective_` is above the minimum.
     classes_, feature_map_, n_iter_ : the labels, the fitted map, and the most steps taken.
     """
@@ -63,14 +63,15 @@ class HingeClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Solve the problem for the rows of `X` and the labels `y`."""
-        rows, labels = validate_data(self, X, y, dtype=np.float64)
+        rows, labels = validate_data(self, X, y, **SAMPLE_CHECKS)
         check_classification_targets(labels)
         classes = np.unique(labels)
         if len(classes) < 2:
             raise ValueError(f"y holds one class, {classes.tolist()[0]!r}, and two are needed")
         feature_map = self._new_feature_map()
-        features = rows if feature_map is None else _dense(feature_map.fit_transform(rows, labels))
-        features = floats(features)
+        features = (
+            rows if feature_map is None else _checked(feature_map.fit_transform(rows, labels))
+        )
 
         results = []
         for positive in classes[1:] if len(classes) == 2 else classes:
@@ -87,9 +88,9 @@ class HingeClassifier(ClassifierMixin, BaseEstimator):
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """Return `Ψ(x)'w + b`: positive for the second of two classes, else one for each class."""
         check_is_fitted(self, "coef_")
-        features = validate_data(self, X, reset=False, dtype=np.float64)
+        features = validate_data(self, X, reset=False, **SAMPLE_CHECKS)
         if self.feature_map_ is not None:
-            features = _dense(self.feature_map_.transform(features))
+            features = _checked(self.feature_map_.transform(features))
         margins = features @ self.coef_.T + self.intercept_
         return margins[:, 0] if len(self.classes_) == 2 else margins
 
@@ -97,6 +98,11 @@ class HingeClassifier(ClassifierMixin, BaseEstimator):
         """Return the class of each row."""
         margins = self.decision_function(X)
         return self.classes_[(margins > 0).astype(int) if margins.ndim == 1 else margins.argmax(1)]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
     def _new_feature_map(self) -> Any:
         if self.feature_map is None:
@@ -107,15 +113,16 @@ class HingeClassifier(ClassifierMixin, BaseEstimator):
             return FunctionTransformer(self.feature_map)
         raise ValueError(f"feature_map must be a transformer or a function: {self.feature_map!r}")
 
-    def _minimise(self, features: np.ndarray, signs: np.ndarray) -> dict[str, Any]:
+    def _minimise(self, features: Inputs, signs: np.ndarray) -> dict[str, Any]:
         l1 = float(non_negative(self.l1, "l1"))
         l2 = (0.0 if l1 else DEFAULT_L2) if self.l2 is None else float(non_negative(self.l2, "l2"))
         options = bool(self.fit_intercept), float(non_negative(self.tol, "tol"))
-        state = runtime.call("Linear.hinge_start", features.shape[1], len(signs), l1)
-        problem = floats(state), features, signs, l1, l2, *options
-        return solve("hinge!", *problem, max_iter=self.max_iter, step_work=factoring_work(features))
+        result = solve("hinge", samples(features), signs, l1, l2, *options, max_iter=self.max_iter)
+        weights = result["coefficients"]
+        loss = np.maximum(1 - signs * (features @ weights + result["intercept"]), 0).mean()
+        objective = float(loss + l1 * np.abs(weights).sum() + l2 * weights @ weights)
+        return as_predicted(result, objective, 1.0)
 
 
-def _dense(features: Any) -> np.ndarray:
-    array = features.toarray() if issparse(features) else features
-    return check_array(array, dtype=np.float64, input_name="feature_map(X)")
+def _checked(features: Any) -> Inputs:
+    return check_array(features, input_name="feature_map(X)", **SAMPLE_CHECKS)

@@ -5,15 +5,19 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pyoptprog.linear.solving import (
-    factoring_work,
+    SAMPLE_CHECKS,
+    as_predicted,
     floats,
     non_negative,
+    samples,
     solve,
     warn_if_unconverged,
 )
+from pyoptprog.programs.arrays import Inputs
 
 TOL = 1e-9
 MAX_ITER = 1000
@@ -29,22 +33,33 @@ class LinearRegressor(RegressorMixin, BaseEstimator):
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return `X @ coef_ + intercept_`."""
         check_is_fitted(self, "coef_")
-        return validate_data(self, X, reset=False, dtype=np.float64) @ self.coef_ + self.intercept_
+        return validate_data(self, X, reset=False, **SAMPLE_CHECKS) @ self.coef_ + self.intercept_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _validated(self, X: ArrayLike, y: ArrayLike) -> tuple[Inputs, np.ndarray]:
+        rows, targets = validate_data(self, X, y, y_numeric=True, **SAMPLE_CHECKS)
+        return rows, floats(targets)
 
     def _minimise(
-        self, start: np.ndarray, X: np.ndarray, y: np.ndarray, l1: np.ndarray, l2: np.ndarray
+        self, start: np.ndarray, X: Inputs, y: np.ndarray, l1: np.ndarray, l2: np.ndarray
     ) -> dict[str, Any]:
         """Move `start` to the minimiser."""
         options = bool(self.fit_intercept), float(non_negative(self.tol, "tol"))
-        problem = start, X, y, l1, l2, *options
-        return solve(
-            "least_squares!", *problem, max_iter=self.max_iter, step_work=factoring_work(X)
-        )
+        problem = start, samples(X), y, l1, l2, *options
+        return solve("least_squares!", *problem, max_iter=self.max_iter)
 
-    def _fit_at(self, X: np.ndarray, y: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> Self:
+    def _fit_at(self, X: Inputs, y: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> Self:
         coefficients = np.zeros(X.shape[1])
         result = self._minimise(coefficients, X, y, l1, l2)
         self.coef_, self.intercept_ = coefficients, result["intercept"]
+        loss = np.mean((X @ self.coef_ + self.intercept_ - y) ** 2) / 2
+        objective = float(loss + l1 @ np.abs(coefficients) + l2 * coefficients @ coefficients)
+        # The second term is the rounding of the targets themselves.
+        result = as_predicted(result, objective, np.var(y) + 1e-16 * np.mean(y**2))
         self.objective_, self.duality_gap_ = result["objective"], result["optimality"]
         self.n_iter_ = result["iterations"]
         warn_if_unconverged(result, "duality gap")
@@ -55,6 +70,7 @@ class LeastSquares(LinearRegressor):
     """Minimise `‖X w + b - y‖² / 2m + l1 ‖w‖₁ + l2 ‖w‖²` over `m` rows.
 
     Where the minimiser is not unique for want of a penalty, the shortest one is returned.
+    `X` may be sparse.
 
     Parameters
     ----------
@@ -66,7 +82,7 @@ class LeastSquares(LinearRegressor):
     Attributes
     ----------
     coef_, intercept_ : `w` and `b`.
-    objective_ : the objective there.
+    objective_ : the objective of what `predict` returns.
     duality_gap_ : a bound on how far `objective_` is above the minimum.
     n_iter_ : the steps taken.
     """
@@ -88,6 +104,6 @@ class LeastSquares(LinearRegressor):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Solve the problem for the rows of `X` and the targets `y`."""
-        rows, targets = map(floats, validate_data(self, X, y, dtype=np.float64, y_numeric=True))
+        rows, targets = self._validated(X, y)
         l1, l2 = (non_negative(getattr(self, name), name, rows.shape[1]) for name in ("l1", "l2"))
         return self._fit_at(rows, targets, l1, l2)

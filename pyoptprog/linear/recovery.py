@@ -12,9 +12,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from pyoptprog import runtime
 from pyoptprog.linear.solving import floats, non_negative, solve, warn_if_unconverged
 
-# About how many passes over the measurements a trust-region step makes, at worst.
-_PASSES = 1000
-
 
 class MatrixRecovery(RegressorMixin, BaseEstimator):
     """Minimise `Σ (⟨Aᵢ, M⟩ - yᵢ)² / 2m` over symmetric matrices `M`.
@@ -126,6 +123,5 @@ class MatrixRecovery(RegressorMixin, BaseEstimator):
         start = runtime.call("Linear.spectral_start", noise, data, values)
         factor = floats(start["factor"])
         threshold = float(non_negative(self.tol, "tol")) * start["slope"]
-        problem = factor, np.array([np.linalg.norm(factor)]), data, values, threshold
-        work = _PASSES * data.size * (1 if data.ndim == 3 else int(rank))
-        return factor, solve("recover_factor!", *problem, max_iter=self.max_iter, step_work=work)
+        problem = factor, data, values, threshold
+        return factor, solve("recover_factor!", *problem, max_iter=self.max_iter)

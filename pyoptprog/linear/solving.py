@@ -5,32 +5,35 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_scalar
 
 from pyoptprog import runtime
+from pyoptprog.programs.arrays import Inputs, julia_inputs
 
-# Multiplications in one call: a fraction of a second, after which Python sees Ctrl-C.
-CALL_WORK = 2 * 10**9
+SAMPLE_CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64}
 
 
-def solve(function: str, *arguments: Any, max_iter: int, step_work: int) -> dict[str, Any]:
-    """Call a solver until it converges, stalls or has taken `max_iter` steps of `step_work`."""
+def solve(function: str, *arguments: Any, max_iter: int) -> dict[str, Any]:
+    """Run a solver until it converges, stalls or has taken `max_iter` steps."""
     check_scalar(max_iter, "max_iter", Integral, min_val=1)
-    done = 0
-    while True:
-        steps = min(max(1, CALL_WORK // step_work), int(max_iter) - done)
-        result = runtime.call(f"Linear.{function}", *arguments, steps)
-        done += result["iterations"]
-        if not np.isfinite(result["objective"]):
-            raise ValueError("the objective overflows float64: rescale the data")
-        if result["converged"] or result["stalled"] or done >= max_iter:
-            return result | {"iterations": done}
+    result = runtime.call(f"Linear.{function}", *arguments, int(max_iter))
+    if not np.isfinite(result["objective"]):
+        raise ValueError("the objective overflows float64: rescale the data")
+    return result
 
 
-def factoring_work(X: np.ndarray) -> int:
-    """The cost of a step that factors the smaller Gram matrix of `X`, and reads `X` often."""
-    return X.size * (min(X.shape) + 100)
+def as_predicted(result: dict[str, Any], objective: float, scale: float) -> dict[str, Any]:
+    """Restate a solver's certificate for the `objective` of the model's own predictions.
+
+    The solvers centre the data and `predict` does not, so it rounds more. That spoils the fit only
+    if it costs a millionth of the objective. `scale` is the loss of a model that knows nothing.
+    """
+    rounding = abs(objective - result["objective"])
+    spoilt = rounding > 1e-6 * objective + 1e-12 * scale
+    restated = {"objective": objective, "optimality": result["optimality"] + rounding}
+    return result | restated | ({"converged": False, "stalled": True} if spoilt else {})
 
 
 def warn_if_unconverged(result: dict[str, Any], measure: str) -> None:
@@ -64,3 +67,15 @@ def non_negative(value: Any, name: str, count: int | None = None) -> np.ndarray:
 def floats(array: Any) -> np.ndarray:
     """`array` as the bridge takes it."""
     return np.ascontiguousarray(array, dtype=np.float64)
+
+
+def samples(X: Inputs) -> Any:
+    """Rows that have passed `SAMPLE_CHECKS`, as the solvers take them."""
+    if not issparse(X):
+        return floats(X)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    # SciPy allows unused room at the end of its arrays.
+    features, offsets, indices, values = julia_inputs(X)
+    return [features, offsets, indices[: X.nnz], values[: X.nnz]]

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.model_selection import check_cv
 from sklearn.utils import check_scalar
-from sklearn.utils.validation import validate_data
 
 from pyoptprog import runtime
 from pyoptprog.linear.least_squares import MAX_ITER, TOL, LinearRegressor
-from pyoptprog.linear.solving import floats
+from pyoptprog.linear.solving import samples
+from pyoptprog.programs.arrays import Inputs
 
 SHARED_FITS = 19
 # Stopping early is what keeps many penalties from overfitting the validation rows.
@@ -40,7 +40,7 @@ class ValidationLoss:
     def __init__(
         self,
         model: "TunedLeastSquares",
-        X: np.ndarray,
+        X: Inputs,
         y: np.ndarray,
         splits: Iterable[tuple[np.ndarray, np.ndarray]],
     ) -> None:
@@ -56,9 +56,9 @@ class ValidationLoss:
         for coefficients, (train, held) in zip(self.warm_starts, self.splits, strict=True):
             X = self.X[train]
             intercept = model._minimise(coefficients, X, self.y[train], l1, l2)["intercept"]
-            solved = coefficients, intercept, X, l1, l2, bool(model.fit_intercept)
+            solved = coefficients, intercept, samples(X), l1, l2, bool(model.fit_intercept)
             results.append(
-                runtime.call("Linear.hypergradient", *solved, self.X[held], self.y[held])
+                runtime.call("Linear.hypergradient", *solved, samples(self.X[held]), self.y[held])
             )
         loss = float(np.mean([result["loss"] for result in results]))
         gradient = np.mean([result[model.penalty] for result in results], axis=0)
@@ -115,10 +115,12 @@ class TunedLeastSquares(LinearRegressor):
         """Tune the penalties on the splits of `cv`, then fit all rows."""
         if self.penalty not in ("l1", "l2"):
             raise ValueError(f"penalty must be 'l1' or 'l2', not {self.penalty!r}")
-        rows, targets = map(floats, validate_data(self, X, y, dtype=np.float64, y_numeric=True))
+        rows, targets = self._validated(X, y)
         shared_fits, feature_fits = self._budgets()
         upper = ValidationLoss(self, rows, targets, check_cv(self.cv).split(rows, targets))
-        scales = runtime.call("Linear.penalty_scales", rows, targets, bool(self.fit_intercept))
+        scales = runtime.call(
+            "Linear.penalty_scales", samples(rows), targets, bool(self.fit_intercept)
+        )
         self._search_shared(upper, scales[self.penalty], shared_fits)
         _descend(upper, feature_fits)
 

@@ -1,16 +1,19 @@
 """
 The classic programs of machine learning: least squares, the hinge loss and matrix recovery.
 
-`X` holds one sample in each column. A solver takes its iterate, runs at most `steps` iterations on
-it in place, and returns `(; objective, optimality, iterations, converged, stalled)` and what it
-derives from the iterate. Calling it again continues the solve.
+`X` holds one sample in each column, dense or sparse. A solver runs at most `steps` iterations, and
+returns `(; objective, optimality, iterations, converged, stalled)` and what it has found.
 """
 module Linear
 
 using LinearAlgebra
-using ..OptProg: precompiling
+using ..OptProg: SparseRows, add_row!, checkpoint, entries, inputs, multiply_row, precompiling
+using ..OptProg: select_rows
 
 include("factorizations.jl")
+include("design.jl")
+include("normal_equations.jl")
+include("column_space.jl")
 include("least_squares.jl")
 include("lasso.jl")
 include("hypergradient.jl")

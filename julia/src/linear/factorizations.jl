@@ -1,3 +1,31 @@
+# Dense products and factorizations. BLAS cannot be interrupted, so each goes to it in blocks.
+
+const MULTIPLICATIONS_AT_ONCE = 2^30
+
+"Call `f` on consecutive ranges that cover `indices`, each index costing `work` multiplications."
+function in_blocks(f, indices::AbstractUnitRange, work::Int)
+    width = max(MULTIPLICATIONS_AT_ONCE ÷ max(work, 1), 8)
+    for start in first(indices):width:last(indices)
+        checkpoint()
+        f(start:min(start + width - 1, last(indices)))
+    end
+end
+
+function product(A::AbstractMatrix, B::Matrix{Float64})
+    C = zeros(size(A, 1), size(B, 2))
+    in_blocks(block -> mul!(view(C, :, block), A, view(B, :, block)), axes(B, 2), length(A))
+    return C
+end
+
+"`A'A`"
+function gram(A::Matrix{Float64})
+    G = zeros(size(A, 2), size(A, 2))
+    in_blocks(axes(A, 1), length(G) ÷ 2) do block
+        BLAS.syrk!('U', 'T', 1.0, view(A, block, :), 1.0, G)
+    end
+    return Matrix(Symmetric(G))
+end
+
 """
     positive_factor(H)
 
@@ -6,14 +34,26 @@ relative amounts that makes it definite in floating point.
 """
 function positive_factor(H::Matrix{Float64})
     for shift in (1.0e-15, 1.0e-13, 1.0e-11, 1.0e-8, 1.0e-4)
-        shifted = copy(H)
+        R = copy(H)
         for i in axes(H, 1)
-            shifted[i, i] += shift * H[i, i] + floatmin()
+            R[i, i] += shift * H[i, i] + floatmin()
         end
-        factor = cholesky!(Symmetric(shifted); check = false)
-        issuccess(factor) && isfinite(tr(factor.factors)) && return factor
+        factor_upper!(R) && isfinite(tr(R)) && return Cholesky(R, 'U', 0)
     end
     throw(ArgumentError("the data or the penalties overflow float64: rescale them"))
+end
+
+"Overwrite the upper triangle of `R` with its Cholesky factor, and say whether there is one."
+function factor_upper!(R::Matrix{Float64})
+    n, definite = size(R, 1), Ref(true)
+    in_blocks(1:n, n^2 ÷ 2) do block
+        definite[] &= LAPACK.potrf!('U', view(R, block, block))[2] == 0
+        rest = (last(block) + 1):n
+        definite[] && !isempty(rest) || return
+        panel = BLAS.trsm!('L', 'U', 'T', 'N', 1.0, view(R, block, block), view(R, block, rest))
+        BLAS.syrk!('U', 'T', -1.0, panel, 1.0, view(R, rest, rest))
+    end
+    return definite[]
 end
 
 "Replace row and column `i` of the factored matrix by those of the identity, in `O(k²)`."
@@ -27,58 +67,61 @@ function remove_index!(factor::Cholesky, i::Int)
     return lowrankupdate!(factor, row)
 end
 
-"`A'A / divisor + Diagonal(diagonal)`"
-function gram(A::Matrix{Float64}, divisor::Real, diagonal::Vector{Float64})
-    G = A' * A
-    G ./= divisor
-    for i in eachindex(diagonal)
-        G[i, i] += diagonal[i]
+"`A = Q R` for an `A` that is not wide, with `Q` as LAPACK's reflectors for each panel of columns."
+struct Householder
+    factors::Matrix{Float64}
+    panels::Vector{Tuple{UnitRange{Int}, Matrix{Float64}}}
+end
+
+function householder!(A::Matrix{Float64})
+    m, d = size(A)
+    width = clamp(isqrt(MULTIPLICATIONS_AT_ONCE ÷ 8max(m, 1)), 4, 64)
+    result = Householder(A, [])
+    for start in 1:width:d
+        columns = start:min(start + width - 1, d)
+        _, T = LAPACK.geqrt!(view(A, start:m, columns), zeros(length(columns), length(columns)))
+        push!(result.panels, (columns, T))
+        reflect!(A, (last(columns) + 1):d, 'T', result, (columns, T))
     end
-    return G
+    return result
 end
 
-"""
-An orthonormal `basis` of the columns of `A`, and the map from coordinates in that basis to the
-shortest `x` that has them as `A x`.
-"""
-struct ColumnSpace
-    basis::Matrix{Float64}
-    inverse::Matrix{Float64}
-end
-
-function ColumnSpace(A::Matrix{Float64})
-    isempty(A) && return ColumnSpace(zeros(size(A, 1), 0), zeros(size(A, 2), 0))
-    # Columns of equal length keep a feature's unit from deciding the rank.
-    lengths = [iszero(column) ? 1.0 : norm(column) for column in eachcol(A)]
-    U, S, V = svd!(A ./ lengths')
-    kept = 1:count(>(maximum(size(A)) * eps() * S[1]), S)
-    inverse = V[:, kept] ./ S[kept]' ./ lengths
-    if 0 < length(kept) < size(A, 2)
-        rows = Matrix(qr!(V[:, kept] .* lengths).Q)
-        inverse = rows * (rows' * inverse)
+"Apply one panel's reflectors, or their transpose, to some `columns` of `C`."
+function reflect!(C::Matrix{Float64}, columns, transposition::Char, qr::Householder, (panel, T))
+    rows = first(panel):size(C, 1)
+    V = view(qr.factors, rows, panel)
+    in_blocks(columns, 2length(V)) do block
+        LAPACK.gemqrt!('L', transposition, V, T, view(C, rows, block))
     end
-    return ColumnSpace(U[:, kept], inverse)
 end
 
-"The part of `v` that is orthogonal to the space."
-function reject(space::ColumnSpace, v)
-    return isempty(space.basis) ? v : v - space.basis * (space.basis' * v)
+triangle(qr::Householder) = triu!(qr.factors[axes(qr.factors, 2), :])
+
+"`Q C`, for the `Q` that has as many columns as `A`."
+function expand(qr::Householder, C::Matrix{Float64})
+    result = zeros(size(qr.factors, 1), size(C, 2))
+    result[axes(C, 1), :] = C
+    foreach(panel -> reflect!(result, axes(C, 2), 'N', qr, panel), reverse(qr.panels))
+    return result
 end
 
-shortest_solution(space::ColumnSpace, v) = space.inverse * (space.basis' * v)
+identity_matrix(n::Int) = Matrix{Float64}(I, n, n)
 
-"The samples as rows, less their `means` if `centre`. A constant feature becomes exactly zero."
-function centred_rows(X::Matrix{Float64}, centre::Bool)
-    A = permutedims(X)
-    means = zeros(size(A, 2))
-    centre || return A, means
-    for (j, column) in enumerate(eachcol(A))
-        # The second pass removes the rounding of the first, which would count towards the rank.
-        for _ in 1:2
-            shift = allequal(column) ? column[1] : sum(column) / length(column)
-            column .-= shift
-            means[j] += shift
+orthonormal(qr::Householder) = expand(qr, identity_matrix(size(qr.factors, 2)))
+
+"Pivoted Gram-Schmidt: columns of `C` whose span is within a distance of 1 of all the others."
+function spanning_columns!(C::Matrix{Float64})
+    chosen, squares = Int[], vec(sum(abs2, C; dims = 1))
+    while maximum(squares) > 1
+        checkpoint()
+        push!(chosen, argmax(squares))
+        direction = normalize(C[:, chosen[end]])
+        squares[chosen[end]] = 0
+        for j in findall(>(1), squares)
+            column = view(C, :, j)
+            axpy!(-dot(direction, column), direction, column)
+            squares[j] = dot(column, column)
         end
     end
-    return A, means
+    return chosen
 end

@@ -1,9 +1,10 @@
 """
 `Σ max(1 - Z x - y b, 0) + l1 ‖x‖₁ + l2 ‖x‖²`: `m` times the hinge objective, where row `i` of `Z` is
-`yᵢ aᵢ`. Without an intercept, `y` is zero here.
+`yᵢ aᵢ`. Without an intercept, `y` is zero here. The `aᵢ` have had their `means` taken off.
 """
-struct Hinge
-    Z::Matrix{Float64}
+struct Hinge{D <: Design}
+    Z::D
+    means::Vector{Float64}
     y::Vector{Float64}
     l1::Float64
     l2::Float64
@@ -21,8 +22,12 @@ function dual_value(problem::Hinge, multipliers)
     if l1 == l2 == 0
         # The dual asks for Z'α = 0. Multipliers near a bound move least, so as to stay inside.
         room = sqrt.(α .* (1 .- α) .+ eps()^2)
-        α = room .* reject(ColumnSpace([Z y] .* room), α ./ room)
-        return all(value -> -1.0e-12 <= value <= 1 + 1.0e-12, α) ? sum(α) : 0.0
+        offsets = norm(room) * abs.([problem.means; 0.0])
+        space = column_space(scale_rows(with_column(Z, y), room), offsets)
+        scaled = reject(space, α ./ room)
+        α = room .* scaled
+        orthogonal = remainder(space, scaled) <= 1.0e-12 * dot(scaled, scaled)
+        return orthogonal && all(value -> -1.0e-12 <= value <= 1 + 1.0e-12, α) ? sum(α) : 0.0
     end
     imbalance = dot(y, α)
     heavier = y .* imbalance .> 0
@@ -33,14 +38,13 @@ function dual_value(problem::Hinge, multipliers)
 end
 
 """
-    hinge!(state, X, labels, l1, l2, fit_intercept, tol, steps)
+    hinge(X, labels, l1, l2, fit_intercept, tol, steps)
 
-Minimise `Σ max(1 - labelsᵢ (Xᵢ'x + b), 0) / m + l1 ‖x‖₁ + l2 ‖x‖²` for labels of ±1, from a `state`
-made by `hinge_start`. `optimality` is the duality gap.
+Minimise `Σ max(1 - labelsᵢ (Xᵢ'x + b), 0) / m + l1 ‖x‖₁ + l2 ‖x‖²` for labels of ±1. `optimality` is
+the duality gap.
 """
-function hinge!(
-    state::Vector{Float64},
-    X::Matrix{Float64},
+function hinge(
+    X::Samples,
     labels::Vector{Float64},
     l1::Float64,
     l2::Float64,
@@ -48,14 +52,13 @@ function hinge!(
     tol::Float64,
     steps::Int,
 )
-    d, m = size(X)
-    length(labels) == m || throw(DimensionMismatch("the samples and labels differ in number"))
     A, means = centred_rows(X, fit_intercept)
-    problem = Hinge(A .*= labels, fit_intercept .* labels, m * l1, m * l2)
+    m, d = size(A)
+    length(labels) == m || throw(DimensionMismatch("the samples and labels differ in number"))
+    problem = Hinge(scale_rows(A, labels), means, fit_intercept .* labels, m * l1, m * l2)
+    point = starting_point(problem)
     # Late iterates can be spoilt by rounding, so the best point and bound are kept apart.
-    best, rest = view(state, 1:(d + 1)), view(state, (d + 3):length(state))
-    point = InteriorPoint(rest, d)
-    objective, bound = primal_value(problem, best[1:d], best[end]), state[d + 2]
+    coefficients, offset, objective, bound = zeros(d), 0.0, Float64(m), 0.0
     iterations, converged, stalled = 0, false, false
     while iterations < steps && !converged && !stalled
         iterations += 1
@@ -64,15 +67,11 @@ function hinge!(
         x, b = sparse_coefficients(point, problem, bound), point.x[end]
         value = primal_value(problem, x, b)
         if value < objective
-            objective = value
-            best .= [x; b]
+            coefficients, offset, objective = x, b, value
         end
         converged = gap_closed(objective - bound, objective, m, tol)
         stalled |= dot(point.primal, point.dual) < 1.0e-18 * objective
     end
-    state[d + 2] = bound
-    rest .= [point.x; point.primal; point.dual]
-    coefficients = best[1:d]
     return (;
         objective = objective / m,
         optimality = max(objective - bound, 0.0) / m,
@@ -80,16 +79,8 @@ function hinge!(
         converged,
         stalled,
         coefficients,
-        intercept = best[end] - dot(means, coefficients),
+        intercept = offset - dot(means, coefficients),
     )
-end
-
-"The first `state` of `hinge!`: the best point, the best bound, and an `InteriorPoint`."
-function hinge_start(d::Int, m::Int, l1::Float64)
-    split = l1 > 0 ? 2d : 0
-    primal = [fill(2.0, 2m); fill(1 / max(m * l1, 1.0), split)]
-    dual = [fill(0.5, 2m); fill(max(m * l1, 1.0), split)]
-    return [zeros(2d + 3); primal; dual]
 end
 
 """

@@ -11,29 +11,28 @@ Both are zero off the support. They are one-sided where a feature is about to en
 function hypergradient(
     x::Vector{Float64},
     intercept::Float64,
-    X::Matrix{Float64},
+    X::Samples,
     l1::Vector{Float64},
     l2::Vector{Float64},
     fit_intercept::Bool,
-    X_val::Matrix{Float64},
+    X_val::Samples,
     y_val::Vector{Float64},
 )
     support = [j for j in eachindex(x) if x[j] != 0 || l1[j] == 0]
-    A, means = centred_rows(X[support, :], fit_intercept)
-    errors = X_val' * x .+ intercept .- y_val
+    A, means = centred_rows(X, fit_intercept)
+    held_out, _ = centred_rows(X_val, false)
+    errors = held_out * x .+ intercept .- y_val
     # The intercept follows `x`, which is why the training means appear.
-    slope = (X_val[support, :] * errors - means * sum(errors)) / length(y_val)
+    slope = (held_out' * errors - means * sum(errors)) / length(y_val)
     u = zero(x)
-    u[support] = solve_hessian(A, l2[support], slope)
+    u[support] = solve_hessian(A[:, support], l2[support], slope[support])
     loss = dot(errors, errors) / 2length(y_val)
     return (; loss, l1 = -u .* sign.(x), l2 = -2 .* u .* x)
 end
 
 "Solve `(A'A / m + 2 Diagonal(l2)) u = v` on the smaller side of `A`."
 function solve_hessian(A, l2, v)
-    m, d = size(A)
-    if d <= m || any(iszero, l2)
-        return positive_factor(gram(A, m, 2l2)) \ v
-    end
-    return (v - A' * (kernel_factor(A, l2) \ (A * (v ./ 2l2))) / m) ./ 2l2
+    m = size(A, 1)
+    is_wide(A) && !any(iszero, l2) || return normal_solver(A, m, 2l2) \ v
+    return (v - A' * (kernel_solver(A, 2l2, m, ones(m)) \ (A * (v ./ 2l2))) / m) ./ 2l2
 end

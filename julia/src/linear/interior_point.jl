@@ -12,9 +12,11 @@ struct InteriorPoint
     dual::Vector{Float64}
 end
 
-function InteriorPoint(packed::AbstractVector, d::Int)
-    middle = (length(packed) + d + 1) ÷ 2
-    return InteriorPoint(packed[1:(d + 1)], packed[(d + 2):middle], packed[(middle + 1):end])
+function starting_point(problem::Hinge)
+    (m, d), weight = size(problem.Z), max(problem.l1, 1.0)
+    split = problem.l1 > 0 ? 2d : 0
+    primal, dual = [fill(2.0, 2m); fill(1 / weight, split)], [fill(0.5, 2m); fill(weight, split)]
+    return InteriorPoint(zeros(d + 1), primal, dual)
 end
 
 function blocks(values::Vector{Float64}, problem::Hinge)
@@ -28,30 +30,31 @@ The Newton equations once the positive variables are eliminated,
 
     D dx - Z'dα = f,   -y'dα = g,   Z dx + y db + E dα = h,
 
-with diagonal `D` and `E`, factored over the features or over the samples, whichever are fewer.
+with diagonal `D` and `E`, solved over the features or over the samples, whichever are fewer.
 """
-struct ReducedSystem
-    problem::Hinge
+struct ReducedSystem{H <: Hinge}
+    problem::H
     D::Vector{Float64}
     E::Vector{Float64}
-    factor::Cholesky{Float64, Matrix{Float64}}
+    factor::NormalSolver
 end
 
 is_wide(problem::Hinge) = size(problem.Z, 2) > size(problem.Z, 1) && problem.l1 + problem.l2 > 0
 
 function ReducedSystem(problem::Hinge, D, E)
     (; Z, y) = problem
-    H = if is_wide(problem)
-        gram(permutedims(Z) ./ sqrt.(D), 1, E)
+    factor = if is_wide(problem)
+        kernel_solver(Z, D, 1, E)
     else
-        gram([Z y] ./ sqrt.(E), 1, [D; 0.0])
+        normal_solver(scale_rows(with_column(Z, y), 1 ./ sqrt.(E)), 1, [D; 0.0])
     end
-    return ReducedSystem(problem, D, E, positive_factor(H))
+    return ReducedSystem(problem, D, E, factor)
 end
 
 function eliminate(system::ReducedSystem, f, g, h)
     (; problem, D, E, factor) = system
     (; Z, y) = problem
+    checkpoint()
     if is_wide(problem)
         dα, border = factor \ (h - Z * (f ./ D)), factor \ y
         db = iszero(y) ? 0.0 : (g + dot(y, dα)) / dot(y, border)
@@ -100,8 +103,8 @@ end
 
 "The longest step along `direction`, up to `limit`, that keeps `point` non-negative."
 function step_to_boundary(point::InteriorPoint, direction::InteriorPoint, limit)
-    shrink(values, changes) = maximum(-changes ./ values)
-    fastest = max(shrink(point.primal, direction.primal), shrink(point.dual, direction.dual))
+    decline(values, changes) = maximum(-changes ./ values)
+    fastest = max(decline(point.primal, direction.primal), decline(point.dual, direction.dual))
     return 1 / max(fastest, 1 / limit)
 end
 

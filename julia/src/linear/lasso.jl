@@ -6,32 +6,73 @@ most exceeds their penalty. Coordinate descent chooses signs, and Newton steps m
 for those signs, however badly the features are conditioned.
 """
 function lasso_step!(x, problem::Penalised, c)
-    (; A, l1, l2) = problem
+    (; A, y, l1, l2) = problem
     support = findall(!iszero, x)
     entering = [j for j in eachindex(x) if x[j] == 0 && abs(c[j]) > l1[j]]
-    excess = [(l1[j] - abs(c[j])) / norm(view(A, :, j)) for j in entering]
+    excess = ((l1 - abs.(c)) ./ sqrt.(column_squares(A)))[entering]
     room = min(length(entering), max(32, length(support)))
     working = [support; entering[sortperm(excess)[1:room]]]
 
-    H = gram(A[:, working], size(A, 1), 2l2[working])
-    z, weights = x[working], l1[working]
-    slope = 2 .* l2[working] .* z - c[working]
-    for _ in 1:3
-        for _ in 1:8
-            coordinate_sweep!(z, slope, H, weights)
-        end
-        signed_newton!(z, slope, H, weights)
-        any(j -> z[j] == 0 && abs(slope[j]) > weights[j], eachindex(z)) || break
-    end
-    x[working] = z
+    restricted = Penalised(A[:, working], y, l1[working], l2[working])
+    z = x[working]
+    x[working] = has_gram(restricted.A) ? with_gram!(z, restricted, c[working]) :
+        without_gram!(z, restricted)
     return x
 end
 
+function with_gram!(z, problem::Penalised, c)
+    (; A, l1, l2) = problem
+    H, slope = gram(A, size(A, 1), 2l2), 2 .* l2 .* z - c
+    for _ in 1:3
+        for _ in 1:8
+            coordinate_sweep!(z, slope, H, l1)
+        end
+        signed_newton!(z, slope, H, l1)
+        any(j -> z[j] == 0 && abs(slope[j]) > l1[j], eachindex(z)) || break
+    end
+    return z
+end
+
+"""
+Coordinate descent on the residual of a sparse design, then a Newton step for the signs that it
+found, which stops each entry at zero and is halved until it helps.
+"""
+function without_gram!(z, problem::Penalised)
+    (; A, y, l1, l2) = problem
+    m, S = length(y), A.columns
+    curvatures = column_squares(A) / m + 2l2
+    # As `U` is orthonormal and `V = S'U`, the correlations are `(S'r + V t) / m`.
+    r, t = y - multiply(A.rows, z), A.V' * z
+    for _ in 1:30, j in eachindex(z)
+        j % 1024 == 0 && checkpoint()
+        v = view(A.V, j, :)
+        pull = (curvatures[j] - 2l2[j]) * z[j] + (multiply_row(S, j, r) + dot(v, t)) / m
+        change = shrink(pull, l1[j], curvatures[j]) - z[j]
+        change == 0 && continue
+        add_row!(r, S, j, -change)
+        t .+= change .* v
+        z[j] += change
+    end
+    objective, _, c = certify(problem, z)
+    support, step = findall(!iszero, z), zero(z)
+    slope = c - 2 .* l2 .* z - l1 .* sign.(z)
+    step[support] = normal_solver(A[:, support], m, 2l2[support]) \ slope[support]
+    for halvings in 0:20
+        trial = z + step / 2^halvings
+        trial[sign.(trial) .!= sign.(z)] .= 0
+        certify(problem, trial)[1] <= objective && return trial
+    end
+    return z
+end
+
+"The minimiser of `curvature z² / 2 - pull z + l1 |z|`."
+shrink(pull, l1, curvature) = abs(pull) > l1 ? (pull - copysign(l1, pull)) / curvature : 0.0
+
 "Minimise along each coordinate in turn. `slope` and `H` are the derivatives of the smooth part."
 function coordinate_sweep!(z, slope, H, l1)
+    checkpoint(length(H))
     for j in eachindex(z)
-        pull = H[j, j] * z[j] - slope[j]
-        value = abs(pull) > l1[j] ? (pull - copysign(l1[j], pull)) / H[j, j] : 0.0
+        value = shrink(H[j, j] * z[j] - slope[j], l1[j], H[j, j])
         value == z[j] && continue
         axpy!(value - z[j], view(H, :, j), slope)
         z[j] = value
@@ -47,6 +88,7 @@ function signed_newton!(z, slope, H, l1)
     values, weights = z[support], l1[support]
     gradient = slope[support] + weights .* sign.(values)
     for _ in eachindex(support)
+        checkpoint(length(H))
         direction = factor \ gradient
         fraction, blocking = 1.0, 0
         for (i, value) in enumerate(values)

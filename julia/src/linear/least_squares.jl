@@ -1,6 +1,6 @@
 "`‖A x - y‖² / 2m + Σ l1ⱼ |xⱼ| + Σ l2ⱼ xⱼ²`, where every feature has a positive penalty."
-struct Penalised
-    A::Matrix{Float64}
+struct Penalised{D <: Design}
+    A::D
     y::Vector{Float64}
     l1::Vector{Float64}
     l2::Vector{Float64}
@@ -40,20 +40,17 @@ function certify(problem::Penalised, x)
     return objective, max(gap, 0.0), c
 end
 
-"With `B = A / √(2 l2)`, factor `B B' / m + I`: the small side of a ridge problem that is wide."
-function kernel_factor(A, l2)
-    m = size(A, 1)
-    return positive_factor(gram(permutedims(A) ./ sqrt.(2 .* l2), m, ones(m)))
-end
+"Whether the side of the samples is the one to factor."
+is_wide(A::Design) = size(A, 2) > size(A, 1) && has_gram(A')
 
 "One Newton step on a ridge problem: the first solves it, and later ones remove rounding."
 function ridge_step!(x, problem::Penalised, c)
     (; A, y, l2) = problem
     m = length(y)
-    if length(x) <= m
-        x .+= positive_factor(gram(A, m, 2l2)) \ (c - 2 .* l2 .* x)
+    if is_wide(A)
+        x .= (A' * (kernel_solver(A, 2l2, m, ones(m)) \ y)) ./ (2m .* l2)
     else
-        x .= (A' * (kernel_factor(A, l2) \ y)) ./ (2m .* l2)
+        x .+= normal_solver(A, m, 2l2) \ (c - 2 .* l2 .* x)
     end
     return x
 end
@@ -62,7 +59,8 @@ function minimise!(x, problem::Penalised, scale, tol, steps)
     objective, gap, c = certify(problem, x)
     iterations, stalled = 0, false
     # A warm start always takes a step: the gap bounds the error of `x` by its square root only.
-    while !isempty(x) && iterations < steps && !stalled
+    while iterations < steps && !stalled
+        checkpoint()
         iszero(problem.l1) ? ridge_step!(x, problem, c) : lasso_step!(x, problem, c)
         previous_objective, previous_gap = objective, gap
         objective, gap, c = certify(problem, x)
@@ -70,18 +68,25 @@ function minimise!(x, problem::Penalised, scale, tol, steps)
         gap_closed(gap, objective, scale, tol) && break
         stalled = objective >= previous_objective && gap >= previous_gap
     end
-    return gap, iterations, stalled
+    return objective, gap, iterations, stalled
+end
+
+function minimise!(x, space::Union{ColumnSpace, KrylovSpace}, y)
+    x .= shortest_solution(space, y)
+    r = space isa ColumnSpace ? reject(space, y) : y - space.A * x
+    return dot(r, r) / 2length(y), remainder(space, r) / 2length(y)
 end
 
 """
     least_squares!(x, X, targets, l1, l2, fit_intercept, tol, steps)
 
 Minimise `‖X'x + b - targets‖² / 2m + Σ l1ⱼ |xⱼ| + Σ l2ⱼ xⱼ²` from `x`. `optimality` is the duality
-gap. Features without a penalty are projected out first, and get the shortest solution.
+gap. Features without a penalty are projected out first, and get the shortest solution. `objective`
+is that of the projected problem: it leaves out the rounding of their coefficients.
 """
 function least_squares!(
     x::Vector{Float64},
-    X::Matrix{Float64},
+    X::Samples,
     targets::Vector{Float64},
     l1::Vector{Float64},
     l2::Vector{Float64},
@@ -90,32 +95,34 @@ function least_squares!(
     steps::Int,
 )
     m = length(targets)
-    size(X) == (length(x), m) && length(l1) == length(l2) == length(x) ||
-        throw(DimensionMismatch("the samples, targets and penalties differ in size"))
     A, means = centred_rows(X, fit_intercept)
-    offset = fit_intercept ? sum(targets) / m : 0.0
-    y = targets .- offset
+    size(A) == (m, length(x)) && length(l1) == length(l2) == length(x) ||
+        throw(DimensionMismatch("the samples, targets and penalties differ in size"))
+    y = copy(targets)
+    offset = fit_intercept ? centre!(y) : 0.0
     scale = dot(y, y) / 2m
-    isfinite(scale + sum(abs2, A)) ||
+    isfinite(scale + sum(column_squares(A))) ||
         throw(ArgumentError("the data overflow float64: rescale them"))
     free, held = findall(iszero, l1 + l2), findall(!iszero, l1 + l2)
-    space = ColumnSpace(A[:, free])
-    columns = isempty(free) ? A : A[:, held]
-    problem = Penalised(reject(space, columns), reject(space, y), l1[held], l2[held])
-    penalised = x[held]
-    gap, iterations, stalled = minimise!(penalised, problem, scale, tol, steps)
-    x[held] = penalised
-    x[free] = shortest_solution(space, y - columns * penalised)
-
-    residual = y - A * x
-    objective = dot(residual, residual) / 2m + sum(penalty.(x, l1, l2))
-    gap += sum(abs2, space.basis' * residual) / 2m
+    offsets = sqrt(m) * abs.(means[free])
+    if isempty(held)
+        objective, gap = minimise!(x, column_space(A, offsets), y)
+        iterations, stalled = 1, true
+    else
+        space = column_space(Matrix(A[:, free]), offsets)
+        columns, penalised = isempty(free) ? A : A[:, held], x[held]
+        projected = without_span(columns, space.basis), reject(space, y)
+        problem = Penalised(projected..., l1[held], l2[held])
+        objective, gap, iterations, stalled = minimise!(penalised, problem, scale, tol, steps)
+        x[held] = penalised
+        x[free] = shortest_solution(space, y - columns * penalised)
+    end
     return (;
         objective,
         optimality = gap,
-        iterations = max(iterations, 1),
+        iterations,
         converged = gap_closed(gap, objective, scale, tol),
-        stalled = stalled || isempty(held),
+        stalled,
         intercept = offset - dot(means, x),
     )
 end

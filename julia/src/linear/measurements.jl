@@ -62,11 +62,12 @@ coefficient(A::OuterProducts, k, i, j) = A.columns[i, k] * A.columns[j, k]
 function fit_linear(A::Union{Matrices, OuterProducts}, y)
     # Coordinates in an orthonormal basis of the symmetric matrices.
     pairs = [(i, j, i == j ? 0.5 : sqrt(0.5)) for j in 1:A.order for i in 1:j]
-    design = [
-        weight * (coefficient(A, k, i, j) + coefficient(A, k, j, i))
-        for k in eachindex(y), (i, j, weight) in pairs
-    ]
-    space = ColumnSpace(design)
+    design = zeros(length(y), length(pairs))
+    for (column, (i, j, weight)) in zip(eachcol(design), pairs)
+        checkpoint()
+        map!(k -> weight * (coefficient(A, k, i, j) + coefficient(A, k, j, i)), column, eachindex(y))
+    end
+    space = column_space(design, zeros(length(pairs)))
     x = shortest_solution(space, y)
     M = zeros(A.order, A.order)
     for ((i, j, weight), value) in zip(pairs, x)
@@ -74,7 +75,7 @@ function fit_linear(A::Union{Matrices, OuterProducts}, y)
         M[j, i] += weight * value
     end
     residual = design * x - y
-    return M, residual, space.basis' * residual
+    return M, residual, residual + reject(space, y)
 end
 
 function fit_linear(A::Entries, y)

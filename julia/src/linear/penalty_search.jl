@@ -4,9 +4,9 @@
 The size of a penalty that matters: the smallest `l1` at which every coefficient is zero, and the
 `l2` whose curvature is that of the loss, summed over the features.
 """
-function penalty_scales(X::Matrix{Float64}, y::Vector{Float64}, fit_intercept::Bool)
+function penalty_scales(X::Samples, y::Vector{Float64}, fit_intercept::Bool)
     A, _ = centred_rows(X, fit_intercept)
-    l1, l2 = norm(A' * y, Inf) / length(y), sum(abs2, A) / 2length(y)
+    l1, l2 = norm(A' * y, Inf) / length(y), sum(column_squares(A)) / 2length(y)
     return (; l1 = l1 > 0 ? l1 : 1.0, l2 = l2 > 0 ? l2 : 1.0)
 end
 

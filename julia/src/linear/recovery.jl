@@ -20,24 +20,43 @@ Also returns `slope`, the size of a gradient that is far from zero.
 function spectral_start(noise::Matrix{Float64}, data::Array, y::Vector{Float64})
     rank, order = size(noise)
     A = measurements(data, order)
-    S = spread(A, y, Matrix{Float64}(I, order, order))
+    S = spread(A, y, identity_matrix(order))
     all(isfinite, S) || throw(ArgumentError("the measurements overflow float64: rescale them"))
     iszero(S) && return (; factor = zero(noise), slope = 0.0)
-    values, vectors = eigen(Symmetric(S / norm(S)), (order - rank + 1):order)
+    values, vectors = leading_eigenpairs(S / norm(S), permutedims(noise))
     U = permutedims(vectors) .* sqrt.(max.(values, 0.0)) + 0.05 / norm(noise) * noise
     U *= sqrt(norm(y) / norm(measure(A, U, U)))
     return (; factor = U, slope = 2norm(S) * norm(U) / length(y))
 end
 
+"`eigen` cannot be interrupted, and takes about a tenth of a second at this order."
+const LARGEST_EIGENPROBLEM = 800
+
+"As many leading eigenpairs as `start` has columns: of a large `S`, those within a Krylov space."
+function leading_eigenpairs(S::Matrix{Float64}, start::Matrix{Float64})
+    order, rank = size(start)
+    depth = clamp(LARGEST_EIGENPROBLEM ÷ rank, 2, 40)
+    if order <= max(LARGEST_EIGENPROBLEM, depth * rank)
+        return Tuple(eigen(Symmetric(S), (order - rank + 1):order))
+    end
+    blocks = [start]
+    for _ in 2:depth
+        push!(blocks, orthonormal(householder!(product(S, blocks[end]))))
+    end
+    basis = orthonormal(householder!(reduce(hcat, blocks)))
+    small = Symmetric(product(basis', product(S, basis)))
+    values, vectors = eigen(small, (size(small, 1) - rank + 1):size(small, 1))
+    return values, product(basis, vectors)
+end
+
 """
-    recover_factor!(U, radius, data, y, threshold, steps)
+    recover_factor!(U, data, y, threshold, steps)
 
 Minimise `Σ (⟨Aᵢ, U'U⟩ - yᵢ)² / 2m` by trust-region Newton steps, until the norm of the gradient,
-`optimality`, is at most `threshold`. `radius` holds the trust radius, and starts at `[norm(U)]`.
+`optimality`, is at most `threshold`.
 """
 function recover_factor!(
     U::Matrix{Float64},
-    radius::Vector{Float64},
     data::Array,
     y::Vector{Float64},
     threshold::Float64,
@@ -46,12 +65,12 @@ function recover_factor!(
     A, m = measurements(data, size(U, 2)), length(y)
     r = measure(A, U, U) - y
     gradient = 2 / m * spread(A, r, U)
-    iterations, stalled = 0, false
+    radius, iterations, stalled = norm(U), 0, false
     while norm(gradient) > threshold && iterations < steps && !stalled
         iterations += 1
         step, predicted = let r = r
             hessian(V) = 2 / m * (spread(A, 2measure(A, U, V), U) + spread(A, r, V))
-            truncated_newton(hessian, gradient, radius[1])
+            truncated_newton(hessian, gradient, radius)
         end
         # The decrease comes from the change in the residual, so that it does not cancel.
         change = measure(A, 2U + step, step)
@@ -62,9 +81,9 @@ function recover_factor!(
             gradient = 2 / m * spread(A, r, U)
         end
         if agreement > 0.75
-            radius[1] = max(radius[1], 2norm(step))
+            radius = max(radius, 2norm(step))
         elseif !(agreement > 0.25)
-            radius[1] = norm(step) / 4
+            radius = norm(step) / 4
         end
         stalled = !(norm(step) > eps() * norm(U))
     end
@@ -86,6 +105,7 @@ function truncated_newton(hessian, g, radius)
     squared = dot(g, g)
     enough = 1.0e-4 * squared
     for _ in 1:MAX_CONJUGATE_STEPS
+        checkpoint()
         Hp = hessian(p)
         curvature, along, length2 = dot(p, Hp), dot(s, p), dot(p, p)
         boundary = (sqrt(along^2 + length2 * max(radius^2 - dot(s, s), 0.0)) - along) / length2

@@ -1,0 +1,128 @@
+# Least squares without a penalty. `column_space(A, offsets)` gives what has these methods:
+#
+#   shortest_solution(space, v)   the shortest x that minimises ‖A x - v‖
+#   reject(space, v)              the part of v that is orthogonal to the columns
+#   remainder(space, r)           a bound on the squared length of the part of such an r that is not
+#
+# `offsets` holds the length of what centring took from each column. The data were rounded before
+# that, and columns that differ only by such rounding count as dependent.
+
+"How far rounding may have moved each column, in the data or in a factorization."
+function uncertainties(A::Design, offsets::Vector{Float64})
+    lengths = sqrt.(column_squares(A))
+    return positive(eps() * (maximum(size(A)) * lengths + 4 * (lengths + offsets)))
+end
+
+"An orthonormal `basis` of the columns, with `A[:, chosen] = basis * R * Diagonal(units[chosen])`."
+struct ColumnSpace
+    A::Matrix{Float64}
+    units::Vector{Float64}
+    chosen::Vector{Int}
+    basis::Matrix{Float64}
+    R::UpperTriangular{Float64, Matrix{Float64}}
+end
+
+function column_space(A::Matrix{Float64}, offsets::Vector{Float64})
+    m, d = size(A)
+    # In units of its uncertainty, a column counts if it is further than 1 from the others.
+    units = uncertainties(A, offsets)
+    if d > m
+        chosen = spanning_columns!(A ./ units')
+        qr = householder!(A[:, chosen] ./ units[chosen]')
+        return ColumnSpace(A, units, chosen, orthonormal(qr), UpperTriangular(triangle(qr)))
+    end
+    outer = householder!(A ./ units')
+    R = triangle(outer)
+    if d == 0 || LAPACK.trcon!('1', 'U', 'N', R) * opnorm(R, 1) > d
+        return ColumnSpace(A, units, 1:d, orthonormal(outer), UpperTriangular(R))
+    end
+    chosen = spanning_columns!(copy(R))
+    inner = householder!(R[:, chosen])
+    basis = expand(outer, orthonormal(inner))
+    return ColumnSpace(A, units, chosen, basis, UpperTriangular(triangle(inner)))
+end
+
+reject(space::ColumnSpace, v::Vector{Float64}) = v - space.basis * (space.basis' * v)
+remainder(::ColumnSpace, r::Vector{Float64}) = 0.0
+
+function shortest_solution(space::ColumnSpace, v::Vector{Float64})
+    (; A, units, chosen, basis, R) = space
+    basic = zeros(size(A, 2))
+    basic[chosen] = (R \ (basis' * v)) ./ units[chosen]
+    0 < length(chosen) < size(A, 2) || return basic
+
+    # The shortest solution of `basis' A x = basis' v`. Householder wants the longest rows first.
+    B = product(A', basis)
+    lengths = vec(sqrt.(sum(abs2, B; dims = 2)))
+    order = filter(j -> lengths[j] > units[j], sortperm(lengths; rev = true))
+    qr = householder!(B[order, :])
+    L, x = LowerTriangular(permutedims(triangle(qr))), zero(basic)
+    any(iszero, diag(L)) && return basic
+    for _ in 1:2
+        x[order] += vec(expand(qr, reshape(L \ (basis' * (v - A * x)), :, 1)))
+    end
+    # The rounding of huge columns can outweigh tiny ones. A good fit then comes before a short one.
+    allowed = (1 + 1.0e-7) * sum(abs2, v - A * basic) + 1.0e-13 * dot(v, v)
+    return sum(abs2, v - A * x) <= allowed ? x : basic
+end
+
+"The columns of a sparse `A`, known by their products. `noise` is their relative uncertainty."
+struct KrylovSpace
+    A::SparseDesign
+    squares::Vector{Float64}
+    noise::Float64
+end
+
+"No bound holds without a least singular value: of unit columns, smaller ones count as zero."
+const LEAST_SINGULAR_VALUE = 1.0e-6
+
+function column_space(A::SparseDesign, offsets::Vector{Float64})
+    lengths = sqrt.(column_squares(A))
+    varies = lengths .> 4eps() * offsets
+    noise = 4eps() * maximum(1 .+ offsets[varies] ./ lengths[varies]; init = 0.0)
+    return KrylovSpace(scale_rows(A', Float64.(varies))', positive(lengths .^ 2), noise)
+end
+
+remainder(space::KrylovSpace, r::Vector{Float64}) = min(remainder(space, r, space.A' * r), r'r)
+
+function remainder(space::KrylovSpace, r, slope)
+    excess = sqrt(dot(slope, slope ./ space.squares)) - space.noise * norm(r)
+    return (max(excess, 0.0) / LEAST_SINGULAR_VALUE)^2
+end
+
+reject(space::KrylovSpace, v::Vector{Float64}) = v - space.A * shortest_solution(space, v)
+
+function shortest_solution(space::KrylovSpace, v::Vector{Float64})
+    (; A, squares) = space
+    # Only plain steps keep to the shortest solution. If they are too slow, others finish the fit.
+    x = zeros(size(A, 2))
+    conjugate_steps!(x, space, v, identity) && return x
+    if has_gram(A)
+        factor = normal_solver(A, 1, LEAST_SINGULAR_VALUE^2 * squares)
+        conjugate_steps!(x, space, v, slope -> factor \ slope)
+    else
+        any(_ -> conjugate_steps!(x, space, v, slope -> slope ./ squares), 1:5)
+    end
+    return x
+end
+
+"Hestenes and Stiefel's conjugate gradients for least squares, from `x`. True once they converge."
+function conjugate_steps!(x, space::KrylovSpace, v, precondition)
+    (; A) = space
+    r, p, squared = v - A * x, zero(x), 1.0
+    floor = 1.0e-17 * dot(v, v)
+    for _ in 1:MAX_KRYLOV_STEPS
+        checkpoint()
+        slope = A' * r
+        remainder(space, r, slope) <= 1.0e-13 * dot(r, r) + floor && return true
+        direction = precondition(slope)
+        previous, squared = squared, dot(slope, direction)
+        p .= direction .+ squared / previous .* p
+        Ap = A * p
+        step = dot(slope, p) / dot(Ap, Ap)
+        isfinite(step) || break
+        x .+= step .* p
+        r .-= step .* Ap
+    end
+    return false
+end
