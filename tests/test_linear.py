@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.sparse import csr_array, random_array
 from sklearn.datasets import load_breast_cancer, load_iris, make_circles
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import ElasticNet
+from sklearn.linear_model import ElasticNet, LinearRegression, Ridge
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -110,6 +111,70 @@ def test_degenerate_data_converges(estimator, name):
     for l1, l2 in (0, 0), (0.01, 0), (0, 0.01), (1e-3, 1e-3), (1e3, 0):
         model = estimator(l1, l2).fit(*DEGENERATE[name])
         assert model.duality_gap_ <= 1e-8 * model.objective_ + 1e-14
+
+
+@pytest.mark.parametrize("container", [np.asarray, csr_array])
+@pytest.mark.parametrize("seed", range(20))
+def test_the_certificate_is_about_the_predictions(seed, container):
+    random = np.random.default_rng(seed)
+    start, duration = 1.7e9 + random.uniform(0, 1e6, 200), random.uniform(1, 100, 200)
+    X, y = np.c_[start, start + duration, duration], duration + random.normal(size=200)
+    model = LeastSquares().fit(container(X), y)
+    loss = np.mean((model.predict(container(X)) - y) ** 2) / 2
+    independent = np.c_[start - 1.7e9, duration]
+    minimum = np.mean((LinearRegression().fit(independent, y).predict(independent) - y) ** 2) / 2
+    assert model.objective_ == pytest.approx(loss, rel=1e-12)
+    assert loss == pytest.approx(minimum, rel=1e-6)
+    assert np.abs(model.coef_).max() < 2
+
+
+def one_hot(rows, levels, seed=0):
+    random = np.random.default_rng(seed)
+    codes = random.integers(levels, size=(rows, 2))
+    X = np.c_[np.eye(levels)[codes[:, 0]], np.eye(levels)[codes[:, 1]]]
+    return X, (codes[:, 0] % 2 + random.normal(size=rows) > 0.5).astype(float)
+
+
+SPARSE = DEGENERATE | {"one-hot": one_hot(80, 7), "wide": one_hot(30, 40)}
+
+
+@pytest.mark.parametrize("estimator", [LeastSquares, HingeClassifier])
+@pytest.mark.parametrize("name", SPARSE)
+def test_sparse_inputs_reach_the_dense_minimum(estimator, name):
+    X, y = SPARSE[name]
+    for l1, l2 in (0, 0), (0.01, 0), (0, 0.01), (1e-3, 1e-3):
+        dense, sparse = (estimator(l1, l2).fit(rows, y) for rows in (X, csr_array(X)))
+        assert sparse.objective_ == pytest.approx(dense.objective_, rel=1e-6, abs=1e-10)
+        if l2:
+            np.testing.assert_allclose(sparse.coef_, dense.coef_, atol=1e-3)
+
+
+def test_a_sparse_fit_without_a_penalty_is_the_shortest():
+    X, y = SPARSE["one-hot"]
+    model = LeastSquares(fit_intercept=False).fit(csr_array(X), y)
+    np.testing.assert_allclose(model.coef_, np.linalg.pinv(X) @ y, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("model", "peer"),
+    [
+        (LeastSquares(), Ridge(1e-12, solver="lsqr", tol=1e-14)),
+        (LeastSquares(l2=1e-3), Ridge(2 * 4000 * 1e-3, solver="lsqr", tol=1e-14)),
+        (LeastSquares(l1=2e-5), ElasticNet(2e-5, l1_ratio=1, tol=1e-9, max_iter=10**5)),
+    ],
+    ids=repr,
+)
+def test_sparse_inputs_too_large_for_a_gram_matrix(model, peer):
+    random = np.random.default_rng(0)
+    X = random_array((4000, 2600), density=0.004, format="csr", random_state=random)
+    y = random.normal(size=4000)
+    np.testing.assert_allclose(model.fit(X, y).predict(X), peer.fit(X, y).predict(X), atol=1e-4)
+
+
+def test_tuning_takes_sparse_inputs():
+    X, y = SPARSE["one-hot"]
+    dense, sparse = (TunedLeastSquares("l2", cv=2).fit(rows, y) for rows in (X, csr_array(X)))
+    np.testing.assert_allclose(sparse.coef_, dense.coef_, atol=1e-6)
 
 
 def test_a_negligible_l1_penalty_does_not_zero_the_hinge_weights():

@@ -182,3 +182,31 @@ def test_a_julia_that_the_user_started_serves_other_threads_too(fresh_python):
     message, output = fresh_python(script(code), **own_environment()).split("\n", 1)
     assert "`pyoptprog.runtime.start()` once from that thread" in message
     assert output.split() == [str(40 * 2**20)] * 2 + ["9.0", "own", "2"]
+
+
+@posix_only
+@pytest.mark.parametrize(
+    "endless",
+    [
+        "solve(op.UnrolledDescent(4000, steps=10**5), 2, rows=10**4)",
+        "solve(op.TermSum(3000, solver='cholesky'), 3000, rows=10**3)",
+        "op.ProgramRegressor(op.UnrolledDescent(20, 10**4), epochs=1).fit(X, X[:, 0])",
+    ],
+)
+def test_a_signal_stops_a_call_that_would_last_minutes(fresh_python, endless):
+    code = f"""
+        import pyoptprog as op
+
+        def solve(program, outputs, rows):
+            return program.solve(program.init(2, outputs, 0), X[:rows]).y
+
+        X = np.random.default_rng(0).normal(size=(10**6, 2))
+        before = solve(op.TermSum(5), 2, rows=9)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.7)
+        try:
+            {endless}
+        except KeyboardInterrupt:
+            print((solve(op.TermSum(5), 2, rows=9) == before).all())
+    """
+    assert fresh_python(script(code)) == "True"

@@ -7,8 +7,7 @@ returns `(; objective, optimality, iterations, converged, stalled)` and what it 
 module Linear
 
 using LinearAlgebra
-using ..OptProg: SparseRows, add_row!, checkpoint, entries, inputs, multiply_row, precompiling
-using ..OptProg: select_rows
+using ..OptProg: SparseRows, add_row!, checkpoint, entries, multiply_row, precompiling, select_rows
 
 include("factorizations.jl")
 include("design.jl")

@@ -119,8 +119,9 @@ function conjugate_steps!(x, space::KrylovSpace, v, precondition)
         previous, squared = squared, dot(slope, direction)
         p .= direction .+ squared / previous .* p
         Ap = A * p
+        # A direction that the columns hardly span would fit their rounding, with huge coefficients.
+        norm(Ap) > LEAST_SINGULAR_VALUE / 100 * sqrt(dot(p, space.squares .* p)) || break
         step = dot(slope, p) / dot(Ap, Ap)
-        isfinite(step) || break
         x .+= step .* p
         r .-= step .* Ap
     end

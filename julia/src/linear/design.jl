@@ -142,7 +142,7 @@ function centred_rows(X::Matrix{Float64}, centre::Bool)
 end
 
 function centred_rows(X::Vector{Any}, centre::Bool)
-    columns = transposed(inputs(X)::SparseRows{Float64})
+    columns = transposed(SparseRows(X...)::SparseRows{Float64})
     m, d = size(columns, 1), size(columns, 2)
     means, pending = zeros(d), zeros(d, Int(centre))
     for j in 1:(centre * d)

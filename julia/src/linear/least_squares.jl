@@ -71,10 +71,17 @@ function minimise!(x, problem::Penalised, scale, tol, steps)
     return objective, gap, iterations, stalled
 end
 
-function minimise!(x, space::Union{ColumnSpace, KrylovSpace}, y)
+function minimise!(x, space::ColumnSpace, y)
     x .= shortest_solution(space, y)
-    r = space isa ColumnSpace ? reject(space, y) : y - space.A * x
-    return dot(r, r) / 2length(y), remainder(space, r) / 2length(y)
+    return sum(abs2, reject(space, y)) / 2length(y), 0.0
+end
+
+function minimise!(x, space::KrylovSpace, y)
+    x .= shortest_solution(space, y)
+    r = y - space.A * x
+    # `remainder` would magnify the rounding of `r`, so the lower bound is for what is left of it.
+    left = reject(space, r)
+    return dot(r, r) / 2length(y), max(r'r - left'left + remainder(space, left), 0) / 2length(y)
 end
 
 """

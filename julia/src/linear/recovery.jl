@@ -37,7 +37,8 @@ function leading_eigenpairs(S::Matrix{Float64}, start::Matrix{Float64})
     order, rank = size(start)
     depth = clamp(LARGEST_EIGENPROBLEM ÷ rank, 2, 40)
     if order <= max(LARGEST_EIGENPROBLEM, depth * rank)
-        return Tuple(eigen(Symmetric(S), (order - rank + 1):order))
+        values, vectors = eigen(Symmetric(S), (order - rank + 1):order)
+        return values, vectors
     end
     blocks = [start]
     for _ in 2:depth
