@@ -23,6 +23,19 @@ def check_count(cells: Cells, remedy: str) -> None:
         )
 
 
+def identifies(cells: Cells, rows: np.ndarray, declared: bool) -> str:
+    """Why the column names these rows, and does not group them, or "" if it does group them."""
+    check_count(cells, "list it in data.ignore")
+    codes, texts = cells.words
+    filled = codes[rows][np.array([bool(text) for text in texts])[codes[rows]]]
+    distinct = len(np.unique(filled))
+    # With fewer rows, real categories can all differ by chance.
+    if len(np.unique(codes[rows])) == len(rows) >= 20:
+        return "differs in every row"
+    nearly = not declared and len(filled) >= 20 and distinct >= 0.9 * len(filled)
+    return "differs in nearly every row, as an identifier does" if nearly else ""
+
+
 def match(texts: Sequence[str], known: Sequence[str], notation: Notation) -> np.ndarray:
     """The position of each text among `known`, or -1.
 

@@ -8,6 +8,7 @@ from typing import Literal, NoReturn
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from pyoptprog.data import notation
 from pyoptprog.data.names import locate
@@ -25,22 +26,27 @@ class Table:
     row_word: str = "row"
     notation: Notation = field(default_factory=Notation)
     notes: Sequence[str] = ()
+    # Taking rows copies nothing until a column is read.
+    rows: np.ndarray | slice = field(default_factory=lambda: slice(None))
 
     def __len__(self) -> int:
-        return len(self.frame)
+        return len(self.places)
 
     @property
     def names(self) -> list[str]:
         return [str(name) for name in self.frame.columns]
 
+    @property
+    def places(self) -> np.ndarray:
+        return self.frame.index.to_numpy()[self.rows]
+
     def columns(self, names: Iterable[str], missing: Sequence[str] = ()) -> list["Cells"]:
         """The columns of these names, in which the words of `missing` count as empty cells."""
-        places = locate(names, self.frame.columns, self.name)
-        return [Cells(self, self.frame.iloc[:, place], missing) for place in places]
+        return [Cells(self, place, missing) for place in locate(names, self.names, self.name)]
 
     def take(self, rows: np.ndarray) -> "Table":
         """The rows at these positions."""
-        return replace(self, frame=self.frame.iloc[rows])
+        return replace(self, rows=np.arange(len(self.frame))[self.rows][rows])
 
 
 def spell(value: object) -> str:
@@ -55,12 +61,16 @@ class Cells:
     """One column of a table."""
 
     table: Table
-    values: pd.Series
+    place: int
     missing: Sequence[str] = ()
 
     @property
     def name(self) -> str:
-        return str(self.values.name)
+        return str(self.table.frame.columns[self.place])
+
+    @cached_property
+    def values(self) -> pd.Series:
+        return self.table.frame.iloc[:, self.place].iloc[self.table.rows]
 
     @cached_property
     def words(self) -> tuple[np.ndarray, list[str]]:
@@ -81,7 +91,7 @@ class Cells:
 
     def kind(self) -> Kind:
         """What most cells hold. Reading the column as that kind names any cell that differs."""
-        if self._stored_as_numbers:
+        if self._plain is not None:
             return "empty" if np.isnan(self.numbers()).all() else "number"
         codes, texts = self.words
         filled = np.array([text.lower() not in NO_NUMBER for text in texts])
@@ -99,11 +109,9 @@ class Cells:
         return "number" if most(notation.resemble_numbers(texts)) else "category"
 
     def numbers(self, remedy: str = "") -> np.ndarray:
-        """The cells as float64, with NaN for the empty ones."""
-        style = self.table.notation
-        if self._stored_as_numbers:
-            numbers = self.values.to_numpy(np.float64, na_value=np.nan)
-        else:
+        """The cells as float64, with NaN for the empty ones. Durations are in seconds."""
+        style, numbers = self.table.notation, self._plain
+        if numbers is None:
             codes, texts = self.words
             if style.doubtful and any(doubts := [style.in_doubt(text) for text in texts]):
                 self.refuse(
@@ -111,7 +119,9 @@ class Cells:
                     "could have a decimal mark or a thousands mark: name the file's decimal mark "
                     "with --set data.decimal=. or --set data.decimal=,",
                 )
-            numbers = self._parse(style.number, "is not a number: correct it", remedy)
+            timed = np.mean([not np.isnan(notation.seconds(t)) for t in texts if t] or 0) >= 0.5
+            parse, what = (notation.seconds, "duration") if timed else (style.number, "number")
+            numbers = self._parse(parse, f"is not a {what}: correct it", remedy)
         if self.missing:
             absent = np.isin(numbers, [Notation().number(word) for word in self.missing])
             numbers = np.where(absent, np.nan, numbers)
@@ -135,9 +145,21 @@ class Cells:
             f"column {self.name!r}: {spell(self.values.iloc[first])[:60]!r}{others} {problem}"
         )
 
-    @property
-    def _stored_as_numbers(self) -> bool:
-        return self.values.dtype.kind in "iuf"
+    @cached_property
+    def _plain(self) -> np.ndarray | None:
+        """The numbers, if they can be had without looking at each cell."""
+        values = self.values
+        if values.dtype.kind == "m":
+            values = values.dt.total_seconds()
+        if values.dtype.kind in "iuf":
+            return values.to_numpy(np.float64, na_value=np.nan)
+        if values.dtype != pd.ArrowDtype(pa.string()):
+            return None
+        absent = values.isin(["NA", "NaN", "nan", *self.missing])
+        numbers = self.table.notation.cast(
+            pa.array(values.mask(absent) if absent.any() else values)
+        )
+        return None if numbers is None else np.asarray(numbers)
 
     def _parse(self, parse: Callable[[str], float], problem: str, remedy: str) -> np.ndarray:
         codes, texts = self.words

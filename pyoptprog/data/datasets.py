@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from pyoptprog.data import categories, idx, targets
 from pyoptprog.data.cells import Table
 from pyoptprog.data.encoding import TableEncoding
+from pyoptprog.data.matrices import Matrix
 from pyoptprog.data.names import listed
 from pyoptprog.data.options import DataOptions, Task
 from pyoptprog.data.tables import read_table
@@ -21,12 +23,12 @@ _FOR_IMAGES = {"source", "test", "test_fraction", "dtype", "task"}
 class Rows:
     """Inputs and their targets. `places` are the rows' lines in their file, or image numbers."""
 
-    X: np.ndarray
+    X: Matrix
     y: np.ndarray
     places: np.ndarray
 
     def __len__(self) -> int:
-        return len(self.X)
+        return len(self.y)
 
     def take(self, rows: np.ndarray) -> "Rows":
         return (
@@ -48,17 +50,26 @@ class Dataset:
     notes: list[str] = field(default_factory=list)
 
 
-def load_dataset(options: DataOptions, seed: int) -> Dataset:
-    """Read `options.source`. Without test data, hold out rows that `seed` chooses."""
+def load_dataset(options: DataOptions, seed: int, begun: TableEncoding | None = None) -> Dataset:
+    """Read `options.source`. Without test data, hold out rows that `seed` chooses.
+
+    A run that was `begun` with an earlier version of the encoding keeps it, and so its inputs.
+    """
     if options.source is None:
         raise ValueError("name the data: mnist, a folder of IDX files, or a table")
-    load = _load_images if holds_images(options.source) else _load_table
-    data = load(options.source, options, seed)
+    if holds_images(options.source):
+        data = _load_images(options.source, options, seed)
+    else:
+        data = _load_table(options.source, options, seed, begun)
+        # Arrow would keep the memory of the file's text, on top of what training takes.
+        pa.default_memory_pool().release_unused()
     if data.task == "classification" and len(pd.unique(data.train.y)) < 2:
         raise ValueError(
             f"{listed(data.targets)} of {options.source} has the one class "
             f"{str(data.train.y[0])!r}, and classification needs two"
         )
+    if data.task == "classification" and data.test:
+        data.notes.extend(targets.unseen_notes(data.test.y, pd.unique(data.train.y)))
     return data
 
 
@@ -108,7 +119,7 @@ def read_targets(
         raise ValueError(f"{table.name} has no row with a value for {listed(names)}")
     note = (
         f"Rows of {table.name} without a target are left out: {(~present).sum():,}, "
-        f"the first at {table.row_word} {table.frame.index[present.argmin()]}."
+        f"the first at {table.row_word} {table.places[present.argmin()]}."
     )
     return table.take(np.flatnonzero(present)), y[present], [note]
 
@@ -153,8 +164,10 @@ def _load_images(source: str, options: DataOptions, seed: int) -> Dataset:
     return Dataset("classification", ["label"], train, test, image_shape=shape)
 
 
-def _load_table(source: str, options: DataOptions, seed: int) -> Dataset:
-    table = read_table(Path(source), options, [*options.target, *options.categorical])
+def _load_table(
+    source: str, options: DataOptions, seed: int, begun: TableEncoding | None
+) -> Dataset:
+    table = read_table(Path(source), options)
     columns = table.columns(options.target or table.names[-1:], options.missing)
     names = [cells.name for cells in columns]
     if len(set(names)) < len(names):
@@ -173,16 +186,18 @@ def _load_table(source: str, options: DataOptions, seed: int) -> Dataset:
     kept, held = hold_out(y, task, 0 if options.test else options.test_fraction, seed)
     encoding, left_out = TableEncoding.fit(table, kept, names, options)
     notes += left_out
+    if begun and begun.format_version == 1:
+        encoding = begun
 
     def encoded(part: Table, part_targets: np.ndarray, name: str) -> Rows:
-        X, gaps = encoding.encode(part)
+        X, gaps = encoding.encode(part, dense=encoding.format_version == 1)
         notes.extend(gaps.notes(name))
-        return Rows(X, part_targets, part.frame.index.to_numpy())
+        return Rows(X, part_targets, part.places)
 
     train = encoded(table.take(kept), y[kept], "the training rows")
     test = encoded(table.take(held), y[held], "the test rows") if len(held) else None
     if options.test:
-        other = read_table(Path(options.test), options, [*names, *encoding.text_columns])
+        other = read_table(Path(options.test), options)
         classes = pd.unique(y) if task == "classification" else None
         other, other_y, dropped = read_targets(other, names, options.missing, task, classes)
         notes += dropped

@@ -3,20 +3,21 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field, model_validator
+from scipy import sparse
 
 from pyoptprog.data import categories, limits
 from pyoptprog.data.cells import Cells, Table
+from pyoptprog.data.matrices import Averaged, Matrix, from_entries
 from pyoptprog.data.names import listed
 from pyoptprog.data.options import DataOptions
+from pyoptprog.programs.arrays import Inputs
 
 _OTHER_USES = "; to use the column otherwise, list it in data.categorical or data.ignore"
-# With fewer rows, real categories can all differ by chance.
-_ROWS_TO_TELL_IDENTIFIERS = 20
 
 
 @dataclass
@@ -53,13 +54,14 @@ class Standardised(_Stored):
     scale: float = Field(gt=0)
 
     @classmethod
-    def fit(cls, cells: Cells, kind: Literal["number", "date"], rows: np.ndarray) -> "Standardised":
+    def fit(cls, cells: Cells, kind: Literal["number", "date"], rows: np.ndarray) -> Self | None:
+        """The encoding, or None if the values in `rows` differ by no more than rounding."""
         values = (cells.days if kind == "date" else cells.numbers)(_OTHER_USES)[rows]
         values = values[~np.isnan(values)]
-        if len(values) == 0 or values.min() == values.max():
-            return cls(kind=kind, name=cells.name, mean=values[0] if len(values) else 0, scale=1)
+        size = np.abs(values).max(initial=0)
+        if size == 0 or np.ptp(values / size) <= 4 * np.finfo(float).eps:
+            return None
         # Squares of the values themselves could overflow or vanish.
-        size = np.abs(values).max()
         values = values / size
         scale = max(values.std() * size, np.finfo(float).tiny)
         return cls(kind=kind, name=cells.name, mean=values.mean() * size, scale=scale)
@@ -68,16 +70,17 @@ class Standardised(_Stored):
     def width(self) -> int:
         return 1
 
-    def encode(self, cells: Cells, out: np.ndarray, gaps: Gaps) -> None:
+    def encode(self, cells: Cells, dtype: str, gaps: Gaps) -> tuple[Any, Any]:
+        """For each cell, which of the column's inputs it sets, and to what."""
         values = cells.days() if self.kind == "date" else cells.numbers()
         empty = np.isnan(values)
         with np.errstate(over="ignore"):
-            inputs = np.where(empty, 0, (values - self.mean) / self.scale).astype(out.dtype)
+            inputs = np.where(empty, 0, (values - self.mean) / self.scale).astype(dtype)
         if np.isinf(inputs).any():
             cells.refuse(np.isinf(inputs), "is too far from the training values to compute with")
-        out[:, 0] = inputs
         if empty.any():
             gaps.empty[self.name] = int(empty.sum())
+        return 0, inputs
 
 
 class OneHot(_Stored):
@@ -96,7 +99,6 @@ class OneHot(_Stored):
 
     @classmethod
     def fit(cls, cells: Cells, rows: np.ndarray) -> "OneHot":
-        categories.check_count(cells, "list it in data.ignore")
         codes, texts = cells.words
         counts = np.bincount(codes[rows], minlength=len(texts))
         seen = sorted(np.flatnonzero(counts), key=texts.__getitem__)
@@ -110,22 +112,22 @@ class OneHot(_Stored):
     def width(self) -> int:
         return len(self.categories)
 
-    def encode(self, cells: Cells, out: np.ndarray, gaps: Gaps) -> None:
+    def encode(self, cells: Cells, dtype: str, gaps: Gaps) -> tuple[Any, Any]:
+        """As for numbers. An unseen category has the place -1."""
         codes, texts = cells.words
         found = categories.match(texts, self.categories, cells.table.notation)
-        places = found[codes]
-        out[np.arange(len(out)), places] = 1
-        out[places < 0] = self.shares
         if unseen := [text for text, place in zip(texts, found, strict=True) if text and place < 0]:
             gaps.unseen[self.name] = unseen
         if "" in texts:
             gaps.empty[self.name] = int((codes == texts.index("")).sum())
+        return found[codes], 1
 
 
 class TableEncoding(_Stored):
     """What a model knows of its table: how columns become inputs, and what its targets are."""
 
-    format_version: Literal[1] = 1
+    # The versions differ only in that 1 was always trained on dense inputs.
+    format_version: Literal[1, 2] = 2
     columns: list[Annotated[Standardised | OneHot, Field(discriminator="kind")]]
     targets: list[str]
     missing: list[str] = []
@@ -145,21 +147,23 @@ class TableEncoding(_Stored):
             # Popped, so that each column's parsed text is freed before the next is read.
             cells = inputs.pop(0)
             kind = "category" if cells.name in categorical else cells.kind()
+            column: Standardised | OneHot | None = None
             if kind == "empty":
-                notes.append(f"Column {cells.name!r} is empty, and is left out.")
+                fault = "is empty"
             elif kind != "category":
-                columns.append(Standardised.fit(cells, kind, rows))
-            else:
+                column, fault = Standardised.fit(cells, kind, rows), "never varies in training"
+            elif not (fault := categories.identifies(cells, rows, cells.name in categorical)):
                 column = OneHot.fit(cells, rows)
-                if column.width == len(rows) >= _ROWS_TO_TELL_IDENTIFIERS:
-                    notes.append(f"Column {cells.name!r} differs in every row, and is left out.")
-                else:
-                    columns.append(column)
-                    notes += categories.lookalike_notes(cells)
+                notes += categories.lookalike_notes(cells)
+            if column:
+                columns.append(column)
+            else:
+                notes.append(f"Column {cells.name!r} {fault}, and is left out.")
         if not columns:
             raise ValueError(
-                f"{table.name} has no column to predict {listed(targets)} from. If its columns "
-                "were not told apart, name their separator with --set data.separator=CHARACTER"
+                f"{table.name} has no column to predict {listed(targets)} from. "
+                f"{''.join(note + ' ' for note in notes[:3])}If its columns were not told apart, "
+                "name their separator with --set data.separator=CHARACTER"
             )
         encoding = cls(
             columns=columns,
@@ -179,28 +183,47 @@ class TableEncoding(_Stored):
         """The columns whose spelling matters."""
         return [column.name for column in self.columns if isinstance(column, OneHot)]
 
-    def encode(self, table: Table) -> tuple[np.ndarray, Gaps]:
-        """The inputs for each row of `table`, whose columns are found by name."""
+    def encode(self, table: Table, *, dense: bool = False) -> tuple[Matrix, Gaps]:
+        """The inputs for each row of `table`, by column name. They are sparse if mostly zero."""
         found = table.columns((column.name for column in self.columns), self.missing)
+        rows, count, width = len(table), len(self.columns), self.width
+        dense = dense or width <= max(4 * count, 64)
         limits.check_shape(
             f"{table.name}, with a column for each category,",
-            len(table),
-            self.width,
+            rows,
+            width,
             "use fewer rows, or list columns with many categories in data.ignore",
+            stored=width if dense else count,
         )
-        X = np.zeros((len(table), self.width), self.dtype)
+        X = np.zeros((rows, width if dense else count), self.dtype)
+        indices = np.zeros((0 if dense else rows, count), np.int32)
+        averages = sparse.lil_array((count, width), dtype=self.dtype)
         gaps, start = Gaps(), 0
-        for column in self.columns:
-            column.encode(found.pop(0), X[:, start : start + column.width], gaps)
-            start += column.width
-        return X, gaps
+        for place, column in enumerate(self.columns):
+            at, values = column.encode(found.pop(0), self.dtype, gaps)
+            span = slice(start, start := start + column.width)
+            if dense:
+                X[:, span][np.arange(rows), at] = values
+            else:
+                X[:, place] = values
+                indices[:, place] = np.where(at < 0, width + place, span.start + at)
+            if isinstance(column, OneHot) and (at < 0).any():
+                (X if dense else averages)[at < 0 if dense else place, span] = column.shares
+        return X if dense else from_entries(X, indices, averages), gaps
 
-    def transform(self, frame: pd.DataFrame) -> np.ndarray:
-        """The inputs for each row of a raw DataFrame, with a warning of unseen categories."""
-        X, gaps = self.encode(Table(frame))
+    def inputs(self, frame: Any, *, dense: bool = False) -> Inputs:
+        """The inputs for a raw pandas, polars or Arrow table, with a warning of unseen values."""
+        if not isinstance(frame, pd.DataFrame) and not hasattr(frame, "to_pandas"):
+            raise TypeError(f"give a pandas, polars or Arrow table, not a {type(frame).__name__}")
+        frame = frame if isinstance(frame, pd.DataFrame) else frame.to_pandas()
+        X, gaps = self.encode(Table(frame), dense=dense)
         for note in Gaps(unseen=gaps.unseen).notes("the table"):
-            warnings.warn(note, stacklevel=2)
-        return X
+            warnings.warn(note, stacklevel=3)
+        return X.expand() if isinstance(X, Averaged) else X
+
+    def transform(self, frame: Any) -> np.ndarray:
+        """`inputs` as a dense array."""
+        return self.inputs(frame, dense=True)
 
     def to_json(self) -> dict[str, Any]:
         """The encoding as JSON values."""

@@ -65,6 +65,9 @@ def read_labelled(files: dict[str, Path]) -> tuple[np.ndarray, np.ndarray]:
     if "labels" not in files:
         raise ValueError(f"{files['images']} has no labels: give a folder that holds both files")
     labels = read_idx(files["labels"])
+    # QMNIST follows each label with facts about its writer. A lone 1 in each row is no such thing.
+    if labels.ndim == 2 and not ((labels >= 0).all() and (labels.sum(axis=1) == 1).all()):
+        labels = labels[:, 0]
     if labels.size != len(labels) or labels.dtype.kind == "f":
         raise ValueError(
             f"{files['labels']} must hold one integer for each image, "

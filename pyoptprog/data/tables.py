@@ -2,41 +2,49 @@
 
 import warnings
 import zipfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
-from pyoptprog.data import layout, limits
+from pyoptprog.data import delimited, layout, limits
 from pyoptprog.data.cells import Table, spell
-from pyoptprog.data.delimited import read_delimited
 from pyoptprog.data.names import fold, listed
 from pyoptprog.data.notation import Notation
 from pyoptprog.data.options import DataOptions
 
+_TEXT = {".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".train", ".test"}
 
-def read_table(path: Path, options: DataOptions, as_text: Collection[str] = ()) -> Table:
-    """Read a table. Cells of the columns in `as_text` keep their spelling, as "007" does."""
+
+def read_table(path: Path, options: DataOptions) -> Table:
+    """Read a table. The cells of a text file or a sheet stay text until a column is used."""
     limits.check_bytes(path, path.stat().st_size)
-    match path.suffix.lower():
-        case ".csv" | ".tsv" | ".tab" | ".txt" | ".data":
-            table = read_delimited(path, options, as_text)
-        case ".xlsx" | ".xlsm":
-            table = _read_excel(path, options)
-        case ".parquet" | ".pq":
-            table = _read_parquet(path, options)
-        case _:
-            raise ValueError(
-                f"cannot read {path} as a table: save it as .csv, .tsv, .parquet or .xlsx"
-            )
-    if table.frame.empty:
-        raise ValueError(f"{table.name} has no rows")
-    frame, notes = layout.drop_unnamed(table.frame, table.name, table.row_word)
-    if options.skip_footer is None:
-        layout.refuse_totals(frame, table.name, table.row_word)
-    return replace(table, frame=frame, notes=notes)
+    suffix = path.suffix.lower()
+    if suffix in (".xlsx", ".xlsm"):
+        table = _read_excel(path, options)
+    elif suffix in (".parquet", ".pq"):
+        table = _read_parquet(path, options)
+    elif suffix in _TEXT or options.separator:
+        table = _read_text(path, options)
+    else:
+        raise ValueError(
+            f"cannot read {path} as a table: save it as .csv, .tsv, .parquet or .xlsx, or if it "
+            "is text, name its separator with --set data.separator=CHARACTER"
+        )
+    return layout.trim(table, options)
+
+
+def _read_text(path: Path, options: DataOptions) -> Table:
+    separator = options.separator or delimited.find_separator(path, options)
+    rows = delimited.read_rows(path, options, separator)
+    table = layout.arrange(rows, options, str(path), separator)
+    columns = (pa.array(column) for _, column in table.frame.items())
+    # Semicolons are the sign of a country where 1.234 can be a thousand and more.
+    return replace(table, notation=_notation(columns, options, ".," if separator == ";" else ","))
 
 
 @contextmanager
@@ -65,33 +73,25 @@ def _read_parquet(path: Path, options: DataOptions) -> Table:
     frame.columns = pd.Index([spell(name) for name in frame.columns])
     frame.index = pd.RangeIndex(1, len(frame) + 1)
     frame = frame.iloc[: max(len(frame) - (options.skip_footer or 0), 0)]
-    head = frame.head(layout.HEAD_ROWS).to_numpy(object).flat
-    return Table(frame, str(path), "row", _notation(head, options))
+    if frame.empty:
+        raise ValueError(f"{path} has no rows")
+    return Table(frame, str(path), "row", _notation(_texts(frame), options))
 
 
 def _read_excel(path: Path, options: DataOptions) -> Table:
     grid, name = _read_sheet(path, options.sheet)
-    grid.index = pd.RangeIndex(1, len(grid) + 1)
-    grid = grid.map(lambda cell: cell.strip() or None if isinstance(cell, str) else cell)
-    grid = grid.iloc[options.skip_rows :].dropna(how="all")
-    head = [
-        (row, ["" if pd.isna(cell) else spell(cell) for cell in cells])
-        for row, *cells in grid.head(layout.HEAD_ROWS).itertuples()
-    ]
-    names = layout.read_header(head, options, name, "row")
-    end = max(len(grid) - (options.skip_footer or 0), 0)
-    grid = grid.iloc[0 if options.header is False else 1 : end].infer_objects()
-    mixed = grid.select_dtypes(exclude=["number", "bool", "datetime"])
-    notation = _notation(mixed.to_numpy(object).flat, options)
+    grid = grid.iloc[options.skip_rows :]
+    notation = _notation(_texts(grid), options)
 
     def written(cell: object) -> str:
+        text = (
+            "" if pd.isna(cell) else spell(pd.Timedelta(cell) if type(cell) is timedelta else cell)
+        )
         # A stored number among numbers typed as text must be read in their notation.
-        return spell(cell).replace(".", notation.decimal) if type(cell) is float else spell(cell)
+        return text.replace(".", notation.decimal) if type(cell) is float else text
 
-    for place in mixed:
-        grid[place] = mixed[place].map(written, na_action="ignore")
-    grid.columns = pd.Index(names + [""] * (grid.shape[1] - len(names)))
-    return Table(grid, name, "row", notation)
+    rows = ((row + 1, list(map(written, cells))) for row, *cells in grid.itertuples(name=None))
+    return replace(layout.arrange(rows, options, name), notation=notation)
 
 
 def _read_sheet(path: Path, wanted: str | None) -> tuple[pd.DataFrame, str]:
@@ -122,7 +122,10 @@ def _read_sheet(path: Path, wanted: str | None) -> tuple[pd.DataFrame, str]:
     return grid, f"{path} (sheet {chosen[0]!r}; --set data.sheet=NAME reads another)"
 
 
-def _notation(cells: Iterable[object], options: DataOptions) -> Notation:
-    if options.decimal:
-        return Notation(options.decimal, "")
-    return Notation.infer(cell.strip() for cell in cells if isinstance(cell, str))
+def _texts(frame: pd.DataFrame) -> Iterator[pa.Array]:
+    for _, column in frame.select_dtypes(exclude=["number", "bool", "datetime"]).items():
+        yield pa.array([cell.strip() for cell in column if isinstance(cell, str)], pa.string())
+
+
+def _notation(columns: Iterable[pa.Array], options: DataOptions, doubtful: str = ",") -> Notation:
+    return Notation(options.decimal, "") if options.decimal else Notation.infer(columns, doubtful)

@@ -232,7 +232,7 @@ class ProgramEstimator(BaseEstimator):
 
     def _encode(self, X: Any) -> Any:
         table = getattr(self, "table_", None)
-        return table.transform(X) if table is not None and hasattr(X, "columns") else X
+        return table.inputs(X) if table is not None and hasattr(X, "columns") else X
 
     def _inputs(self, X: Any) -> Inputs:
         if not self.__sklearn_is_fitted__():

@@ -124,17 +124,17 @@ def _classification(
             "label": rows.y[row],
             "predicted": classes[predicted[row]],
             "probability": probabilities[row, predicted[row]],
-            "picture": _picture(rows.X[row], image_shape),
+            "picture": image_shape and _picture(rows.X[row], image_shape),
         }
         for row in wrong[np.argsort(likelihood, kind="stable")[:_WORST]]
     ]
     return {"confusion": confusion, "mistakes": mistakes.most_common(_WORST), "worst": worst}
 
 
-def _picture(pixels: np.ndarray, shape: tuple[int, ...] | None) -> str | None:
-    if shape and len(shape) == 3 and shape[2] == 1:
+def _picture(pixels: np.ndarray, shape: tuple[int, ...]) -> str | None:
+    if len(shape) == 3 and shape[2] == 1:
         shape = shape[:2]
-    drawable = shape and (len(shape) == 2 or shape[2:] == (3,))
+    drawable = len(shape) == 2 or shape[2:] == (3,)
     return picture(pixels.reshape(shape)) if drawable else None
 
 

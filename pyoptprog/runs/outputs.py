@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import r2_score
 
 from pyoptprog.data.cells import spell
+from pyoptprog.data.matrices import Matrix, blocks
 
 # A solution keeps what its gradient would need, which can be far larger than its outputs.
 _ROWS_AT_ONCE = 8192
@@ -36,7 +37,7 @@ class Outputs:
         return np.array([known.get(spell(label), -1) for label in distinct.tolist()])[codes]
 
 
-def compute(model: Any, X: np.ndarray, rows: str) -> Outputs:
+def compute(model: Any, X: Matrix, rows: str) -> Outputs:
     """Solve every row of `X` once, with one warning about any of these `rows` that fail."""
     classifies = is_classifier(model)
     values, converged, iterations = [], [], []
@@ -44,11 +45,10 @@ def compute(model: Any, X: np.ndarray, rows: str) -> Outputs:
         warnings.simplefilter("ignore", ConvergenceWarning)
         # The columns have been matched by name already.
         warnings.filterwarnings("ignore", "X does not have valid feature names")
-        for start in range(0, len(X), _ROWS_AT_ONCE):
-            part = X[start : start + _ROWS_AT_ONCE]
+        for part in blocks(X, _ROWS_AT_ONCE):
             if hasattr(model, "solve"):
                 solution = model.solve(part)
-                y = solution.y.reshape(len(part), -1)
+                y = solution.y.reshape(part.shape[0], -1)
                 values.append(softmax(y, axis=1) if classifies else y)
                 converged.append(solution.converged)
                 iterations.append(solution.iterations)
@@ -62,7 +62,7 @@ def compute(model: Any, X: np.ndarray, rows: str) -> Outputs:
         model.classes_ if classifies else None,
     )
     if failed := np.count_nonzero(~outputs.converged):
-        message = f"The solver did not converge on {failed:,} of {len(X):,} {rows}."
+        message = f"The solver did not converge on {failed:,} of {X.shape[0]:,} {rows}."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return outputs
 

@@ -10,8 +10,9 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from pyoptprog import storage
-from pyoptprog.data import datasets, idx
+from pyoptprog.data import datasets, idx, targets
 from pyoptprog.data.cells import Table
+from pyoptprog.data.matrices import Matrix
 from pyoptprog.data.names import listed
 from pyoptprog.data.options import DataOptions, Task
 from pyoptprog.data.tables import read_table
@@ -42,7 +43,7 @@ def predict(model: Any, source: str, options: DataOptions) -> pd.DataFrame:
         images = idx.read_images(datasets.files_to_test(source)["images"])
         X = _image_inputs(model, images.reshape(len(images), -1), source)
     else:
-        X = _table_inputs(model, _read(model, source, options), options)
+        X = _table_inputs(model, _read(source, options), options)
     result = outputs.compute(model, X, "rows")
     names = _targets(model, options)
     if result.classes is None:
@@ -70,7 +71,7 @@ def evaluate(model: Any, source: str, options: DataOptions) -> dict[str, Any]:
         X, names = _image_inputs(model, rows.X, source), ["label"]
         y = rows.y if task == "classification" else rows.y[:, None]
     else:
-        table = _read(model, source, options)
+        table = _read(source, options)
         if not names:
             raise ValueError("the model does not know its target: use --set data.target=COLUMN")
         missing = [*options.missing, *(model.table_.missing if _encoding(model) else [])]
@@ -81,9 +82,8 @@ def evaluate(model: Any, source: str, options: DataOptions) -> dict[str, Any]:
     result = outputs.compute(model, X, "rows")
     if task == "regression" and result.values.shape != y.shape:
         raise ValueError(f"the model has {result.values.shape[1]} targets, not {listed(names)}")
-    if task == "classification" and (unseen := result.places_of(y) < 0).any():
-        labels = listed(pd.unique(y[unseen]).tolist())
-        _say([f"Rows of classes that the model has not seen count as wrong: {labels}."])
+    if result.classes is not None:
+        _say(targets.unseen_notes(y, result.classes))
     return outputs.score(result, y, names)
 
 
@@ -95,9 +95,8 @@ def _targets(model: Any, options: DataOptions) -> list[str]:
     return options.target or (model.table_.targets if _encoding(model) else [])
 
 
-def _read(model: Any, source: str, options: DataOptions) -> Table:
-    text_columns = model.table_.text_columns if _encoding(model) else []
-    table = read_table(Path(source), options, [*text_columns, *_targets(model, options)])
+def _read(source: str, options: DataOptions) -> Table:
+    table = read_table(Path(source), options)
     _say(table.notes)
     return table
 
@@ -108,7 +107,7 @@ def _image_inputs(model: Any, X: np.ndarray, source: str) -> np.ndarray:
     return _plain_inputs(model, X, f"each image of {source} has {X.shape[1]:,} pixels")
 
 
-def _table_inputs(model: Any, table: Table, options: DataOptions) -> np.ndarray:
+def _table_inputs(model: Any, table: Table, options: DataOptions) -> Matrix:
     if encoding := _encoding(model):
         missing = [*encoding.missing, *options.missing]
         X, gaps = encoding.model_copy(update={"missing": missing}).encode(table)
@@ -120,7 +119,10 @@ def _table_inputs(model: Any, table: Table, options: DataOptions) -> np.ndarray:
         unused = {cells.name for cells in table.columns([*options.target, *options.ignore])}
         names = [name for name in table.names if name not in unused]
     X = np.empty((len(table), len(names)))
-    for place, cells in enumerate(table.columns(names)):
+    columns = table.columns(names)
+    for place in range(len(names)):
+        # Popped, so that each column's numbers are freed once they are copied.
+        cells = columns.pop(0)
         X[:, place] = cells.numbers()
         if (empty := np.isnan(X[:, place])).any():
             cells.refuse(

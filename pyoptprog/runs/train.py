@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from pyoptprog import storage
 from pyoptprog._version import __version__
 from pyoptprog.data.datasets import Dataset, load_dataset
 from pyoptprog.data.names import listed
@@ -53,7 +54,11 @@ def train(
         elif not overwrite:
             _refuse_to_overwrite(folder)
 
-        data = load_dataset(config.data, config.seed)
+        begun = None
+        if resuming and folder.checkpoint.exists():
+            # Only its encoding is used, so no code in it runs.
+            begun = getattr(storage.load(folder.checkpoint, allow_code=True), "table_", None)
+        data = load_dataset(config.data, config.seed, begun)
         model = build_estimator(config, data.task, data.targets, verbose=verbose)
         # Before the notes, so that what the estimator refuses is the only line printed.
         checked = model._begin(data.train.X, data.train.y, None)
