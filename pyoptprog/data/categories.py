@@ -24,16 +24,15 @@ def check_count(cells: Cells, remedy: str) -> None:
 
 
 def identifies(cells: Cells, rows: np.ndarray, declared: bool) -> str:
-    """Why the column names these rows, and does not group them, or "" if it does group them."""
+    """Whether the column differs in "every" or "nearly every" one of these rows, or else ""."""
     check_count(cells, "list it in data.ignore")
-    codes, texts = cells.words
-    filled = codes[rows][np.array([bool(text) for text in texts])[codes[rows]]]
-    distinct = len(np.unique(filled))
+    counts = np.bincount(cells.words[0][rows], minlength=len(cells.words[1]))
+    filled = counts[[bool(text) for text in cells.words[1]]]
     # With fewer rows, real categories can all differ by chance.
-    if len(np.unique(codes[rows])) == len(rows) >= 20:
-        return "differs in every row"
-    nearly = not declared and len(filled) >= 20 and distinct >= 0.9 * len(filled)
-    return "differs in nearly every row, as an identifier does" if nearly else ""
+    if counts.max() == 1 and len(rows) >= 20:
+        return "every"
+    nearly = filled.sum() >= 20 and np.count_nonzero(filled) >= 0.8 * filled.sum()
+    return "nearly every" if nearly and not declared else ""
 
 
 def match(texts: Sequence[str], known: Sequence[str], notation: Notation) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A table in memory, and the reading of a column's cells as words, numbers or dates."""
 
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NoReturn
@@ -15,6 +15,7 @@ from pyoptprog.data.names import locate
 from pyoptprog.data.notation import NO_NUMBER, Notation
 
 Kind = Literal["number", "date", "category", "empty"]
+TEXT = pd.ArrowDtype(pa.string())
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,10 @@ class Table:
     def places(self) -> np.ndarray:
         return self.frame.index.to_numpy()[self.rows]
 
-    def columns(self, names: Iterable[str], missing: Sequence[str] = ()) -> list["Cells"]:
-        """The columns of these names, in which the words of `missing` count as empty cells."""
-        return [Cells(self, place, missing) for place in locate(names, self.names, self.name)]
+    def columns(self, names: Iterable[str], missing: Sequence[str] = ()) -> Iterator["Cells"]:
+        """The columns of these names, one at a time. The words of `missing` count as empty."""
+        places = locate(names, self.names, self.name)
+        return (Cells(self, self.frame.iloc[:, at].iloc[self.rows], missing) for at in places)
 
     def take(self, rows: np.ndarray) -> "Table":
         """The rows at these positions."""
@@ -61,16 +63,12 @@ class Cells:
     """One column of a table."""
 
     table: Table
-    place: int
+    values: pd.Series
     missing: Sequence[str] = ()
 
     @property
     def name(self) -> str:
-        return str(self.table.frame.columns[self.place])
-
-    @cached_property
-    def values(self) -> pd.Series:
-        return self.table.frame.iloc[:, self.place].iloc[self.table.rows]
+        return str(self.values.name)
 
     @cached_property
     def words(self) -> tuple[np.ndarray, list[str]]:
@@ -104,7 +102,7 @@ class Cells:
         def most(chosen: list[bool]) -> bool:
             return 2 * cells[chosen].sum() >= cells.sum() or 2 * sum(chosen) > filled.sum()
 
-        if most([notation.resembles_date(text) for text in texts]):
+        if most([bool(notation.ANY_DATE.fullmatch(text)) for text in texts]):
             return "date"
         return "number" if most(notation.resemble_numbers(texts)) else "category"
 
@@ -148,18 +146,11 @@ class Cells:
     @cached_property
     def _plain(self) -> np.ndarray | None:
         """The numbers, if they can be had without looking at each cell."""
-        values = self.values
-        if values.dtype.kind == "m":
-            values = values.dt.total_seconds()
+        values = self.values.dt.total_seconds() if self.values.dtype.kind == "m" else self.values
         if values.dtype.kind in "iuf":
             return values.to_numpy(np.float64, na_value=np.nan)
-        if values.dtype != pd.ArrowDtype(pa.string()):
-            return None
-        absent = values.isin(["NA", "NaN", "nan", *self.missing])
-        numbers = self.table.notation.cast(
-            pa.array(values.mask(absent) if absent.any() else values)
-        )
-        return None if numbers is None else np.asarray(numbers)
+        cast = self.table.notation.cast
+        return cast(pa.array(values), self.missing) if values.dtype == TEXT else None
 
     def _parse(self, parse: Callable[[str], float], problem: str, remedy: str) -> np.ndarray:
         codes, texts = self.words

@@ -11,10 +11,10 @@ import pyarrow as pa
 from pyoptprog.data import categories, idx, targets
 from pyoptprog.data.cells import Table
 from pyoptprog.data.encoding import TableEncoding
-from pyoptprog.data.matrices import Matrix
 from pyoptprog.data.names import listed
 from pyoptprog.data.options import DataOptions, Task
 from pyoptprog.data.tables import read_table
+from pyoptprog.estimators.averages import Matrix
 
 _FOR_IMAGES = {"source", "test", "test_fraction", "dtype", "task"}
 
@@ -31,9 +31,8 @@ class Rows:
         return len(self.y)
 
     def take(self, rows: np.ndarray) -> "Rows":
-        return (
-            self if len(rows) == len(self) else Rows(self.X[rows], self.y[rows], self.places[rows])
-        )
+        whole = len(rows) == len(self)
+        return self if whole else Rows(self.X[rows], self.y[rows], self.places[rows])
 
 
 @dataclass(frozen=True)
@@ -68,8 +67,6 @@ def load_dataset(options: DataOptions, seed: int, begun: TableEncoding | None = 
             f"{listed(data.targets)} of {options.source} has the one class "
             f"{str(data.train.y[0])!r}, and classification needs two"
         )
-    if data.task == "classification" and data.test:
-        data.notes.extend(targets.unseen_notes(data.test.y, pd.unique(data.train.y)))
     return data
 
 
@@ -107,7 +104,7 @@ def read_targets(
     classes: np.ndarray | None = None,
 ) -> tuple[Table, np.ndarray, list[str]]:
     """The rows of `table` that have their targets, those targets, and a note on the other rows."""
-    columns = table.columns(names, missing)
+    columns = list(table.columns(names, missing))
     y, present = (
         targets.read_values(columns)
         if task == "regression"
@@ -168,7 +165,7 @@ def _load_table(
     source: str, options: DataOptions, seed: int, begun: TableEncoding | None
 ) -> Dataset:
     table = read_table(Path(source), options)
-    columns = table.columns(options.target or table.names[-1:], options.missing)
+    columns = list(table.columns(options.target or table.names[-1:], options.missing))
     names = [cells.name for cells in columns]
     if len(set(names)) < len(names):
         raise ValueError(f"the targets {listed(names)} name a column twice")
@@ -184,10 +181,9 @@ def _load_table(
     del columns
 
     kept, held = hold_out(y, task, 0 if options.test else options.test_fraction, seed)
-    encoding, left_out = TableEncoding.fit(table, kept, names, options)
+    earlier = begun and begun.format_version == 1 and (begun, [])
+    encoding, left_out = earlier or TableEncoding.fit(table, kept, names, options)
     notes += left_out
-    if begun and begun.format_version == 1:
-        encoding = begun
 
     def encoded(part: Table, part_targets: np.ndarray, name: str) -> Rows:
         X, gaps = encoding.encode(part, dense=encoding.format_version == 1)

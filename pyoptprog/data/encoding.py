@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -12,10 +12,9 @@ from scipy import sparse
 
 from pyoptprog.data import categories, limits
 from pyoptprog.data.cells import Cells, Table
-from pyoptprog.data.matrices import Averaged, Matrix, from_entries
 from pyoptprog.data.names import listed
 from pyoptprog.data.options import DataOptions
-from pyoptprog.programs.arrays import Inputs
+from pyoptprog.estimators.averages import Averaged, Matrix
 
 _OTHER_USES = "; to use the column otherwise, list it in data.categorical or data.ignore"
 
@@ -51,31 +50,28 @@ class Standardised(_Stored):
     kind: Literal["number", "date"]
     name: str
     mean: float
-    scale: float = Field(gt=0)
+    # 0 marks a column that never varied in training, whose input is always 0.
+    scale: float = Field(ge=0)
+    width: ClassVar[int] = 1
 
     @classmethod
-    def fit(cls, cells: Cells, kind: Literal["number", "date"], rows: np.ndarray) -> Self | None:
-        """The encoding, or None if the values in `rows` differ by no more than rounding."""
+    def fit(cls, cells: Cells, kind: Literal["number", "date"], rows: np.ndarray) -> "Standardised":
         values = (cells.days if kind == "date" else cells.numbers)(_OTHER_USES)[rows]
         values = values[~np.isnan(values)]
-        size = np.abs(values).max(initial=0)
-        if size == 0 or np.ptp(values / size) <= 4 * np.finfo(float).eps:
-            return None
         # Squares of the values themselves could overflow or vanish.
-        values = values / size
+        size = np.abs(values).max(initial=0)
+        if size == 0 or np.ptp(values := values / size) <= 4 * np.finfo(float).eps:
+            return cls(kind=kind, name=cells.name, mean=size and values[0] * size, scale=0)
         scale = max(values.std() * size, np.finfo(float).tiny)
         return cls(kind=kind, name=cells.name, mean=values.mean() * size, scale=scale)
-
-    @property
-    def width(self) -> int:
-        return 1
 
     def encode(self, cells: Cells, dtype: str, gaps: Gaps) -> tuple[Any, Any]:
         """For each cell, which of the column's inputs it sets, and to what."""
         values = cells.days() if self.kind == "date" else cells.numbers()
         empty = np.isnan(values)
-        with np.errstate(over="ignore"):
-            inputs = np.where(empty, 0, (values - self.mean) / self.scale).astype(dtype)
+        with np.errstate(all="ignore"):
+            inputs = np.where(empty | (self.scale == 0), 0, (values - self.mean) / self.scale)
+            inputs = inputs.astype(dtype)
         if np.isinf(inputs).any():
             cells.refuse(np.isinf(inputs), "is too far from the training values to compute with")
         if empty.any():
@@ -102,11 +98,8 @@ class OneHot(_Stored):
         codes, texts = cells.words
         counts = np.bincount(codes[rows], minlength=len(texts))
         seen = sorted(np.flatnonzero(counts), key=texts.__getitem__)
-        return cls(
-            name=cells.name,
-            categories=[texts[code] for code in seen],
-            shares=(counts[seen] / len(rows)).tolist(),
-        )
+        shares = (counts[seen] / len(rows)).tolist()
+        return cls(name=cells.name, categories=[texts[code] for code in seen], shares=shares)
 
     @property
     def width(self) -> int:
@@ -126,7 +119,7 @@ class OneHot(_Stored):
 class TableEncoding(_Stored):
     """What a model knows of its table: how columns become inputs, and what its targets are."""
 
-    # The versions differ only in that 1 was always trained on dense inputs.
+    # Version 1 has no scale of 0, and was always trained on dense inputs.
     format_version: Literal[1, 2] = 2
     columns: list[Annotated[Standardised | OneHot, Field(discriminator="kind")]]
     targets: list[str]
@@ -142,36 +135,28 @@ class TableEncoding(_Stored):
         categorical = {cells.name for cells in table.columns(options.categorical)}
         columns: list[Standardised | OneHot] = []
         notes = []
-        inputs = table.columns((n for n in table.names if n not in unused), options.missing)
-        while inputs:
-            # Popped, so that each column's parsed text is freed before the next is read.
-            cells = inputs.pop(0)
+        for cells in table.columns((n for n in table.names if n not in unused), options.missing):
             kind = "category" if cells.name in categorical else cells.kind()
-            column: Standardised | OneHot | None = None
+            about = f"Column {cells.name!r}"
             if kind == "empty":
-                fault = "is empty"
+                notes.append(f"{about} is empty, and is left out.")
             elif kind != "category":
-                column, fault = Standardised.fit(cells, kind, rows), "never varies in training"
-            elif not (fault := categories.identifies(cells, rows, cells.name in categorical)):
-                column = OneHot.fit(cells, rows)
-                notes += categories.lookalike_notes(cells)
-            if column:
-                columns.append(column)
+                columns.append(column := Standardised.fit(cells, kind, rows))
+                if not column.scale:
+                    notes.append(f"{about} is constant in the training rows, and has no effect.")
+            elif share := categories.identifies(cells, rows, cells.name in categorical):
+                notes.append(f"{about} differs in {share} row, and is left out as an identifier.")
             else:
-                notes.append(f"Column {cells.name!r} {fault}, and is left out.")
+                columns.append(OneHot.fit(cells, rows))
+                notes += categories.lookalike_notes(cells)
         if not columns:
             raise ValueError(
                 f"{table.name} has no column to predict {listed(targets)} from. "
                 f"{''.join(note + ' ' for note in notes[:3])}If its columns were not told apart, "
                 "name their separator with --set data.separator=CHARACTER"
             )
-        encoding = cls(
-            columns=columns,
-            targets=list(targets),
-            missing=options.missing,
-            dtype=options.dtype or "float64",
-        )
-        return encoding, notes
+        dtype = options.dtype or "float64"
+        return cls(columns=columns, targets=[*targets], missing=options.missing, dtype=dtype), notes
 
     @property
     def width(self) -> int:
@@ -183,47 +168,38 @@ class TableEncoding(_Stored):
         """The columns whose spelling matters."""
         return [column.name for column in self.columns if isinstance(column, OneHot)]
 
-    def encode(self, table: Table, *, dense: bool = False) -> tuple[Matrix, Gaps]:
-        """The inputs for each row of `table`, by column name. They are sparse if mostly zero."""
+    def encode(self, table: Table, *, dense: bool = True) -> tuple[Matrix, Gaps]:
+        """The inputs for each row, by column name. Unless `dense`, sparse if mostly zero."""
         found = table.columns((column.name for column in self.columns), self.missing)
-        rows, count, width = len(table), len(self.columns), self.width
-        dense = dense or width <= max(4 * count, 64)
-        limits.check_shape(
-            f"{table.name}, with a column for each category,",
-            rows,
-            width,
-            "use fewer rows, or list columns with many categories in data.ignore",
-            stored=width if dense else count,
-        )
-        X = np.zeros((rows, width if dense else count), self.dtype)
-        indices = np.zeros((0 if dense else rows, count), np.int32)
-        averages = sparse.lil_array((count, width), dtype=self.dtype)
+        rows, count = len(table), len(self.columns)
+        dense = dense or self.width <= max(4 * count, 64)
+        shape = rows, self.width if dense else count
+        what = f"{table.name}, with a column for each category,"
+        limits.check_shape(what, rows, self.width, shape[1])
+        X, indices = np.zeros(shape, self.dtype), np.zeros((0 if dense else rows, count), np.int32)
+        averages = sparse.lil_array((count, self.width), dtype=self.dtype)
         gaps, start = Gaps(), 0
-        for place, column in enumerate(self.columns):
-            at, values = column.encode(found.pop(0), self.dtype, gaps)
+        for place, (column, cells) in enumerate(zip(self.columns, found, strict=True)):
+            at, values = column.encode(cells, self.dtype, gaps)
             span = slice(start, start := start + column.width)
             if dense:
                 X[:, span][np.arange(rows), at] = values
             else:
                 X[:, place] = values
-                indices[:, place] = np.where(at < 0, width + place, span.start + at)
+                indices[:, place] = np.where(at < 0, self.width + place, span.start + at)
             if isinstance(column, OneHot) and (at < 0).any():
                 (X if dense else averages)[at < 0 if dense else place, span] = column.shares
-        return X if dense else from_entries(X, indices, averages), gaps
+        return X if dense else Averaged.of(X, indices, averages), gaps
 
-    def inputs(self, frame: Any, *, dense: bool = False) -> Inputs:
+    def transform(self, frame: Any, *, dense: bool = True) -> Matrix:
         """The inputs for a raw pandas, polars or Arrow table, with a warning of unseen values."""
-        if not isinstance(frame, pd.DataFrame) and not hasattr(frame, "to_pandas"):
+        frame = frame.to_pandas() if hasattr(type(frame), "to_pandas") else frame
+        if not isinstance(frame, pd.DataFrame):
             raise TypeError(f"give a pandas, polars or Arrow table, not a {type(frame).__name__}")
-        frame = frame if isinstance(frame, pd.DataFrame) else frame.to_pandas()
         X, gaps = self.encode(Table(frame), dense=dense)
         for note in Gaps(unseen=gaps.unseen).notes("the table"):
-            warnings.warn(note, stacklevel=3)
-        return X.expand() if isinstance(X, Averaged) else X
-
-    def transform(self, frame: Any) -> np.ndarray:
-        """`inputs` as a dense array."""
-        return self.inputs(frame, dense=True)
+            warnings.warn(note, stacklevel=2)
+        return X
 
     def to_json(self) -> dict[str, Any]:
         """The encoding as JSON values."""

@@ -19,12 +19,10 @@ def check_bytes(path: Path, size: int) -> None:
         )
 
 
-def check_shape(
-    what: str, rows: int, columns: int, remedy: str = "use a part of it", stored: int | None = None
-) -> None:
+def check_shape(what: str, rows: int, columns: int, stored: int | None = None) -> None:
     """Refuse a table of this shape if it is too large. A sparse row holds `stored` values."""
     if columns > MAX_COLUMNS or rows * (stored or columns) > MAX_VALUES:
         raise ValueError(
             f"{what} has {rows:,} rows of {columns:,} columns, and the limits are "
-            f"{MAX_COLUMNS:,} columns and {MAX_VALUES:,} values: {remedy}"
+            f"{MAX_COLUMNS:,} columns and {MAX_VALUES:,} values: use fewer rows or columns"
         )

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -21,28 +23,19 @@ _NUMBER = {
     )
     for mark, group in (".,", ",.")
 }
-_TO_PYTHON = {
-    mark: str.maketrans({mark: ".", group: None, "'": None, "’": None, "−": "-"})
-    for mark, group in (".,", ",.")
-}
-_INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
-_ONE_GROUP = re.compile(r"[-+−]?[1-9]\d{0,2}([.,])\d{3}")
 _AMOUNT = re.compile(r"[-+−]?([(<>~$€£¥]?)\s?[-+−]?\d[\d.,'’\s]*(\D{0,8})")
 _DURATION = re.compile(r"(?=.)(?:(-?\d+) days?,? ?\+?)?(?:(-?)(\d+):(\d\d):(\d\d(?:\.\d+)?))?")
-_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
-_MONTH = rf"(?P<month>{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|t?ember|ober)?\.?"
-_TIME = r"(?:,?[ T](?P<hour>\d\d?)(?P<rest>\S*?) ?(?P<half>[AP]M)?(?: UTC| (?P<zone>[-+][\d:]+))?)?"
-_DATES = [
-    re.compile(pattern + _TIME, re.IGNORECASE)
-    for pattern in (
-        r"(?P<year>\d{4})[-./](?P<month>\d\d?)[-./](?P<day>\d\d?)",
-        rf"(?P<day>\d\d?)(?:\.|st|nd|rd|th)?[- /]{_MONTH},?[- /](?P<year>\d{{4}}|\d\d)",
-        rf"{_MONTH} (?P<day>\d\d?)(?:st|nd|rd|th)?,? (?P<year>\d{{4}})",
-    )
-]
-_ANY_DATE = re.compile(
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_DAY = r"\d\d?(\.|st|nd|rd|th)?"
+_CLEAR_DATE = re.compile(
+    rf"(\d{{4}}[-./](0?[1-9]|1[0-2])[-./]\d\d?|{_DAY}[- /]{_MONTH},?[- /](\d\d){{1,2}}"
+    rf"|{_MONTH} {_DAY},? \d{{4}})(,?[ T]\d[\d:.]*( ?[AP]M)?( ?(Z|UTC|[-+][\d:]+))?)?",
+    re.IGNORECASE,
+)
+# Any common notation, whether or not it is clear which number is the month.
+ANY_DATE = re.compile(
     r"(\d{4}[-./]\d\d?[-./]\d\d?|\d\d?[-./]\d\d?[-./]\d{4}|\d\d?/\d\d?/\d\d"
-    r"|\d\d?[- ][^\W\d]{3,9}[- ]\d{4})([ T].*)?"
+    rf"|\d\d?[- ][^\W\d]{{3,9}}[- ]\d{{4}})([ T].*)?|(?i:{_CLEAR_DATE.pattern})"
 )
 
 
@@ -55,36 +48,42 @@ class Notation:
 
     @classmethod
     def infer(cls, columns: Iterable[pa.Array], doubtful: str = ",") -> "Notation":
-        """Take the mark from all the cells that are numbers in one notation only."""
-        lead = 0
-        for texts in columns:
-            for mark, vote in (".", 1), (",", -1):
-                numbers = pc.match_substring_regex(texts, f"^{_NUMBER[mark].pattern}$")
-                lead += vote * (pc.sum(numbers).as_py() or 0)
-        return cls("." if lead > 0 else ",", "") if lead else cls(".", doubtful)
+        """Take the mark from the cells that are numbers in one notation only."""
+        votes = np.zeros(2, int)
+        for texts in map(pc.drop_null, columns):
+            dots, commas = (
+                np.asarray(pc.match_substring_regex(texts, f"^{pattern.pattern}$"))
+                for pattern in _NUMBER.values()
+            )
+            # A "3.5" among remarks says nothing of how the file writes numbers.
+            others = pc.utf8_lower(texts.filter(~(dots | commas)))
+            if (dots | commas).sum() >= np.sum(pc.invert(pc.is_in(others, pa.array(NO_NUMBER)))):
+                votes += (dots > commas).sum(), (commas > dots).sum()
+        return cls(".,"[votes.argmax()], ".," if votes.all() else "" if votes.any() else doubtful)
 
     def number(self, text: str) -> float:
         """The number that `text` spells, or NaN."""
         if _NUMBER[self.decimal].fullmatch(text):
-            return float("".join(text.translate(_TO_PYTHON[self.decimal]).split()))
-        return float(text) if _INFINITY.fullmatch(text) else math.nan
+            plain = re.sub(rf"[^-+\deE{self.decimal}]", "", text.replace("−", "-"))
+            return float(plain.replace(",", "."))
+        return float(text) if re.fullmatch(r"(?i)[-+]?inf(inity)?", text) else math.nan
 
-    def cast(self, texts: pa.Array) -> pa.Array | None:
+    def cast(self, texts: pa.Array, missing: Sequence[str]) -> np.ndarray | None:
         """A whole column at once, if `number` would find only finite, plain numbers in it."""
-        dots_mislead = self.decimal == "," or "." in self.doubtful
-        if dots_mislead and pc.any(pc.match_substring(texts, ".")).as_py():
+        absent = pc.is_in(texts, pa.array([*missing, *NO_NUMBER, "NA", "N/A", "NaN", "NULL"]))
+        texts = pc.if_else(absent, None, texts)
+        misleading = self.doubtful + ".,".replace(self.decimal, "")
+        if any(pc.any(pc.match_substring(texts, mark)).as_py() for mark in misleading):
             return None
-        plain = pc.replace_substring(texts, ",", ".") if self.decimal == "," else texts
         try:
-            numbers = plain.cast(pa.float64())
+            numbers = pc.replace_substring(texts, ",", ".").cast(pa.float64())
         except pa.ArrowInvalid:
             return None
-        return numbers if pc.all(pc.is_finite(numbers)).as_py() else None
+        return np.asarray(numbers) if pc.all(pc.is_finite(numbers)).as_py() else None
 
     def in_doubt(self, text: str) -> bool:
         """Whether the mark in `text` could be a decimal mark or a thousands mark."""
-        match = _ONE_GROUP.fullmatch(text)
-        return match is not None and match[1] in self.doubtful
+        return bool(re.fullmatch(r"[-+−]?[1-9]\d?\d?[.,]\d{3}", text)) and text[-4] in self.doubtful
 
 
 def seconds(text: str) -> float:
@@ -97,26 +96,16 @@ def seconds(text: str) -> float:
 
 def days(text: str) -> float:
     """The days since 1970 of a date whose month is clear, in UTC unless it has a zone, or NaN."""
-    if match := next(filter(None, (pattern.fullmatch(text) for pattern in _DATES)), None):
-        year, month, day, hour = match.group("year", "month", "day", "hour")
-        # Two digits mean 1969 to 2068, as in POSIX.
-        year = year if len(year) == 4 else 1969 + (int(year) - 69) % 100
-        month = month if month.isdigit() else _MONTHS.index(month.casefold()) + 1
-        hour = int(hour) % 12 + 12 * (match["half"].upper() == "PM") if match["half"] else hour
-        text = f"{year}-{month:0>2}-{day:0>2}T{hour or 0:0>2}"
-        text += (match["rest"] or "") + (match["zone"] or "")
-    elif not re.match(r"\d{4}-\d\d-\d\d", text):
-        return math.nan
     try:
-        moment = datetime.fromisoformat(text)
+        if re.match(r"\d{4}-\d\d-\d\d(?!.*[AaPpUu])", text):
+            moment = datetime.fromisoformat(text)
+        elif _CLEAR_DATE.fullmatch(text):
+            moment = pd.Timestamp(text).to_pydatetime(warn=False)
+        else:
+            return math.nan
     except ValueError:
         return math.nan
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400
-
-
-def resembles_date(text: str) -> bool:
-    """Whether `text` is a date in some common notation."""
-    return any(pattern.fullmatch(text) for pattern in (_ANY_DATE, *_DATES))
 
 
 def resemble_numbers(texts: Sequence[str]) -> list[bool]:

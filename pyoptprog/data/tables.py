@@ -2,22 +2,23 @@
 
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from pyoptprog.data import delimited, layout, limits
-from pyoptprog.data.cells import Table, spell
+from pyoptprog.data.cells import TEXT, Table, spell
 from pyoptprog.data.names import fold, listed
 from pyoptprog.data.notation import Notation
 from pyoptprog.data.options import DataOptions
 
-_TEXT = {".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".train", ".test"}
+_TEXT = {".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".train", ".test", ".trn", ".tst"}
 
 
 def read_table(path: Path, options: DataOptions) -> Table:
@@ -25,26 +26,19 @@ def read_table(path: Path, options: DataOptions) -> Table:
     limits.check_bytes(path, path.stat().st_size)
     suffix = path.suffix.lower()
     if suffix in (".xlsx", ".xlsm"):
-        table = _read_excel(path, options)
-    elif suffix in (".parquet", ".pq"):
-        table = _read_parquet(path, options)
-    elif suffix in _TEXT or options.separator:
-        table = _read_text(path, options)
-    else:
+        return layout.trim(_read_excel(path, options), options)
+    if suffix in (".parquet", ".pq"):
+        return layout.trim(_read_parquet(path, options), options)
+    if suffix not in _TEXT and not options.separator:
         raise ValueError(
             f"cannot read {path} as a table: save it as .csv, .tsv, .parquet or .xlsx, or if it "
             "is text, name its separator with --set data.separator=CHARACTER"
         )
-    return layout.trim(table, options)
-
-
-def _read_text(path: Path, options: DataOptions) -> Table:
-    separator = options.separator or delimited.find_separator(path, options)
-    rows = delimited.read_rows(path, options, separator)
-    table = layout.arrange(rows, options, str(path), separator)
-    columns = (pa.array(column) for _, column in table.frame.items())
+    grid = delimited.read_grid(path, options)
+    table = layout.trim(layout.arrange(grid, options, str(path)), options)
     # Semicolons are the sign of a country where 1.234 can be a thousand and more.
-    return replace(table, notation=_notation(columns, options, ".," if separator == ";" else ","))
+    doubtful = ".," if grid.separator == ";" else ","
+    return replace(table, notation=_notation(table.frame, options, doubtful))
 
 
 @contextmanager
@@ -75,23 +69,23 @@ def _read_parquet(path: Path, options: DataOptions) -> Table:
     frame = frame.iloc[: max(len(frame) - (options.skip_footer or 0), 0)]
     if frame.empty:
         raise ValueError(f"{path} has no rows")
-    return Table(frame, str(path), "row", _notation(_texts(frame), options))
+    return Table(frame, str(path), "row", _notation(frame, options))
 
 
 def _read_excel(path: Path, options: DataOptions) -> Table:
-    grid, name = _read_sheet(path, options.sheet)
-    grid = grid.iloc[options.skip_rows :]
-    notation = _notation(_texts(grid), options)
+    sheet, name = _read_sheet(path, options.sheet)
+    sheet = sheet.iloc[options.skip_rows :]
+    notation = _notation(sheet, options)
 
     def written(cell: object) -> str:
-        text = (
-            "" if pd.isna(cell) else spell(pd.Timedelta(cell) if type(cell) is timedelta else cell)
-        )
+        text = spell(pd.Timedelta(cell) if type(cell) is timedelta else cell)
         # A stored number among numbers typed as text must be read in their notation.
         return text.replace(".", notation.decimal) if type(cell) is float else text
 
-    rows = ((row + 1, list(map(written, cells))) for row, *cells in grid.itertuples(name=None))
-    return replace(layout.arrange(rows, options, name), notation=notation)
+    columns = [["" if pd.isna(cell) else written(cell) for cell in sheet[at]] for at in sheet]
+    texts = [pa.array(column, pa.string()) for column in columns]
+    grid = layout.Grid(texts, sheet.index.to_numpy() + 1, np.full(len(sheet), len(texts)))
+    return replace(layout.arrange(grid, options, name), notation=notation)
 
 
 def _read_sheet(path: Path, wanted: str | None) -> tuple[pd.DataFrame, str]:
@@ -99,9 +93,8 @@ def _read_sheet(path: Path, wanted: str | None) -> tuple[pd.DataFrame, str]:
     with _reading(path, "an Excel"), zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
     limits.check_bytes(path, size)
-    with warnings.catch_warnings():
-        # openpyxl warns of styles and other things that hold no data.
-        warnings.filterwarnings("ignore", module="openpyxl")
+    # openpyxl warns of styles and other things that hold no data.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
         with _reading(path, "an Excel"):
             book = pd.ExcelFile(path, engine="openpyxl")
         with book:
@@ -122,10 +115,11 @@ def _read_sheet(path: Path, wanted: str | None) -> tuple[pd.DataFrame, str]:
     return grid, f"{path} (sheet {chosen[0]!r}; --set data.sheet=NAME reads another)"
 
 
-def _texts(frame: pd.DataFrame) -> Iterator[pa.Array]:
-    for _, column in frame.select_dtypes(exclude=["number", "bool", "datetime"]).items():
-        yield pa.array([cell.strip() for cell in column if isinstance(cell, str)], pa.string())
+def _notation(frame: pd.DataFrame, options: DataOptions, doubtful: str = ",") -> Notation:
+    def texts(column: pd.Series) -> pa.Array:
+        if column.dtype == TEXT:
+            return pa.array(column)
+        return pa.array([cell.strip() for cell in column if isinstance(cell, str)], pa.string())
 
-
-def _notation(columns: Iterable[pa.Array], options: DataOptions, doubtful: str = ",") -> Notation:
+    columns = (texts(column) for _, column in frame.items() if column.dtype.kind in "OU")
     return Notation(options.decimal, "") if options.decimal else Notation.infer(columns, doubtful)

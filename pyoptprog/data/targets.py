@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from pyoptprog.data import categories
 from pyoptprog.data.cells import Cells, spell
@@ -35,14 +34,6 @@ def read_values(targets: Sequence[Cells]) -> tuple[np.ndarray, np.ndarray]:
     remedy = _AS_CLASSES if len(targets) == 1 else "; several targets must all be numbers"
     values = np.column_stack([cells.numbers(remedy) for cells in targets])
     return values, ~np.isnan(values).any(axis=1)
-
-
-def unseen_notes(y: np.ndarray, classes: np.ndarray) -> list[str]:
-    """A note on the labels of `y` that are not among `classes`."""
-    known = set(map(spell, classes.tolist()))
-    unseen = [label for label in pd.unique(y).tolist() if spell(label) not in known]
-    note = f"Rows of classes that the model has not seen count as wrong: {listed(unseen)}."
-    return [note] if unseen else []
 
 
 def read_labels(

@@ -10,6 +10,7 @@ from sklearn.utils.validation import _check_sample_weight, validate_data
 
 from pyoptprog import runtime, storage
 from pyoptprog.estimators import settings
+from pyoptprog.estimators.averages import Averaged, fold
 from pyoptprog.estimators.checkpoints import Checkpoint
 from pyoptprog.estimators.epochs import run_epochs
 from pyoptprog.estimators.training import State, Task
@@ -230,9 +231,11 @@ class ProgramEstimator(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _encode(self, X: Any) -> Any:
+    def _encode(self, X: Any, *, expand: bool = True) -> Any:
         table = getattr(self, "table_", None)
-        return table.inputs(X) if table is not None and hasattr(X, "columns") else X
+        if table is not None and hasattr(X, "columns"):
+            X = table.transform(X, dense=False)
+        return X.expand() if expand and isinstance(X, Averaged) else X
 
     def _inputs(self, X: Any) -> Inputs:
         if not self.__sklearn_is_fitted__():
@@ -244,8 +247,9 @@ class ProgramEstimator(BaseEstimator):
         return validate_data(self, X, reset=False, **INPUT_CHECKS)
 
     def _outputs(self, X: Any) -> np.ndarray:
-        X = self._inputs(X)
-        outputs, unconverged = self.program_._predict(self.params_, X, self._inner_tol(self.tol))
+        model, X = fold(self, self._encode(X, expand=False))
+        X = model._inputs(X)
+        outputs, unconverged = self.program_._predict(model.params_, X, self._inner_tol(self.tol))
         warn_unconverged(unconverged, len(outputs), stacklevel=4)
         return outputs
 

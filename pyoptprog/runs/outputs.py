@@ -14,10 +14,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import r2_score
 
 from pyoptprog.data.cells import spell
-from pyoptprog.data.matrices import Matrix, blocks
+from pyoptprog.data.names import listed
+from pyoptprog.estimators.averages import Averaged, Matrix, fold
 
 # A solution keeps what its gradient would need, which can be far larger than its outputs.
 _ROWS_AT_ONCE = 8192
+# Rows with averages that could not be folded are written out in full.
+_VALUES_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True)
@@ -32,20 +35,34 @@ class Outputs:
     def places_of(self, labels: np.ndarray) -> np.ndarray:
         """The position of each label among `classes`, or -1."""
         assert self.classes is not None
-        known = {spell(label): place for place, label in enumerate(self.classes.tolist())}
-        codes, distinct = pd.factorize(labels)
-        return np.array([known.get(spell(label), -1) for label in distinct.tolist()])[codes]
+        return _places(labels, self.classes)
+
+
+def _places(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    known = {spell(label): place for place, label in enumerate(classes.tolist())}
+    codes, distinct = pd.factorize(labels)
+    return np.array([known.get(spell(label), -1) for label in distinct.tolist()])[codes]
+
+
+def unseen_notes(model: Any, y: np.ndarray) -> list[str]:
+    """A note on the labels of `y` that a classifier cannot predict."""
+    unseen = pd.unique(y[_places(y, model.classes_) < 0]).tolist() if is_classifier(model) else []
+    note = f"Rows of classes that the model has not seen count as wrong: {listed(unseen)}."
+    return [note] if unseen else []
 
 
 def compute(model: Any, X: Matrix, rows: str) -> Outputs:
     """Solve every row of `X` once, with one warning about any of these `rows` that fail."""
     classifies = is_classifier(model)
+    model, X = fold(model, X)
+    step = _VALUES_AT_ONCE // X.shape[1] if isinstance(X, Averaged) else _ROWS_AT_ONCE
     values, converged, iterations = [], [], []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         # The columns have been matched by name already.
         warnings.filterwarnings("ignore", "X does not have valid feature names")
-        for part in blocks(X, _ROWS_AT_ONCE):
+        for start in range(0, X.shape[0], step):
+            part = X[start : start + step]
             if hasattr(model, "solve"):
                 solution = model.solve(part)
                 y = solution.y.reshape(part.shape[0], -1)

@@ -10,12 +10,12 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from pyoptprog import storage
-from pyoptprog.data import datasets, idx, targets
+from pyoptprog.data import datasets, idx
 from pyoptprog.data.cells import Table
-from pyoptprog.data.matrices import Matrix
 from pyoptprog.data.names import listed
 from pyoptprog.data.options import DataOptions, Task
 from pyoptprog.data.tables import read_table
+from pyoptprog.estimators.averages import Matrix
 from pyoptprog.runs import outputs
 
 _log = logging.getLogger(__name__)
@@ -82,8 +82,7 @@ def evaluate(model: Any, source: str, options: DataOptions) -> dict[str, Any]:
     result = outputs.compute(model, X, "rows")
     if task == "regression" and result.values.shape != y.shape:
         raise ValueError(f"the model has {result.values.shape[1]} targets, not {listed(names)}")
-    if result.classes is not None:
-        _say(targets.unseen_notes(y, result.classes))
+    _say(outputs.unseen_notes(model, y))
     return outputs.score(result, y, names)
 
 
@@ -110,7 +109,7 @@ def _image_inputs(model: Any, X: np.ndarray, source: str) -> np.ndarray:
 def _table_inputs(model: Any, table: Table, options: DataOptions) -> Matrix:
     if encoding := _encoding(model):
         missing = [*encoding.missing, *options.missing]
-        X, gaps = encoding.model_copy(update={"missing": missing}).encode(table)
+        X, gaps = encoding.model_copy(update={"missing": missing}).encode(table, dense=False)
         _say(gaps.notes(table.name))
         return X
     # A model fitted in Python takes its columns as they are: by name, or else in order.
@@ -119,10 +118,7 @@ def _table_inputs(model: Any, table: Table, options: DataOptions) -> Matrix:
         unused = {cells.name for cells in table.columns([*options.target, *options.ignore])}
         names = [name for name in table.names if name not in unused]
     X = np.empty((len(table), len(names)))
-    columns = table.columns(names)
-    for place in range(len(names)):
-        # Popped, so that each column's numbers are freed once they are copied.
-        cells = columns.pop(0)
+    for place, cells in enumerate(table.columns(names)):
         X[:, place] = cells.numbers()
         if (empty := np.isnan(X[:, place])).any():
             cells.refuse(

@@ -63,6 +63,8 @@ def train(
         # Before the notes, so that what the estimator refuses is the only line printed.
         checked = model._begin(data.train.X, data.train.y, None)
         model.table_ = data.encoding
+        if data.test:
+            data.notes.extend(outputs.unseen_notes(model, data.test.y))
         for line in [describe_data(data), *data.notes]:
             _log.info("%s", line)
         if resuming:
