@@ -23,16 +23,13 @@ def check_count(cells: Cells, remedy: str) -> None:
         )
 
 
-def identifies(cells: Cells, rows: np.ndarray, declared: bool) -> str:
-    """Whether the column differs in "every" or "nearly every" one of these rows, or else ""."""
-    check_count(cells, "list it in data.ignore")
-    counts = np.bincount(cells.words[0][rows], minlength=len(cells.words[1]))
-    filled = counts[[bool(text) for text in cells.words[1]]]
+def identifies(cells: Cells, rows: np.ndarray, declared: bool) -> bool:
+    """Whether the texts in these rows hardly repeat, or if `declared` categories, never do."""
+    codes, texts = cells.words
+    counts = np.bincount(codes[rows], minlength=len(texts))[[bool(text) for text in texts]]
+    needed = len(rows) if declared else 0.8 * counts.sum()
     # With fewer rows, real categories can all differ by chance.
-    if counts.max() == 1 and len(rows) >= 20:
-        return "every"
-    nearly = filled.sum() >= 20 and np.count_nonzero(filled) >= 0.8 * filled.sum()
-    return "nearly every" if nearly and not declared else ""
+    return bool(counts.sum() >= 20 and np.count_nonzero(counts) >= needed)
 
 
 def match(texts: Sequence[str], known: Sequence[str], notation: Notation) -> np.ndarray:

@@ -117,7 +117,8 @@ class Cells:
                     "could have a decimal mark or a thousands mark: name the file's decimal mark "
                     "with --set data.decimal=. or --set data.decimal=,",
                 )
-            timed = np.mean([not np.isnan(notation.seconds(t)) for t in texts if t] or 0) >= 0.5
+            filled = [text for text in texts if text.lower() not in NO_NUMBER]
+            timed = 2 * np.isfinite(list(map(notation.seconds, filled))).sum() > len(filled)
             parse, what = (notation.seconds, "duration") if timed else (style.number, "number")
             numbers = self._parse(parse, f"is not a {what}: correct it", remedy)
         if self.missing:

@@ -14,7 +14,7 @@ from pyoptprog.data.encoding import TableEncoding
 from pyoptprog.data.names import listed
 from pyoptprog.data.options import DataOptions, Task
 from pyoptprog.data.tables import read_table
-from pyoptprog.estimators.averages import Matrix
+from pyoptprog.estimators.matrices import Matrix
 
 _FOR_IMAGES = {"source", "test", "test_fraction", "dtype", "task"}
 
@@ -49,19 +49,14 @@ class Dataset:
     notes: list[str] = field(default_factory=list)
 
 
-def load_dataset(options: DataOptions, seed: int, begun: TableEncoding | None = None) -> Dataset:
-    """Read `options.source`. Without test data, hold out rows that `seed` chooses.
-
-    A run that was `begun` with an earlier version of the encoding keeps it, and so its inputs.
-    """
+def load_dataset(options: DataOptions, seed: int) -> Dataset:
+    """Read `options.source`. Without test data, hold out rows that `seed` chooses."""
     if options.source is None:
         raise ValueError("name the data: mnist, a folder of IDX files, or a table")
-    if holds_images(options.source):
-        data = _load_images(options.source, options, seed)
-    else:
-        data = _load_table(options.source, options, seed, begun)
-        # Arrow would keep the memory of the file's text, on top of what training takes.
-        pa.default_memory_pool().release_unused()
+    load = _load_images if holds_images(options.source) else _load_table
+    data = load(options.source, options, seed)
+    # Arrow would keep the memory of the file's text, on top of what training takes.
+    pa.default_memory_pool().release_unused()
     if data.task == "classification" and len(pd.unique(data.train.y)) < 2:
         raise ValueError(
             f"{listed(data.targets)} of {options.source} has the one class "
@@ -161,9 +156,7 @@ def _load_images(source: str, options: DataOptions, seed: int) -> Dataset:
     return Dataset("classification", ["label"], train, test, image_shape=shape)
 
 
-def _load_table(
-    source: str, options: DataOptions, seed: int, begun: TableEncoding | None
-) -> Dataset:
+def _load_table(source: str, options: DataOptions, seed: int) -> Dataset:
     table = read_table(Path(source), options)
     columns = list(table.columns(options.target or table.names[-1:], options.missing))
     names = [cells.name for cells in columns]
@@ -181,12 +174,11 @@ def _load_table(
     del columns
 
     kept, held = hold_out(y, task, 0 if options.test else options.test_fraction, seed)
-    earlier = begun and begun.format_version == 1 and (begun, [])
-    encoding, left_out = earlier or TableEncoding.fit(table, kept, names, options)
+    encoding, left_out = TableEncoding.fit(table, kept, names, options)
     notes += left_out
 
     def encoded(part: Table, part_targets: np.ndarray, name: str) -> Rows:
-        X, gaps = encoding.encode(part, dense=encoding.format_version == 1)
+        X, gaps = encoding.encode(part, dense=False)
         notes.extend(gaps.notes(name))
         return Rows(X, part_targets, part.places)
 

@@ -8,13 +8,12 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field, model_validator
-from scipy import sparse
 
 from pyoptprog.data import categories, limits
 from pyoptprog.data.cells import Cells, Table
 from pyoptprog.data.names import listed
 from pyoptprog.data.options import DataOptions
-from pyoptprog.estimators.averages import Averaged, Matrix
+from pyoptprog.estimators.matrices import Block, Matrix, join_dense, join_sparse
 
 _OTHER_USES = "; to use the column otherwise, list it in data.categorical or data.ignore"
 
@@ -60,13 +59,13 @@ class Standardised(_Stored):
         values = values[~np.isnan(values)]
         # Squares of the values themselves could overflow or vanish.
         size = np.abs(values).max(initial=0)
-        if size == 0 or np.ptp(values := values / size) <= 4 * np.finfo(float).eps:
-            return cls(kind=kind, name=cells.name, mean=size and values[0] * size, scale=0)
+        values = values / (size or 1)
+        if size == 0 or np.ptp(values) <= 4 * np.finfo(float).eps:
+            return cls(kind=kind, name=cells.name, mean=values[0] * size if size else 0, scale=0)
         scale = max(values.std() * size, np.finfo(float).tiny)
         return cls(kind=kind, name=cells.name, mean=values.mean() * size, scale=scale)
 
-    def encode(self, cells: Cells, dtype: str, gaps: Gaps) -> tuple[Any, Any]:
-        """For each cell, which of the column's inputs it sets, and to what."""
+    def encode(self, cells: Cells, dtype: str, gaps: Gaps) -> Block:
         values = cells.days() if self.kind == "date" else cells.numbers()
         empty = np.isnan(values)
         with np.errstate(all="ignore"):
@@ -76,7 +75,7 @@ class Standardised(_Stored):
             cells.refuse(np.isinf(inputs), "is too far from the training values to compute with")
         if empty.any():
             gaps.empty[self.name] = int(empty.sum())
-        return 0, inputs
+        return Block(np.zeros(len(inputs), int), inputs, [0.0])
 
 
 class OneHot(_Stored):
@@ -105,15 +104,14 @@ class OneHot(_Stored):
     def width(self) -> int:
         return len(self.categories)
 
-    def encode(self, cells: Cells, dtype: str, gaps: Gaps) -> tuple[Any, Any]:
-        """As for numbers. An unseen category has the place -1."""
+    def encode(self, cells: Cells, dtype: str, gaps: Gaps) -> Block:
         codes, texts = cells.words
         found = categories.match(texts, self.categories, cells.table.notation)
         if unseen := [text for text, place in zip(texts, found, strict=True) if text and place < 0]:
             gaps.unseen[self.name] = unseen
         if "" in texts:
             gaps.empty[self.name] = int((codes == texts.index("")).sum())
-        return found[codes], 1
+        return Block(found[codes], np.ones(len(codes), dtype), self.shares)
 
 
 class TableEncoding(_Stored):
@@ -137,6 +135,8 @@ class TableEncoding(_Stored):
         notes = []
         for cells in table.columns((n for n in table.names if n not in unused), options.missing):
             kind = "category" if cells.name in categorical else cells.kind()
+            if kind == "category":
+                categories.check_count(cells, "list it in data.ignore")
             about = f"Column {cells.name!r}"
             if kind == "empty":
                 notes.append(f"{about} is empty, and is left out.")
@@ -144,8 +144,8 @@ class TableEncoding(_Stored):
                 columns.append(column := Standardised.fit(cells, kind, rows))
                 if not column.scale:
                     notes.append(f"{about} is constant in the training rows, and has no effect.")
-            elif share := categories.identifies(cells, rows, cells.name in categorical):
-                notes.append(f"{about} differs in {share} row, and is left out as an identifier.")
+            elif categories.identifies(cells, rows, cells.name in categorical):
+                notes.append(f"{about} differs in every row, or nearly: left out as an identifier.")
             else:
                 columns.append(OneHot.fit(cells, rows))
                 notes += categories.lookalike_notes(cells)
@@ -163,42 +163,28 @@ class TableEncoding(_Stored):
         """The number of inputs."""
         return sum(column.width for column in self.columns)
 
-    @property
-    def text_columns(self) -> list[str]:
-        """The columns whose spelling matters."""
-        return [column.name for column in self.columns if isinstance(column, OneHot)]
-
     def encode(self, table: Table, *, dense: bool = True) -> tuple[Matrix, Gaps]:
         """The inputs for each row, by column name. Unless `dense`, sparse if mostly zero."""
         found = table.columns((column.name for column in self.columns), self.missing)
-        rows, count = len(table), len(self.columns)
-        dense = dense or self.width <= max(4 * count, 64)
-        shape = rows, self.width if dense else count
+        dense = dense or self.width <= max(8 * len(self.columns), 64)
+        shape = len(table), self.width if dense else len(self.columns)
         what = f"{table.name}, with a column for each category,"
-        limits.check_shape(what, rows, self.width, shape[1])
-        X, indices = np.zeros(shape, self.dtype), np.zeros((0 if dense else rows, count), np.int32)
-        averages = sparse.lil_array((count, self.width), dtype=self.dtype)
-        gaps, start = Gaps(), 0
-        for place, (column, cells) in enumerate(zip(self.columns, found, strict=True)):
-            at, values = column.encode(cells, self.dtype, gaps)
-            span = slice(start, start := start + column.width)
-            if dense:
-                X[:, span][np.arange(rows), at] = values
-            else:
-                X[:, place] = values
-                indices[:, place] = np.where(at < 0, self.width + place, span.start + at)
-            if isinstance(column, OneHot) and (at < 0).any():
-                (X if dense else averages)[at < 0 if dense else place, span] = column.shares
-        return X if dense else Averaged.of(X, indices, averages), gaps
+        limits.check_shape(what, len(table), self.width, stored=shape[1])
+        gaps, pairs = Gaps(), zip(self.columns, found, strict=True)
+        blocks = (column.encode(cells, self.dtype, gaps) for column, cells in pairs)
+        return (join_dense if dense else join_sparse)(blocks, shape, self.dtype), gaps
 
-    def transform(self, frame: Any, *, dense: bool = True) -> Matrix:
+    def transform(self, frame: Any) -> np.ndarray:
         """The inputs for a raw pandas, polars or Arrow table, with a warning of unseen values."""
+        return self._transform(frame, dense=True)
+
+    def _transform(self, frame: Any, dense: bool) -> Matrix:
         frame = frame.to_pandas() if hasattr(type(frame), "to_pandas") else frame
         if not isinstance(frame, pd.DataFrame):
             raise TypeError(f"give a pandas, polars or Arrow table, not a {type(frame).__name__}")
         X, gaps = self.encode(Table(frame), dense=dense)
         for note in Gaps(unseen=gaps.unseen).notes("the table"):
-            warnings.warn(note, stacklevel=2)
+            warnings.warn(note, stacklevel=3)
         return X
 
     def to_json(self) -> dict[str, Any]:

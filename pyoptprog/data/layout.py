@@ -1,74 +1,61 @@
 """Where a table lies among a file's rows: its header, and what is above, beside and below it."""
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import islice, zip_longest
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from pyoptprog.data import notation
+from pyoptprog.data import limits, notation
 from pyoptprog.data.cells import Cells, Table, spell
 from pyoptprog.data.names import fold, listed
 from pyoptprog.data.options import DataOptions
 
+# A row's number in its file, and its cells as text without stray spaces.
+Row = tuple[int, list[str]]
+
 _TOTALS = {"total", "totals", "grand total", "sum"}
 
 
-class Grid(NamedTuple):
-    """Columns of text, and each row's number and count of cells. A sheet has no `separator`."""
-
-    columns: list[pa.Array]
-    numbers: np.ndarray
-    lengths: np.ndarray
-    separator: str = ""
-
-
-def arrange(grid: Grid, options: DataOptions, source: str) -> Table:
-    """The table in `grid`, without blank rows and with null for an empty cell."""
-    word, columns = "line" if grid.separator else "row", grid.columns
-    # Each step replaces a column, so that the file's text is never held twice.
-    for place, texts in enumerate(columns):
-        texts = pc.utf8_trim_whitespace(texts)
-        columns[place] = pc.if_else(pc.equal(texts, ""), None, texts)
-    filled = np.array([np.asarray(texts.is_valid()) for texts in columns], ndmin=2).T
-    rows, top = np.flatnonzero(filled.any(axis=1)), int(options.header is not False)
-    body = rows[top : max(len(rows) - (options.skip_footer or 0), 0)]
-    if not len(body):
-        raise ValueError(f"{source} has {'a header and ' if top and len(rows) else ''}no rows")
-    names = [spell(texts[rows[0]].as_py() or "") for texts in columns]
-    for place, texts in enumerate(columns):
-        columns[place] = pd.arrays.ArrowExtensionArray(texts.take(body))
-    where = f"{source}, {word} {grid.numbers[rows[0]]}"
-    filled, lengths, numbers = filled[body], grid.lengths[body], grid.numbers[body]
+def arrange(rows: Iterable[Row], options: DataOptions, source: str, separator: str = "") -> Table:
+    """The table in the `rows` of a text file, or of a sheet, which has no `separator`."""
+    grid = _gather((row for row in rows if row[0] > options.skip_rows and any(row[1])), source)
+    top, word = int(options.header is not False), "line" if separator else "row"
+    body = grid.iloc[top : max(len(grid) - (options.skip_footer or 0), 0)]
+    if body.empty:
+        raise ValueError(f"{source} has {'a header and ' if top and len(grid) else ''}no rows")
+    where = f"{source}, {word} {grid.index[0]}"
+    filled, lengths = body.ne("").to_numpy(bool, na_value=False), body.count(axis=1).to_numpy()
     if top:
+        names = [spell(name) for name in grid.iloc[0].fillna("")]
         named = np.array(names) != ""
         width = np.flatnonzero(named)[-1] + 1
         # A first column without a name is how pandas and R write row numbers.
         named[max(named.argmax() - 1, 0)] = True
-        if 2 * len(wider := numbers[filled[:, ~named].any(axis=1)]) > len(body):
+        if 2 * len(wider := body.index[filled[:, ~named].any(axis=1)]) > len(body):
             raise ValueError(
                 f"{where}: {listed([name for name in names if name], 3)} does not name every "
-                f"column. If it is a title and the header is {word} {wider[0]}, use --set "
-                f"data.skip_rows={wider[0] - 1}; if it is data, --set data.header=false; or else "
-                "name each column"
+                f"column. If it is a title and the header is {word} {wider[0]}, use "
+                f"--set data.skip_rows={wider[0] - 1}; otherwise give each column a name"
             )
     else:
         width = min(np.flatnonzero(filled.any(axis=0))[-1] + 1, int(np.median(lengths)))
-        names = [f"column_{place + 1}" if place < width else "" for place in range(len(names))]
-    if grid.separator and (misfits := (lengths < width) | filled[:, width:].any(axis=1)).any():
+        names = [f"column_{place + 1}" if place < width else "" for place in range(grid.shape[1])]
+    if separator and (misfits := (lengths < width) | filled[:, width:].any(axis=1)).any():
         row = misfits.argmax()
-        footer = len(rows) - top - row
+        footer = len(grid) - top - row
         hint = f", or leave out a footer with --set data.skip_footer={footer}"
         raise ValueError(
-            f"{source}, line {numbers[row]}: the row has {lengths[row]} cells and the table has "
-            f"{width} columns. Check its quotes and its separators ({grid.separator!r})"
+            f"{source}, line {body.index[row]}: the row has {lengths[row]} cells and the table has "
+            f"{width} columns. Check its quotes and its separators ({separator!r})"
             f"{hint if footer < 10 else ''}"
         )
-    frame = pd.DataFrame(dict(enumerate(columns)), numbers).set_axis(names, axis=1)
-    table = Table(frame, source, word)
+    body.columns = pd.Index(names)
+    # Semicolons are the sign of a country where 1.234 can be a thousand and more.
+    table = Table(body, source, word, notation.Notation(".", ".," if separator == ";" else ","))
     if options.header is None and _resembles_data(table, options.missing):
         raise ValueError(
             f"{where}: {listed(names[:width], 3)} looks like data and not like column names. "
@@ -83,7 +70,7 @@ def trim(table: Table, options: DataOptions) -> Table:
     named = [bool(name) for name in frame.columns]
     notes = []
     for place in (place for place, has_name in enumerate(named) if not has_name):
-        cells = frame.iloc[:, place].dropna()
+        cells = frame.iloc[:, place].dropna().loc[lambda cells: cells != ""]
         if len(cells) and any(named[:place]):
             raise ValueError(
                 f"{where} {cells.index[0]}: {spell(cells.iloc[0])[:60]!r} is in "
@@ -102,9 +89,22 @@ def trim(table: Table, options: DataOptions) -> Table:
     return replace(table, frame=frame, notes=notes)
 
 
+def _gather(rows: Iterator[Row], source: str) -> pd.DataFrame:
+    """Columns of Arrow text, far smaller than Python's. A cell that a short row lacks is null."""
+    blocks, numbers, width = [pa.table({})], list[int](), 0
+    while batch := dict(islice(rows, 1024)):
+        numbers += batch
+        width = max(width, *map(len, batch.values()))
+        limits.check_shape(f"{source}, up to row {numbers[-1]},", len(numbers), width)
+        columns = enumerate(zip_longest(*batch.values()))
+        blocks.append(pa.table({str(at): pa.array(texts, pa.string()) for at, texts in columns}))
+    cells = pa.concat_tables(blocks, promote_options="default")
+    return cells.to_pandas(types_mapper=pd.ArrowDtype).set_index(np.array(numbers))
+
+
 def _resembles_data(table: Table, missing: list[str]) -> bool:
     """Whether the names are like the cells below them."""
-    values, words, recurring = [], 0, 0
+    values, recurring, foreign = [], 0, 0
     for place, name in enumerate(table.names):
         if notation.resemble_numbers([name])[0] or notation.ANY_DATE.fullmatch(name):
             values.append(name)
@@ -112,14 +112,17 @@ def _resembles_data(table: Table, missing: list[str]) -> bool:
             cells = Cells(table, table.frame.iloc[:, place])
             if name not in missing and cells.kind() in ("number", "date"):
                 return False
-            words, recurring = words + 1, recurring + (name in cells.words[1])
-    # pandas names the columns of an array 0, 1, 2.
-    if len(values) > 2 and values == [str(n) for n in range(len(values))]:
-        return False
-    if not values or recurring or not words:
-        return bool(values) or 2 * recurring >= max(words, 1)
-    # Columns are also named for years, steps, days or wavelengths, and those come in order.
-    numbers = np.array([np.fmax(notation.days(v), notation.Notation().number(v)) for v in values])
-    steps, years = np.diff(numbers), all(re.fullmatch(r"(19|20)\d\d", name) for name in values)
-    counting = (steps == 1).all() and (len(values) > 1 or values == ["0"])
-    return not (years or counting or (len(values) > 4 and abs(np.sign(steps).mean()) == 1))
+            recurring += name in cells.words[1]
+            # Among texts that seldom repeat, one more new text says nothing.
+            foreign += name not in cells.words[1] and 2 * len(cells.words[1]) <= len(table)
+    if recurring or not values:
+        return recurring > 0 and recurring + len(values) >= foreign
+    if len(values) == len(list(filter(None, table.names))):
+        # pandas names the columns of an array 0, 1, 2.
+        return len(values) < 3 or values != [str(n) for n in range(len(values))]
+    # Beside a word, columns are also named for years, steps, days or wavelengths, in order.
+    steps = np.diff([np.fmax(notation.days(v), notation.Notation().number(v)) for v in values])
+    years = all(re.fullmatch(r"(19|20)\d\d", name) for name in values)
+    ordered = (steps > 0).all() or (len(values) > 2 and (steps < 0).all())
+    counting = len(values) > 1 and (steps == 1).all()
+    return not (years or counting or (ordered and (foreign or len(values) > 4)))

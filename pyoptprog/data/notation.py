@@ -46,20 +46,19 @@ class Notation:
     decimal: str = "."
     doubtful: str = ","
 
-    @classmethod
-    def infer(cls, columns: Iterable[pa.Array], doubtful: str = ",") -> "Notation":
-        """Take the mark from the cells that are numbers in one notation only."""
+    def settled(self, columns: Iterable[pa.Array]) -> "Notation":
+        """The notation of most cells that are numbers in one notation only, or else this one."""
         votes = np.zeros(2, int)
-        for texts in map(pc.drop_null, columns):
+        for texts in columns:
+            texts = texts.filter(pc.invert(_absent(texts)))
             dots, commas = (
-                np.asarray(pc.match_substring_regex(texts, f"^{pattern.pattern}$"))
+                np.asarray(pc.match_substring_regex(texts, f"^{pattern.pattern}$"), bool)
                 for pattern in _NUMBER.values()
             )
             # A "3.5" among remarks says nothing of how the file writes numbers.
-            others = pc.utf8_lower(texts.filter(~(dots | commas)))
-            if (dots | commas).sum() >= np.sum(pc.invert(pc.is_in(others, pa.array(NO_NUMBER)))):
+            if 2 * (dots | commas).sum() >= len(texts):
                 votes += (dots > commas).sum(), (commas > dots).sum()
-        return cls(".,"[votes.argmax()], ".," if votes.all() else "" if votes.any() else doubtful)
+        return Notation(".,"[votes.argmax()], "") if votes.any() else self
 
     def number(self, text: str) -> float:
         """The number that `text` spells, or NaN."""
@@ -70,8 +69,7 @@ class Notation:
 
     def cast(self, texts: pa.Array, missing: Sequence[str]) -> np.ndarray | None:
         """A whole column at once, if `number` would find only finite, plain numbers in it."""
-        absent = pc.is_in(texts, pa.array([*missing, *NO_NUMBER, "NA", "N/A", "NaN", "NULL"]))
-        texts = pc.if_else(absent, None, texts)
+        texts = pc.if_else(_absent(texts, missing), None, texts)
         misleading = self.doubtful + ".,".replace(self.decimal, "")
         if any(pc.any(pc.match_substring(texts, mark)).as_py() for mark in misleading):
             return None
@@ -84,6 +82,10 @@ class Notation:
     def in_doubt(self, text: str) -> bool:
         """Whether the mark in `text` could be a decimal mark or a thousands mark."""
         return bool(re.fullmatch(r"[-+−]?[1-9]\d?\d?[.,]\d{3}", text)) and text[-4] in self.doubtful
+
+
+def _absent(texts: pa.Array, missing: Sequence[str] = ()) -> pa.Array:
+    return pc.is_in(texts, pa.array([None, *missing, *NO_NUMBER, "NA", "N/A", "NaN", "NULL"]))
 
 
 def seconds(text: str) -> float:
@@ -115,7 +117,7 @@ def resemble_numbers(texts: Sequence[str]) -> list[bool]:
     # "12 kg" among many other "kg" is an amount. "1st", "2nd" and "3rd" are names.
     counts = Counter(unit for unit in units if unit)
     shared = {unit for unit, count in counts.items() if count >= max(4, counts.total() / 2)}
-    patterns = (*_NUMBER.values(), _DURATION)
+    patterns = (*_NUMBER.values(), re.compile(f"(?=.*:){_DURATION.pattern}"))
     return [
         unit in shared or any(pattern.fullmatch(text) for pattern in patterns)
         for text, unit in zip(texts, units, strict=True)

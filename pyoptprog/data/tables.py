@@ -8,12 +8,12 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pyoptprog.data import delimited, layout, limits
+from pyoptprog.data import layout, limits
 from pyoptprog.data.cells import TEXT, Table, spell
+from pyoptprog.data.delimited import read_delimited
 from pyoptprog.data.names import fold, listed
 from pyoptprog.data.notation import Notation
 from pyoptprog.data.options import DataOptions
@@ -28,17 +28,16 @@ def read_table(path: Path, options: DataOptions) -> Table:
     if suffix in (".xlsx", ".xlsm"):
         return layout.trim(_read_excel(path, options), options)
     if suffix in (".parquet", ".pq"):
-        return layout.trim(_read_parquet(path, options), options)
-    if suffix not in _TEXT and not options.separator:
+        table = _read_parquet(path, options)
+    elif suffix in _TEXT or options.separator:
+        table = read_delimited(path, options)
+    else:
         raise ValueError(
             f"cannot read {path} as a table: save it as .csv, .tsv, .parquet or .xlsx, or if it "
             "is text, name its separator with --set data.separator=CHARACTER"
         )
-    grid = delimited.read_grid(path, options)
-    table = layout.trim(layout.arrange(grid, options, str(path)), options)
-    # Semicolons are the sign of a country where 1.234 can be a thousand and more.
-    doubtful = ".," if grid.separator == ";" else ","
-    return replace(table, notation=_notation(table.frame, options, doubtful))
+    table = layout.trim(table, options)
+    return replace(table, notation=_notation(table, options))
 
 
 @contextmanager
@@ -69,23 +68,22 @@ def _read_parquet(path: Path, options: DataOptions) -> Table:
     frame = frame.iloc[: max(len(frame) - (options.skip_footer or 0), 0)]
     if frame.empty:
         raise ValueError(f"{path} has no rows")
-    return Table(frame, str(path), "row", _notation(frame, options))
+    return Table(frame, str(path))
 
 
 def _read_excel(path: Path, options: DataOptions) -> Table:
     sheet, name = _read_sheet(path, options.sheet)
-    sheet = sheet.iloc[options.skip_rows :]
-    notation = _notation(sheet, options)
+    notation = _notation(Table(sheet.iloc[options.skip_rows :]), options)
 
     def written(cell: object) -> str:
+        if pd.isna(cell):
+            return ""
         text = spell(pd.Timedelta(cell) if type(cell) is timedelta else cell)
         # A stored number among numbers typed as text must be read in their notation.
         return text.replace(".", notation.decimal) if type(cell) is float else text
 
-    columns = [["" if pd.isna(cell) else written(cell) for cell in sheet[at]] for at in sheet]
-    texts = [pa.array(column, pa.string()) for column in columns]
-    grid = layout.Grid(texts, sheet.index.to_numpy() + 1, np.full(len(sheet), len(texts)))
-    return replace(layout.arrange(grid, options, name), notation=notation)
+    rows = ((at + 1, list(map(written, cells))) for at, *cells in sheet.itertuples(name=None))
+    return replace(layout.arrange(rows, options, name), notation=notation)
 
 
 def _read_sheet(path: Path, wanted: str | None) -> tuple[pd.DataFrame, str]:
@@ -115,11 +113,11 @@ def _read_sheet(path: Path, wanted: str | None) -> tuple[pd.DataFrame, str]:
     return grid, f"{path} (sheet {chosen[0]!r}; --set data.sheet=NAME reads another)"
 
 
-def _notation(frame: pd.DataFrame, options: DataOptions, doubtful: str = ",") -> Notation:
+def _notation(table: Table, options: DataOptions) -> Notation:
     def texts(column: pd.Series) -> pa.Array:
         if column.dtype == TEXT:
             return pa.array(column)
         return pa.array([cell.strip() for cell in column if isinstance(cell, str)], pa.string())
 
-    columns = (texts(column) for _, column in frame.items() if column.dtype.kind in "OU")
-    return Notation(options.decimal, "") if options.decimal else Notation.infer(columns, doubtful)
+    columns = (texts(column) for _, column in table.frame.items() if column.dtype.kind in "OU")
+    return Notation(options.decimal, "") if options.decimal else table.notation.settled(columns)

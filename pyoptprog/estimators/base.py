@@ -1,16 +1,17 @@
 """What the classifier and the regressor share: fitting, solving and model files."""
 
+from numbers import Number
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import _check_sample_weight, validate_data
+from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils.validation import check_non_negative, validate_data
 
 from pyoptprog import runtime, storage
 from pyoptprog.estimators import settings
-from pyoptprog.estimators.averages import Averaged, fold
+from pyoptprog.estimators.matrices import Averaged, fold
 from pyoptprog.estimators.checkpoints import Checkpoint
 from pyoptprog.estimators.epochs import run_epochs
 from pyoptprog.estimators.training import State, Task
@@ -173,7 +174,7 @@ class ProgramEstimator(BaseEstimator):
         )
         if sample_weight is None:
             return X, y, np.zeros(0, X.dtype), np.arange(X.shape[0])
-        weights = _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
+        weights = _check_weights(sample_weight, X.shape[0])
         rows = np.flatnonzero(weights)
         if not len(rows):
             raise ValueError("every sample weight is zero: at least one must be above zero")
@@ -234,7 +235,7 @@ class ProgramEstimator(BaseEstimator):
     def _encode(self, X: Any, *, expand: bool = True) -> Any:
         table = getattr(self, "table_", None)
         if table is not None and hasattr(X, "columns"):
-            X = table.transform(X, dense=False)
+            X = table._transform(X, dense=False)
         return X.expand() if expand and isinstance(X, Averaged) else X
 
     def _inputs(self, X: Any) -> Inputs:
@@ -319,3 +320,13 @@ class ProgramEstimator(BaseEstimator):
 
             model.table_ = TableEncoding.from_json(header["table"])
         return model
+
+
+def _check_weights(given: Any, rows: int) -> np.ndarray:
+    """A weight for each row. One number stands for all of them."""
+    given = np.full(rows, given) if isinstance(given, Number) else given
+    weights = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, and X needs {(rows,)}")
+    check_non_negative(weights, "`sample_weight`")
+    return weights

@@ -15,7 +15,7 @@ from sklearn.metrics import r2_score
 
 from pyoptprog.data.cells import spell
 from pyoptprog.data.names import listed
-from pyoptprog.estimators.averages import Averaged, Matrix, fold
+from pyoptprog.estimators.matrices import Averaged, Matrix, fold
 
 # A solution keeps what its gradient would need, which can be far larger than its outputs.
 _ROWS_AT_ONCE = 8192

@@ -15,7 +15,7 @@ from pyoptprog.data.cells import Table
 from pyoptprog.data.names import listed
 from pyoptprog.data.options import DataOptions, Task
 from pyoptprog.data.tables import read_table
-from pyoptprog.estimators.averages import Matrix
+from pyoptprog.estimators.matrices import Matrix
 from pyoptprog.runs import outputs
 
 _log = logging.getLogger(__name__)

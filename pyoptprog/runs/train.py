@@ -9,7 +9,6 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from pyoptprog import storage
 from pyoptprog._version import __version__
 from pyoptprog.data.datasets import Dataset, load_dataset
 from pyoptprog.data.names import listed
@@ -18,6 +17,7 @@ from pyoptprog.runs import outputs
 from pyoptprog.runs.config import Config, anchor_paths, assign, parse_config, read_values
 from pyoptprog.runs.folder import RunFolder, write_text
 from pyoptprog.runs.models import build_estimator, complete_config
+from pyoptprog.runs.resuming import resumed_dataset
 
 METRICS_VERSION = 1
 
@@ -54,11 +54,10 @@ def train(
         elif not overwrite:
             _refuse_to_overwrite(folder)
 
-        begun = None
         if resuming and folder.checkpoint.exists():
-            # Only its encoding is used, so no code in it runs.
-            begun = getattr(storage.load(folder.checkpoint, allow_code=True), "table_", None)
-        data = load_dataset(config.data, config.seed, begun)
+            data = resumed_dataset(config, folder.checkpoint)
+        else:
+            data = load_dataset(config.data, config.seed)
         model = build_estimator(config, data.task, data.targets, verbose=verbose)
         # Before the notes, so that what the estimator refuses is the only line printed.
         checked = model._begin(data.train.X, data.train.y, None)

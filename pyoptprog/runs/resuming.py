@@ -1,0 +1,50 @@
+"""The data of an unfinished run. Its checkpoint accepts only the very inputs that it began with."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from pyoptprog import storage
+from pyoptprog.data.cells import Table
+from pyoptprog.data.datasets import Dataset, Rows, load_dataset
+from pyoptprog.data.encoding import TableEncoding
+from pyoptprog.data.tables import read_table
+from pyoptprog.runs.config import Config
+
+
+def resumed_dataset(config: Config, checkpoint: Path) -> Dataset:
+    """The run's data. If it began with version 1 of a table's encoding, it keeps that."""
+    stored = storage.read(checkpoint)[0].get("table")
+    if not stored or stored.get("format_version") != 1:
+        return load_dataset(config.data, config.seed)
+    encoding = TableEncoding.from_json(stored)
+    # The run got past the question of the header when it began.
+    options = config.data.model_copy(update={"header": config.data.header is not False})
+    data = load_dataset(options, config.seed)
+
+    def encoded(rows: Rows, source: str | None) -> Rows:
+        table = _rounded(read_table(Path(source or ""), options), encoding)
+        X, _ = encoding.encode(table.take(np.searchsorted(table.places, rows.places)))
+        return replace(rows, X=X)
+
+    train = encoded(data.train, options.source)
+    test = data.test and encoded(data.test, options.test or options.source)
+    notes = [note for note in data.notes if not note.startswith("Column ")]
+    notes.append("The run keeps the columns and scales with which it began.")
+    return replace(data, train=train, test=test, encoding=encoding, notes=notes)
+
+
+def _rounded(table: Table, encoding: TableEncoding) -> Table:
+    """With version 1, pandas parsed a text file's plain numbers, but for the last column's.
+
+    Its result can differ from the nearest float in the last digits.
+    """
+    frame, numeric = table.frame.copy(), {c.name for c in encoding.columns if c.kind == "number"}
+    marks = str.maketrans(",.", ".,") if table.notation.decimal == "," else {}
+    for name in numeric & {*table.names[:-1]} if table.row_word == "line" else ():
+        with suppress(ValueError):
+            frame[name] = pd.to_numeric([text.translate(marks) for text in frame[name]])
+    return replace(table, frame=frame)
