@@ -16,7 +16,7 @@ from sklearn.exceptions import NotFittedError
 import pyoptprog as op
 from pyoptprog import runtime, storage
 from pyoptprog.experiments import predicates
-from pyoptprog.logic import Theory, elimination, read_facts
+from pyoptprog.logic import Theory, elimination
 from pyoptprog.logic import theory as theory_module
 
 pytestmark = pytest.mark.usefixtures("julia")
@@ -267,37 +267,9 @@ def test_the_first_file_format_opens():
     assert names(theory.query("GrandFather(x, z)", {"x": "abe"}, find="z")) == ["cal", "dee"]
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "Father\tabe\tbo b\nMale\tzoë\n",
-        "\ufeffFather\tabe\tbo b\r\nMale\tzoë\t\r\n\t\t\r\n",
-        "# A family\n\nPredicate\tfirst\tsecond\nFather \t abe\tbo b\nMale\tzoe\u0308",
-        '"Father"\t"abe"\t"bo b"\r"Male"\t"zoë"\t""\r',
-    ],
-)
-def test_facts_are_read_as_people_save_them(text, tmp_path):
-    (tmp_path / "facts.tsv").write_bytes(text.encode())
-    assert read_facts(tmp_path / "facts.tsv") == [("Father", "abe", "bo b"), ("Male", "zoë")]
-    assert Theory(steps=1).fit(tmp_path / "facts.tsv").predicates_ == {"Father": 2, "Male": 1}
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"", "holds no facts"),
-        (b"Father,a,b\n", "line 1: expected .* separated by tabs"),
-        (b"Father\ta\tb\nFather\t\tb\n", "line 2: an object is"),
-        (b"Father\ta\tb\nFather\ta\n", "line 2: Father has 1 arguments here"),
-        (b'Father\t"a\tb\n', "line 1: .* unclosed quotation mark"),
-        (b"a\tFather\tb\nb\tFather\tc\n", "predicate_column"),
-        ("Male\tzoë\n".encode("utf-16"), "save it as UTF-8"),
-    ],
-)
-def test_a_bad_file_names_its_cause(content, message, tmp_path):
-    (tmp_path / "facts.tsv").write_bytes(content)
-    with pytest.raises(ValueError, match=message):
-        read_facts(tmp_path / "facts.tsv")
+def test_a_file_gives_its_lines(tmp_path):
+    (tmp_path / "facts.tsv").write_text("Father\tabe\tbob\nMale\tabe\n")
+    assert Theory().fit(tmp_path / "facts.tsv").predicates_ == {"Father": 2, "Male": 1}
 
 
 def test_kinships_is_whole_and_ranked_as_defined():

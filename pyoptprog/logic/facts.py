@@ -1,66 +1,41 @@
-"""Facts: checking tuples, and reading them from tab-separated files."""
+"""Facts: checking tuples, and taking them from data frames."""
 
-import csv
-import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping, Set
 from numbers import Integral
 from typing import Any
 
-from pyoptprog.storage import StrPath
+from pyoptprog.logic.columns import headed_layout, names_columns
 
 MAX_ARITY = 3
 
 Object = str | int
 Fact = tuple[Any, ...]
 
-_HEADINGS = {"predicate", "relation"}
+
+def listed_facts(facts: Any) -> list[Fact]:
+    """The distinct facts among tuples, or among the rows of a data frame."""
+    # Iterating over a frame would give its columns, or their names.
+    rows = _frame_rows(facts) if hasattr(type(facts), "columns") else facts
+    known = checked_facts((f"facts[{number}]", fact) for number, fact in enumerate(rows))
+    if not known:
+        raise ValueError("there are no facts to learn from")
+    return known
 
 
-def read_facts(path: StrPath, *, predicate_column: int = 0) -> list[Fact]:
-    """Read `(predicate, object, ...)` tuples from a tab-separated UTF-8 file, one on each line.
+def checked_facts(located: Iterable[tuple[str, Any]], advice: str = "") -> list[Fact]:
+    """Return the distinct facts among `(place, fact)` pairs.
 
-    `predicate_column` counts from zero: pass 1 for subject, predicate, object. Blank lines and
-    lines that start with `#` are skipped. So is a first line that calls that column `predicate`
-    or `relation`.
+    An error names the place, and ends with `advice` if the number of objects is at fault.
     """
-    if predicate_column not in range(MAX_ARITY + 1):
-        raise ValueError(f"predicate_column must be 0 to {MAX_ARITY}, not {predicate_column!r}")
-    rows = []
-    for line, cells in _rows(path):
-        place = f"{path}, line {line}"
-        if len(cells) < max(2, predicate_column + 1):
-            raise ValueError(
-                f"{place}: expected a predicate and its objects separated by tabs, "
-                f"but found {', '.join(map(repr, cells))}"
-            )
-        rows.append((place, (cells.pop(predicate_column), *cells)))
-    if rows and rows[0][1][0].lower() in _HEADINGS:
-        heading = rows[0][1]
-        rows = [(place, fact) for place, fact in rows if fact != heading]
-    if not rows:
-        raise ValueError(f"{path} holds no facts")
-    facts = checked_facts(rows)
-    # Subject, predicate, object is as common an order, and would be read without any other sign.
-    objects = {name for fact in facts for name in fact[1:]}
-    for place, (predicate, *_) in rows:
-        if predicate in objects:
-            raise ValueError(
-                f"{place}: {predicate!r} is both a predicate and an object. If the predicates are "
-                f"not in column {predicate_column}, use read_facts(path, predicate_column=...)"
-            )
-    return facts
-
-
-def checked_facts(located: Iterable[tuple[str, Any]]) -> list[Fact]:
-    """Return the distinct facts among `(place, fact)` pairs. An error names the place."""
     facts: dict[Fact, None] = {}
     first_use: dict[str, tuple[int, str]] = {}
     for place, fact in located:
-        items = [] if isinstance(fact, str) or not isinstance(fact, Iterable) else list(fact)
+        ordered = isinstance(fact, Iterable) and not isinstance(fact, str | bytes | Mapping | Set)
+        items = list(fact) if ordered else []
         if not 1 <= len(items) - 1 <= MAX_ARITY:
             raise ValueError(
                 f"{place}: a fact is a predicate and one to {MAX_ARITY} objects, such as "
-                f"('Father', 'ann', 'bo'), not {fact!r}"
+                f"('Father', 'ann', 'bo'), not {fact!r}{advice}"
             )
         predicate, *objects = items
         if not _is_predicate_name(predicate):
@@ -75,6 +50,7 @@ def checked_facts(located: Iterable[tuple[str, Any]]) -> list[Fact]:
         if arity != len(objects):
             raise ValueError(
                 f"{place}: {predicate} has {len(objects)} arguments here, but {arity} at {origin}"
+                f"{advice}"
             )
         plain = (str(name) if isinstance(name, str) else int(name) for name in objects)
         facts[str(predicate), *plain] = None
@@ -85,26 +61,15 @@ def _is_predicate_name(name: Any) -> bool:
     return isinstance(name, str) and name == name.strip() != "" and not set(name) & set(",()")
 
 
-def _rows(path: StrPath) -> Iterator[tuple[int, list[str]]]:
-    """Each line that says something, as its number and its cells, less the padding at its end."""
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            lines = list(file)
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text: save it as UTF-8") from error
-    for number, line in enumerate(lines, start=1):
-        if line.lstrip().startswith("#"):
-            continue
-        try:
-            row = next(csv.reader([line], delimiter="\t", skipinitialspace=True))
-        except csv.Error as error:
-            raise ValueError(f"{path}, line {number}: {error}") from error
-        if any(set(cell) & set("\t\n\0") for cell in row):
-            raise ValueError(
-                f"{path}, line {number}: a cell holds a tab, a null or an unclosed quotation mark"
-            )
-        cells = [unicodedata.normalize("NFC", cell.strip()) for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield number, cells
+def _frame_rows(frame: Any) -> Iterable[Fact]:
+    if not hasattr(frame, "itertuples"):
+        import pyarrow
+
+        if not hasattr(frame, "__arrow_c_stream__"):
+            raise TypeError(f"cannot read the rows of a {type(frame).__name__}: collect it first")
+        table = pyarrow.table(frame)
+        headings = table.column_names
+        rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
+    else:
+        headings, rows = list(map(str, frame.columns)), frame.itertuples(index=False)
+    return map(headed_layout(headings).fact, rows) if names_columns(headings, None) else rows

@@ -15,7 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from pyoptprog import runtime, storage
 from pyoptprog.logic.elimination import QueryProgram
-from pyoptprog.logic.facts import MAX_ARITY, Fact, Object, checked_facts, read_facts
+from pyoptprog.logic.facts import MAX_ARITY, Fact, Object, listed_facts
+from pyoptprog.logic.files import read_facts
 from pyoptprog.logic.syntax import Atom, Rule, expand, parse, parse_rule, unknown
 
 _CALL_SECONDS = 0.25
@@ -69,7 +70,7 @@ class Theory(BaseEstimator):
         """
         for name in ("dimension", "steps"):
             check_scalar(getattr(self, name), name, Integral, min_val=1)
-        known = _gather(facts)
+        known = read_facts(facts) if isinstance(facts, str | os.PathLike) else listed_facts(facts)
         objects = list(dict.fromkeys(name for fact in known for name in fact[1:]))
         arities = {fact[0]: len(fact) - 1 for fact in known}
         for name in arities.keys() & _parsed(getattr(self, "rules_", {})):
@@ -202,17 +203,6 @@ class Theory(BaseEstimator):
             if value not in self.objects_:
                 raise unknown("object", value, self.objects_)
         return {name: self.objects_.index(value) for name, value in given.items()}
-
-
-def _gather(facts: Any) -> list[Fact]:
-    if isinstance(facts, str | os.PathLike):
-        return read_facts(facts)
-    # Iterating over a DataFrame would give the names of its columns.
-    rows = facts.itertuples(index=False) if hasattr(facts, "itertuples") else facts
-    known = checked_facts((f"facts[{number}]", fact) for number, fact in enumerate(rows))
-    if not known:
-        raise ValueError("there are no facts to learn from")
-    return known
 
 
 def _numbered(facts: list[Fact], objects: list[Object], predicates: list[str]) -> np.ndarray:
