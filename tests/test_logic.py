@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import linprog
-from scipy.special import expit
-from sklearn.exceptions import NotFittedError
+from scipy.special import expit, logit
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 import pyoptprog as op
 from pyoptprog import runtime, storage
@@ -42,19 +42,24 @@ def family():
 
 @pytest.fixture(scope="module")
 def vague():
+    return vague_theory(FACTS)
+
+
+def vague_theory(facts):
     """A theory whose truths are far from 0 and 1, so that every term of a query matters."""
-    theory, random = Theory(dimension=3, steps=1).fit(FACTS), np.random.default_rng(0)
+    with pytest.warns(ConvergenceWarning):
+        theory, random = Theory(dimension=3, steps=1).fit(facts), np.random.default_rng(0)
     for array in theory.params_.values():
         array[...] = random.normal(0, 0.7, array.shape)
     return theory
 
 
-def truth_tables(params):
+def truth_tables(params, arities=ARITIES):
     features = iter(params["embeddings"] @ params["maps"] + params["offsets"][:, None])
     formulas = {1: "ak->a", 2: "ak,bk->ab", 3: "ak,bk,ck->abc"}
     return {
         name: expit(bias + np.einsum(formulas[arity], *itertools.islice(features, arity)))
-        for (name, arity), bias in zip(ARITIES.items(), params["biases"], strict=True)
+        for (name, arity), bias in zip(arities.items(), params["biases"], strict=True)
     }
 
 
@@ -104,7 +109,7 @@ def test_any_query_matches_listing_every_tuple(vague, query, data):
     text = ", ".join(f"{name}({', '.join(arguments)})" for name, arguments in query)
     known = {name: vague.objects_[number] for name, number in fixed.items()}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(elimination, "CALL_CELLS", data.draw(st.sampled_from([1, 60, 2**21])))
+        patch.setattr(elimination, "CALL_CELLS", data.draw(st.sampled_from([1, 12, 60, 2**21])))
         answers = vague.query(text, known, find=find, threshold=threshold)
     assert dict(answers) == pytest.approx(best)
     assert answers == sorted(answers, key=lambda answer: -answer[1])
@@ -133,20 +138,40 @@ def test_a_chain_takes_work_in_proportion_to_its_length(vague, monkeypatch):
     assert set(np.diff(cells)) == {5 * 5 + 5}
 
 
-def test_the_training_gradient_matches_central_differences(vague):
+@pytest.mark.parametrize("contrast", [0.0, 1.5])
+def test_the_training_gradient_matches_central_differences(contrast):
+    rivals = [
+        ("Likes", "abe", "bob"),
+        ("Likes", "eve", "eve"),
+        ("Old", "abe"),
+        ("Met", *FACTS[6][1:]),
+    ]
+    known, vague = FACTS + rivals, vague_theory(FACTS + rivals)
+    arities = vague.predicates_
+
     def objective(params):
         total = 0.3 / 2 * sum(np.sum(params[name] ** 2) for name in params if name != "biases")
-        for name, truths in truth_tables(params).items():
+        tables = truth_tables(params, arities)
+        for name, truths in tables.items():
             holds = np.zeros(truths.shape, bool)
-            for fact in (fact for fact in FACTS if fact[0] == name):
+            for fact in (fact for fact in known if fact[0] == name):
                 holds[tuple(map(vague.objects_.index, fact[1:]))] = True
             total -= np.log(np.where(holds, truths, 1 - truths)).sum()
+            odds = sum(
+                table / (1 - table) for table in tables.values() if table.ndim == truths.ndim
+            )
+            total += contrast * (np.log(odds) - logit(truths))[holds].sum()
         return total
 
     arrays = list(vague.params_.values())
     means, squares = ([np.zeros_like(array) for array in arrays] for _ in range(2))
-    facts = np.array([2, 1, 3]), theory_module._numbered(FACTS, vague.objects_, list(ARITIES))
-    (value,) = runtime.call("Logic.train!", arrays, means, squares, *facts, 0.3, 0.0, 0, 1, 0, 1.0)
+    facts = (
+        np.array([*arities.values()]),
+        theory_module._numbered(known, vague.objects_, [*arities]),
+    )
+    (value,) = runtime.call(
+        "Logic.train!", arrays, means, squares, *facts, 0.3, contrast, 0.0, 1, 0
+    )
     assert value == pytest.approx(objective(vague.params_))
     # After one step, Adam's running mean is a tenth of the gradient.
     for (name, array), mean in zip(vague.params_.items(), means, strict=True):
@@ -163,8 +188,7 @@ def test_a_theory_too_large_to_list_is_trained_by_sampling():
     assert names(theory.query("Next(x, y, z)", {"x": 40, "y": 41}, find="z")) == [42]
 
 
-def test_the_fit_depends_on_the_seed_alone(family, monkeypatch):
-    monkeypatch.setattr(theory_module, "_CALL_SECONDS", 0.0)
+def test_the_fit_depends_on_the_seed_alone(family):
     again = Theory(dimension=8, random_state=0).fit(iter(FACTS + FACTS))
     np.testing.assert_allclose(again.params_["embeddings"], family.params_["embeddings"])
 

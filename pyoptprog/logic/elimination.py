@@ -3,8 +3,9 @@
 The program and each step are in `julia/src/logic/elimination.jl`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from pyoptprog import runtime
 from pyoptprog.logic.syntax import Atom
 
-# The most costs that one call computes, which keeps calls short enough for Ctrl-C.
+# The most costs that one call computes, which bounds its memory and the time of each step.
 CALL_CELLS = 2**21
 MAX_TABLE_CELLS = 2**26
 
@@ -80,11 +81,9 @@ class QueryProgram:
         costs = np.full(shape, np.inf)
         if len(candidates):
             depth = max(len(candidates), self.parameters[0].shape[1])
-            width = max(1, CALL_CELLS // (depth * costs[..., 0].size))
-            domains = {variable: candidates} | dict.fromkeys(neighbours, objects)
-            for start in range(0, len(objects), width):
-                part = domains[neighbours[-1]] = objects[start : start + width]
-                costs[..., part] = self._sum(bucket, domains, eliminate=True)
+            for block in _blocks(shape, CALL_CELLS // depth):
+                parts = {name: objects[part] for name, part in zip(neighbours, block, strict=True)}
+                costs[block] = self._sum(bucket, {variable: candidates} | parts, eliminate=True)
         return Table(tuple(neighbours), costs)
 
     def _sum(
@@ -109,6 +108,16 @@ class QueryProgram:
             "Logic.least_costs", self.parameters, arities, atoms, tables, grid, eliminate
         )
         return flat.reshape([len(domain) for domain in grid[eliminate:]], order="F")
+
+
+def _blocks(shape: tuple[int, ...], cells: int) -> Iterator[tuple[slice, ...]]:
+    """Indices that cover an array of `shape`, each with one cell or more, and at most `cells`."""
+    axes = []
+    for length in shape:
+        width = min(max(cells, 1), length)
+        axes.append([slice(start, start + width) for start in range(0, length, width)])
+        cells //= width
+    return product(*axes)
 
 
 def _integers(values: list[int]) -> np.ndarray:

@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
@@ -10,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
@@ -19,7 +21,11 @@ from pyoptprog.logic.facts import MAX_ARITY, Fact, Object, listed_facts
 from pyoptprog.logic.files import read_facts
 from pyoptprog.logic.syntax import Atom, Rule, expand, parse, parse_rule, unknown
 
-_CALL_SECONDS = 0.25
+_ENOUGH_RECALL = 0.9
+_LEAST_PENALTY = 0.01
+# Both were chosen on Kinships' validation file, by scripts/select_kinships.py.
+_MOST_PENALTY = 20.0
+_CONTRAST = 4.0
 # In the order of the fields of `OptProg.Logic.Model`.
 _PARAMETERS = ("embeddings", "maps", "offsets", "biases")
 
@@ -34,7 +40,10 @@ class Theory(BaseEstimator):
     ----------
     dimension : the length of an embedding.
     penalty : the weight of half the squared norm of the parameters. By default it grows with the
-        number `k` of facts per object, as `max(0.01, k² / 500)`: few facts can only be memorised.
+        facts that each object and predicate has, since few can only be memorised. It is then
+        lowered, and the fit repeated, until the theory believes 90% of its facts.
+    contrast : the weight of a loss that ranks each fact's predicate above the others for the same
+        objects, which helps to infer facts. By default 4, or 0 if `penalty` is given.
     steps, learning_rate : the number of Adam steps, and the size of the first.
     random_state : seeds the starting point, and sampling in large theories.
 
@@ -45,51 +54,71 @@ class Theory(BaseEstimator):
     rules_ : the body of each rule, by its head, as given to `define`.
     params_, penalty_ : the learned arrays, and the penalty used.
     loss_curve_ : the objective at each step.
-    recall_ : the share of the facts whose learned truth is at least one half.
+    recall_ : the share of the facts whose learned truth is at least one half. Below 90%, `fit`
+        warns.
     """
+
+    # For pickles that lack the option.
+    contrast: float | None = None
 
     def __init__(
         self,
         *,
         dimension: int = 32,
         penalty: float | None = None,
+        contrast: float | None = None,
         steps: int = 300,
         learning_rate: float = 0.05,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.dimension = dimension
         self.penalty = penalty
+        self.contrast = contrast
         self.steps = steps
         self.learning_rate = learning_rate
         self.random_state = random_state
 
     def fit(self, facts: Iterable[Sequence[Object]] | storage.StrPath) -> Self:
-        """Learn from tuples such as `("Father", "ann", "bo")`, or from a file of them.
+        """Learn from tuples such as `("Father", "ann", "bo")`, a data frame or a file.
 
         A file is read by `read_facts`. Rules defined before are kept.
         """
         for name in ("dimension", "steps"):
             check_scalar(getattr(self, name), name, Integral, min_val=1)
+        for name in ("penalty", "contrast", "learning_rate"):
+            value = getattr(self, name)
+            automatic = value is None and name != "learning_rate"
+            if not (automatic or math.isfinite(check_scalar(value, name, Real, min_val=0))):
+                raise ValueError(f"{name} must be finite")
         known = read_facts(facts) if isinstance(facts, str | os.PathLike) else listed_facts(facts)
         objects = list(dict.fromkeys(name for fact in known for name in fact[1:]))
         arities = {fact[0]: len(fact) - 1 for fact in known}
         for name in arities.keys() & _parsed(getattr(self, "rules_", {})):
             raise ValueError(f"{name} is a rule of this theory, so it cannot also have facts")
-        automatic = max(0.01, (len(known) / len(objects)) ** 2 / 500)
-        penalty = automatic if self.penalty is None else self.penalty
-        for name, value in ("penalty", penalty), ("learning_rate", self.learning_rate):
-            if not math.isfinite(check_scalar(value, name, Real, min_val=0)):
-                raise ValueError(f"{name} must be finite")
 
         random = check_random_state(self.random_state)
-        params = self._initial_params(known, len(objects), arities, random)
+        start = self._initial_params(known, len(objects), arities, random)
         problem = np.array(list(arities.values())), _numbered(known, objects, list(arities))
-        arrays = list(params.values())
-        curve = self._train(arrays, problem, float(penalty), seed=int(random.randint(2**31 - 1)))
-        self.recall_ = float(np.mean(runtime.call("Logic.truths", arrays, *problem) >= 0.5))
+        seed = int(random.randint(2**31 - 1))
+        for penalty in self._penalties(len(known) / max(len(objects), len(arities))):
+            # A large penalty can hold the parameters at zero, which a smaller one never leaves.
+            params = {name: array.copy() for name, array in start.items()}
+            arrays = list(params.values())
+            curve = self._train(arrays, problem, penalty, seed)
+            recall = float(np.mean(runtime.call("Logic.truths", arrays, *problem) >= 0.5))
+            if recall >= _ENOUGH_RECALL:
+                break
         self.objects_, self.predicates_, self.params_ = objects, arities, params
-        self.loss_curve_, self.penalty_ = curve, float(penalty)
+        self.loss_curve_, self.penalty_, self.recall_ = curve, penalty, recall
         self.rules_: dict[str, str] = getattr(self, "rules_", {})
+        if recall < _ENOUGH_RECALL:
+            lower = "lower penalty or leave it out, or " if penalty > _LEAST_PENALTY else ""
+            warnings.warn(
+                f"the theory believes only {round(recall * len(known))} of its {len(known)} "
+                f"facts, so queries will miss answers: {lower}raise dimension or steps",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
         return self
 
     def define(self, head: str, body: str) -> Self:
@@ -179,18 +208,27 @@ class Theory(BaseEstimator):
             "biases": np.log(odds),
         }
 
+    def _penalties(self, evidence: float) -> list[float]:
+        """Those to try in turn. `evidence` is the facts per object, or per predicate if fewer."""
+        if self.penalty is not None:
+            return [float(self.penalty)]
+        penalties, penalty = [], _MOST_PENALTY * min(evidence / 80, 1) ** 2
+        while penalty > 2 * _LEAST_PENALTY:
+            penalties.append(penalty)
+            penalty /= 5
+        return [*penalties, _LEAST_PENALTY]
+
     def _train(
         self, arrays: list[np.ndarray], problem: tuple[np.ndarray, ...], penalty: float, seed: int
     ) -> np.ndarray:
         moments = [[np.zeros_like(array) for array in arrays] for _ in range(2)]
-        fixed = (arrays, *moments, *problem, penalty, float(self.learning_rate))
-        curve: list[float] = []
-        while len(curve) < self.steps:
-            progress = len(curve), int(self.steps), seed, _CALL_SECONDS
-            curve.extend(runtime.call("Logic.train!", *fixed, *progress))
-            if not math.isfinite(curve[-1]):
-                raise FloatingPointError("training diverged: lower learning_rate")
-        return np.array(curve)
+        usual = _CONTRAST if self.penalty is None else 0
+        contrast = float(usual if self.contrast is None else self.contrast)
+        settings = penalty, contrast, float(self.learning_rate), int(self.steps), seed
+        curve: np.ndarray = runtime.call("Logic.train!", arrays, *moments, *problem, *settings)
+        if not math.isfinite(curve[-1]):
+            raise FloatingPointError("training diverged: lower learning_rate")
+        return curve
 
     def _fixed_variables(
         self, atoms: list[Atom], given: Mapping[str, Object], find: str

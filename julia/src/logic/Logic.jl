@@ -8,9 +8,10 @@ module Logic
 
 using LinearAlgebra
 using Random
-using ..OptProg: adam!, precompiling
+using ..OptProg: adam!, checkpoint, precompiling
 
 include("predicates.jl")
+include("contrast.jl")
 include("training.jl")
 include("elimination.jl")
 include("precompile.jl")

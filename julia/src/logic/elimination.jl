@@ -87,6 +87,7 @@ function least_costs(
         add_along!(total, sizes, map!(loss, scores, scores), lengths)
     end
     for (variables, costs) in tables
+        checkpoint()
         add_along!(total, sizes, costs::Vector{Float64}, axis_lengths(variables::Vector{Int}, grid))
     end
     return eliminate ? vec(minimum(reshape(total, sizes[1], :); dims = 1)) : total

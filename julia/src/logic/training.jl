@@ -11,7 +11,8 @@ blanked(tuple, open::Int) = ntuple(i -> i == open || i > length(tuple) ? 0 : tup
 
 function Relation(tuples::Matrix{Int})
     answers = [Dict{NTuple{3, Int}, Vector{Int}}() for _ in axes(tuples, 1)]
-    for tuple in eachcol(tuples), open in eachindex(tuple)
+    for (t, tuple) in enumerate(eachcol(tuples)), open in eachindex(tuple)
+        t % 1024 == 0 && checkpoint()
         push!(get!(Vector{Int}, answers[open], blanked(tuple, open)), tuple[open])
     end
     return Relation(tuples, answers)
@@ -26,17 +27,19 @@ derivative in `bias`, and the object with the highest score for each question.
 """
 function ask!(dφ, φ, bias::Float64, relation::Relation, questions::Matrix{Int}, open::Int)
     function context(skipped)
-        product = ones(size(φ[open], 1), size(questions, 2))
-        for i in eachindex(φ)
-            i in (open, skipped) || (product .*= view(φ[i], :, view(questions, i, :)))
+        checkpoint()
+        product = zeros(size(φ[open], 1), size(questions, 2))
+        for (column, question) in zip(eachcol(product), eachcol(questions))
+            multiply_features!(column, φ, question, open, skipped)
         end
         return product
     end
     known = context(open)
     S = φ[open]' * known
-    favourites = map(argmax, eachcol(S))
-    total = 0.0
+    favourites, total = zeros(Int, size(S, 2)), 0.0
     for (q, scores) in enumerate(eachcol(S))
+        checkpoint(length(S))
+        favourites[q] = argmax(scores)
         answers = get(Vector{Int}, relation.answers[open], blanked(view(questions, :, q), open))
         total -= sum(view(scores, answers)) + length(answers) * bias
         for o in eachindex(scores)
@@ -49,6 +52,7 @@ function ask!(dφ, φ, bias::Float64, relation::Relation, questions::Matrix{Int}
         scores[answers] .-= 1
     end
     mul!(dφ[open], known, S', true, true)
+    checkpoint()
     pulled = φ[open] * S
     for i in eachindex(φ)
         i == open && continue
@@ -90,20 +94,27 @@ function cross_entropy!(dφ, φ, bias::Float64, relation::Relation, limit::Int, 
     return total, slope
 end
 
-"The cross-entropy plus `penalty (‖E‖² + ‖W‖² + ‖c‖²) / 2`, and its gradient as a `Model`."
-function objective_gradient(model::Model, relations::Vector{Relation}, penalty::Float64, rng)
+"""
+The cross-entropy, plus the contrast at `weight`, plus `penalty (‖E‖² + ‖W‖² + ‖c‖²) / 2`, and its
+gradient as a `Model`.
+"""
+function objective_gradient(model::Model, relations::Vector{Relation}, penalty, weight, rng)
     (; E, W, c, b) = model
     n, arities = object_count(model), [size(relation.tuples, 1) for relation in relations]
     limit = max(48, STEP_TUPLES ÷ (n * length(relations)))
     gradient = Model(penalty * E, penalty * W, penalty * c, zero(b))
-    objective = penalty * (sum(abs2, E) + sum(abs2, W) + sum(abs2, c)) / 2
+    objective, pulls = contrast(model, [relation.tuples for relation in relations], weight, rng)
+    objective += penalty * (sum(abs2, E) + sum(abs2, W) + sum(abs2, c)) / 2
     for (p, relation) in enumerate(relations)
-        φ = [features(model, s, :) for s in slots(arities, p)]
+        φ = all_features(model, arities, p)
         dφ = zero.(φ)
-        value, gradient.b[p] = cross_entropy!(dφ, φ, b[p], relation, limit, rng)
+        value, slope = cross_entropy!(dφ, φ, b[p], relation, limit, rng)
         objective += value
+        gradient.b[p] = slope + pull!(dφ, φ, pulls[p])
         for (s, change) in zip(slots(arities, p), dφ)
+            checkpoint()
             mul!(gradient.E, W[:, :, s]', change, true, true)
+            checkpoint()
             gradient.W[:, :, s] += change * E'
             gradient.c[:, s] += sum(change; dims = 2)
         end
@@ -112,10 +123,10 @@ function objective_gradient(model::Model, relations::Vector{Relation}, penalty::
 end
 
 """
-    train!(parameters, means, squares, arities, facts, penalty, rate, done, steps, seed, seconds)
+    train!(parameters, means, squares, arities, facts, penalty, weight, rate, steps, seed)
 
-Continue Adam from step `done` of `steps`, for about `seconds`, and return the objective before each
-step taken. `means` and `squares` are Adam's moments. The result does not depend on where calls end.
+Take `steps` steps of Adam, whose moments are `means` and `squares`, and return the objective before
+each. They end early at one that is not finite. `weight` is that of the contrast.
 """
 function train!(
     parameters::Vector,
@@ -124,23 +135,24 @@ function train!(
     arities::Vector{Int},
     facts::Matrix{Int},
     penalty::Float64,
+    weight::Float64,
     rate::Float64,
-    done::Int,
     steps::Int,
     seed::Int,
-    seconds::Float64,
 )
     model, moments = Model(parameters...), (Model(means...), Model(squares...))
     relations = Relation.(tuples_by_predicate(facts, arities))
-    objectives, deadline = Float64[], time() + seconds
-    for step in (done + 1):steps
-        objective, gradient = objective_gradient(model, relations, penalty, Xoshiro(seed + step))
+    objectives = Float64[]
+    for step in 1:steps
+        rng = Xoshiro(seed + step)
+        objective, gradient = objective_gradient(model, relations, penalty, weight, rng)
         push!(objectives, objective)
+        isfinite(objective) || break
         decayed = rate * (1 + cospi((step - 1) / steps)) / 2
         foreach(arrays.((model, gradient, moments...))...) do θ, g, m, v
+            checkpoint()
             adam!(θ, g, m, v, decayed, step)
         end
-        time() < deadline || break
     end
     return objectives
 end
