@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from sklearn.metrics import log_loss, r2_score
 
@@ -91,6 +93,36 @@ def test_a_table_is_trained_on_predicted_and_evaluated(run):
     assert len(printed.out.splitlines()) == 3
     assert "unseen categories" in printed.err and "1 in 'size'" in printed.err
     assert "no column 'town'" in run("predict run shares.csv", 2).err
+
+
+def test_test_labels_that_training_never_saw_get_a_note(run):
+    frame = pd.read_csv("birds.csv", dtype=str)
+    frame.assign(kind=frame.kind + ".").to_csv("birds.test", index=False)
+    printed = run(f"{TRAIN} --set data.test=birds.test")
+    assert "not seen count as wrong" in printed.err and "'=fox.'" in metrics()["notes"][-1]
+
+
+def test_a_model_takes_a_polars_or_arrow_table(run):
+    run(TRAIN)
+    model, frame = op.load("run/model.npz"), pd.read_csv("birds.csv", dtype={"town": str})
+    for table in (pl.from_pandas(frame), pa.table(frame)):
+        np.testing.assert_array_equal(model.predict_proba(table), model.predict_proba(frame))
+
+
+def test_sparse_inputs_give_the_dense_predictions(run):
+    codes = np.arange(900) % 100
+    frame = pd.DataFrame({"shop": [f"s{code}" for code in codes], "sales": codes / 7})
+    frame.to_csv("shops.csv", index=False)
+    run(f"train shops.csv --epochs 20 {SMALL} --out run")
+    assert metrics()["test_r2"] > 0.9
+    frame.loc[::3, "shop"] = "new"
+    frame.to_csv("new.csv", index=False)
+    model = op.load("run/model.npz")
+    with pytest.warns(UserWarning, match="unseen categories"):
+        expected, found = model.predict(model.table_.transform(frame)), model.predict(frame)
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+    written = pd.read_csv(io.StringIO(run("predict run new.csv").out))
+    np.testing.assert_allclose(written.sales, expected.ravel(), atol=1e-6)
 
 
 def test_the_written_config_repeats_the_run(run):

@@ -50,6 +50,16 @@ def test_a_folder_is_read_whatever_its_names(tmp_path, pack, images, labels, spl
     assert y.tolist() == LABELS.tolist()
 
 
+def test_the_first_of_several_label_columns_is_the_label(tmp_path):
+    files = {"images": tmp_path / "images.idx", "labels": tmp_path / "labels.idx"}
+    files["images"].write_bytes(idx_bytes(PIXELS))
+    files["labels"].write_bytes(idx_bytes(np.c_[LABELS, [9000] * 4].astype(">i4"), 0x0C))
+    assert idx.read_labelled(files)[1].tolist() == LABELS.tolist()
+    files["labels"].write_bytes(idx_bytes(np.eye(4, dtype=np.uint8)))
+    with pytest.raises(ValueError, match="one integer for each image"):
+        idx.read_labelled(files)
+
+
 def test_a_file_may_lie_beside_its_archive_but_not_beside_another_set(tmp_path):
     for name in ["train-images.idx3-ubyte", "train-images-idx3-ubyte.gz"]:
         (tmp_path / name).touch()

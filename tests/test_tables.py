@@ -1,5 +1,6 @@
 import datetime
 import json
+import warnings
 
 import numpy as np
 import openpyxl
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from sklearn.preprocessing import StandardScaler
 
 from pyoptprog.data import limits
+from pyoptprog.data.cells import Table
 from pyoptprog.data.datasets import hold_out, load_dataset
 from pyoptprog.data.encoding import TableEncoding
 from pyoptprog.data.export import write_table
@@ -56,6 +58,8 @@ def test_a_table_becomes_standardised_numbers_and_categories(load):
         (CLEAN.replace("1200", '"1,200"').replace("-2.25", "−2.25"), {}),
         (CLEAN.replace(",", "\t").replace("\n", "\r"), {}),
         (CLEAN.replace(",", " , "), {}),
+        (CLEAN.replace("-0", "/0").replace("/01-", "/01/"), {}),
+        (CLEAN.replace("2024-01-30", "30 Jan 2024").replace("2024-02-01", '"Feb 1, 2024"'), {}),
         ("\n" + CLEAN.replace("\n", ",\n  \n") + ",,,,,,,,\n", {}),
         (CLEAN.replace("kind", " KIND"), {"target": "Kind"}),
         (CLEAN.replace("è", "e\u0300", 1).replace("\n,", "\nn/a,"), {}),
@@ -126,12 +130,66 @@ LONG = "x,y\n" + "1.5,a\n2,b\n" * 200
         ("x,y\n1,a\n2,a\n", "one class 'a'"),
         ("x,y\n1,\n2,\n", "no row with a value"),
         ("x,y\n1,0.5\n2,high\n3,0.7\n", "'high'.*data.task=classification"),
-        ("x y\n1 a\n2 b\n", "data.separator"),
+        ("x:y\n1:a\n2:b\n", "data.separator"),
+        ("x;y\n" + "900;a\n" * 50 + "1.200;b\n", "line 52.*data.decimal"),
+        ("x;y\n" + "900;a\n" * 5000 + "1.200;b\n", "line 5002.*data.decimal"),
+        ("2022-01-01,1.5,10.5\n2022-01-02,2.5,20.5\n2022-01-03,3,9\n", "data.header"),
+        ("red,big,yes\nblue,big,no\nred,small,yes\n", "data.header"),
     ],
 )
 def test_an_unclear_file_stops_with_its_place_and_a_remedy(load, content, cause):
     with pytest.raises(ValueError, match=cause):
         load(content)
+
+
+@pytest.mark.parametrize("leading", [0, 250, 5000])
+def test_the_decimal_mark_is_found_wherever_it_shows(load, leading):
+    data = load("x;z;y\n1.200;1;b\n" + "900;2;a\n" * leading + "900;0,5;a\n")
+    assert data.encoding.columns[0].mean == pytest.approx(900 + 300 / (leading + 2))
+
+
+@pytest.mark.parametrize("header", ["name,2021,2022", "colour,size,fits", "0,1,2"])
+def test_a_real_header_raises_no_question(load, header):
+    data = load(f"{header}\nred,1.5,10\nblue,2.5,21\nred,3,9\n")
+    assert len(data.train) == 3
+
+
+@pytest.mark.parametrize("name", ["cars.data", "cars.test"])
+def test_columns_may_be_aligned_with_spaces_and_tabs(load, name):
+    data = load('1.5   8  1\t"red van"\n20.5  4  3\t"a, b"\n', name, header=False)
+    assert [column.mean for column in data.encoding.columns] == [11, 6, 2]
+    assert data.train.y.tolist() == ["red van", "a, b"]
+
+
+@pytest.mark.parametrize("name", ["table.parquet", "table.csv"])
+def test_durations_are_seconds(load, tmp_path, name):
+    frame = pd.DataFrame({"wait": pd.to_timedelta([30, None, 90_000], unit="s"), "y": [*"aba"]})
+    write_table(frame, tmp_path / name)
+    (wait,) = load(None, name).encoding.columns
+    assert (wait.kind, wait.mean) == ("number", 45_015)
+
+
+@pytest.mark.parametrize(("trained", "later"), [(500, 550), (0.1, 0.2), ("flat", "steep")])
+def test_a_column_that_never_varied_has_no_effect(load, trained, later):
+    data = load("x,fee,y\n" + "".join(f"{n},{trained},{2 * n}\n" for n in range(7)))
+    with warnings.catch_warnings(action="ignore"):
+        X = data.encoding.transform(pd.DataFrame({"x": range(7), "fee": later}))
+    np.testing.assert_array_equal(X, data.train.X)
+
+
+def test_names_that_hardly_repeat_are_an_identifier(load):
+    data = load("name,x,y\n" + "".join(f"n{n % 29},{n},{n % 2}\n" for n in range(30)))
+    assert data.train.X.shape == (30, 1)
+    assert "'name' differs in every row, or nearly" in data.notes[1]
+
+
+def test_many_categories_stay_sparse_and_mean_the_same(load):
+    data = load("c,x,y\n" + "".join(f"c{n % 200},{n},{n % 2}\n" for n in range(1000)))
+    assert data.train.X.shape == (1000, 201) and data.train.X.nnz <= 2000
+    table = Table(pd.DataFrame({"c": ["c7", "new", None], "x": [1, 2, None]}))
+    X, _ = data.encoding.encode(table, dense=False)
+    assert X.entries.nnz <= 6
+    np.testing.assert_allclose(X.expand().toarray(), data.encoding.encode(table)[0])
 
 
 @pytest.mark.parametrize("name", ["table.parquet", "table.xlsx", "table.xls"])
@@ -194,7 +252,9 @@ def test_limits_are_checked_before_the_inputs_are_built(load, monkeypatch):
     with pytest.raises(ValueError, match="'x'.*10,001 different values.*data.ignore"):
         load("x,y\n" + "".join(f"n{n},{n % 2}\n" for n in range(rows)))
     monkeypatch.setattr(limits, "MAX_VALUES", 20)
-    with pytest.raises(ValueError, match="a column for each category, has 4 rows of 6"):
+    with pytest.raises(ValueError, match="a column for each category, has 5 rows of 5"):
+        load("x,y\n" + "".join(f"n{n},{n % 2}\n" for n in range(5)))
+    with pytest.raises(ValueError, match="up to row 5, has 5 rows of 5"):
         load(CLEAN)
     monkeypatch.setattr(limits, "MAX_FILE_BYTES", 20)
     with pytest.raises(ValueError, match="limit"):

@@ -11,9 +11,9 @@ from sklearn.utils.validation import check_non_negative, validate_data
 
 from pyoptprog import runtime, storage
 from pyoptprog.estimators import settings
-from pyoptprog.estimators.matrices import Averaged, fold
 from pyoptprog.estimators.checkpoints import Checkpoint
 from pyoptprog.estimators.epochs import run_epochs
+from pyoptprog.estimators.matrices import Averaged, fold
 from pyoptprog.estimators.training import State, Task
 from pyoptprog.programs.arrays import INPUT_CHECKS, Inputs, is_ready
 from pyoptprog.programs.base import Program, under

@@ -86,9 +86,8 @@ def doubtful_column(
         if at not in objects and at != layout.predicate:
             if at >= len(words):
                 return at, "remarks, since it has no heading"
-        elif at < len(words) and at != layout.predicate:
-            if words[at] in _REMARKS or (words[at] in _QUALIFIERS and _is_extra(at, words)):
-                return at, f"no objects, since it is headed {headings[at]!r}"
+        elif at < len(words) and at != layout.predicate and _is_extra(at, words):
+            return at, f"no objects, since it is headed {headings[at]!r}"
     # With fewer columns, numbers and phrases are ordinary objects.
     if len(objects) < 3:
         return None
@@ -126,7 +125,8 @@ def _role_columns(words: list[str]) -> tuple[int, int] | None:
 
 def _is_extra(at: int, words: list[str]) -> bool:
     roles = _role_columns(words)
-    return roles is not None and at not in roles
+    qualifies = words[at] in _QUALIFIERS and roles is not None and at not in roles
+    return qualifies or words[at] in _REMARKS
 
 
 def _length(cells: Sequence[str]) -> float:

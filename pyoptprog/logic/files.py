@@ -104,12 +104,12 @@ def _layout(
                 f"predicate_column={layout.predicate}, not {objects}"
             )
         return layout
-    if predicate is None and not layout.predicate and width > 3:
-        if columns.counts_rows([row[0] for row in rows], len(rows)):
-            raise ValueError(
-                "column 0 may hold row numbers. Say where the facts are, with "
-                "read_facts(path, predicate_column=..., object_columns=[...])"
-            )
+    unstated = predicate is None and not layout.predicate and width > 3
+    if unstated and columns.counts_rows([row[0] for row in rows], len(rows)):
+        raise ValueError(
+            "column 0 may hold row numbers. Say where the facts are, with "
+            "read_facts(path, predicate_column=..., object_columns=[...])"
+        )
     if doubt := columns.doubtful_column(rows, headings, layout):
         column, content = doubt
         every = [at for at in range(width) if at != layout.predicate]
