@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import linprog
-from scipy.special import expit, logit
+from scipy.special import expit, log_expit
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 import pyoptprog as op
@@ -54,11 +54,15 @@ def vague_theory(facts):
     return theory
 
 
-def truth_tables(params, arities=ARITIES):
+def truth_tables(params):
+    return {name: expit(scores) for name, scores in score_tables(params, ARITIES).items()}
+
+
+def score_tables(params, arities):
     features = iter(params["embeddings"] @ params["maps"] + params["offsets"][:, None])
     formulas = {1: "ak->a", 2: "ak,bk->ab", 3: "ak,bk,ck->abc"}
     return {
-        name: expit(bias + np.einsum(formulas[arity], *itertools.islice(features, arity)))
+        name: bias + np.einsum(formulas[arity], *itertools.islice(features, arity))
         for (name, arity), bias in zip(arities.items(), params["biases"], strict=True)
     }
 
@@ -151,16 +155,14 @@ def test_the_training_gradient_matches_central_differences(contrast):
 
     def objective(params):
         total = 0.3 / 2 * sum(np.sum(params[name] ** 2) for name in params if name != "biases")
-        tables = truth_tables(params, arities)
-        for name, truths in tables.items():
-            holds = np.zeros(truths.shape, bool)
+        tables = score_tables(params, arities)
+        for name, scores in tables.items():
+            holds = np.zeros(scores.shape, bool)
             for fact in (fact for fact in known if fact[0] == name):
                 holds[tuple(map(vague.objects_.index, fact[1:]))] = True
-            total -= np.log(np.where(holds, truths, 1 - truths)).sum()
-            odds = sum(
-                table / (1 - table) for table in tables.values() if table.ndim == truths.ndim
-            )
-            total += contrast * (np.log(odds) - logit(truths))[holds].sum()
+            total -= log_expit(np.where(holds, scores, -scores)).sum()
+            odds = sum(np.exp(table) for table in tables.values() if table.ndim == scores.ndim)
+            total += contrast * (np.log(odds) - scores)[holds].sum()
         return total
 
     arrays = list(vague.params_.values())

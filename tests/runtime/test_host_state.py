@@ -71,8 +71,8 @@ def predicting(tmp_path):
     """`pyoptprog predict`, with several times the output that a pipe holds."""
     X = np.random.default_rng(0).normal(size=(ROWS, 2))
     op.ProgramRegressor(epochs=1).fit(X[:50], X[:50, 0]).save(tmp_path / "model.npz")
-    np.save(tmp_path / "new.npy", X)
-    command = [sys.executable, "-m", "pyoptprog", "predict", "model.npz", "new.npy"]
+    np.savetxt(tmp_path / "new.csv", X, delimiter=",", header="a,b", comments="")
+    command = [sys.executable, "-m", "pyoptprog", "predict", "model.npz", "new.csv"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, cwd=tmp_path, **pipes) as process:
         yield process

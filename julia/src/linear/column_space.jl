@@ -99,10 +99,9 @@ function shortest_solution(space::KrylovSpace, v::Vector{Float64})
     conjugate_steps!(x, space, v, identity) && return x
     if has_gram(A)
         factor = normal_solver(A, 1, LEAST_SINGULAR_VALUE^2 * squares)
-        conjugate_steps!(x, space, v, slope -> factor \ slope)
-    else
-        any(_ -> conjugate_steps!(x, space, v, slope -> slope ./ squares), 1:5)
+        conjugate_steps!(x, space, v, slope -> factor \ slope) && return x
     end
+    any(_ -> conjugate_steps!(x, space, v, slope -> slope ./ squares), 1:5)
     return x
 end
 
