@@ -3,6 +3,7 @@
 import argparse
 import base64
 import json
+import re
 from pathlib import Path
 
 from jinja2 import Environment
@@ -15,14 +16,23 @@ PAGE = """\
 
 <!-- Written by scripts/results.py. Edit the experiment files instead. -->
 
-The claims of the thesis beside what pyoptprog measures. `pyoptprog reproduce --jobs 2` makes these
-figures, and `python scripts/results.py runs/reproduce` makes this page from them.
-[Reproducing the thesis](reproduce.md) explains the command.
+The claims of the thesis beside what pyoptprog measures.
+
+## What was found
+
+{% for section in sections if section.conclusion %}
+- [{{ section.title }}](#{{ anchor(section.title) }}). {{ section.conclusion }}
+{% endfor %}
+
+## How to read the tables
+
+`pyoptprog reproduce --jobs 2` makes these figures, and `python scripts/results.py runs/reproduce`
+makes this page from them. [Reproducing the thesis](reproduce.md) explains the command.
 
 Measured on {{ machines }}.
 The times of the native runs add up to {{ (report.seconds.native / 60) | round | int }} minutes,
-and those of the Flux runs to {{ (report.seconds.flux / 60) | round | int }}. Two runs share the
-machine at a time, so see [performance](performance.md) for speed.
+and those of the Flux runs to {{ (report.seconds.flux / 60) | round | int }}. The runs share the
+machine with other work, so their times are rough: see [performance](performance.md) for speed.
 
 Verdicts: {% for verdict, count in report.verdicts.items() %}{{ count }} {{ verdict }}\
 {{ "." if loop.last else ", " }}{% endfor %}
@@ -77,6 +87,10 @@ def keep(source: str, name: str) -> str:
     return path
 
 
+def anchor(title: str) -> str:
+    return re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -84,7 +98,7 @@ def main() -> None:
     if report["quick"]:
         parser.error("that folder holds a quick run")
     page = Environment(trim_blocks=True, keep_trailing_newline=True).from_string(PAGE)
-    text = page.render(**for_templates(report), keep=keep)
+    text = page.render(**for_templates(report), keep=keep, anchor=anchor)
     (DOCS / "results.md").write_text(text, encoding="utf-8")
 
 

@@ -55,7 +55,13 @@ def losses(report):
         ({"published": 0.9}, Estimate(0.889), "not reproduced"),
         ({"published": 0.9}, Estimate(0.911), "exceeded"),
         ({"published": 10, "tolerance": 1, "better": "lower"}, Estimate(5), "exceeded"),
-        ({"at_most": 0}, Estimate(1e-300), "not reproduced"),
+        ({"published": 10, "comparable": False}, Estimate(5), "not comparable"),
+        ({"at_most": 0}, Estimate(1e-300), "refuted"),
+        ({"at_most": 0.12}, Estimate(0.96, error=0.01), "refuted"),
+        ({"at_least": 10}, Estimate(0.6), "refuted"),
+        ({"at_least": 0.9}, Estimate(0.89, error=0.01), "not reproduced"),
+        ({"versus": "other"}, Estimate(-0.03, error=0.01), "refuted"),
+        ({"versus": "other"}, Estimate(-0.03, error=0.02), "not reproduced"),
         ({"at_least": 0.9, "goal": True}, Estimate(0.95), "met"),
         ({"at_least": 0.9, "goal": True}, Estimate(0.85), "missed"),
         ({"versus": "other"}, Estimate(0.03, error=0.01), "reproduced"),
@@ -71,6 +77,12 @@ def test_every_shipped_experiment_is_listed_and_makes_a_plan(capsys):
     names = [line.split()[0] for line in capsys.readouterr().out.splitlines()]
     assert names == list(definition.shipped())
     assert all(make_plan(name, quick=False).variants for name in names)
+
+
+def test_no_time_of_the_thesis_is_judged():
+    cases = [case for experiment in definition.shipped().values() for case in experiment.case]
+    times = [c for case in cases for c in case.claims if "seconds" in c.figure and not c.ratio]
+    assert times and not any(claim.comparable for claim in times if not claim.goal)
 
 
 def test_a_key_covers_settings_engine_seed_data_and_version(own):

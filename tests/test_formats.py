@@ -13,6 +13,7 @@ import pyoptprog as op
 from pyoptprog.cli import main
 from pyoptprog.experiments import store
 from pyoptprog.experiments.plan import Run, make_plan
+from pyoptprog.report.reproduction import write_report
 from pyoptprog.runs.config import parse_config
 
 pytestmark = pytest.mark.usefixtures("julia")
@@ -56,3 +57,7 @@ def test_an_experiment_its_runs_and_its_report_open(stored):
     for record in records:
         run = Run(**{name: record[name] for name in Run.__dataclass_fields__})
         assert store.load(Path("reproduction-1"), run) == record
+    report = json.loads(Path("reproduction-1/report.json").read_text())
+    write_report(report, Path("reproduction-1"))
+    page = Path("reproduction-1/report.html").read_text(encoding="utf-8")
+    assert all(f">{verdict}</span>" in page for verdict in report["verdicts"])

@@ -30,6 +30,7 @@ class Claim(Section):
     versus: str | None = None
     ratio: bool = False
     goal: bool = False
+    comparable: bool = True
 
     @model_validator(mode="after")
     def _one_test(self) -> Self:

@@ -8,15 +8,18 @@ from dataclasses import dataclass
 from pyoptprog.experiments.definition import Claim
 
 REPRODUCED, EXCEEDED, NOT_REPRODUCED = "reproduced", "exceeded", "not reproduced"
+REFUTED, NOT_COMPARABLE = "refuted", "not comparable"
 MET, MISSED, NO_VERDICT = "met", "missed", "no verdict"
 
 RULE = (
     "A published figure is reproduced if our mean over the seeds lies within the tolerance of it, "
     "which is one percentage point unless stated. It is exceeded if our mean is better by more "
     "than that, and not reproduced if it is worse by more.",
-    "A bound is reproduced if our mean keeps it, and otherwise not reproduced.",
-    "A claim that one model beats another is reproduced if the difference of their means is "
-    "more than twice its standard error, and otherwise not reproduced.",
+    "A bound is reproduced if our mean keeps it. A claim that one model beats another is "
+    "reproduced if the difference of their means is more than twice its standard error.",
+    "Either is refuted if our mean is on the wrong side by more than twice its standard error, "
+    "whether that is good news or bad. In between, it is not reproduced.",
+    "A time on another machine is shown beside ours, and is not comparable.",
     "A goal is this project's and not the thesis's. It is met or missed by the same tests.",
     "A claim gets no verdict if one of its runs failed or was not run, or the run was quick.",
 )
@@ -50,19 +53,27 @@ class Estimate:
 
 def judge(claim: Claim, ours: Estimate) -> str:
     """The verdict on `claim`. With `versus`, `ours` is the difference or the ratio."""
+    if not claim.comparable:
+        return NOT_COMPARABLE
     sign = 1 if claim.better == "higher" else -1
+    # `lead` is how far the mean lies on the side of the claim.
     if claim.published is not None:
-        gain = sign * (ours.mean - claim.published)
+        lead = sign * (ours.mean - claim.published)
         margin = claim.tolerance + _ROUNDING * abs(claim.published)
-        if gain > margin and not claim.goal:
+        if lead > margin and not claim.goal:
             return EXCEEDED
-        holds = gain >= -margin
+        holds = lead >= -margin
     elif claim.at_least is not None:
-        holds = ours.mean >= claim.at_least - _ROUNDING * abs(claim.at_least)
+        lead = ours.mean - claim.at_least
+        holds = lead >= -_ROUNDING * abs(claim.at_least)
     elif claim.at_most is not None:
-        holds = ours.mean <= claim.at_most + _ROUNDING * abs(claim.at_most)
+        lead = claim.at_most - ours.mean
+        holds = lead >= -_ROUNDING * abs(claim.at_most)
     else:
-        holds = sign * ours.mean > 2 * ours.error
+        lead = sign * ours.mean
+        holds = lead > 2 * ours.error
     if claim.goal:
         return MET if holds else MISSED
-    return REPRODUCED if holds else NOT_REPRODUCED
+    if holds:
+        return REPRODUCED
+    return REFUTED if claim.published is None and -lead > 2 * ours.error else NOT_REPRODUCED

@@ -4,6 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from pyoptprog.report.figures import FIGURES
+
 Values = dict[str, Any]
 
 RECIPES = {
@@ -73,7 +75,8 @@ def _line(claim: Values) -> Line:
         figure = "ratio"
     if claim["published"] is not None:
         published = _number(figure, claim["published"])
-        if claim["tolerance"] != 0.01 or not _is_share(figure):
+        # Reports of the first release have no such key.
+        if claim.get("comparable", True) and (claim["tolerance"] != 0.01 or not _is_share(figure)):
             published += f", within {_number(figure, claim['tolerance'])}"
     elif claim["at_least"] is not None:
         published = f"≥ {_number(figure, claim['at_least'])}"
@@ -90,7 +93,7 @@ def _line(claim: Values) -> Line:
 
 
 def _words(figure: str) -> str:
-    return figure.replace("_", " ")
+    return FIGURES.get(figure, figure.replace("_", " "))
 
 
 def _is_share(figure: str) -> bool:

@@ -45,7 +45,8 @@ def for_templates(report: Values) -> Values:
         experiment
         | {
             "about": _paragraphs(experiment["about"]),
-            "findings": _paragraphs(experiment["findings"]),
+            "conclusion": "".join(_paragraphs(experiment["findings"])[:1]),
+            "findings": _paragraphs(experiment["findings"])[1:],
             "rows": claims.rows(experiment),
             "pictures": _pictures(experiment),
             "warnings": [
