@@ -1,7 +1,8 @@
 """Time pyoptprog beside other implementations of its programs, and beside the reference network.
 
 Each library runs in a process of its own, one at a time, and the repeats are interleaved. A figure
-is the median, with the range in brackets. It needs the extra `pyoptprog[benchmark]`.
+is the median, with the range in brackets. It fails if any solver misses the common tolerance on any
+row. It needs the extra `pyoptprog[benchmark]`.
 """
 
 import argparse

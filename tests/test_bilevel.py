@@ -19,9 +19,13 @@ def test_hypergradients_match_central_differences(penalty, dataset):
 
 
 @penalties
-def test_one_penalty_reaches_the_grid_in_under_twenty_fits(penalty):
-    figures = lecture.shared_tuning(penalty, "diabetes", trials=2)
-    assert figures["reached"] == 1 and figures["most_fits"] < 20
+@pytest.mark.parametrize("seed", [0, 1])
+def test_one_penalty_reaches_the_grid_in_under_twenty_fits(penalty, seed):
+    X, y = lecture.load("diabetes", seed)
+    split = lecture._split(len(y), seed)
+    _, grid_loss = lecture._grid_search(penalty, X, y, split)
+    model = TunedLeastSquares(penalty, cv=[split], max_fits=100).fit(X, y)
+    assert model.loss_curve_[:19].min() <= grid_loss * (1 + 1e-9) < model.loss_curve_[0]
 
 
 @penalties

@@ -52,6 +52,17 @@ def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
+def options(value):
+    """Plain values, since a saved constraint comes back as the same limits in another class."""
+    if hasattr(value, "get_params"):
+        return type(value), options(value.get_params(deep=False))
+    if isinstance(value, dict):
+        return {name: options(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(options, value)]
+    return (value.lb, value.ub) if isinstance(value, Bounds) else value
+
+
 @pytest.mark.parametrize("model", CLASSIFIERS, ids=repr)
 def test_each_kind_learns_repeats_and_survives_storage(model, iris, tmp_path):
     X, labels = iris
@@ -67,7 +78,7 @@ def test_each_kind_learns_repeats_and_survives_storage(model, iris, tmp_path):
         clone(model).fit(X, labels),
     ):
         np.testing.assert_array_equal(other.predict_proba(X), expected)
-        assert repr(other) == repr(model) or "Bounds" in repr(model)
+        np.testing.assert_equal(options(other), options(model))
         assert list(other.classes_) == ["setosa", "versicolor", "virginica"]
 
 

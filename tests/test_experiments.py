@@ -144,6 +144,34 @@ def test_a_local_cluster_gives_the_serial_results(own, tmp_path, fresh_python):
     assert losses(parallel) == losses(op.reproduce(own, out=tmp_path / "serial"))
 
 
+def test_waiting_for_a_cluster_does_not_spin(own, tmp_path, fresh_python):
+    pytest.importorskip("distributed")
+    printed = fresh_python(
+        """
+        import time
+
+        import distributed
+
+        from pyoptprog.experiments import cluster
+        from pyoptprog.experiments.execution import Job
+        from pyoptprog.experiments.plan import Run
+
+        def work(*_):
+            time.sleep(1)
+            return {}
+
+        if __name__ == "__main__":
+            looks, wait = [], distributed.wait
+            distributed.wait = lambda *arguments: looks.append(1) or wait(*arguments)
+            cluster._work = work
+            job = Job(Run("train", {}, "native", 0, ""), {}, "a second's sleep")
+            assert len(list(cluster.run_on_cluster([job], 1, None))) == 1
+            print(len(looks))
+        """
+    )
+    assert 1 <= int(printed) < 30
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

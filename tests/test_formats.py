@@ -1,6 +1,7 @@
 """What earlier releases stored still opens. The files under `formats/` must never be rewritten."""
 
 import json
+import pickle
 import shutil
 import tomllib
 from pathlib import Path
@@ -47,6 +48,26 @@ def test_a_checkpoint_resumes(stored):
     model = op.ProgramClassifier(op.TermSum(3), **stored["checkpoint options"])
     model.fit(stored["X"], [0, 1, 1, 0], checkpoint="checkpoint-1.npz")
     np.testing.assert_allclose(model.solve(stored["X"]).y, stored["checkpoint"], atol=1e-6)
+
+
+def fees(version):
+    return json.loads(Path(f"fees-{version}.json").read_text())["fees"]
+
+
+def test_each_version_of_a_table_encoding_predicts_as_it_did(stored):
+    first = pickle.loads(Path("table-model-1.pickle").read_bytes())
+    for version, model in enumerate([first, op.load("table-model-2.npz")], 1):
+        found = model.predict_proba(pd.read_csv("fees.csv"))
+        np.testing.assert_allclose(found, fees(version), atol=1e-6)
+
+
+def test_an_unfinished_run_on_a_table_resumes_with_its_own_encoding(stored):
+    Path("run").mkdir()
+    shutil.move("table-checkpoint-1.npz", "run/checkpoint.npz")
+    program = "--set program.terms=3 --set program.quadratic_rows=1"
+    assert main(f"train fees.csv --epochs 4 {program} --out run --resume".split()) == 0
+    found = op.load("run/model.npz").predict_proba(pd.read_csv("fees.csv"))
+    np.testing.assert_allclose(found, fees(1), atol=1e-6)
 
 
 def test_an_experiment_its_runs_and_its_report_open(stored):

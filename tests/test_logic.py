@@ -293,6 +293,22 @@ def test_the_first_file_format_opens():
     assert names(theory.query("GrandFather(x, z)", {"x": "abe"}, find="z")) == ["cal", "dee"]
 
 
+def test_a_pickle_of_the_first_release_opens():
+    theory = pickle.loads((Path(__file__).parent / "formats" / "theory-1.pickle").read_bytes())
+    assert names(theory.query("Father(x, y)", {"x": "bob"}, find="y")) == ["cal", "dee"]
+    assert theory.get_params()["contrast"] is None
+
+
+def test_the_defaults_believe_a_dense_graph_and_little_else():
+    figures = predicates.beliefs("dense")
+    assert figures["recall"] >= 0.9 and figures["precision"] >= 0.9
+
+
+def test_low_recall_gives_a_warning():
+    with pytest.warns(ConvergenceWarning, match="believes only 0 of its 600 facts.*lower penalty"):
+        Theory(penalty=20, random_state=0).fit(predicates.dense_facts(0))
+
+
 def test_a_file_gives_its_lines(tmp_path):
     (tmp_path / "facts.tsv").write_text("Father\tabe\tbob\nMale\tabe\n")
     assert Theory().fit(tmp_path / "facts.tsv").predicates_ == {"Father": 2, "Male": 1}

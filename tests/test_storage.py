@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import pyoptprog as op
 from pyoptprog import storage
 
 ARRAYS = {"file": np.arange(6.0).reshape(2, 3), "0.b": np.ones(5, np.float32)}
@@ -79,3 +80,15 @@ def test_a_mutated_file_gives_the_original_or_an_error(tmp_path_factory, content
     else:
         assert header["classes"] == ["é", "b"]
         np.testing.assert_equal(arrays, ARRAYS)
+
+
+@pytest.mark.usefixtures("julia")
+def test_a_program_that_is_defined_again_comes_back_as_its_present_class(tmp_path):
+    for _ in range(2):
+
+        class Redefined(op.TermSum):
+            pass
+
+        model = op.ProgramClassifier(Redefined(3), epochs=1).fit([[0.0], [1.0]], [0, 1])
+        model.save(tmp_path / "model.npz")
+        assert type(op.load(tmp_path / "model.npz").program) is Redefined

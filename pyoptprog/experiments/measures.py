@@ -23,6 +23,7 @@ _NAMES = (
     "lecture.low_rank_recovery",
     "lecture.per_feature_tuning",
     "lecture.shared_tuning",
+    "predicates.beliefs",
     "predicates.family_trees",
     "predicates.kinships",
     "predicates.kinships_bilinear",

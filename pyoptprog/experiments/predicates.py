@@ -11,8 +11,7 @@ import numpy as np
 from pyoptprog.logic import Theory, read_facts
 from pyoptprog.logic.facts import Fact, Object
 
-# Each chosen by the mean reciprocal rank on the validation file: see scripts/predicates.py.
-KINSHIPS_SETTINGS: dict[str, Any] = {"dimension": 16, "penalty": 10.0}
+# Chosen by the mean reciprocal rank on the validation file: see scripts/select_kinships.py.
 BILINEAR_SETTINGS: dict[str, Any] = {"dimension": 100, "penalty": 10.0}
 
 # Scores every object as the missing one of (predicate, subject, object), where that one is None.
@@ -23,6 +22,12 @@ def father_facts(people: int, seed: int) -> list[Fact]:
     """A random tree, in which each person's father is any earlier person."""
     random = np.random.default_rng(seed)
     return [("Father", f"p{random.integers(child)}", f"p{child}") for child in range(1, people)]
+
+
+def dense_facts(seed: int) -> list[Fact]:
+    """600 random facts over 6 objects and 60 predicates."""
+    tuples = [(f"P{p}", f"o{a}", f"o{b}") for p, a, b in np.ndindex(60, 6, 6)]
+    return [tuples[at] for at in np.random.default_rng(seed).permutation(len(tuples))[:600]]
 
 
 def chain(length: int) -> str:
@@ -75,6 +80,25 @@ def three_arguments(people: int = 30, trees: int = 5, seed: int = 0) -> dict[str
     return tally.shares()
 
 
+def beliefs(graph: str, people: int = 3000, seed: int = 0, **settings: Any) -> dict[str, float]:
+    """What a theory believes of the graph "dense", "kinships" or "tree", having learned it."""
+    makers: dict[str, Callable[[], list[Fact]]] = {
+        "dense": lambda: dense_facts(seed),
+        "kinships": lambda: load_kinships("train"),
+        "tree": lambda: father_facts(people, seed),
+    }
+    facts, start = makers[graph](), time.perf_counter()
+    theory = Theory(random_state=seed, **settings).fit(facts)
+    seconds = time.perf_counter() - start
+    believed = sum(
+        len(theory.query(f"{predicate}(x, y)", {"x": name}, find="y"))
+        for predicate in theory.predicates_
+        for name in theory.objects_
+    )
+    precision = theory.recall_ * len(facts) / max(believed, 1)
+    return {"recall": theory.recall_, "precision": precision, "seconds": seconds}
+
+
 def query_times(
     objects: int = 1000, longest: int = 6, repeats: int = 30, seed: int = 0
 ) -> dict[str, float]:
@@ -110,7 +134,7 @@ def load_kinships(split: str) -> list[Fact]:
 
 def kinships(split: str = "test", seed: int = 0, **settings: Any) -> dict[str, float]:
     """Filtered ranks of the facts of `split`, for a `Theory` of the training facts."""
-    theory = Theory(random_state=seed, **KINSHIPS_SETTINGS | settings).fit(load_kinships("train"))
+    theory = Theory(random_state=seed, **settings).fit(load_kinships("train"))
     number = _kinships_numbers()
 
     def scorer(predicate: str, subject: Object | None, target: Object | None) -> np.ndarray:

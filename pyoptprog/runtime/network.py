@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 import urllib.request
 from concurrent.futures import Future
 from http.client import HTTPException
@@ -19,10 +21,8 @@ def obstacle() -> str | None:
     """Why Julia's package server cannot be used, or None if nothing shows that it cannot."""
     server = os.environ.get("JULIA_PKG_SERVER")
     if server is None:
-        from juliapkg.install_julia import _julia_versions_url
-
         # Only a Julia knows the default server. Without one, its download site answers for both.
-        if not shutil.which("julia") and _failure(_julia_versions_url) is None:
+        if not shutil.which("julia") and _lists_julias():
             return None
         server = evaluate(conda.find_julia().executable, "import Pkg; print(Pkg.pkg_server())")
     if not server:
@@ -32,6 +32,17 @@ def obstacle() -> str | None:
     failure = _failure(f"{address.rstrip('/')}/registries")
     host = urlsplit(address).netloc.rpartition("@")[2]
     return failure and f"Julia's package server, {host}, cannot be reached ({failure})"
+
+
+def _lists_julias() -> bool:
+    """In a child, because juliapkg prints to standard output and waits without a limit."""
+    code = "from juliapkg.install_julia import all_julia_versions; all_julia_versions()"
+    try:
+        command = [sys.executable, "-c", code]
+        subprocess.run(command, capture_output=True, check=True, timeout=2 * _PATIENCE_SECONDS)
+    except subprocess.SubprocessError:
+        return False
+    return True
 
 
 def _failure(address: str) -> str | None:

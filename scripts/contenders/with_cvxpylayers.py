@@ -8,16 +8,29 @@ from cvxpylayers.torch import CvxpyLayer
 from torch import Tensor
 
 from contenders import with_torch
-from contenders.work import CLASSES
+from contenders.work import CLASSES, require_convergence
 
 
 class Model(with_torch.Model):
-    """Its conic solver has no test of the gradient's norm, so it gets `tol` as its own accuracy."""
+    """Its conic solver has no test of the gradient's norm, so that is made afterwards.
+
+    Its own accuracy starts at `tol`, and is tightened for good whenever the test fails. The run
+    that compiles finds it.
+    """
+
+    tightening = 1.0
 
     def solve(self, x: Tensor, y: Tensor, tol: float) -> Tensor:
         A, B, b, C, d = (self.params[name] for name in "ABbCd")
-        layer = _layer(len(A), len(C))
-        return layer(A, x @ B.T + b, C, d, solver_args={"eps": tol})[0].float()
+        layer, z = _layer(len(A), len(C)), x @ B.T + b
+        while True:
+            y = layer(A, z, C, d, solver_args={"eps": tol * Model.tightening})[0].float()
+            h = z + y @ A.T
+            gradient = (h.clamp(max=0).exp() + h.relu()) @ A + (y @ C.T - d) @ C + y
+            if gradient.norm(dim=1).max() <= tol:
+                return y
+            Model.tightening /= 10
+            require_convergence(self, Model.tightening > 1e-8)
 
 
 @functools.cache

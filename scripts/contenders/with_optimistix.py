@@ -7,28 +7,30 @@ import optimistix
 from jax import Array
 
 from contenders import with_jax
-from contenders.work import Work
+from contenders.work import MAX_STEPS, Work
 
 
-def term_sum(params: with_jax.Params, z: Array, y: Array, tol: float) -> Array:
+def term_sum(params: with_jax.Params, z: Array, y: Array, tol: float) -> with_jax.Solved:
     _, *shared = with_jax.term_sum_parts(params, z)
     # With an infinite relative tolerance, only the gradient's norm decides.
     solver: optimistix.Newton = optimistix.Newton(
         float(jnp.finfo("f").max), tol, optimistix.two_norm, linear_solver=lineax.Cholesky()
     )
 
-    def solve_row(z: Array, start: Array) -> Array:
-        return optimistix.root_find(
+    def solve_row(z: Array, start: Array) -> tuple[Array, Array]:
+        solution = optimistix.root_find(
             lambda y, parts: with_jax.term_sum_derivatives(y, *parts)[0],
             solver,
             start,
             (z, *shared),
-            max_steps=50,
+            max_steps=MAX_STEPS,
             throw=False,
             tags=frozenset({lineax.positive_semidefinite_tag}),
-        ).value
+        )
+        return solution.value, solution.result == optimistix.RESULTS.successful
 
-    return jax.vmap(solve_row)(z, y)
+    y, solved = jax.vmap(solve_row)(z, y)
+    return y, jnp.sum(~solved)
 
 
 class Model(with_jax.Model):

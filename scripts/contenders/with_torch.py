@@ -5,7 +5,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from contenders.work import CLASSES, PREDICTION_TOL, TRAINING_TOL, Work
+from contenders.work import (
+    CLASSES,
+    MAX_STEPS,
+    PREDICTION_TOL,
+    TRAINING_TOL,
+    Work,
+    require_convergence,
+)
 
 torch.set_flush_denormal(True)
 
@@ -55,13 +62,15 @@ class Model:
         with torch.no_grad():
             outers = torch.einsum("mi,mj->mij", weighted, A).flatten(1)
             gradient, curvature = slope(y)
-            for _ in range(50):
+            for _ in range(MAX_STEPS):
                 H = torch.addmm(gram.flatten(), curvature, outers).unflatten(1, gram.shape)
                 factor = torch.linalg.cholesky_ex(H).L
                 y = y - torch.cholesky_solve(gradient[..., None], factor)[..., 0]
                 gradient, curvature = slope(y)
                 if gradient.norm(dim=1).max() <= tol:
                     break
+            else:
+                require_convergence(self, False)
         if not torch.is_grad_enabled():
             return y
         return y - torch.cholesky_solve(slope(y)[0][..., None], factor)[..., 0]

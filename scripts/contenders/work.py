@@ -13,6 +13,7 @@ import pyoptprog as op
 CLASSES, LEARNING_RATE = 10, 3e-3
 # A row is solved once the norm of its gradient is below these.
 TRAINING_TOL, PREDICTION_TOL = 1e-2, 1e-3
+MAX_STEPS = 200
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,12 @@ class Work:
             order = rng.permutation(self.rows)[: count * self.batch].reshape(count, -1)
             for step, rows in enumerate(order, epoch * count):
                 yield rows, LEARNING_RATE * (1 + math.cos(math.pi * step / count / self.epochs)) / 2
+
+
+def require_convergence(model: Any, converged: Any) -> None:
+    """The time of a solver that gave up is no result."""
+    if not converged:
+        raise RuntimeError(f"{type(model).__module__} did not converge on {model.work}")
 
 
 _mnist = functools.cache(op.load_mnist)
