@@ -53,7 +53,7 @@ class ProgramEstimator(BaseEstimator):
         """Set the fitted attributes that describe the targets, and return how many outputs."""
         raise NotImplementedError
 
-    def _loss(self, y: np.ndarray, weights: np.ndarray) -> list[Any]:
+    def _loss(self, y: np.ndarray, weights: np.ndarray, chosen: dict[str, Any]) -> list[Any]:
         """The loss as `Calls.loss` reads it, in the precision of `weights`, which may be empty."""
         raise NotImplementedError
 
@@ -212,10 +212,10 @@ class ProgramEstimator(BaseEstimator):
     def _task(self, X: Inputs, y: np.ndarray, weights: np.ndarray, chosen: dict[str, Any]) -> Task:
         tol = self._inner_tol(chosen["tol"]) or self._training_tol
         engine = self.program_._engine(self.engine_)
-        return Task(self.program_, X, self._loss(y, weights), chosen, float(tol), engine)
+        return Task(self.program_, X, self._loss(y, weights, chosen), chosen, float(tol), engine)
 
     def _validator(self, X: Inputs, y: np.ndarray, weights: np.ndarray) -> Any:
-        loss = self._loss(y, weights)
+        loss = self._loss(y, weights, self.settings_)
 
         def validate() -> tuple[float, float]:
             outputs, _ = self.program_._predict(self.params_, X, self._inner_tol(self.tol))

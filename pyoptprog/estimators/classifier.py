@@ -112,11 +112,11 @@ class ProgramClassifier(ClassifierMixin, ProgramEstimator):
         self.classes_ = np.unique(y)
         return len(self.classes_)
 
-    def _loss(self, y: np.ndarray, weights: np.ndarray) -> list[Any]:
+    def _loss(self, y: np.ndarray, weights: np.ndarray, chosen: dict[str, Any]) -> list[Any]:
         if not (known := np.isin(y, self.classes_)).all():
             raise ValueError(f"y has the label {y[~known][0]!r}, which is not among the classes")
         labels = np.searchsorted(self.classes_, y).astype(np.int64)
-        smoothing = float(self.settings_["label_smoothing"])
+        smoothing = float(chosen["label_smoothing"])
         return ["cross_entropy", labels, len(self.classes_), smoothing, weights]
 
     def _score_outputs(self, outputs: np.ndarray, y: np.ndarray, weights: Any) -> float:

@@ -118,7 +118,7 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
                 stacklevel=4,
             )
 
-    def _loss(self, y: np.ndarray, weights: np.ndarray) -> list[Any]:
+    def _loss(self, y: np.ndarray, weights: np.ndarray, chosen: dict[str, Any]) -> list[Any]:
         targets = _columns(y)
         if targets.shape[1] != len(self.target_mean_):
             raise ValueError(f"y has {targets.shape[1]} targets, not {len(self.target_mean_)}")
