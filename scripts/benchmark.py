@@ -35,6 +35,7 @@ MODULES = {
     "Optimistix": "with_optimistix",
     "cvxpylayers": "with_cvxpylayers",
 }
+EPOCHS, COMMON_ACCURACY = (1, 2, 3, 4, 5, 6, 8), 0.98
 Entry = tuple[str, Work]
 options = argparse.Namespace()
 
@@ -57,14 +58,20 @@ def spread(values: Sequence[float]) -> str:
     return f"{median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
 
 
-def race(title: str, entries: Sequence[Entry], trial: Any = trials.fit, *arguments: Any) -> None:
-    """Print each entry's microseconds per sample, and their ratio to the first entry's."""
+def race(
+    title: str,
+    entries: Sequence[Entry],
+    trial: Any = trials.fit,
+    *arguments: Any,
+    unit: str = "micros",
+) -> None:
+    """Print each entry's microseconds per sample or seconds, and the ratio to the first entry's."""
     rounds = [[run(trial, *entry, *arguments) for entry in entries] for _ in range(options.repeats)]
     print(f"\n{title}")
     for place, (contender, _) in enumerate(entries):
-        times = [results[place]["micros"] for results in rounds]
-        ratios = [results[place]["micros"] / results[0]["micros"] for results in rounds]
-        line = f"  {contender:<12} {spread(times):<28} µs  ratio {spread(ratios):<24}"
+        times = [results[place][unit] for results in rounds]
+        ratios = [results[place][unit] / results[0][unit] for results in rounds]
+        line = f"  {contender:<12} {spread(times):<28} {unit}  ratio {spread(ratios):<24}"
         accuracy = rounds[0][place].get("accuracy")
         print(line + (f" accuracy {accuracy:.2%}" if accuracy else ""), flush=True)
 
@@ -158,10 +165,14 @@ def curve() -> None:
     from matplotlib.figure import Figure
 
     axes = Figure((6.4, 3.6), layout="constrained").add_subplot()
-    print("\nTest accuracy after whole fits of 1, 2, 4 and 8 epochs")
+    print(f"\nTest accuracy after whole fits of {EPOCHS} epochs")
+    shortest = []
     for name, work in field(Work()):
-        fits = [run(trials.fit, name, replace(work, epochs=n), True) for n in (1, 2, 4, 8)]
+        works = [replace(work, epochs=epochs) for epochs in EPOCHS]
+        fits = [run(trials.fit, name, each, True) for each in works]
         print(f"  {name:<12}", *(f"{f['accuracy']:.2%} in {f['seconds']:.1f} s " for f in fits))
+        enough = (w for w, f in zip(works, fits, strict=True) if f["accuracy"] >= COMMON_ACCURACY)
+        shortest.append((name, next(enough)))
         label = "784-800-10 network, PyTorch" if name == "network" else f"program, {name}"
         axes.plot(
             [f["seconds"] for f in fits], [100 * f["accuracy"] for f in fits], "o-", label=label
@@ -171,6 +182,12 @@ def curve() -> None:
     axes.grid(which="both", color="0.92")
     axes.legend()
     axes.figure.savefig(options.plot, metadata={"Date": None, "Creator": None})  # type: ignore[union-attr]
+    epochs = ", ".join(str(work.epochs) for _, work in shortest)
+    race(
+        f"The shortest fits that reach {COMMON_ACCURACY:.0%}: {epochs} epochs",
+        shortest,
+        unit="seconds",
+    )
 
 
 PARTS = (

@@ -3,9 +3,9 @@
 import functools
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -207,7 +207,7 @@ class Program(BaseEstimator):
         specs, arrays = [], []
         for prefix, layer in self._layers():
             if layer._julia_file:
-                _include(layer._julia_file, type(layer))
+                _include(layer._julia_file, cast(Hashable, type(layer)))
             arrays.append(julia_params(params, prefix, dtype))
             specs.append((layer._flux_spec if engine == "flux" else layer._spec)(arrays[-1]))
         return specs, arrays
@@ -282,7 +282,7 @@ class Program(BaseEstimator):
 
 
 @functools.cache
-def _include(path: Path, owner: type) -> None:
+def _include(path: Path, owner: Hashable) -> None:
     """Load the source once for each definition of its class, since both may have been edited."""
     runtime.call("Calls.include_file", str(path.resolve()))
 

@@ -144,6 +144,7 @@ def cycling(params: Params, z: Array, y: Array, tol: float) -> Solved:
         return (y.at[:, j].set(t), line[0] + along * t[:, None]), abs(first) <= PREDICTION_TOL
 
     order = jnp.tile(jnp.arange(CLASSES), 5)
+    solved: Array
     (y, _), solved = lax.scan(coordinate, (jnp.zeros_like(y), z), order)
     return y, jnp.sum(~solved.all(0))
 
@@ -151,7 +152,8 @@ def cycling(params: Params, z: Array, y: Array, tol: float) -> Solved:
 def forward(
     solve: Solve, layers: list[Params], x: Array, starts: list[Array], tol: float
 ) -> tuple[list[Array], Array]:
-    outputs, unsolved = [], jnp.array(0)
+    outputs: list[Array] = []
+    unsolved = jnp.array(0)
     for params, start in zip(layers, starts, strict=True):
         x, missed = solve(params, x @ params["B"].T + params["b"], start, tol)
         outputs, unsolved = [*outputs, x], unsolved + missed

@@ -18,7 +18,7 @@ def term_sum(params: with_jax.Params, z: Array, y: Array, tol: float) -> with_ja
     )
 
     def solve_row(z: Array, start: Array) -> tuple[Array, Array]:
-        solution = optimistix.root_find(
+        solution: optimistix.Solution = optimistix.root_find(
             lambda y, parts: with_jax.term_sum_derivatives(y, *parts)[0],
             solver,
             start,
@@ -27,7 +27,7 @@ def term_sum(params: with_jax.Params, z: Array, y: Array, tol: float) -> with_ja
             throw=False,
             tags=frozenset({lineax.positive_semidefinite_tag}),
         )
-        return solution.value, solution.result == optimistix.RESULTS.successful
+        return solution.value, jnp.asarray(solution.result == optimistix.RESULTS.successful)
 
     y, solved = jax.vmap(solve_row)(z, y)
     return y, jnp.sum(~solved)

@@ -80,7 +80,7 @@ function column_space(A::SparseDesign, offsets::Vector{Float64})
     lengths = sqrt.(column_squares(A))
     varies = lengths .> 4eps() * offsets
     noise = 4eps() * maximum(1 .+ offsets[varies] ./ lengths[varies]; init = 0.0)
-    return KrylovSpace(scale_rows(A', Float64.(varies))', positive(lengths .^ 2), noise)
+    return KrylovSpace(scale_rows(A', Float64.(varies))', positive(lengths.^2), noise)
 end
 
 remainder(space::KrylovSpace, r::Vector{Float64}) = min(remainder(space, r, space.A' * r), r'r)

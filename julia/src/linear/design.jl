@@ -65,7 +65,8 @@ scale_rows(A::Matrix, weights::Vector{Float64}) = A .* weights
 
 function scale_rows(A::SparseDesign, weights::Vector{Float64})
     rows, columns = (
-        SparseRows(S.features, S.offsets, S.indices, copy(S.values)) for S in (A.rows, A.columns)
+        SparseRows(S.features, S.offsets, S.indices, copy(S.values))
+        for S in (A.rows, A.columns)
     )
     for (i, weight) in enumerate(weights), k in entries(rows, i)
         rows.values[k] *= weight

@@ -15,7 +15,8 @@ function lasso_step!(x, problem::Penalised, c)
 
     restricted = Penalised(A[:, working], y, l1[working], l2[working])
     z = x[working]
-    x[working] = has_gram(restricted.A) ? with_gram!(z, restricted, c[working]) :
+    x[working] = has_gram(restricted.A) ?
+        with_gram!(z, restricted, c[working]) :
         without_gram!(z, restricted)
     return x
 end

@@ -65,7 +65,11 @@ function fit_linear(A::Union{Matrices, OuterProducts}, y)
     design = zeros(length(y), length(pairs))
     for (column, (i, j, weight)) in zip(eachcol(design), pairs)
         checkpoint()
-        map!(k -> weight * (coefficient(A, k, i, j) + coefficient(A, k, j, i)), column, eachindex(y))
+        map!(
+            k -> weight * (coefficient(A, k, i, j) + coefficient(A, k, j, i)),
+            column,
+            eachindex(y),
+        )
     end
     space = column_space(design, zeros(length(pairs)))
     x = shortest_solution(space, y)

@@ -18,7 +18,7 @@ A first factor, of the size of `noise`: the leading eigenvectors of `Σ yᵢ A�
 Also returns `slope`, the size of a gradient that is far from zero.
 """
 function spectral_start(noise::Matrix{Float64}, data::Array, y::Vector{Float64})
-    rank, order = size(noise)
+    order = size(noise, 2)
     A = measurements(data, order)
     S = spread(A, y, identity_matrix(order))
     all(isfinite, S) || throw(ArgumentError("the measurements overflow float64: rescale them"))
