@@ -134,6 +134,16 @@ def test_the_check_gives_up_on_a_silent_server(installers, monkeypatch):
         assert "cannot be reached" in network.obstacle()
 
 
+@pytest.mark.parametrize(("page", "listed"), [("{}", True), ("<html>Blocked</html>", False)])
+def test_the_list_of_julias_is_asked_for_quietly(tmp_path, monkeypatch, capfd, page, listed):
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import io, urllib.request\nurllib.request.urlopen = lambda url: io.StringIO({page!r})"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    assert network._lists_julias() == listed
+    assert capfd.readouterr() == ("", "")
+
+
 def test_moving_to_flux_leaves_the_mirror_in_use_until_it_succeeds(installers, server):
     server.status = 503
     assert ways.prepare().way == "mirror"
