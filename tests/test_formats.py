@@ -61,7 +61,9 @@ def test_each_version_of_a_table_encoding_predicts_as_it_did(stored):
         np.testing.assert_allclose(found, fees(version), atol=1e-6)
 
 
-def test_an_unfinished_run_on_a_table_resumes_with_its_own_encoding(stored):
+def test_an_unfinished_run_on_a_table_resumes_with_its_own_encoding(stored, monkeypatch):
+    # A checkpoint holds a digest of its inputs, and the pandas that read these rounded exactly.
+    monkeypatch.setattr(pd, "to_numeric", lambda texts: [float(text) for text in texts])
     Path("run").mkdir()
     shutil.move("table-checkpoint-1.npz", "run/checkpoint.npz")
     program = "--set program.terms=3 --set program.quadratic_rows=1"

@@ -168,7 +168,9 @@ def test_sparse_inputs_too_large_for_a_gram_matrix(model, peer):
     random = np.random.default_rng(0)
     X = random_array((4000, 2600), density=0.004, format="csr", random_state=random)
     y = random.normal(size=4000)
-    np.testing.assert_allclose(model.fit(X, y).predict(X), peer.fit(X, y).predict(X), atol=1e-4)
+    narrow = csr_array((X.data, X.indices.astype("i4"), X.indptr.astype("i4")), X.shape)
+    expected = peer.fit(narrow, y).predict(X)
+    np.testing.assert_allclose(model.fit(X, y).predict(X), expected, atol=1e-4)
 
 
 def test_tuning_takes_sparse_inputs():

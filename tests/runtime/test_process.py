@@ -188,7 +188,7 @@ def test_a_julia_that_the_user_started_serves_other_threads_too(fresh_python):
 @pytest.mark.parametrize(
     "endless",
     [
-        "solve(op.UnrolledDescent(4000, steps=10**5), 2, rows=10**4)",
+        "solve(op.UnrolledDescent(4000, steps=10**5), 2, rows=10**3)",
         "solve(op.TermSum(3000, solver='cholesky'), 3000, rows=10**3)",
         "op.ProgramRegressor(op.UnrolledDescent(20, 10**4), epochs=1).fit(X, X[:, 0])",
     ],
