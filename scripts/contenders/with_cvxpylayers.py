@@ -35,10 +35,11 @@ class Model(with_torch.Model):
 
 @functools.cache
 def _layer(terms: int, quadratic_rows: int) -> Any:
-    # q(h) is the least exp(h - s) + s + s²/2 over s >= 0.
+    # q(h) is the least exp(h - s) + s + s²/2 over s >= max(h, 0).
     y, s = cp.Variable(CLASSES), cp.Variable(terms, nonneg=True)
     shapes = (terms, CLASSES), (terms,), (quadratic_rows, CLASSES), (quadratic_rows,)
     A, z, C, d = parameters = [cp.Parameter(shape) for shape in shapes]
     squares = cp.sum_squares(s) + cp.sum_squares(C @ y - d) + cp.sum_squares(y)
-    objective = cp.sum(cp.exp(A @ y + z - s)) + cp.sum(s) + squares / 2
-    return CvxpyLayer(cp.Problem(cp.Minimize(objective)), parameters, [y])
+    below = A @ y + z - s
+    objective = cp.sum(cp.exp(below)) + cp.sum(s) + squares / 2
+    return CvxpyLayer(cp.Problem(cp.Minimize(objective), [below <= 0]), parameters, [y])
