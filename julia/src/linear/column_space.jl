@@ -27,11 +27,11 @@ function column_space(A::Matrix{Float64}, offsets::Vector{Float64})
     # In units of its uncertainty, a column counts if it is further than 1 from the others.
     units = uncertainties(A, offsets)
     if d > m
-        chosen = spanning_columns!(A ./ units')
-        qr = householder!(A[:, chosen] ./ units[chosen]')
+        chosen = spanning_columns!(divide_columns(A, units))
+        qr = householder!(divide_columns(columns_of(A, chosen), units[chosen]))
         return ColumnSpace(A, units, chosen, orthonormal(qr), UpperTriangular(triangle(qr)))
     end
-    outer = householder!(A ./ units')
+    outer = householder!(divide_columns(A, units))
     R = triangle(outer)
     if d == 0 || LAPACK.trcon!('1', 'U', 'N', R) * opnorm(R, 1) > d
         return ColumnSpace(A, units, 1:d, orthonormal(outer), UpperTriangular(R))

@@ -29,7 +29,10 @@ function transposed(S::SparseRows{Float64})
     return T
 end
 
-transposed(A::Matrix) = permutedims(A)
+transposed(A::Matrix) = by_columns(reverse(size(A))...) do part, columns
+    transpose!(part, view(A, columns, :))
+end
+
 transposed(A::SparseDesign) = A'
 
 function multiply(S::SparseRows, x::Vector{Float64})
@@ -42,7 +45,7 @@ Base.size(A::SparseDesign, dimension::Int) = size(A)[dimension]
 Base.adjoint(A::SparseDesign) = SparseDesign(A.columns, A.rows, A.V, A.U)
 Base.:*(A::SparseDesign, x::Vector{Float64}) = multiply(A.rows, x) - A.U * (A.V' * x)
 
-function Base.getindex(A::SparseDesign, ::Colon, kept::Vector{Int})
+function columns_of(A::SparseDesign, kept::Vector{Int})
     columns = select_rows(A.columns, kept)
     return SparseDesign(transposed(columns), columns, A.U, A.V[kept, :])
 end
@@ -61,7 +64,9 @@ function multiply(S::SparseRows, B::Matrix{Float64})
 end
 
 "`Diagonal(weights) * A`"
-scale_rows(A::Matrix, weights::Vector{Float64}) = A .* weights
+scale_rows(A::Matrix, weights::Vector{Float64}) = by_columns(size(A)...) do part, columns
+    part .= view(A, :, columns) .* weights
+end
 
 function scale_rows(A::SparseDesign, weights::Vector{Float64})
     rows, columns = (
@@ -78,7 +83,11 @@ function scale_rows(A::SparseDesign, weights::Vector{Float64})
 end
 
 "`[A column]`"
-with_column(A::Matrix, column::Vector{Float64}) = [A column]
+function with_column(A::Matrix, column::Vector{Float64})
+    wider = columns_of(A, [axes(A, 2); 1])
+    wider[:, end] = column
+    return wider
+end
 
 function with_column(A::SparseDesign, column::Vector{Float64})
     (m, d), S = size(A), A.columns
@@ -116,7 +125,7 @@ end
 
 "`A` less its part in the span of an orthonormal `basis`, which is orthogonal to any removed before."
 function without_span(A::Matrix, basis::Matrix{Float64})
-    return isempty(basis) ? A : A - product(basis, product(basis', A))
+    return isempty(basis) ? A : axpby!(1.0, A, -1.0, product(basis, product(basis', A)))
 end
 
 function without_span(A::SparseDesign, basis::Matrix{Float64})
@@ -138,7 +147,7 @@ end
 
 "The samples as rows, less their `means` if `centre`."
 function centred_rows(X::Matrix{Float64}, centre::Bool)
-    A = permutedims(X)
+    A = transposed(X)
     return A, Float64[centre ? centre!(column) : 0.0 for column in eachcol(A)]
 end
 

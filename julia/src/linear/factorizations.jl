@@ -1,4 +1,4 @@
-# Dense products and factorizations. BLAS cannot be interrupted, so each goes to it in blocks.
+# Dense copies, products and factorizations. BLAS cannot be interrupted, so each goes in blocks.
 
 const MULTIPLICATIONS_AT_ONCE = 2^30
 
@@ -11,15 +11,35 @@ function in_blocks(f, indices::AbstractUnitRange, work::Int)
     end
 end
 
+"""
+A new matrix, of which `write!(part, columns)` fills each block of columns. The first touch of memory
+can be so slow that even a copy needs chances to stop.
+"""
+function by_columns(write!, m::Int, n::Int)
+    M = Matrix{Float64}(undef, m, n)
+    in_blocks(columns -> write!(view(M, :, columns), columns), 1:n, 2^10 * m)
+    return M
+end
+
+blank(m::Int, n::Int) = by_columns((part, _) -> fill!(part, 0), m, n)
+
+columns_of(A::Matrix, kept) = by_columns(size(A, 1), length(kept)) do part, columns
+    part .= view(A, :, kept[columns])
+end
+
+divide_columns(A::Matrix, units::Vector{Float64}) = by_columns(size(A)...) do part, columns
+    part .= view(A, :, columns) ./ view(units, columns)'
+end
+
 function product(A::AbstractMatrix, B::Matrix{Float64})
-    C = zeros(size(A, 1), size(B, 2))
+    C = blank(size(A, 1), size(B, 2))
     in_blocks(block -> mul!(view(C, :, block), A, view(B, :, block)), axes(B, 2), length(A))
     return C
 end
 
 "`A'A`"
 function gram(A::Matrix{Float64})
-    G = zeros(size(A, 2), size(A, 2))
+    G = blank(size(A, 2), size(A, 2))
     in_blocks(axes(A, 1), length(G) ÷ 2) do block
         BLAS.syrk!('U', 'T', 1.0, view(A, block, :), 1.0, G)
     end
@@ -99,7 +119,7 @@ triangle(qr::Householder) = triu!(qr.factors[axes(qr.factors, 2), :])
 
 "`Q C`, for the `Q` that has as many columns as `A`."
 function expand(qr::Householder, C::Matrix{Float64})
-    result = zeros(size(qr.factors, 1), size(C, 2))
+    result = blank(size(qr.factors, 1), size(C, 2))
     result[axes(C, 1), :] = C
     foreach(panel -> reflect!(result, axes(C, 2), 'N', qr, panel), reverse(qr.panels))
     return result

@@ -25,7 +25,7 @@ function hypergradient(
     # The intercept follows `x`, which is why the training means appear.
     slope = (held_out' * errors - means * sum(errors)) / length(y_val)
     u = zero(x)
-    u[support] = solve_hessian(A[:, support], l2[support], slope[support])
+    u[support] = solve_hessian(columns_of(A, support), l2[support], slope[support])
     loss = dot(errors, errors) / 2length(y_val)
     return (; loss, l1 = -u .* sign.(x), l2 = -2 .* u .* x)
 end

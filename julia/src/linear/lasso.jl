@@ -13,7 +13,7 @@ function lasso_step!(x, problem::Penalised, c)
     room = min(length(entering), max(32, length(support)))
     working = [support; entering[sortperm(excess)[1:room]]]
 
-    restricted = Penalised(A[:, working], y, l1[working], l2[working])
+    restricted = Penalised(columns_of(A, working), y, l1[working], l2[working])
     z = x[working]
     x[working] = has_gram(restricted.A) ?
         with_gram!(z, restricted, c[working]) :
@@ -57,7 +57,7 @@ function without_gram!(z, problem::Penalised)
     objective, _, c = certify(problem, z)
     support, step = findall(!iszero, z), zero(z)
     slope = c - 2 .* l2 .* z - l1 .* sign.(z)
-    step[support] = normal_solver(A[:, support], m, 2l2[support]) \ slope[support]
+    step[support] = normal_solver(columns_of(A, support), m, 2l2[support]) \ slope[support]
     for halvings in 0:20
         trial = z + step / 2^halvings
         trial[sign.(trial) .!= sign.(z)] .= 0

@@ -116,8 +116,8 @@ function least_squares!(
         objective, gap = minimise!(x, column_space(A, offsets), y)
         iterations, stalled = 1, true
     else
-        space = column_space(Matrix(A[:, free]), offsets)
-        columns, penalised = isempty(free) ? A : A[:, held], x[held]
+        space = column_space(Matrix(columns_of(A, free)), offsets)
+        columns, penalised = isempty(free) ? A : columns_of(A, held), x[held]
         projected = without_span(columns, space.basis), reject(space, y)
         problem = Penalised(projected..., l1[held], l2[held])
         objective, gap, iterations, stalled = minimise!(penalised, problem, scale, tol, steps)
