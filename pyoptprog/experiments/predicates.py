@@ -12,7 +12,7 @@ from pyoptprog.logic import Theory, read_facts
 from pyoptprog.logic.facts import Fact, Object
 
 # Chosen by the mean reciprocal rank on the validation file: see scripts/select_kinships.py.
-BILINEAR_SETTINGS: dict[str, Any] = {"dimension": 100, "penalty": 10.0}
+BILINEAR_SETTINGS: dict[str, Any] = {"dimension": 100, "penalty": 7.0}
 
 # Scores every object as the missing one of (predicate, subject, object), where that one is None.
 Scorer = Callable[[str, Object | None, Object | None], np.ndarray]
