@@ -5,37 +5,38 @@ from typing import Any
 
 from pyoptprog._version import __version__ as __version__
 
-# Names load on first use: pytest imports this package in every run, for its plugin.
+# Names load on first use: pytest imports this package in every run, for its plugin. The families
+# of programs are not listed, since their classes register them.
 _MODULES = {
-    "CoordinateCycling": "programs.cycling",
-    "Dense": "programs.dense",
-    "FluxProgram": "programs.flux",
-    "LinearProgram": "programs.piecewise",
-    "LogSumExp": "programs.smooth",
     "PolicyClassifier": "estimators.policy",
     "ProgramClassifier": "estimators.classifier",
     "ProgramRegressor": "estimators.regressor",
-    "QuadraticProgram": "programs.piecewise",
-    "Solution": "programs.solution",
-    "Stack": "programs.stack",
-    "Status": "programs.solution",
-    "TermSum": "programs.smooth",
-    "UnrolledDescent": "programs.descent",
+    "Solution": "engines.solution",
+    "Status": "engines.solution",
     "load": "storage",
     "load_mnist": "data.idx",
     "plot_planes": "report.planes",
     "reproduce": "experiments.runner",
     "tabulate": "programs.tabulate",
 }
-__all__ = list(_MODULES)
+
+
+def _families() -> dict[str, Any]:
+    return import_module(f"{__name__}.programs.registry").built_in()
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
+    if name == "__all__":
+        value: Any = sorted([*_MODULES, *_families()])
+    elif name in _MODULES:
+        value = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    elif name[:1].isupper() and name in _families():
+        value = _families()[name]
+    else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    globals()[name] = value
     return value
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__getattr__("__all__"), "__version__"]

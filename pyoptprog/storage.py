@@ -76,6 +76,11 @@ def atomic_write(path: StrPath) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(text.encode())
+
+
 def write(path: StrPath, kind: str, header: Mapping[str, Any], arrays: Arrays) -> None:
     """Store `arrays` and the JSON values of `header` as a model of class `kind`."""
     fields = {"format_version": FORMAT_VERSION, "pyoptprog": __version__, "kind": kind, **header}

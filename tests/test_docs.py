@@ -50,7 +50,7 @@ def test_examples_run(page, tmp_path, monkeypatch, julia):
 def test_the_configs_are_valid():
     blocks = BLOCK.findall(text(ROOT / "docs/command-line.md"))
     configs = [code for _, language, code in blocks if language == "toml"]
-    for config in [*configs, text(ROOT / "scripts/mnist_large.toml")]:
+    for config in [*configs, text(ROOT / "scripts/examples/mnist_large.toml")]:
         assert parse_config(tomllib.loads(config)).model_fields_set
 
 

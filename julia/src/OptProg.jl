@@ -8,8 +8,7 @@ using Base.Cartesian: @nexprs, @nif, @ntuple
 using LinearAlgebra
 using Random
 
-export CoordinateCycling, DenseLayer, LogSumExp, Stack, TermSum, UnrolledDescent
-export FluxProgram, LinearProgram, ProgramLayer, QuadraticProgram
+export ProgramLayer, Stack
 export backward, converged, layer_params, solve
 
 # Precompiling the entry points takes most of the set-up time. Developers can turn it off.
@@ -18,41 +17,61 @@ const PRECOMPILE = get(ENV, "OPTPROG_PRECOMPILE", "yes") != "no"
 # `true` while a workload should run so that its methods land in the package image.
 precompiling() = PRECOMPILE && ccall(:jl_generating_output, Cint, ()) == 1
 
+# A new energy or program needs no line here: its file exports its name.
+function include_folder(folder::String)
+    include_dependency(folder)
+    files = readdir(joinpath(@__DIR__, folder); join = true)
+    return foreach(include, filter(endswith(".jl"), files))
+end
+
 include("kernels/interrupts.jl")
 include("kernels/vectors.jl")
 include("kernels/elementary.jl")
 include("kernels/products.jl")
 include("kernels/cholesky.jl")
 include("kernels/team.jl")
+include("kernels/sparse_rows.jl")
 include("kernels/batches.jl")
+include("kernels/packing.jl")
 include("kernels/panels.jl")
 
 include("interface.jl")
-# A new energy needs no line here.
-include_dependency("energies")
-foreach(include, filter(endswith(".jl"), readdir(joinpath(@__DIR__, "energies"); join = true)))
+include_folder("energies")
+include("constraints/feasible_set.jl")
+
 include("solvers/linear_systems.jl")
 include("solvers/newton.jl")
 include("solvers/barrier_hessian.jl")
 include("solvers/barrier.jl")
 include("solvers/descent.jl")
 include("solvers/cycling.jl")
-include("solvers/dense.jl")
+include("solvers/elementwise.jl")
 include("solvers/active_set.jl")
 include("solvers/dual_simplex.jl")
 include("solvers/dual_projection.jl")
+include("solvers/player.jl")
 
-include("layer.jl")
-include("solve.jl")
-include("stack.jl")
-include("losses.jl")
-include("adam.jl")
-include("training.jl")
-include("line_search.jl")
-include("policy.jl")
-include("flux.jl")
-include("calls.jl")
-include("precompile.jl")
+include_folder("programs")
+
+include("layers/data.jl")
+include("layers/affine.jl")
+include("layers/layer.jl")
+include("layers/prepare.jl")
+include("layers/solve.jl")
+include("layers/pullback.jl")
+include("layers/stack.jl")
+include("layers/flux.jl")
+
+include("training/losses.jl")
+include("training/adam.jl")
+include("training/tally.jl")
+include("training/learner.jl")
+include("training/loop.jl")
+include("training/line_search.jl")
+include("training/reinforce.jl")
+
+include("bridge/Calls.jl")
+include("bridge/precompile.jl")
 
 include("linear/Linear.jl")
 include("logic/Logic.jl")

@@ -1,8 +1,17 @@
 # What a program, an energy and a solver each have to provide.
 
+# The standard library's TOML would be a new dependency, which users' manifests do not list.
+const DEFAULTS = let path = joinpath(@__DIR__, "programs", "defaults.toml")
+    include_dependency(path)
+    deepcopy(Base.parsed_toml(path))
+end
+
+"An entry of `programs/defaults.toml`, which Python reads too."
+default(table::String, name::String) = (DEFAULTS[table]::Dict{String, Any})[name]
+
 """
-A family of optimization programs. The input enters only through `z = B x + b`, which the layer
-computes, so a program deals with `z` and with its other parameters.
+A family of optimization programs. It deals with one row at a time: with the offsets `z` of its
+terms, and with its other parameters. Where these come from is the layer's concern.
 
 A smooth, strongly convex program defines `energy(program, workspace)` and is solved by Newton's
 method. Any other defines `solver(program, workspace)`.
@@ -14,6 +23,15 @@ hidden(::Program) = 0
 
 "The length of `y`."
 variables(::Program, params) = size(params[:A], 2)
+
+"The size of each parameter, for `n` variables."
+shapes(::Program, inputs::Int, n::Int, terms::Int) = affine_shapes(inputs, n, terms)
+
+"The sizes in `A y + B x + b`."
+affine_shapes(inputs::Int, n::Int, terms::Int) = (A = (terms, n), B = (terms, inputs), b = (terms,))
+
+"The instances of a family that set-up compiles, on two variables."
+examples(::Type{P}) where {P <: Program} = applicable(P) ? Program[P()] : Program[]
 
 "The number of leading terms that do not see the input."
 blind_terms(::Program) = 0
@@ -32,7 +50,8 @@ end
 
 """
 What one thread needs to solve one row after another. `z` and `dz` are padded. `y` holds the
-starting point and then the solution, `dy` its cotangent, and `saved` what the reverse pass needs.
+starting point and then the solution, `dy` its cotangent, and `saved` what the reverse pass needs,
+in the `parts` that the solver has reserved.
 """
 struct Workspace{T}
     parameters::Dict{Symbol, Parameter{T}}
@@ -42,11 +61,18 @@ struct Workspace{T}
     y::Vector{T}
     dy::Vector{T}
     saved::Vector{T}
+    parts::Vector{Pair{Symbol, Int}}
 end
 
 function Workspace(parameters::Dict{Symbol, Parameter{T}}, terms::Int, variables::Int) where {T}
     z, y = zeros(T, padded(T, terms)), zeros(T, variables)
-    return Workspace{T}(parameters, terms, z, copy(z), y, copy(y), T[])
+    return Workspace{T}(parameters, terms, z, copy(z), y, copy(y), T[], [])
+end
+
+"Make room for `count` more entries in `workspace.saved`, under `name`."
+function reserve!(workspace::Workspace{T}, name::Symbol, count::Int) where {T}
+    push!(workspace.parts, name => count)
+    return append!(workspace.saved, zeros(T, count))
 end
 
 "The parameter `name`, once it is known to have the given size."
@@ -94,9 +120,9 @@ struct Limits{T}
     max_iter::Int
 end
 
-default_tolerance(::Type{Float32}) = 1.0f-3
-default_tolerance(::Type{Float64}) = 1.0e-8
-const DEFAULT_MAX_ITER = 200
+default_tolerance(::Type{T}) where {T <: Float} = T(DEFAULT_TOLERANCES[1 + (T === Float64)])
+const DEFAULT_TOLERANCES = map(name -> default("solve", "tol")[name], ("float32", "float64"))
+const DEFAULT_MAX_ITER = default("solve", "max_iter")
 
 struct Outcome{T}
     objective::T

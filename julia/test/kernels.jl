@@ -74,6 +74,9 @@ end
         height = OptProg.panel_height(T)
         V = [randn(rng, T, m, 13); zeros(T, length(panels) * height - m, 13)]
         @test OptProg.unpack!(similar(B), panels) == B
+        by_rows = transpose(permutedims(B))
+        @test OptProg.pack(by_rows) == panels
+        @test OptProg.unpack!(transpose(zero(parent(by_rows))), panels) == B
 
         dX = zeros(T, features, 13)
         OptProg.multiply_transposed!(dX, panels, V, 1:13)

@@ -52,3 +52,53 @@ end
         @test @allocated(step!(learners, 33:64, team)) == 0
     end
 end
+
+@testset "row data: $program" for program in PROGRAMS
+    rng = Xoshiro(3)
+    each, Z = [draw(rng, program, 11, 3, 1) for _ in 1:40], randn(rng, 11, 40)
+    # All rows share the first one's parameters, but for `A` and `b`.
+    shared = Base.structdiff(each[1], NamedTuple{(:A, :B, :b)})
+    rows = (z = Z, A = stack(p.A for p in each), b = stack(p.b for p in each))
+    prepared = OptProg.prepare(program, shared)
+    solution = solve(prepared, rows; tol = 1.0e-12)
+    dY = randn(rng, size(solution.y))
+    d_shared, d_rows, failed = OptProg.pullback(prepared, rows, solution, dY)
+    @test !any(failed) && Set(keys(d_shared)) == Set(keys(shared))
+    alone = map(1:40) do row
+        params, x = (; shared..., each[row].A, each[row].b, B = Z[:, row:row]), ones(1, 1)
+        found = solve(program, params, x; tol = 1.0e-12)
+        (; found.y, first(backward(program, params, x, found, dY[:, row:row]))...)
+    end
+    @test solution.y == stack(vec(row.y) for row in alone)
+    @test d_rows[:A] == stack(row.A for row in alone)
+    @test d_rows[:z] == d_rows[:b] == stack(row.b for row in alone)
+    @test all(name -> d_shared[name] ≈ sum(row -> row[name], alone), keys(shared))
+end
+
+@testset "what was prepared leaves no trace: $program" for program in PROGRAMS
+    rng = Xoshiro(4)
+    prepared = OptProg.prepare(program, draw(rng, program, 70, 3, 40))
+    for (count, density) in ((9, 1), (9, 1), (300, 1), (300, 0.1), (2, 1), (0, 1), (9, 1))
+        params = draw(rng, program, 70, 3, 40)
+        X = randn(rng, 40, count) .* (rand(rng, 40, count) .< density)
+        OptProg.reload!(prepared, OptProg.Shared{Float64}(params))
+        found, fresh = solve(prepared, (x = X,)), solve(program, params, X)
+        dY = randn(rng, size(found.y))
+        d_shared, d_rows, _ = OptProg.pullback(prepared, (x = X,), found, dY)
+        grads, dX = backward(program, params, X, fresh, dY)
+        @test found.states == fresh.states
+        @test d_shared == Dict(pairs(grads)) && d_rows[:x] == dX
+    end
+end
+
+@testset "row data that does not fit is refused" begin
+    prepared, z = OptProg.prepare(TermSum(), (A = ones(4, 2),)), ones(4, 3)
+    @test_throws "either x or z" solve(prepared, (; z, x = z))
+    @test_throws "B is missing" solve(prepared, (x = z,))
+    @test_throws "both shared and row data" solve(prepared, (; z, A = ones(4, 2, 3)))
+    @test_throws "each of 3 rows" solve(prepared, (; z, b = ones(4, 2)))
+    @test_throws "keep their names and sizes" OptProg.reload!(
+        prepared,
+        OptProg.Shared{Float64}((A = z,)),
+    )
+end

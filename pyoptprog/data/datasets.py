@@ -11,10 +11,10 @@ import pyarrow as pa
 from pyoptprog.data import categories, idx, targets
 from pyoptprog.data.cells import Table
 from pyoptprog.data.encoding import TableEncoding
+from pyoptprog.data.matrices import Matrix
 from pyoptprog.data.names import listed
 from pyoptprog.data.options import DataOptions, Task
 from pyoptprog.data.tables import read_table
-from pyoptprog.estimators.matrices import Matrix
 
 _FOR_IMAGES = {"source", "test", "test_fraction", "dtype", "task"}
 

@@ -11,9 +11,9 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from pyoptprog.data import categories, limits
 from pyoptprog.data.cells import Cells, Table
+from pyoptprog.data.matrices import Block, Matrix, join_dense, join_sparse
 from pyoptprog.data.names import listed
 from pyoptprog.data.options import DataOptions
-from pyoptprog.estimators.matrices import Block, Matrix, join_dense, join_sparse
 
 _OTHER_USES = "; to use the column otherwise, list it in data.categorical or data.ignore"
 

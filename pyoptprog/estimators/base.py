@@ -1,5 +1,6 @@
 """What the classifier and the regressor share: fitting, solving and model files."""
 
+import copy
 from numbers import Number
 from typing import Any, Self
 
@@ -9,17 +10,19 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_non_negative, validate_data
 
-from pyoptprog import runtime, storage
+from pyoptprog import storage
+from pyoptprog.data.matrices import Averaged
+from pyoptprog.engines.arrays import INPUT_CHECKS, Inputs, is_ready, under
+from pyoptprog.engines.julia import mean_loss
+from pyoptprog.engines.losses import Loss
+from pyoptprog.engines.solution import Solution, warn_unconverged
 from pyoptprog.estimators import settings
 from pyoptprog.estimators.checkpoints import Checkpoint
 from pyoptprog.estimators.epochs import run_epochs
-from pyoptprog.estimators.matrices import Averaged, fold
 from pyoptprog.estimators.training import State, Task
-from pyoptprog.programs.arrays import INPUT_CHECKS, Inputs, is_ready
-from pyoptprog.programs.base import Program, under
+from pyoptprog.programs.base import Program
 from pyoptprog.programs.description import build, describe
 from pyoptprog.programs.smooth import TermSum
-from pyoptprog.programs.solution import Solution, warn_unconverged
 
 _TRAINING_OPTIONS = (
     "epochs",
@@ -53,8 +56,8 @@ class ProgramEstimator(BaseEstimator):
         """Set the fitted attributes that describe the targets, and return how many outputs."""
         raise NotImplementedError
 
-    def _loss(self, y: np.ndarray, weights: np.ndarray, chosen: dict[str, Any]) -> list[Any]:
-        """The loss as `Calls.loss` reads it, in the precision of `weights`, which may be empty."""
+    def _loss(self, y: np.ndarray, weights: np.ndarray, chosen: dict[str, Any]) -> Loss:
+        """The loss, in the precision of `weights`, which may be empty."""
         raise NotImplementedError
 
     def _score_outputs(self, outputs: np.ndarray, y: np.ndarray, weights: Any) -> float:
@@ -75,7 +78,7 @@ class ProgramEstimator(BaseEstimator):
             return TermSum(500, "q", quadratic_rows=100)
         if not isinstance(self.program, Program):
             raise ValueError(f"program must be a program such as TermSum, not {self.program!r}")
-        self.program._check()
+        self.program.check()
         program: Program = clone(self.program)
         return program
 
@@ -113,9 +116,9 @@ class ProgramEstimator(BaseEstimator):
         task = self._task(X, y, weights, self.settings_)
         state = self._state
         for (prefix, layer), n in zip(
-            self.program_._layers(), self.program_._widths(self.params_), strict=True
+            self.program_.layers(), self.program_.n_variables(self.params_), strict=True
         ):
-            if layer._warm_starts and self.settings_["epochs"] > 1:
+            if layer.warm_starts and self.settings_["epochs"] > 1:
                 state.starts[prefix] = np.zeros((X.shape[0], n), X.dtype)
         file = None if checkpoint is None else Checkpoint(checkpoint, task, self.random_state)
         if file:
@@ -148,7 +151,7 @@ class ProgramEstimator(BaseEstimator):
             X = X.astype(self._state.input_scales.dtype, copy=False)
             weights = weights.astype(X.dtype)
             # Julia updates these in place, and the user may have replaced them since.
-            checked = self.program_._check_params(self.params_, X.shape[1], X.dtype)
+            checked = self.program_.check_params(self.params_, X.shape[1], X.dtype)
             self._state.params = {name: array.copy("F") for name, array in checked.items()}
             self._adopt(self._state)
         else:
@@ -191,12 +194,12 @@ class ProgramEstimator(BaseEstimator):
         known = (y, weights if len(weights) else None) if targets is None else (targets, None)
         n_outputs = new._learn_targets(*known)
         new.program_ = program = new._unfitted_program()
-        new.engine_ = program._engine(self.engine)
+        new.engine_ = program.engine(self.engine).name
         seed = int(check_random_state(self.random_state).randint(2**31))
         params = program.init(X.shape[1], n_outputs, seed)
         new._check_targets(y[rows])
         scales = settings.input_scales(X, rows)
-        if (first := program._layers()[0][0] + "B") in params:
+        if (first := program.layers()[0][0] + "B") in params:
             params[first] *= scales
         new._adopt(State.begin(seed, params, scales))
         for name in [name for name in vars(self) if name.endswith("_")]:
@@ -211,16 +214,16 @@ class ProgramEstimator(BaseEstimator):
 
     def _task(self, X: Inputs, y: np.ndarray, weights: np.ndarray, chosen: dict[str, Any]) -> Task:
         tol = self._inner_tol(chosen["tol"]) or self._training_tol
-        engine = self.program_._engine(self.engine_)
-        return Task(self.program_, X, self._loss(y, weights, chosen), chosen, float(tol), engine)
+        engine = self.program_.engine(self.engine_)
+        return Task(engine, X, self._loss(y, weights, chosen), chosen, float(tol))
 
     def _validator(self, X: Inputs, y: np.ndarray, weights: np.ndarray) -> Any:
         loss = self._loss(y, weights, self.settings_)
 
         def validate() -> tuple[float, float]:
-            outputs, _ = self.program_._predict(self.params_, X, self._inner_tol(self.tol))
+            outputs, _ = self.program_.outputs(self.params_, X, self._inner_tol(self.tol))
             score = self._score_outputs(outputs, y, weights if len(weights) else None)
-            return runtime.call("Calls.mean_loss", loss, outputs), float(score)
+            return mean_loss(loss, outputs), float(score)
 
         return validate
 
@@ -250,7 +253,7 @@ class ProgramEstimator(BaseEstimator):
     def _outputs(self, X: Any) -> np.ndarray:
         model, X = fold(self, self._encode(X, expand=False))
         X = model._inputs(X)
-        outputs, unconverged = self.program_._predict(model.params_, X, self._inner_tol(self.tol))
+        outputs, unconverged = self.program_.outputs(model.params_, X, self._inner_tol(self.tol))
         warn_unconverged(unconverged, len(outputs), stacklevel=4)
         return outputs
 
@@ -296,7 +299,7 @@ class ProgramEstimator(BaseEstimator):
         if options.get("program") is not None:
             options["program"] = build(options["program"])
         for stored in (program, options.get("program") or program):
-            if not (allow_code or all(layer._native for _, layer in stored._layers())):
+            if not (allow_code or all(layer.native for _, layer in stored.layers())):
                 raise storage.UntrustedCodeError(
                     "this model holds Julia source, which runs when the model is used. If you "
                     "trust the file, open it with allow_code=True."
@@ -305,8 +308,8 @@ class ProgramEstimator(BaseEstimator):
         scales = arrays["input_scales"]
         if scales.dtype not in (np.float32, np.float64) or scales.ndim != 1:
             raise ValueError("its input scales are not a vector of floats")
-        params = program._check_params(under("params/", arrays), len(scales), scales.dtype)
-        if model._restore_targets(header, arrays) != program._sizes(params)[1]:
+        params = program.check_params(under("params/", arrays), len(scales), scales.dtype)
+        if model._restore_targets(header, arrays) != program.sizes(params)[1]:
             raise ValueError("its targets do not match its outputs")
         model.program_, model.engine_, model.n_features_in_ = program, header["engine"], len(scales)
         model.settings_ = dict(header["settings"])
@@ -330,3 +333,17 @@ def _check_weights(given: Any, rows: int) -> np.ndarray:
         raise ValueError(f"sample_weight has shape {weights.shape}, and X needs {(rows,)}")
     check_non_negative(weights, "`sample_weight`")
     return weights
+
+
+def fold(model: Any, X: Any) -> tuple[Any, Any]:
+    """A model and inputs with the same outputs, and no average left if the program allows it."""
+    if not isinstance(X, Averaged):
+        return model, X
+    prefix, first = model.program_.layers()[0]
+    if not first.native:
+        return model, X
+    # A native program sees its inputs only as B x, so an average is one more column of B.
+    folded, B = copy.copy(model), model.params_[f"{prefix}B"]
+    folded.params_ = model.params_ | {f"{prefix}B": (X.basis @ B.T).T}
+    folded.n_features_in_ = X.entries.shape[1]
+    return folded, X.entries

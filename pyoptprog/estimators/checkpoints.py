@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from pyoptprog import storage
+from pyoptprog.engines import julia
+from pyoptprog.engines.arrays import under
 from pyoptprog.estimators.training import State, Task
-from pyoptprog.programs.arrays import julia_inputs
-from pyoptprog.programs.base import under
 from pyoptprog.programs.description import describe
 
 _GROUPS = ("params", "first", "second", "starts", "best")
@@ -22,12 +22,12 @@ class Checkpoint:
     def __init__(self, path: storage.StrPath, task: Task, random_state: Any) -> None:
         self.path = path
         digest = hashlib.sha256(str(task.X.shape).encode())
-        inputs = julia_inputs(task.X)
-        for part in [*(inputs if isinstance(inputs, list) else [inputs]), *task.loss]:
+        inputs = julia.inputs(task.X)
+        for part in [*(inputs.values() if isinstance(inputs, dict) else [inputs]), *task.loss]:
             if isinstance(part, np.ndarray):
                 digest.update(part.data)
         seed = random_state if isinstance(random_state, int | np.integer) else None
-        identity = {"program": describe(task.program), "random_state": seed, **task.settings}
+        identity = {"program": describe(task.engine.program), "random_state": seed, **task.settings}
         identity["data"] = digest.hexdigest()
         self.identity = json.loads(json.dumps(identity, default=lambda value: value.item()))
 

@@ -9,6 +9,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 
 from pyoptprog import storage
+from pyoptprog.engines.losses import CrossEntropy, Loss
 from pyoptprog.estimators.base import ProgramEstimator
 from pyoptprog.programs.base import Program
 
@@ -100,7 +101,7 @@ class ProgramClassifier(ClassifierMixin, ProgramEstimator):
 
     def _unfitted_program(self) -> Program:
         program = super()._unfitted_program()
-        if program._layers()[-1][1]._constraints():
+        if program.layers()[-1][1].stated_constraints():
             raise ValueError(
                 "a classifier takes no constraints, since they would bind its logits: "
                 "use ProgramRegressor"
@@ -112,12 +113,12 @@ class ProgramClassifier(ClassifierMixin, ProgramEstimator):
         self.classes_ = np.unique(y)
         return len(self.classes_)
 
-    def _loss(self, y: np.ndarray, weights: np.ndarray, chosen: dict[str, Any]) -> list[Any]:
+    def _loss(self, y: np.ndarray, weights: np.ndarray, chosen: dict[str, Any]) -> Loss:
         if not (known := np.isin(y, self.classes_)).all():
             raise ValueError(f"y has the label {y[~known][0]!r}, which is not among the classes")
         labels = np.searchsorted(self.classes_, y).astype(np.int64)
         smoothing = float(chosen["label_smoothing"])
-        return ["cross_entropy", labels, len(self.classes_), smoothing, weights]
+        return CrossEntropy(labels, len(self.classes_), smoothing, weights)
 
     def _score_outputs(self, outputs: np.ndarray, y: np.ndarray, weights: Any) -> float:
         return accuracy_score(y, self.classes_[outputs.argmax(axis=1)], sample_weight=weights)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from pyoptprog.engines.losses import CrossEntropy
 from pyoptprog.estimators import training
 from pyoptprog.estimators.settings import learning_rates
 from pyoptprog.estimators.training import State, Task
@@ -62,42 +63,42 @@ def _epochs_since_best(state: State) -> int:
 def _run_epoch(
     task: Task, state: State, rows: np.ndarray, show: Callable[..., None]
 ) -> dict[str, Any]:
-    began, epoch, tally = time.perf_counter(), len(state.history), state.tally
+    began, epoch = time.perf_counter(), len(state.history)
     order = np.random.default_rng([state.seed, epoch]).permutation(rows)
     rates = learning_rates(task.settings, epoch, math.ceil(len(rows) / task.settings["batch_size"]))
-    tally[training.BATCHES :] = 0
-    while tally[training.BATCHES] < len(rates):
+    state.begin_epoch()
+    while state.count("batches") < len(rates):
         if not training.advance(task, state, order, rates):
             raise FloatingPointError(
                 f"training diverged in epoch {epoch + 1}: a loss or gradient is not finite. The "
                 "model keeps its last good step. Lower learning_rate, scale the inputs, or use "
                 "float64."
             )
-        loss = float(tally[training.LOSS] / tally[training.WEIGHT])
-        show(epoch + tally[training.BATCHES] / len(rates), loss)
-    accuracy = float(tally[training.CORRECT] / tally[training.WEIGHT])
+        loss = state.count("loss") / state.count("weight")
+        show(epoch + state.count("batches") / len(rates), loss)
+    accuracy = state.count("correct") / state.count("weight")
     return {
         "epoch": epoch + 1,
         "loss": loss,
-        "accuracy": accuracy if task.loss[0] == "cross_entropy" else None,
+        "accuracy": accuracy if isinstance(task.loss, CrossEntropy) else None,
         "validation_loss": None,
         "validation_score": None,
-        "iterations": float(tally[training.ITERATIONS] / len(rows)),
-        "unconverged": int(tally[training.UNCONVERGED]),
+        "iterations": state.count("iterations") / len(rows),
+        "unconverged": int(state.count("unconverged")),
         "seconds": time.perf_counter() - began,
     }
 
 
 def _warn(task: Task, state: State, rows: int) -> None:
-    dead = state.tally[training.FLAT_ROWS] / rows
-    if dead >= 0.05 and any(layer._boxed for _, layer in task.program._layers()):
+    dead = state.count("flat") / rows
+    if dead >= 0.05 and any(layer.boxed for _, layer in task.engine.program.layers()):
         warnings.warn(
             f"in the last epoch, {dead:.0%} of the rows were in a dead zone of the linear program, "
             "where the gradient is zero. A smooth program, such as TermSum, has no dead zones.",
             ConvergenceWarning,
             stacklevel=5,
         )
-    if unconverged := int(state.tally[training.UNCONVERGED]):
+    if unconverged := int(state.count("unconverged")):
         warnings.warn(
             f"in the last epoch, the forward or backward solve of {unconverged} of {rows} rows did "
             "not converge. Raise tol, lower learning_rate, scale the inputs, or use float64.",

@@ -2,12 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
 from pyoptprog.estimators.classifier import ProgramClassifier
 from pyoptprog.programs import limits
-from pyoptprog.programs.arrays import Params
-from pyoptprog.programs.base import Program, Shapes, affine_shapes, input_weights
+from pyoptprog.programs.base import Program, Shapes, affine_shapes
 
 
 class Policy(Program):
@@ -22,31 +19,26 @@ class Policy(Program):
         self.rollouts = rollouts
         self.entropy = entropy
 
-    def _check(self) -> None:
+    def check(self) -> None:
         limits.check_count("units", self.units, 1, limits.MAX_TERMS)
         limits.check_count("steps", self.steps, 1, 1000)
         limits.check_count("rollouts", self.rollouts, 2, 1000)
         limits.check_number("step_size", self.step_size)
         limits.check_number("entropy", self.entropy, zero=True)
 
-    def _shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
+    def shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
         units, actions = int(self.units), 2 * n_outputs
         chances = int(self.steps) * int(self.rollouts) * actions
         limits.check_count("steps × rollouts × actions", chances, 1, 10**7)
         return affine_shapes(units, n_outputs, n_inputs) | {"W": (units, actions), "c": (actions,)}
 
-    def _initial(self, shapes: Shapes, rng: np.random.Generator) -> Params:
+    def julia_fields(self, n_outputs: int) -> dict[str, Any]:
         return {
-            "A": rng.normal(0, 0.1, shapes["A"]),
-            "B": input_weights(shapes["B"], rng),
-            "b": np.zeros(shapes["b"]),
-            "W": rng.normal(0, 0.01, shapes["W"]),
-            "c": np.zeros(shapes["c"]),
+            "steps": int(self.steps),
+            "step_size": float(self.step_size),
+            "rollouts": int(self.rollouts),
+            "entropy": float(self.entropy),
         }
-
-    def _spec(self, params: Params) -> list[Any]:
-        steps, rollouts = int(self.steps), int(self.rollouts)
-        return ["Policy", steps, float(self.step_size), rollouts, float(self.entropy)]
 
 
 class PolicyClassifier(ProgramClassifier):

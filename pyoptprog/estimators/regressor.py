@@ -10,11 +10,12 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
 from pyoptprog import storage
+from pyoptprog.constraints.rows import share_outside, standardised
+from pyoptprog.engines.arrays import check_finite
+from pyoptprog.engines.losses import Loss, SquaredError
+from pyoptprog.engines.solution import Solution
 from pyoptprog.estimators.base import ProgramEstimator
-from pyoptprog.programs import constraints
-from pyoptprog.programs.arrays import check_finite
 from pyoptprog.programs.base import Program
-from pyoptprog.programs.solution import Solution
 
 
 class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
@@ -91,7 +92,7 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         weights = None if weights is None else weights.astype(float)
         mean = np.average(targets / unit, axis=0, weights=weights)
         spread = np.sqrt(np.average((targets / unit - mean) ** 2, axis=0, weights=weights))
-        if super()._unfitted_program()._layers()[-1][1]._boxed:
+        if super()._unfitted_program().layers()[-1][1].boxed:
             used = (targets if weights is None else targets[weights > 0]) / unit
             mean, spread = (used.max(axis=0) + used.min(axis=0)) / 2, np.ptp(used, axis=0) / 2
         self.target_mean_ = mean * unit
@@ -100,30 +101,30 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
 
     def _unfitted_program(self) -> Program:
         program = super()._unfitted_program()
-        last = program._layers()[-1][1]
-        if stated := last._constraints():
+        last = program.layers()[-1][1]
+        if stated := last.stated_constraints():
             units = self.target_mean_, self.target_scale_
-            last.set_params(constraints=[constraints.standardised(c, *units) for c in stated])
+            last.set_params(constraints=[standardised(c, *units) for c in stated])
         return program
 
     def _check_targets(self, y: np.ndarray) -> None:
-        if not (stated := self.program_._layers()[-1][1]._constraints()):
+        if not (stated := self.program_.layers()[-1][1].stated_constraints()):
             return
         scaled = (_columns(y) - self.target_mean_) / self.target_scale_
         # A hundredth of the targets' spread lets through values that were only rounded.
-        if (share := constraints.share_outside(stated, scaled, 0.01)) >= 0.05:
+        if (share := share_outside(stated, scaled, 0.01)) >= 0.05:
             warnings.warn(
                 f"{share:.0%} of the training targets break the constraints, so no prediction "
                 "can match them. Check the constraints and their units.",
                 stacklevel=4,
             )
 
-    def _loss(self, y: np.ndarray, weights: np.ndarray, chosen: dict[str, Any]) -> list[Any]:
+    def _loss(self, y: np.ndarray, weights: np.ndarray, chosen: dict[str, Any]) -> Loss:
         targets = _columns(y)
         if targets.shape[1] != len(self.target_mean_):
             raise ValueError(f"y has {targets.shape[1]} targets, not {len(self.target_mean_)}")
         scaled = (targets - self.target_mean_) / self.target_scale_
-        return ["squared_error", np.ascontiguousarray(scaled, weights.dtype), weights]
+        return SquaredError(np.ascontiguousarray(scaled, weights.dtype), weights)
 
     def _score_outputs(self, outputs: np.ndarray, y: np.ndarray, weights: Any) -> float:
         if len(y) < 2 or not np.isfinite(outputs).all():

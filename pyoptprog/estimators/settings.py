@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from pyoptprog.engines.arrays import Inputs
 from pyoptprog.programs import limits
-from pyoptprog.programs.arrays import Inputs
 
 Settings = dict[str, Any]
 

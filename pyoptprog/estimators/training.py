@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from pyoptprog import runtime
+from pyoptprog.engines.arrays import Inputs, Params
+from pyoptprog.engines.julia import JuliaEngine
+from pyoptprog.engines.losses import Loss
 from pyoptprog.estimators.settings import Settings
-from pyoptprog.programs.arrays import Inputs, Params, julia_inputs, julia_params
-from pyoptprog.programs.base import Program, under
 
-# Positions in `State.tally`, as in Julia's `Tally`. All but the first restart with each epoch.
-STEPS, BATCHES, WEIGHT, LOSS, CORRECT, ITERATIONS, UNCONVERGED, FLAT_ROWS = range(8)
+# The order in which checkpoints and pickles hold the tally.
+_TALLY = ("steps", "batches", "weight", "loss", "correct", "iterations", "unconverged", "flat")
 
 # Between calls, the progress bar moves and other threads get their turn with Julia.
 _SECONDS_PER_CALL = 0.25
@@ -19,14 +19,13 @@ _SECONDS_PER_CALL = 0.25
 
 @dataclass
 class Task:
-    """What stays fixed while a model trains. `loss` is a list that `Calls.loss` reads."""
+    """What stays fixed while a model trains."""
 
-    program: Program
+    engine: JuliaEngine
     X: Inputs
-    loss: list[Any]
+    loss: Loss
     settings: Settings
     tol: float
-    engine: str
 
 
 @dataclass
@@ -44,7 +43,7 @@ class State:
     input_scales: np.ndarray
     starts: Params = field(default_factory=dict)
     best: Params = field(default_factory=dict)
-    tally: np.ndarray = field(default_factory=lambda: np.zeros(8))
+    tally: np.ndarray = field(default_factory=lambda: np.zeros(len(_TALLY)))
     history: list[dict[str, Any]] = field(default_factory=list)
 
     @classmethod
@@ -53,28 +52,20 @@ class State:
         first, second = ({name: np.zeros_like(a) for name, a in params.items()} for _ in range(2))
         return cls(seed, params, first, second, input_scales)
 
+    def count(self, name: str) -> float:
+        """An entry of the tally. All but "steps" are for the present epoch."""
+        return float(self.tally[_TALLY.index(name)])
+
+    def begin_epoch(self) -> None:
+        self.tally[[name != "steps" for name in _TALLY]] = 0
+
 
 def advance(task: Task, state: State, order: np.ndarray, rates: np.ndarray) -> bool:
     """Train on some more batches of the rows `order`, at the given rates, and add to the tally.
 
     Returns False, with the parameters of the last good step, if a gradient is not finite.
     """
-    dtype, settings = task.X.dtype, task.settings
-    specs, params = task.program._for_julia(state.params, dtype, task.engine)
-    layers = [
-        {
-            "params": arrays,
-            "first": julia_params(state.first, prefix, dtype),
-            "second": julia_params(state.second, prefix, dtype),
-            "starts": state.starts.get(prefix, np.zeros((0, 0), dtype)),
-            "input_scales": np.ones(layer._sizes(under(prefix, state.params))[0], dtype)
-            if depth
-            else state.input_scales,
-        }
-        for depth, ((prefix, layer), arrays) in enumerate(
-            zip(task.program._layers(), params, strict=True)
-        )
-    ]
+    settings = task.settings
     options = {
         "batch_size": int(settings["batch_size"]),
         "tol": task.tol,
@@ -83,10 +74,17 @@ def advance(task: Task, state: State, order: np.ndarray, rates: np.ndarray) -> b
         "seed": state.seed,
         "seconds": _SECONDS_PER_CALL,
     }
-    X = julia_inputs(task.X)
-    adam = "flux_train!" if task.engine == "flux" else "train!"
-    trainer = adam if settings["optimizer"] == "adam" else "line_search!"
-    finite: bool = runtime.call(
-        "Calls.train", trainer, specs, layers, X, task.loss, order, rates, state.tally, options
+    return task.engine.train(
+        task.X,
+        task.loss,
+        params=state.params,
+        first=state.first,
+        second=state.second,
+        starts=state.starts,
+        input_scales=state.input_scales,
+        tally=dict(zip(_TALLY, state.tally[:, None], strict=True)),
+        order=order,
+        rates=rates,
+        optimizer=settings["optimizer"],
+        options=options,
     )
-    return finite

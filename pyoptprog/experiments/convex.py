@@ -8,10 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 import pyoptprog as op
+from pyoptprog.engines.arrays import Params
+from pyoptprog.engines.losses import SquaredError
 from pyoptprog.estimators import settings
 from pyoptprog.estimators.epochs import run_epochs
 from pyoptprog.estimators.training import State, Task
-from pyoptprog.programs.arrays import Params
 from pyoptprog.programs.description import build
 from pyoptprog.report import page
 
@@ -24,8 +25,8 @@ def xor(program: dict[str, Any], iterations: int = 500, seed: int = 0) -> dict[s
     model, rng = build(program), np.random.default_rng(seed)
     params = {name: rng.normal(size=array.shape) for name, array in model.init(2, 1).items()}
     options = op.ProgramRegressor(optimizer="line_search", epochs=iterations)._options()
-    loss = ["squared_error", _XOR, np.zeros(0)]
-    task = Task(model, _CORNERS, loss, settings.choose(options, 4, 2, False), 1e-8, "native")
+    loss = SquaredError(_XOR, np.zeros(0))
+    task = Task(model.engine(), _CORNERS, loss, settings.choose(options, 4, 2, False), 1e-8)
     state = State.begin(seed, params, np.ones(2))
     run_epochs(task, state, np.arange(4))
     y = model.solve(state.params, _CORNERS).y

@@ -11,7 +11,8 @@ import numpy as np
 from pyoptprog.logic import Theory, read_facts
 from pyoptprog.logic.facts import Fact, Object
 
-# Chosen by the mean reciprocal rank on the validation file: see scripts/select_kinships.py.
+# Chosen by the mean reciprocal rank on the validation file: see
+# scripts/benchmarks/select_kinships.py.
 BILINEAR_SETTINGS: dict[str, Any] = {"dimension": 100, "penalty": 7.0}
 
 # Scores every object as the missing one of (predicate, subject, object), where that one is None.

@@ -6,7 +6,7 @@ from typing import Any
 
 from pyoptprog.experiments.execution import FORMAT_VERSION, NOT_RUN, Record, record_of
 from pyoptprog.experiments.plan import Run
-from pyoptprog.runs.folder import write_text
+from pyoptprog.storage import write_text
 
 
 def save(out: Path, record: Record) -> None:

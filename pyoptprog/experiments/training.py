@@ -49,7 +49,7 @@ def prepare(settings: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], 
     engine = "native"
     if config.policy is None:
         values["program"] = describe(model.program)
-        if model.engine == "flux" or not all(p._native for _, p in model.program._layers()):
+        if model.engine == "flux" or not all(p.native for _, p in model.program.layers()):
             engine = "flux"
         if model.engine == "auto":
             values["training"]["engine"] = engine

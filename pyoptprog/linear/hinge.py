@@ -10,6 +10,7 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from pyoptprog.engines.arrays import Inputs
 from pyoptprog.linear.solving import (
     SAMPLE_CHECKS,
     as_predicted,
@@ -18,7 +19,6 @@ from pyoptprog.linear.solving import (
     solve,
     warn_if_unconverged,
 )
-from pyoptprog.programs.arrays import Inputs
 
 DEFAULT_L2 = 0.01
 

@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from pyoptprog.engines.arrays import Inputs
 from pyoptprog.linear.solving import (
     SAMPLE_CHECKS,
     as_predicted,
@@ -17,7 +18,6 @@ from pyoptprog.linear.solving import (
     solve,
     warn_if_unconverged,
 )
-from pyoptprog.programs.arrays import Inputs
 
 TOL = 1e-9
 MAX_ITER = 1000

@@ -10,7 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_scalar
 
 from pyoptprog import runtime
-from pyoptprog.programs.arrays import Inputs, julia_inputs
+from pyoptprog.engines import julia
+from pyoptprog.engines.arrays import Inputs
 
 SAMPLE_CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64}
 
@@ -77,5 +78,5 @@ def samples(X: Inputs) -> Any:
         X = X.copy()
         X.sum_duplicates()
     # SciPy allows unused room at the end of its arrays.
-    features, offsets, indices, values = julia_inputs(X)
-    return [features, offsets, indices[: X.nnz], values[: X.nnz]]
+    fields = julia.inputs(X)
+    return fields | {name: fields[name][: X.nnz] for name in ("indices", "values")}

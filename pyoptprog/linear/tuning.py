@@ -10,9 +10,9 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import check_scalar
 
 from pyoptprog import runtime
+from pyoptprog.engines.arrays import Inputs
 from pyoptprog.linear.least_squares import MAX_ITER, TOL, LinearRegressor
 from pyoptprog.linear.solving import samples
-from pyoptprog.programs.arrays import Inputs
 
 SHARED_FITS = 19
 # Stopping early is what keeps many penalties from overfitting the validation rows.

@@ -23,7 +23,7 @@ from pyoptprog.logic.syntax import Atom, Rule, expand, parse, parse_rule, unknow
 
 _ENOUGH_RECALL = 0.9
 _LEAST_PENALTY = 0.01
-# In scripts/select_kinships.py, the smallest pair that believes enough of Kinships' facts and beats
+# In scripts/benchmarks/select_kinships.py, the smallest pair that believes enough of Kinships' facts and beats
 # the baseline on its validation file.
 _MOST_PENALTY = 20.0
 _CONTRAST = 4.0

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from pyoptprog.programs import limits
-from pyoptprog.programs.arrays import Params
-from pyoptprog.programs.base import Program, Shapes, affine_shapes, input_weights
+from pyoptprog.programs.base import Program, Shapes, affine_shapes
 
 
 class CoordinateCycling(Program):
@@ -29,12 +28,12 @@ class CoordinateCycling(Program):
         self.cycles = cycles
         self.blocks = blocks
 
-    def _check(self) -> None:
+    def check(self) -> None:
         limits.check_count("terms", self.terms, 1, limits.MAX_TERMS)
         limits.check_count("cycles", self.cycles, 1, limits.MAX_STEPS)
 
-    def _saved(self) -> int:
-        return int(self.cycles) + 2
+    def n_saved(self, n_outputs: int) -> int:
+        return (int(self.cycles) + 2) * n_outputs
 
     def _groups(self, n: int) -> list[list[int]]:
         blocks: Any = n if self.blocks is None else self.blocks
@@ -52,20 +51,12 @@ class CoordinateCycling(Program):
             )
         return groups
 
-    def _shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
+    def shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
         name = "with CoordinateCycling, the number of outputs"
         limits.check_count(name, n_outputs, 1, limits.MAX_CYCLING_VARIABLES)
         pairs = (n_outputs**2 - sum(len(group) ** 2 for group in self._groups(n_outputs))) // 2
         return affine_shapes(int(self.terms), n_outputs, n_inputs) | {"Q": (int(self.terms), pairs)}
 
-    def _initial(self, shapes: Shapes, rng: np.random.Generator) -> Params:
-        return {
-            "A": rng.normal(0, 0.1, shapes["A"]),
-            "B": input_weights(shapes["B"], rng),
-            "b": np.full(shapes["b"], -2.0),
-            "Q": rng.normal(0, 0.01, shapes["Q"]),
-        }
-
-    def _spec(self, params: Params) -> list[Any]:
-        groups = [[j + 1 for j in group] for group in self._groups(len(params["A"]))]
-        return ["CoordinateCycling", int(self.cycles), groups]
+    def julia_fields(self, n_outputs: int) -> dict[str, Any]:
+        blocks = [[j + 1 for j in group] for group in self._groups(n_outputs)]
+        return {"cycles": int(self.cycles), "blocks": blocks}

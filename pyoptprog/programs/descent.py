@@ -2,11 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-
 from pyoptprog.programs import limits
-from pyoptprog.programs.arrays import Params
-from pyoptprog.programs.base import Program, Shapes, affine_shapes, input_weights
+from pyoptprog.programs.base import Program, Shapes, affine_shapes
 
 
 class UnrolledDescent(Program):
@@ -15,32 +12,23 @@ class UnrolledDescent(Program):
     Equation 5.2 and Algorithm 3 of the thesis. The energy is a network of `units` sigmoids.
     """
 
+    flux_type = "FluxDescent"
+
     def __init__(self, units: int, steps: int = 10, step_size: float = 0.5) -> None:
         self.units = units
         self.steps = steps
         self.step_size = step_size
 
-    def _check(self) -> None:
+    def check(self) -> None:
         limits.check_count("units", self.units, 1, limits.MAX_TERMS)
         limits.check_count("steps", self.steps, 1, limits.MAX_STEPS)
         limits.check_number("step_size", self.step_size)
 
-    def _saved(self) -> int:
-        return int(self.steps) + 1
+    def n_saved(self, n_outputs: int) -> int:
+        return (int(self.steps) + 1) * n_outputs
 
-    def _shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
+    def shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
         return affine_shapes(int(self.units), n_outputs, n_inputs) | {"w": (int(self.units),)}
 
-    def _initial(self, shapes: Shapes, rng: np.random.Generator) -> Params:
-        return {
-            "A": rng.normal(0, 0.3, shapes["A"]),
-            "B": input_weights(shapes["B"], rng),
-            "b": np.zeros(shapes["b"]),
-            "w": rng.normal(0, 0.3, shapes["w"]),
-        }
-
-    def _spec(self, params: Params) -> list[Any]:
-        return ["UnrolledDescent", int(self.steps), float(self.step_size)]
-
-    def _flux_spec(self, params: Params) -> list[Any]:
-        return ["FluxDescent", *self._spec(params)[1:]]
+    def julia_fields(self, n_outputs: int) -> dict[str, Any]:
+        return {"steps": int(self.steps), "step_size": float(self.step_size)}

@@ -2,25 +2,13 @@
 
 import inspect
 from collections.abc import Mapping
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from pyoptprog.programs import constraints
+from pyoptprog.constraints import stated as constraints
+from pyoptprog.programs import registry
 from pyoptprog.programs.base import Program
-
-_MODULES = {
-    "CoordinateCycling": "cycling",
-    "Dense": "dense",
-    "FluxProgram": "flux",
-    "LinearProgram": "piecewise",
-    "LogSumExp": "smooth",
-    "QuadraticProgram": "piecewise",
-    "Stack": "stack",
-    "TermSum": "smooth",
-    "UnrolledDescent": "descent",
-}
 
 
 def describe(program: Program) -> dict[str, Any]:
@@ -47,7 +35,7 @@ def build(description: Mapping[str, Any]) -> Program:
     if not isinstance(description, Mapping):
         raise ValueError(f"a program is a table with a kind, not {description!r}")
     options = dict(description)
-    family = _family(options.pop("kind", None))
+    family = registry.find(options.pop("kind", None))
     known = inspect.signature(family).parameters
     for name in options.keys() - known.keys():
         raise ValueError(f"{family.__name__} has no option {name!r}; it has {', '.join(known)}")
@@ -60,15 +48,5 @@ def build(description: Mapping[str, Any]) -> Program:
         many = isinstance(stated, list)
         options["constraints"] = [*map(constraints.build, stated if many else [stated])]
     program = family(**options)
-    program._check()
+    program.check()
     return program
-
-
-def _family(kind: Any) -> type[Program]:
-    if isinstance(kind, str) and kind in _MODULES:
-        return getattr(import_module(f"pyoptprog.programs.{_MODULES[kind]}"), kind)
-    # A user's own program is found once the module that defines it has been imported.
-    family = Program._subclasses.get(kind) if isinstance(kind, str) else None
-    if family and family._spec is not Program._spec:
-        return family
-    raise ValueError(f"unknown kind of program {kind!r}; the kinds are {', '.join(_MODULES)}")

@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from pyoptprog import runtime
+from pyoptprog.engines.arrays import Params
+from pyoptprog.engines.julia import flux_params
 from pyoptprog.programs import limits
-from pyoptprog.programs.arrays import Params
 from pyoptprog.programs.base import Program, Shapes
+from pyoptprog.programs.defaults import DEFAULTS
+
+_DEFAULTS = DEFAULTS["FluxProgram"]
 
 
 class FluxProgram(Program):
@@ -28,17 +31,17 @@ class FluxProgram(Program):
         give an error bound.
     """
 
-    _native = False
+    native = False
 
     def __init__(
         self,
         model: str,
-        solver: str = "descent",
+        solver: str = _DEFAULTS["solver"],
         *,
-        steps: int = 10,
-        step_size: float = 0.5,
-        ridge: float = 0.0,
-        convexity: float = 0.0,
+        steps: int = _DEFAULTS["steps"],
+        step_size: float = _DEFAULTS["step_size"],
+        ridge: float = _DEFAULTS["ridge"],
+        convexity: float = _DEFAULTS["convexity"],
     ) -> None:
         self.model = model
         self.solver = solver
@@ -47,7 +50,7 @@ class FluxProgram(Program):
         self.ridge = ridge
         self.convexity = convexity
 
-    def _check(self) -> None:
+    def check(self) -> None:
         if not isinstance(self.model, str) or not self.model.strip():
             raise ValueError(f"model must be Julia source, not {self.model!r}")
         limits.check_choice("solver", self.solver, ("descent", "newton"))
@@ -56,32 +59,31 @@ class FluxProgram(Program):
         limits.check_number("ridge", self.ridge, zero=True)
         limits.check_number("convexity", self.convexity, zero=True)
 
-    def _saved(self) -> int:
-        return int(self.steps) + 1 if self.solver == "descent" else 1
+    def n_saved(self, n_outputs: int) -> int:
+        return (int(self.steps) + 1 if self.solver == "descent" else 1) * n_outputs
 
-    def _sizes(self, params: Params) -> tuple[int, int]:
+    def sizes(self, params: Params) -> tuple[int, int]:
         return params["sizes"].shape[1], params["sizes"].shape[2]
 
-    def _shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
-        return dict(_shapes(self.model, n_inputs, n_outputs))
+    def shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
+        return dict(_model_shapes(self.model, n_inputs, n_outputs))
 
-    def _initial(self, shapes: Shapes, rng: np.random.Generator) -> Params:
+    def initial_values(self, shapes: Shapes, rng: np.random.Generator) -> Params:
         _, n_inputs, n_outputs = shapes["sizes"]
-        return _draw(self.model, n_inputs, n_outputs, int(rng.integers(2**31)))
+        return flux_params(self, n_inputs, n_outputs, int(rng.integers(2**31)))
 
-    def _spec(self, params: Params) -> list[Any]:
-        runtime.require_flux()
-        numbers = map(float, (self.step_size, self.ridge, self.convexity))
-        return ["FluxProgram", self.model, self.solver, int(self.steps), *numbers]
-
-
-def _draw(model: str, n_inputs: int, n_outputs: int, seed: int) -> Params:
-    """The arrays of a new model, from its own initialisers."""
-    spec = FluxProgram(model)._spec({})
-    arrays = runtime.call("Calls.flux_params", spec, n_inputs, n_outputs, seed)
-    return {name: arrays[name].T for name in sorted(arrays)}
+    def julia_fields(self, n_outputs: int) -> dict[str, Any]:
+        return {
+            "model": self.model,
+            "solver": self.solver,
+            "steps": int(self.steps),
+            "step_size": float(self.step_size),
+            "ridge": float(self.ridge),
+            "convexity": float(self.convexity),
+        }
 
 
 @functools.lru_cache(maxsize=64)
-def _shapes(model: str, n_inputs: int, n_outputs: int) -> Shapes:
-    return {name: array.shape for name, array in _draw(model, n_inputs, n_outputs, 0).items()}
+def _model_shapes(model: str, n_inputs: int, n_outputs: int) -> Shapes:
+    arrays = flux_params(FluxProgram(model), n_inputs, n_outputs, 0)
+    return {name: array.shape for name, array in arrays.items()}

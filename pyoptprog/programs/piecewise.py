@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyoptprog.engines.arrays import check_inputs
 from pyoptprog.programs import limits
-from pyoptprog.programs.arrays import Params
-from pyoptprog.programs.base import Program, Shapes, affine_shapes, input_weights
+from pyoptprog.programs.base import Program, Shapes, affine_shapes
+from pyoptprog.programs.defaults import DEFAULTS
 
 MAX_OUTPUTS = 500
 
@@ -21,42 +22,31 @@ class Diagnosis(NamedTuple):
     """The indices of the planes that are active in no row."""
 
 
-class PiecewiseProgram(Program):
+class PiecewiseProgram(Program, abstract=True):
     """A program on `max_i (A_i y + B_i x + b_i)`, the envelope of `terms` planes."""
 
     terms: int
 
     def diagnose(self, params: Mapping[str, Any], X: Any) -> Diagnosis:
         """The dead zones and the inactive planes of the solutions for `X`."""
-        solution = self.solve(params, X)
-        n = solution.y.shape[1]
-        # After `y`, a state lists the active constraints, counted from one, planes first.
-        active = solution._states[0][:, n : 2 * n + 1].astype(int) - 1
+        solution, X = self.solve(params, X), check_inputs(X)
+        (saved,) = self.engine().saved(self.check_params(params, X.shape[1], X.dtype), X, solution)
+        # The active constraints are counted from one, planes first.
+        active = saved["active"].astype(int) - 1
         is_plane = (active >= 0) & (active < self.terms)
-        dead = np.mean(is_plane.sum(axis=1) == 1) if self._boxed else 0
+        dead = np.mean(is_plane.sum(axis=1) == 1) if self.boxed else 0
         return Diagnosis(float(dead), np.setdiff1d(np.arange(self.terms), active[is_plane]))
 
-    def _check(self) -> None:
+    def check(self) -> None:
         limits.check_count("terms", self.terms, 1, limits.MAX_TERMS)
 
-    def _shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
+    def shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
         name = f"the number of outputs of a {type(self).__name__}"
         limits.check_count(name, n_outputs, 1, MAX_OUTPUTS)
         return affine_shapes(int(self.terms), n_outputs, n_inputs)
 
-    def _saved(self) -> int:
-        return 5
-
-    def _initial(self, shapes: Shapes, rng: np.random.Generator) -> Params:
-        # Opposite pairs of planes that meet near zero keep the first optima off the box, and
-        # spread the rows over all the planes.
-        terms, n = shapes["A"]
-        half = rng.normal(0, 1.0, (terms - terms // 2, n))
-        return {
-            "A": np.concatenate([half, -half])[:terms],
-            "B": 0.1 * input_weights(shapes["B"], rng),
-            "b": np.zeros(terms),
-        }
+    def n_saved(self, n_outputs: int) -> int:
+        return n_outputs + 2 * (n_outputs + 1)
 
 
 class LinearProgram(PiecewiseProgram):
@@ -66,13 +56,10 @@ class LinearProgram(PiecewiseProgram):
     them, with the status `DEGENERATE`.
     """
 
-    _boxed = True
+    boxed = True
 
     def __init__(self, terms: int) -> None:
         self.terms = terms
-
-    def _spec(self, params: Params) -> list[Any]:
-        return ["LinearProgram"]
 
 
 class QuadraticProgram(PiecewiseProgram):
@@ -82,13 +69,15 @@ class QuadraticProgram(PiecewiseProgram):
     differentiated: "lagrangian" (3.21) is exact, and "penalty" (3.15) approximates it.
     """
 
-    def __init__(self, terms: int, gradient: str = "lagrangian") -> None:
+    def __init__(
+        self, terms: int, gradient: str = DEFAULTS["QuadraticProgram"]["gradient"]
+    ) -> None:
         self.terms = terms
         self.gradient = gradient
 
-    def _check(self) -> None:
-        super()._check()
+    def check(self) -> None:
+        super().check()
         limits.check_choice("gradient", self.gradient, ("lagrangian", "penalty"))
 
-    def _spec(self, params: Params) -> list[Any]:
-        return ["QuadraticProgram", self.gradient]
+    def julia_fields(self, n_outputs: int) -> dict[str, Any]:
+        return {"gradient": self.gradient}

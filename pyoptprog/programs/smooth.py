@@ -4,53 +4,52 @@ from typing import Any
 
 import numpy as np
 
-from pyoptprog.programs import constraints as constraining
+from pyoptprog.constraints.feasible import feasible_set
+from pyoptprog.constraints.stated import Constraint, Constraints, listed
+from pyoptprog.engines.arrays import Params
 from pyoptprog.programs import limits
-from pyoptprog.programs.arrays import Params
-from pyoptprog.programs.base import Program, Shapes, affine_shapes, input_weights
-from pyoptprog.programs.constraints import Constraint, Constraints
+from pyoptprog.programs.base import Program, Shapes, affine_shapes
+from pyoptprog.programs.defaults import DEFAULTS
+
+_SMOOTH, _TERM_SUM, _BARRIER = DEFAULTS["smooth"], DEFAULTS["TermSum"], 0.01
 
 
-class SmoothProgram(Program):
+class SmoothProgram(Program, abstract=True):
     """A sum over `terms` affine functions of `x` and `y`, where `y` has `hidden` extra entries."""
 
     terms: int
-    hidden: int = 0
-    solver: str = "auto"
+    hidden: int = _SMOOTH["hidden"]
+    solver: str = _SMOOTH["linear_solver"]
     constraints: Constraints = None
-    barrier: float = 0.01
-    _warm_starts = True
+    barrier: float = _BARRIER
+    warm_starts = True
 
-    def _check(self) -> None:
+    def check(self) -> None:
         limits.check_count("terms", self.terms, 1, limits.MAX_TERMS)
         limits.check_count("hidden", self.hidden, 0, limits.MAX_VARIABLES)
         limits.check_choice("solver", self.solver, ("auto", "cholesky", "cg"))
         limits.check_number("barrier", self.barrier)
-        self._constraints()
+        self.stated_constraints()
 
-    def _constraints(self) -> list[Constraint]:
-        return constraining.listed(self.constraints)
+    def stated_constraints(self) -> list[Constraint]:
+        return listed(self.constraints)
 
-    def _energy(self) -> list[Any]:
-        """`_spec`, without the constraints."""
-        raise NotImplementedError
+    def n_saved(self, n_outputs: int) -> int:
+        stated, hidden = self.stated_constraints(), self.n_hidden()
+        return (
+            n_outputs + hidden + (len(feasible_set(stated, n_outputs, hidden).h) if stated else 0)
+        )
 
-    def _spec(self, params: Params) -> list[Any]:
-        if not (stated := self._constraints()):
-            return self._energy()
-        fields = constraining.for_julia(stated, len(params["A"]) - self._hidden(), self._hidden())
-        return ["Constrained", self._energy(), *fields, float(self.barrier)]
-
-    def _hidden(self) -> int:
+    def n_hidden(self) -> int:
         return int(self.hidden)
 
-    def _shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
-        n = n_outputs + self._hidden()
+    def shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
+        n = n_outputs + self.n_hidden()
         if self.solver == "cholesky":
             name = "with solver='cholesky', the number of variables"
             limits.check_count(name, n, 1, limits.MAX_CHOLESKY_VARIABLES)
-        if stated := self._constraints():
-            constraining.for_julia(stated, n_outputs, self._hidden())  # refuses them early
+        if stated := self.stated_constraints():
+            feasible_set(stated, n_outputs, self.n_hidden())  # refuses them early
         return affine_shapes(int(self.terms), n, n_inputs)
 
 
@@ -73,19 +72,19 @@ class TermSum(SmoothProgram):
     solver : how Newton's linear systems are solved: "cholesky", "cg" or "auto".
     """
 
-    _positive = ("p",)
+    positive = ("p",)
 
     def __init__(
         self,
         terms: int,
-        activation: str = "q",
-        quadratic_rows: int = 0,
-        hidden: int = 0,
+        activation: str = _TERM_SUM["activation"],
+        quadratic_rows: int = _TERM_SUM["quadratic_rows"],
+        hidden: int = _SMOOTH["hidden"],
         *,
         constraints: Constraints = None,
-        barrier: float = 0.01,
+        barrier: float = _BARRIER,
         input_terms: int | None = None,
-        solver: str = "auto",
+        solver: str = _SMOOTH["linear_solver"],
     ) -> None:
         self.terms = terms
         self.activation = activation
@@ -96,8 +95,8 @@ class TermSum(SmoothProgram):
         self.input_terms = input_terms
         self.solver = solver
 
-    def _check(self) -> None:
-        super()._check()
+    def check(self) -> None:
+        super().check()
         limits.check_choice("activation", self.activation, ("q", "exp", "logistic"))
         limits.check_count("quadratic_rows", self.quadratic_rows, 0, limits.MAX_TERMS)
         if self.input_terms is not None:
@@ -111,29 +110,26 @@ class TermSum(SmoothProgram):
     def _blind_terms(self) -> int:
         return 0 if self.input_terms is None else int(self.terms - self.input_terms)
 
-    def _shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
-        shapes = super()._shapes(n_inputs, n_outputs)
+    def shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
+        shapes = super().shapes(n_inputs, n_outputs)
         (m, n), k = shapes["A"], int(self.quadratic_rows)
         return shapes | {"p": (m,), "C": (k, n), "d": (k,)} if k else shapes
 
-    def _initial(self, shapes: Shapes, rng: np.random.Generator) -> Params:
-        params = {
-            "A": rng.normal(0, 0.1, shapes["A"]),
-            "B": input_weights(shapes["B"], rng),
-            "b": np.full(shapes["b"], -2.0),
-        }
-        if self.quadratic_rows:
-            params["p"] = np.ones(shapes["p"])
-            params["C"] = rng.normal(0, 0.02, shapes["C"])
-            params["d"] = np.zeros(shapes["d"])
+    def initial_values(self, shapes: Shapes, rng: np.random.Generator) -> Params:
+        params = super().initial_values(shapes, rng)
         if blind := self._blind_terms():
             params["A"][blind:, : -self.hidden] = 0
             params["B"][:blind] = 0
         return params
 
-    def _energy(self) -> list[Any]:
-        sizes = int(self.quadratic_rows), self._hidden(), self._blind_terms()
-        return ["TermSum", self.activation, *sizes, self.solver]
+    def julia_fields(self, n_outputs: int) -> dict[str, Any]:
+        return {
+            "activation": self.activation,
+            "quadratic_rows": int(self.quadratic_rows),
+            "hidden": self.n_hidden(),
+            "blind_terms": self._blind_terms(),
+            "linear_solver": self.solver,
+        }
 
 
 class LogSumExp(SmoothProgram):
@@ -145,12 +141,12 @@ class LogSumExp(SmoothProgram):
     def __init__(
         self,
         terms: int,
-        sharpness: float = 1.0,
-        hidden: int = 0,
+        sharpness: float = DEFAULTS["LogSumExp"]["sharpness"],
+        hidden: int = _SMOOTH["hidden"],
         *,
         constraints: Constraints = None,
-        barrier: float = 0.01,
-        solver: str = "auto",
+        barrier: float = _BARRIER,
+        solver: str = _SMOOTH["linear_solver"],
     ) -> None:
         self.terms = terms
         self.sharpness = sharpness
@@ -159,17 +155,13 @@ class LogSumExp(SmoothProgram):
         self.barrier = barrier
         self.solver = solver
 
-    def _check(self) -> None:
-        super()._check()
+    def check(self) -> None:
+        super().check()
         limits.check_number("sharpness", self.sharpness)
 
-    def _initial(self, shapes: Shapes, rng: np.random.Generator) -> Params:
-        # The outputs stay in the hull of the rows of -A, which must start wide.
+    def julia_fields(self, n_outputs: int) -> dict[str, Any]:
         return {
-            "A": rng.normal(0, 1.0, shapes["A"]),
-            "B": input_weights(shapes["B"], rng),
-            "b": np.zeros(shapes["b"]),
+            "sharpness": float(self.sharpness),
+            "hidden": self.n_hidden(),
+            "linear_solver": self.solver,
         }
-
-    def _energy(self) -> list[Any]:
-        return ["LogSumExp", float(self.sharpness), self._hidden(), self.solver]

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pyoptprog.engines.arrays import Params, under
 from pyoptprog.programs import limits
-from pyoptprog.programs.arrays import Params
-from pyoptprog.programs.base import Program, Shapes, under
+from pyoptprog.programs.base import Program, Shapes
 
 
 class Stack(Program):
@@ -20,14 +20,14 @@ class Stack(Program):
         self.programs = programs
         self.widths = widths
 
-    def _check(self) -> None:
+    def check(self) -> None:
         programs, widths = self.programs, self.widths
         if not isinstance(programs, Sequence) or not programs:
             raise ValueError(f"programs must be a list of programs, not {programs!r}")
         for program in programs:
             if not isinstance(program, Program):
                 raise ValueError(f"a Stack holds programs, not {program!r}")
-            program._check()
+            program.check()
         if np.ndim(widths) != 1 or len(widths) != len(programs) - 1:
             raise ValueError(
                 f"widths must list the {len(programs) - 1} sizes between {len(programs)} layers, "
@@ -36,28 +36,28 @@ class Stack(Program):
         for width in widths:
             limits.check_count("each of widths", width, 1, limits.MAX_VARIABLES)
 
-    def _layers(self) -> list[tuple[str, Program]]:
+    def layers(self) -> list[tuple[str, Program]]:
         return [
             (f"{index}.{prefix}", layer)
             for index, program in enumerate(self.programs)
-            for prefix, layer in program._layers()
+            for prefix, layer in program.layers()
         ]
 
-    def _sizes(self, params: Params) -> tuple[int, int]:
-        (first, bottom), (last, top) = self._layers()[0], self._layers()[-1]
-        return bottom._sizes(under(first, params))[0], top._sizes(under(last, params))[1]
+    def sizes(self, params: Params) -> tuple[int, int]:
+        (first, bottom), (last, top) = self.layers()[0], self.layers()[-1]
+        return bottom.sizes(under(first, params))[0], top.sizes(under(last, params))[1]
 
-    def _shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
+    def shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
         sizes = [n_inputs, *map(int, self.widths), n_outputs]
         return {
             f"{index}.{name}": shape
             for index, program in enumerate(self.programs)
-            for name, shape in program._shapes(*sizes[index : index + 2]).items()
+            for name, shape in program.shapes(*sizes[index : index + 2]).items()
         }
 
-    def _initial(self, shapes: Shapes, rng: np.random.Generator) -> Params:
+    def initial_values(self, shapes: Shapes, rng: np.random.Generator) -> Params:
         return {
             prefix + name: array
-            for prefix, layer in self._layers()
-            for name, array in layer._initial(under(prefix, shapes), rng).items()
+            for prefix, layer in self.layers()
+            for name, array in layer.initial_values(under(prefix, shapes), rng).items()
         }

@@ -5,14 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from pyoptprog.engines.arrays import Params, check_finite
 from pyoptprog.programs import limits
-from pyoptprog.programs.arrays import Params, check_finite
+from pyoptprog.programs.defaults import DEFAULTS
 from pyoptprog.programs.smooth import TermSum
 
 MAX_BITS = 16
 
 
-def tabulate(values: Any, epsilon: float = 1e-6, activation: str = "q") -> tuple[TermSum, Params]:
+def tabulate(
+    values: Any, epsilon: float = 1e-6, activation: str = DEFAULTS["TermSum"]["activation"]
+) -> tuple[TermSum, Params]:
     """A program and its parameters, whose solution is within `epsilon` of a table of values.
 
     `values` has a number or a row of outputs for each of the `2**p` inputs, in the order of
@@ -27,7 +30,7 @@ def tabulate(values: Any, epsilon: float = 1e-6, activation: str = "q") -> tuple
         raise ValueError(f"values must have 2**p rows with p >= 1, not the shape {table.shape}")
     limits.check_count("p, the number of inputs,", bits, 1, MAX_BITS)
     program, table = TermSum(rows, activation), table.reshape(rows, -1)
-    program._check()
+    program.check()
 
     squares = (table**2).sum(axis=1)
     radius = max(math.sqrt(squares.max()), epsilon)

@@ -24,14 +24,14 @@ def plot_planes(
     if solution.y.shape[1] != 1:
         raise ValueError(f"planes are drawn for one output, and there are {solution.y.shape[1]}")
     best, inactive = float(solution.y[0, 0]), program.diagnose(params, X).inactive_planes
-    y = np.linspace(-1, 1, 401) * (1.5 if program._boxed else max(2, 2 * abs(best)))
+    y = np.linspace(-1, 1, 401) * (1.5 if program.boxed else max(2, 2 * abs(best)))
     planes = np.asarray(params["A"]) * y + (params["B"] @ X[0] + params["b"])[:, None]
 
     axes = axes or Figure(layout="constrained").add_subplot()
     axes.plot(y, planes.max(axis=0), color="C0", linewidth=5, alpha=0.35, label="envelope")
     for index, plane in enumerate(planes):
         axes.plot(y, plane, color="0.35", linewidth=1, linestyle="--" if index in inactive else "-")
-    if program._boxed:
+    if program.boxed:
         axes.axvspan(-1, 1, color="0.5", alpha=0.1, label="box")
     else:
         axes.plot(y, planes.max(axis=0) + y**2 / 2, color="C2", label="objective")

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from pyoptprog.storage import atomic_write
+from pyoptprog.storage import write_text
 
 RESULTS = ("model.npz", "config.toml", "report.html", "metrics.json")
 
@@ -113,8 +113,3 @@ class RunFolder:
 
     def _aside(self, name: str, role: str) -> Path:
         return self.path / f".{name}.{role}.partial"
-
-
-def write_text(path: Path, text: str) -> None:
-    with atomic_write(path) as file:
-        file.write(text.encode())

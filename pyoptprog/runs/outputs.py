@@ -14,8 +14,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import r2_score
 
 from pyoptprog.data.cells import spell
+from pyoptprog.data.matrices import Averaged, Matrix
 from pyoptprog.data.names import listed
-from pyoptprog.estimators.matrices import Averaged, Matrix, fold
+from pyoptprog.estimators.base import fold
 
 # A solution keeps what its gradient would need, which can be far larger than its outputs.
 _ROWS_AT_ONCE = 8192

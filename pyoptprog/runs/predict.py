@@ -12,10 +12,10 @@ from sklearn.base import is_classifier
 from pyoptprog import storage
 from pyoptprog.data import datasets, idx
 from pyoptprog.data.cells import Table
+from pyoptprog.data.matrices import Matrix
 from pyoptprog.data.names import listed
 from pyoptprog.data.options import DataOptions, Task
 from pyoptprog.data.tables import read_table
-from pyoptprog.estimators.matrices import Matrix
 from pyoptprog.runs import outputs
 
 _log = logging.getLogger(__name__)

@@ -15,9 +15,10 @@ from pyoptprog.data.names import listed
 from pyoptprog.report.training import training_report
 from pyoptprog.runs import outputs
 from pyoptprog.runs.config import Config, anchor_paths, assign, parse_config, read_values
-from pyoptprog.runs.folder import RunFolder, write_text
+from pyoptprog.runs.folder import RunFolder
 from pyoptprog.runs.models import build_estimator, complete_config
 from pyoptprog.runs.resuming import resumed_dataset
+from pyoptprog.storage import write_text
 
 METRICS_VERSION = 1
 

@@ -9,14 +9,15 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 
 from pyoptprog._version import __version__
-from pyoptprog.runtime import cache, children, threads, ways
+from pyoptprog.runtime import threads
 from pyoptprog.runtime.errors import SetupError
+from pyoptprog.runtime.setup import cache, children, ways
 
 # The first imports load libstdc++ and OpenSSL before Julia does, as a user's program would.
 _PROBE = """
 import json, ssl, sys, sklearn
 from pyoptprog import runtime
-from pyoptprog.runtime.features import why_no_flux
+from pyoptprog.runtime.bridge.features import why_no_flux
 
 try:
     found = runtime.info()

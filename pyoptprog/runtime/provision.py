@@ -2,7 +2,8 @@
 
 import os
 
-from pyoptprog.runtime import cache, features, ways
+from pyoptprog.runtime.bridge import features
+from pyoptprog.runtime.setup import cache, ways
 
 
 def set_up(*, flux: bool = False) -> str:

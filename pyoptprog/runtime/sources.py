@@ -12,5 +12,6 @@ STANDINS = OPTPROG / "standins"
 
 def files(package: Path, folders: tuple[str, ...] = ("src",)) -> list[Path]:
     """The files that a Julia package is compiled from."""
-    code = [file for folder in folders for file in (package / folder).rglob("*.jl")]
+    found = (file for folder in folders for file in (package / folder).rglob("*"))
+    code = [file for file in found if file.suffix in (".jl", ".toml")]
     return [package / "Project.toml", *sorted(code)]

@@ -10,12 +10,12 @@ from scipy import sparse
 from scipy.optimize import Bounds
 from sklearn.exceptions import ConvergenceWarning
 
+from pyoptprog.constraints.stated import Constraint
+from pyoptprog.engines.arrays import Params, check_inputs, under
+from pyoptprog.engines.solution import Solution, Status
 from pyoptprog.estimators.base import ProgramEstimator
 from pyoptprog.programs import limits
-from pyoptprog.programs.arrays import Params, check_inputs
-from pyoptprog.programs.base import Program, under
-from pyoptprog.programs.constraints import Constraint
-from pyoptprog.programs.solution import Solution, Status
+from pyoptprog.programs.base import Program
 
 Subject = Program | ProgramEstimator
 
@@ -58,7 +58,7 @@ def _case(subject: Subject, arguments: tuple[Any, ...]) -> _Case:
     else:
         program, params, X, tol = subject, arguments[0], check_inputs(arguments[1]), None
     X = np.asarray(X.toarray() if sparse.issparse(X) else X, np.float64)
-    return _Case(program, program._check_params(params, X.shape[1], X.dtype), X, tol)
+    return _Case(program, program.check_params(params, X.shape[1], X.dtype), X, tol)
 
 
 def _is_model(subject: Subject, arguments: tuple[Any, ...]) -> bool:
@@ -95,7 +95,7 @@ def check_gradients(
         params, X = (case.params | {name: value}, case.X) if name else (case.params, value)
         return float(np.vdot(dY, _Case(case.program, params, X).solve(_EXACT).y))
 
-    positive = case.program._positive_names()
+    positive = case.program.positive_names()
     # What the solver's own error adds to a difference, where the true gradient is zero.
     floor = 1e-9 * np.linalg.norm(dY) * max(1, abs(solution.y).max())
     errors = []
@@ -140,11 +140,12 @@ def check_optimal(
     limits.check_number("rtol", rtol)
     case, rng = _case(subject, arguments), np.random.default_rng(random_state)
     solution, X = case.solve_to_convergence(), case.X
-    layers = case.program._layers()
-    for (prefix, layer), state in zip(layers, solution._states, strict=True):
+    layers = case.program.layers()
+    states = case.program.engine().saved(case.params, X, solution)
+    for (prefix, layer), state in zip(layers, states, strict=True):
         params = under(prefix, case.params)
-        outputs = layer._sizes(params)[1]
-        point = state[:, : outputs + layer._hidden()].copy()
+        outputs = layer.sizes(params)[1]
+        point = state["variables"].copy()
         if prefix == layers[-1][0]:
             point[:, :outputs] = solution.y
         objective = _objective(layer, params, X, point, case.tol)
@@ -164,22 +165,22 @@ def _objective(
     layer: Program, params: Params, X: np.ndarray, point: np.ndarray, tol: float | None
 ) -> np.ndarray:
     """The objective at `point`, or the layer's own figure where its solver will not stay there."""
-    still = layer._solve(params, X, None, 0, point)
+    still = layer.solve_checked(params, X, None, 0, point)
     stayed = np.isclose(still.y, point[:, : still.y.shape[1]], rtol=1e-12, atol=1e-12).all(axis=1)
-    return np.where(stayed, still.objective, layer._solve(params, X, tol).objective)
+    return np.where(stayed, still.objective, layer.solve_checked(params, X, tol).objective)
 
 
 def _rivals(
     layer: Program, params: Params, X: np.ndarray, point: np.ndarray, rng: np.random.Generator
 ) -> Iterator[Solution]:
     """Other points, with their objectives. With no iterations, a solver only evaluates."""
-    yield layer._solve(params, X, _EXACT, None, point)
+    yield layer.solve_checked(params, X, _EXACT, None, point)
     n = point.shape[1]
     axes = np.arange(n) == rng.permutation(n)[:_AXES, None]
     directions = np.vstack([axes, rng.normal(size=(_RANDOM_DIRECTIONS, n)) / np.sqrt(n)])
     for radius in _RADII:
         for direction in (*directions, *-directions):
-            yield layer._solve(params, X, None, 0, point + radius * direction)
+            yield layer.solve_checked(params, X, None, 0, point + radius * direction)
 
 
 def check_feasible(
@@ -206,7 +207,7 @@ def check_feasible(
         raise AssertionError(f"{len(rows)} of {len(y)} rows are not finite, first row {rows[0]}")
     if constraints is None:
         program = subject.program if model else subject
-        constraints = [] if program is None else program._layers()[-1][1]._constraints()
+        constraints = [] if program is None else program.layers()[-1][1].stated_constraints()
     listed = [constraints] if isinstance(constraints, Constraint) else constraints
     for index, constraint in enumerate(listed):
         if not isinstance(constraint, Constraint):

@@ -21,7 +21,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if item.get_closest_marker("flux") is None:
         return
-    from pyoptprog.runtime.features import flux_available, require_flux, why_no_flux
+    from pyoptprog.runtime.bridge.features import flux_available, require_flux, why_no_flux
 
     if flux_available():
         require_flux()

@@ -3,7 +3,7 @@ import typer
 from typer.testing import CliRunner
 
 from pyoptprog.cli import environment
-from pyoptprog.runtime import ways
+from pyoptprog.runtime.setup import ways
 
 app = typer.Typer()
 app.command()(environment.setup)

@@ -69,7 +69,7 @@ def test_ctrl_c_during_fit_keeps_the_last_finished_step(
             endless.fit(X, labels)
         except KeyboardInterrupt:
             endless.save("interrupted.npz")
-            print(int(endless._state.tally[training.STEPS]))
+            print(int(endless._state.count("steps")))
     """
     process = fresh_python.start(script(code), PYOPTPROG_THREADS=2)
     assert process.stdout.readline() == "training\n"

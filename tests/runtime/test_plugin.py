@@ -7,7 +7,7 @@ status = pytest.main(["-rsE", "-p", "pyoptprog.testing.plugin", {options}"test_s
 print(int(status), "juliacall" in sys.modules, "numpy" in sys.modules)
 """
 WITHOUT_FLUX = """
-from pyoptprog.runtime import features
+from pyoptprog.runtime.bridge import features
 features.flux_available = lambda: False
 features.why_no_flux = lambda: "Flux is absent"
 """

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from pyoptprog.runtime import cache, calls, precompile, sources
+from pyoptprog.runtime import sources
+from pyoptprog.runtime.bridge import calls
+from pyoptprog.runtime.setup import cache, precompile
 
 pytestmark = pytest.mark.usefixtures("julia")
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and fork")

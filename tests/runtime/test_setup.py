@@ -12,22 +12,13 @@ from pathlib import Path
 
 import pytest
 
-from pyoptprog.runtime import (
-    SetupError,
-    calls,
-    conda,
-    mirror,
-    network,
-    precompile,
-    registry,
-    sources,
-    threads,
-    ways,
-)
-from pyoptprog.runtime.installation import Installation
+from pyoptprog.runtime import SetupError, sources, threads
+from pyoptprog.runtime.bridge import calls
+from pyoptprog.runtime.setup import conda, mirror, network, precompile, registry, ways
+from pyoptprog.runtime.setup.installation import Installation
 
 QUICK_SETUP = """
-from pyoptprog.runtime import installation, mirror, precompile, ways
+from pyoptprog.runtime.setup import installation, mirror, precompile, ways
 installation._EMBED = mirror._COMPILE = precompile._SCRIPT = ""
 """
 
@@ -228,7 +219,7 @@ def test_a_julia_that_clashes_with_pythons_libraries_is_passed_over(
     empty_cache, server, monkeypatch, capsys
 ):
     crash = 'raise SystemExit("libssl.so.3: version `OPENSSL_3.2.0\' not found")'
-    monkeypatch.setattr("pyoptprog.runtime.installation._EMBED", crash)
+    monkeypatch.setattr("pyoptprog.runtime.setup.installation._EMBED", crash)
     server.status = 404
     monkeypatch.setenv("PYOPTPROG_CONDA_CHANNEL", f"{server.address}/channel")
     with pytest.raises(SetupError, match="conda-forge did not supply one"):

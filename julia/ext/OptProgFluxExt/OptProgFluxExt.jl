@@ -24,6 +24,7 @@ using OptProg:
     SparseRows,
     SquaredError,
     Stack,
+    Tally,
     TrainingOptions,
     as_params,
     checkpoint,

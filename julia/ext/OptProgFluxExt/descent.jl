@@ -63,7 +63,12 @@ function on_terms(program::FluxDescent, params::Params{T}, X::Inputs{T}) where {
         params[:w]::Vector{T}
     size(B, 2) == size(X, 1) ||
         throw(DimensionMismatch("B takes $(size(B, 2)) inputs, not $(size(X, 1))"))
-    inner = FluxProgram(SigmoidNetwork(A, w); program.steps, program.step_size, ridge = 1.0e-4)
+    inner = FluxProgram(
+        SigmoidNetwork(A, w);
+        program.steps,
+        program.step_size,
+        ridge = OptProg.DESCENT_RIDGE,
+    )
     Z = Matrix{T}(undef, length(b), size(X, 2))
     for block in OptProg.blocks(size(X, 2), OptProg.BLOCK_ROWS)
         checkpoint()
@@ -72,22 +77,23 @@ function on_terms(program::FluxDescent, params::Params{T}, X::Inputs{T}) where {
     return inner, Params{T}(INNER_A => A, INNER_W => w, :sizes => zeros(T, 0, size(A)...)), Z
 end
 
-function OptProg.solve(program::FluxDescent, params, X::Inputs{T}; options...) where {T <:
-    OptProg.Float}
-    @nospecialize params
-    return solve(on_terms(program, as_params(T, params), X)...; options...)
+function OptProg.flux_solve(
+    program::FluxDescent,
+    params::Params{T},
+    X::Inputs{T},
+    options...,
+) where {T}
+    return OptProg.flux_solve(on_terms(program, params, X)..., options...)
 end
 
-function OptProg.reverse_pass(
+function OptProg.flux_pullback(
     program::FluxDescent,
-    params,
+    arrays::Params{T},
     X::Inputs{T},
-    states::Vector{Matrix{T}},
+    states::Matrix{T},
     dY::Matrix{T},
 ) where {T}
-    @nospecialize params
-    arrays = as_params(T, params)
-    grads, dZ, failed = reverse_pass(on_terms(program, arrays, X)..., states, dY)
+    grads, dZ, failed = OptProg.flux_pullback(on_terms(program, arrays, X)..., states, dY)
     dB = zero(arrays[:B])
     # A failed row may hold NaN, which its zero cotangent would not cancel.
     for block in Iterators.partition(findall(!, failed), OptProg.BLOCK_ROWS)

@@ -13,7 +13,7 @@ end
 
 function ModelEnergy(original, params::Params{T}, ridge::Real) where {T}
     @nospecialize original
-    model = prepare(T, original)
+    model = private_copy(T, original)
     shapes = load!(named_arrays(model), params)
     flat, rebuild = Flux.destructure(model)
     return ModelEnergy{T}(model, rebuild, flat, shapes, ridge)

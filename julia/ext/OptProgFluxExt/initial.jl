@@ -11,52 +11,33 @@ function OptProg.ProgramLayer(
     return ProgramLayer(program, map(array -> Float32.(array), params); tol)
 end
 
-"`A`, `B` and `b`, for inputs of about unit size."
-function planes(
-    rng::AbstractRNG,
-    inputs::Int,
-    n::Int,
-    terms::Int;
-    spread::Real = 0.1,
-    bias::Real = 0,
-)
-    return (
-        A = spread * randn(rng, terms, n),
-        B = sqrt(2 / inputs) * randn(rng, terms, inputs),
-        b = fill(bias, terms),
+"New parameters, by the rules of `programs/defaults.toml`."
+function initial(program::Program, rng, inputs, n, terms)
+    own = get(OptProg.DEFAULTS, String(nameof(typeof(program))), Dict())
+    rules = merge(OptProg.default("Program", "initial"), get(own, "initial", Dict()))
+    shapes = OptProg.shapes(program, inputs, n, terms)
+    return NamedTuple(
+        name => draw(rng, get(rules, String(name), Dict()), shape, program)
+        for (name, shape) in pairs(shapes)
     )
 end
 
-# The outputs of a maximum of planes stay in the hull of the rows of -A, which must start wide.
-initial(::Program, rng, inputs, n, terms) = planes(rng, inputs, n, terms; spread = 1)
-
-function initial(program::OptProg.TermSum, rng, inputs, n, terms)
-    k, params = program.quadratic_rows, planes(rng, inputs, n, terms; bias = -2)
-    return k == 0 ?
-        params :
-        (; params..., p = ones(terms), C = 0.02 * randn(rng, k, n), d = zeros(k))
+function draw(rng::AbstractRNG, rule::Dict, shape::Dims, program::Program)
+    gain = get(rule, "gain", nothing)
+    gain isa Dict && (gain = gain[program.activation])
+    spread = gain === nothing ? get(rule, "spread", 0) : gain * sqrt(2 / shape[2])
+    spread == 0 && return fill(get(rule, "mean", 0.0), shape)
+    get(rule, "mirrored", false) || return get(rule, "mean", 0.0) .+ spread * randn(rng, shape)
+    half = spread * randn(rng, cld(shape[1], 2), shape[2])
+    return [half; -half][1:shape[1], :]
 end
 
-initial(program::OptProg.Constrained, rng, inputs, n, terms) = initial(
-    program.program,
-    rng,
-    inputs,
-    n,
-    terms,
-)
-
-function initial(::Union{OptProg.UnrolledDescent, FluxDescent}, rng, inputs, n, terms)
-    return (; planes(rng, inputs, n, terms; spread = 0.3)..., w = 0.3 * randn(rng, terms))
+function initial(program::OptProg.Constrained, rng, inputs, n, terms)
+    return initial(program.program, rng, inputs, n, terms)
 end
 
-function initial(program::OptProg.CoordinateCycling, rng, inputs, n, terms)
-    sizes = program.blocks === nothing ? ones(Int, n) : length.(program.blocks)
-    pairs = (n^2 - sum(abs2, sizes)) ÷ 2
-    return (; planes(rng, inputs, n, terms; bias = -2)..., Q = 0.01 * randn(rng, terms, pairs))
-end
-
-function initial(::OptProg.DenseLayer, rng, inputs, n, terms)
-    return (B = randn(rng, n, inputs) * sqrt(2 / inputs), b = zeros(n))
+function initial(program::FluxDescent, rng, inputs, n, terms)
+    return initial(OptProg.UnrolledDescent(program.steps, program.step_size), rng, inputs, n, terms)
 end
 
 function initial(program::FluxProgram, rng, inputs, n, terms)

@@ -52,7 +52,7 @@ with_precision(::Type{Float32}, model) = Flux.f32(model)
 with_precision(::Type{Float64}, model) = Flux.f64(model)
 
 "A private copy in precision `T`. Test mode keeps the energy fixed, and the samples independent."
-prepare(T::Type, @nospecialize(model)) = Flux.testmode!(with_precision(T, deepcopy(model)))
+private_copy(T::Type, @nospecialize(model)) = Flux.testmode!(with_precision(T, deepcopy(model)))
 
 "The trainable arrays as `name => array`, in the order of `Flux.destructure`."
 function named_arrays(@nospecialize(model))
@@ -94,7 +94,7 @@ function OptProg.flux_params(program::FluxProgram, inputs::Int, outputs::Int, se
 end
 
 function checked_params(@nospecialize(original), inputs::Int, outputs::Int)
-    model, rows = prepare(Float64, original), 3
+    model, rows = private_copy(Float64, original), 3
     energies = blaming("the Flux model must take (x, y), of $inputs and $outputs rows") do
         model(zeros(inputs, rows), zeros(outputs, rows))
     end

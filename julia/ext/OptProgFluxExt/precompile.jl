@@ -5,7 +5,6 @@ function train_once(::Type{T}, program::Program, loss::Loss{T}) where {T}
     averages() = Params{T}(name => zero(array) for (name, array) in params)
     state = LayerState{T}(params, averages(), averages(), zeros(T, 0, 0), ones(T, 3))
     options = TrainingOptions(; batch_size = 2, tol = 1.0e-3, dropout = 0.1)
-    tally = zeros(length(instances(OptProg.Tally)))
     return OptProg.flux_train!(
         Program[program],
         [state],
@@ -13,7 +12,7 @@ function train_once(::Type{T}, program::Program, loss::Loss{T}) where {T}
         loss,
         [1, 2],
         [0.01],
-        tally,
+        Tally(),
         options,
     )
 end

@@ -1,4 +1,4 @@
-# `solve` and `reverse_pass` for a `FluxProgram`. Its source may define methods while they run, so
+# Solving and reversing a `FluxProgram`. Its source may define methods while they run, so
 # whatever touches the model is called in the latest world.
 
 columns(X::Matrix, rows) = X[:, rows]
@@ -26,23 +26,20 @@ function energy_at(program::FluxProgram, params::Params{T}, X::Inputs{T}) where 
     return Base.invokelatest(ModelEnergy, original, params, program.ridge)::ModelEnergy{T}, n
 end
 
-function OptProg.solve(
+function OptProg.flux_solve(
     program::FluxProgram,
-    params,
-    X::Inputs{T};
-    tol::Real = OptProg.default_tolerance(T),
-    max_iter::Int = OptProg.DEFAULT_MAX_ITER,
-    y0 = nothing,
-    keep::Bool = true,
-) where {T <: OptProg.Float}
-    @nospecialize params y0
-    energy, n = energy_at(program, as_params(T, params), X)
+    params::Params{T},
+    X::Inputs{T},
+    limits::Limits{T},
+    y0,
+    keep::Bool,
+) where {T}
+    @nospecialize y0
+    energy, n = energy_at(program, params, X)
     Y = y0 === nothing ? zeros(T, n, size(X, 2)) : copy(OptProg.starting_points(T, y0, n))
     size(Y) == (n, size(X, 2)) ||
         throw(DimensionMismatch("y0 must have one start of $n variables for each sample"))
-    return solve_blocks(minimiser(program), energy, X, Y, Limits{T}(tol, max_iter), keep)::Solution{
-        T,
-    }
+    return solve_blocks(minimiser(program), energy, X, Y, limits, keep)::Solution{T}
 end
 
 function solve_blocks(
@@ -72,21 +69,14 @@ function solve_blocks(
     )
 end
 
-function OptProg.reverse_pass(
+function OptProg.flux_pullback(
     program::FluxProgram,
-    params,
+    params::Params{T},
     X::Inputs{T},
-    states::Vector{Matrix{T}},
+    states::Matrix{T},
     dY::Matrix{T},
 ) where {T}
-    @nospecialize params
-    return reverse_blocks(
-        minimiser(program),
-        energy_at(program, as_params(T, params), X)...,
-        X,
-        only(states),
-        dY,
-    )
+    return reverse_blocks(minimiser(program), energy_at(program, params, X)..., X, states, dY)
 end
 
 function reverse_blocks(

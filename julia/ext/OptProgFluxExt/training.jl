@@ -26,13 +26,13 @@ function OptProg.flux_train!(
     loss::Loss{T},
     order::Vector{Int},
     rates::Vector{Float64},
-    tally::Vector{Float64},
+    tally::Tally,
     options::TrainingOptions,
 ) where {T}
     deadline = time() + options.seconds
     batches = collect(Iterators.partition(order, options.batch_size))
-    for batch in (Int(tally[Int(OptProg.BATCHES)]) + 1):length(batches)
-        rows, step = collect(batches[batch]), Int(tally[Int(OptProg.STEPS)]) + 1
+    for batch in (tally.batches + 1):length(batches)
+        rows, step = collect(batches[batch]), tally.steps + 1
         inputs = Flux.dropout(
             Xoshiro(OptProg.mix(options.seed % UInt64, step)),
             columns(X, rows),
@@ -107,7 +107,7 @@ function update!(
 end
 
 function record!(
-    tally::Vector{Float64},
+    tally::Tally,
     passes::Vector{<:Pass},
     loss::Loss,
     rows::Vector{Int},

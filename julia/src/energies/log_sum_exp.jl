@@ -1,20 +1,4 @@
-"""
-    LogSumExp(; sharpness = 1.0, hidden = 0, linear_solver = "auto")
-
-    f = log(Σᵢ exp(λ (Aᵢ y + zᵢ))) / λ + ‖y‖² / 2
-
-Equation 4.11 of the thesis, with `λ = sharpness`.
-"""
-Base.@kwdef struct LogSumExp <: Program
-    sharpness::Float64 = 1.0
-    hidden::Int = 0
-    linear_solver::String = "auto"
-end
-
-hidden(program::LogSumExp) = program.hidden
-linear_solver(program::LogSumExp) = program.linear_solver
-
-"At the last point, `w = softmax(λ h)` and `mean = A'w`."
+"`log Σ exp(λ h) / λ + ‖y‖² / 2`. At the last point, `w = softmax(λ h)` and `mean = A'w`."
 struct LogSumExpEnergy{T} <: Energy{T}
     λ::T
     terms::Int
@@ -26,10 +10,10 @@ struct LogSumExpEnergy{T} <: Energy{T}
     mean::Vector{T}
 end
 
-function energy(program::LogSumExp, workspace::Workspace{T}) where {T}
+function LogSumExpEnergy(workspace::Workspace{T}, λ::Real) where {T}
     (; z, dz, terms, y) = workspace
     A = parameter(workspace, :A, terms, length(y))
-    return LogSumExpEnergy{T}(program.sharpness, terms, A, z, dz, zero(z), zero(z), zero(y))
+    return LogSumExpEnergy{T}(λ, terms, A, z, dz, zero(z), zero(z), zero(y))
 end
 
 function evaluate!(g::Vector{T}, energy::LogSumExpEnergy{T}, y::Vector{T}) where {T}

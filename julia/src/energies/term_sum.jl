@@ -1,32 +1,3 @@
-"""
-    TermSum(; activation = "q", quadratic_rows = 0, hidden = 0, blind_terms = 0, linear_solver = "auto")
-
-    f = Σᵢ pᵢ g(Aᵢ y + zᵢ) + ‖C y - d‖² / 2 + ‖y‖² / 2
-
-Equation 4.20 of the thesis, or 4.18 (`p = 1`, no `C` or `d`) without quadratic rows. With
-`blind_terms`, that many leading terms do not see the input and the others do not see the outputs
-(4.45 and 4.46).
-"""
-Base.@kwdef struct TermSum <: Program
-    activation::String = "q"
-    quadratic_rows::Int = 0
-    hidden::Int = 0
-    blind_terms::Int = 0
-    linear_solver::String = "auto"
-end
-
-hidden(program::TermSum) = program.hidden
-blind_terms(program::TermSum) = program.blind_terms
-linear_solver(program::TermSum) = program.linear_solver
-is_positive(::TermSum, name::Symbol) = name === :p
-
-function mask!(program::TermSum, name::Symbol, array::Matrix)
-    if name === :A && program.blind_terms > 0
-        array[(program.blind_terms + 1):end, 1:(end - program.hidden)] .= 0
-    end
-    return array
-end
-
 "`‖C y - d‖² / 2`, with `gram = C'C` formed when a Hessian first needs it."
 mutable struct Quadratic{T}
     const C::Parameter{T}
@@ -80,22 +51,6 @@ function unit_weights(workspace::Workspace{T}) where {T}
     value = zeros(T, length(workspace.z), 1)
     value[1:workspace.terms] .= 1
     return Parameter(value, zero(value))
-end
-
-function energy(program::TermSum, workspace::Workspace)
-    activation, k = CONVEX_ACTIVATIONS[program.activation], program.quadratic_rows
-    k == 0 && return TermSumEnergy(workspace, activation, 1, unit_weights(workspace), nothing)
-    quadratic = Quadratic(
-        parameter(workspace, :C, k, length(workspace.y)),
-        parameter(workspace, :d, k),
-    )
-    return TermSumEnergy(
-        workspace,
-        activation,
-        1,
-        parameter(workspace, :p, workspace.terms),
-        quadratic,
-    )
 end
 
 function refresh!(energy::TermSumEnergy)

@@ -1,17 +1,7 @@
 # A minibatch, copied out of the data in the form that the panel kernels read.
 
-"Data in SciPy's compressed-row form, with positions counted from zero."
-struct SparseRows{T}
-    features::Int
-    offsets::Vector{Int64}
-    indices::Vector{Int32}
-    values::Vector{T}
-end
-
 "Inputs with one sample in each column."
 const Inputs{T} = Union{Matrix{T}, SparseRows{T}}
-
-Base.size(X::SparseRows, dimension::Int) = (X.features, length(X.offsets) - 1)[dimension]
 
 most_entries(X::Matrix, row::Int) = size(X, 1)
 most_entries(X::SparseRows, row::Int) = Int(X.offsets[row + 1] - X.offsets[row])
@@ -42,7 +32,7 @@ Lists{T}(count::Int) where {T} = Lists{T}(zeros(Int, count), zeros(Int, count), 
 const TILE = REGISTER_BYTES == 64 ? 6 : 3
 
 mutable struct Batch{T}
-    const source::Inputs{T}
+    source::Inputs{T}
     const features::Int
     const sparse::Bool
     const rows::Vector{Int}

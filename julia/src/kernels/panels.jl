@@ -1,51 +1,5 @@
-# The products with the input weights `B`, which is cut into panels of a few registers' rows.
-# One panel is one item of work, and fits a core's cache. Every form of `Z = B X` adds the
-# features in the same order, so the choice between them never changes a result.
-
-panel_height(::Type{T}) where {T} = 4 * width(T)
-panel_lanes(::Type{T}, panel::Int = 1) where {T} = Lanes{panel_height(T)}(
-    (panel - 1) * panel_height(T) + 1,
-)
-
-const Panels{T} = Vector{Matrix{T}}
-
-function pack(B::Matrix{T}) where {T}
-    P = panel_height(T)
-    return map(0:P:(size(B, 1) - 1)) do before
-        panel = Matrix{T}(undef, P, size(B, 2))
-        height = min(P, size(B, 1) - before)
-        height < P && fill!(panel, 0)
-        copy_rows!(panel, 0, B, before, height)
-    end
-end
-
-function unpack!(B::Matrix{T}, panels::Panels{T}) where {T}
-    P = panel_height(T)
-    for (panel, before) in zip(panels, 0:P:(size(B, 1) - 1))
-        copy_rows!(B, before, panel, 0, min(P, size(B, 1) - before))
-    end
-    return B
-end
-
-function copy_rows!(
-    to::Matrix{T},
-    to_before::Int,
-    from::Matrix{T},
-    before::Int,
-    height::Int,
-) where {T}
-    P = panel_height(T)
-    @inbounds for k in axes(from, 2)
-        if height == P
-            to[Lanes{P}(to_before + 1), k] = from[Lanes{P}(before + 1), k]
-        else
-            for i in 1:height
-                to[to_before + i, k] = from[before + i, k]
-            end
-        end
-    end
-    return to
-end
+# The products with the input weights `B`, in panels. Every form of `Z = B X` adds the features in
+# the same order, so the choice between them never changes a result.
 
 "The sum of `panel[:, index] * value` over one list."
 @inline function combine_listed(panel::Matrix{T}, lists::Lists{T}, list::Int) where {T}

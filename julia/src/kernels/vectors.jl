@@ -78,6 +78,18 @@ end
     return inlined(:(Vec(ccall($name, llvmcall, Register{$N, $T}, (Register{$N, $T},), a.data))))
 end
 
+"The lanes of half `H` of `a` and of `b` in turn. The halves are 0 and 1."
+@generated function interleave(a::Vec{N, T}, b::Vec{N, T}, ::Val{H}) where {N, T, H}
+    order = join(("i32 $(H * N ÷ 2 + k ÷ 2 + k % 2 * N)" for k in 0:(N - 1)), ", ")
+    return instructions(
+        "%r = shufflevector F %0, F %1, <$N x i32> <$order>\nret F %r",
+        N,
+        T,
+        :a,
+        :b,
+    )
+end
+
 "Add the halves of `a` until `K` lanes are left."
 @generated function folded(a::Vec{N}, ::Val{K}) where {N, K}
     N == K && return :a

@@ -7,7 +7,15 @@ returns `(; objective, optimality, iterations, converged, stalled)` and what it 
 module Linear
 
 using LinearAlgebra
-using ..OptProg: SparseRows, add_row!, checkpoint, entries, multiply_row, precompiling, select_rows
+using ..OptProg:
+    Calls,
+    SparseRows,
+    add_row!,
+    checkpoint,
+    entries,
+    multiply_row,
+    precompiling,
+    select_rows
 
 include("factorizations.jl")
 include("design.jl")

@@ -12,8 +12,8 @@ struct SparseDesign
     V::Matrix{Float64}
 end
 
-"What Python sends: a matrix, or the fields of `SparseRows`."
-const Samples = Union{Matrix{Float64}, Vector{Any}}
+"What Python sends: a matrix, or the fields of `SparseRows` by name."
+const Samples = Union{Matrix{Float64}, Dict{String, Any}}
 const Design = Union{Matrix{Float64}, SparseDesign}
 
 function transposed(S::SparseRows{Float64})
@@ -151,8 +151,8 @@ function centred_rows(X::Matrix{Float64}, centre::Bool)
     return A, Float64[centre ? centre!(column) : 0.0 for column in eachcol(A)]
 end
 
-function centred_rows(X::Vector{Any}, centre::Bool)
-    columns = transposed(SparseRows(X...)::SparseRows{Float64})
+function centred_rows(X::Dict{String, Any}, centre::Bool)
+    columns = transposed(invokelatest(Calls.inputs, X)::SparseRows{Float64})
     m, d = size(columns, 1), size(columns, 2)
     means, pending = zeros(d), zeros(d, Int(centre))
     for j in 1:(centre * d)

@@ -1,6 +1,7 @@
 if precompiling()
     let X = [1.0 2.0 4.0; 3.0 1.0 0.0], y = [1.0, -1.0, 1.0], x = zeros(2), weights = [0.1, 0.1]
-        for samples in (X, Any[2, [0, 2, 4, 5], Int32[0, 1, 0, 1, 0], X[1:5]])
+        sparse = Calls.describe(SparseRows(2, [0, 2, 4, 5], Int32[0, 1, 0, 1, 0], X[1:5]))
+        for samples in (X, sparse)
             least_squares!(x, samples, y, weights, weights, true, 1.0e-8, 2)
             least_squares!(x, samples, y, 0weights, 0weights, true, 1.0e-8, 2)
             hypergradient(x, 0.0, samples, weights, weights, true, samples, y)

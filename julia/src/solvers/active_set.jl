@@ -23,7 +23,8 @@ end
 function Planes(workspace::Workspace{T}) where {T}
     m, n = workspace.terms, length(workspace.y)
     height = padded(Float64, m)
-    resize!(workspace.saved, 2 * (n + 1))
+    reserve!(workspace, :active, n + 1)
+    reserve!(workspace, :weights, n + 1)
     return Planes{T}(
         parameter(workspace, :A, m, n),
         zeros(height, n),

@@ -1,30 +1,4 @@
 """
-    Constrained(program, G, h, Q, centre, barrier)
-
-    min f(y) - barrier Σᵢ log(hᵢ - Gᵢ y)  subject to  Q'(y - centre) = 0
-
-A smooth `program` under constraints (section 4.3 of the thesis). The columns of `Q` are
-orthonormal, and `centre` must meet every inequality strictly.
-"""
-struct Constrained <: Program
-    program::Program
-    G::SparseRows{Float64}
-    h::Vector{Float64}
-    Q::Matrix{Float64}
-    centre::Vector{Float64}
-    barrier::Float64
-end
-
-hidden(constrained::Constrained) = hidden(constrained.program)
-blind_terms(constrained::Constrained) = blind_terms(constrained.program)
-is_positive(constrained::Constrained, name::Symbol) = is_positive(constrained.program, name)
-mask!(constrained::Constrained, name::Symbol, array::Matrix) = mask!(
-    constrained.program,
-    name,
-    array,
-)
-
-"""
 A point strictly inside the limits, with the energy `f` there and its `gradient`. The slacks `s`
 are moved along with `y` and not computed from it, so a tiny one keeps its relative accuracy.
 """
@@ -38,11 +12,12 @@ end
 Interior(n::Int, m::Int) = Interior(zeros(n), zeros(m), zeros(n), 0)
 
 """
-The primal-dual form of Newton's method, with multipliers `λ`. All but the energy is in Float64,
-since the barrier's curvature spans many decades. The workspace saves the slacks.
+The primal-dual form of Newton's method on `f(y) - τ Σᵢ log(hᵢ - Gᵢ y)`, with multipliers `λ`. All
+but the energy is in Float64, since the barrier's curvature spans many decades.
 """
 mutable struct Barrier{T, E <: Energy{T}} <: Solver{T}
-    const constraints::Constrained
+    const constraints::FeasibleSet
+    const τ::Float64
     const hessian::BarrierHessian{T, E}
     const system::LinearSystem{Float64}
     const room::Vector{Float64} # the slacks at the centre
@@ -54,19 +29,21 @@ mutable struct Barrier{T, E <: Energy{T}} <: Solver{T}
     trial::Interior
 end
 
-function solver(constraints::Constrained, workspace::Workspace{T}) where {T}
-    (; program, G, h, Q, centre) = constraints
-    n, m = length(workspace.y), length(h)
-    (size(G, 1), size(G, 2), size(Q, 1), length(centre)) == (n, m, n, n) ||
-        throw(DimensionMismatch("the constraints do not fit $n variables"))
-    room = h - multiply_rows!(zeros(m), G, centre)
-    all(>(0), room) && constraints.barrier > 0 ||
-        throw(ArgumentError("the centre must lie inside the limits, and the barrier be positive"))
-    resize!(workspace.saved, m)
-    system = linear_system(Float64, linear_solver(program), n)
-    hessian = BarrierHessian(energy(program, workspace), G, Q, system)
+function Barrier(
+    energy::Energy,
+    workspace::Workspace,
+    constraints::FeasibleSet,
+    τ::Float64,
+    system::LinearSystem{Float64},
+)
+    n, m = length(workspace.y), length(constraints.h)
+    room = central_slacks(constraints, n)
+    τ > 0 || throw(ArgumentError("the barrier must be positive"))
+    reserve!(workspace, :slacks, m)
+    hessian = BarrierHessian(energy, constraints.G, constraints.Q, system)
     return Barrier(
         constraints,
+        τ,
         hessian,
         system,
         room,
@@ -131,7 +108,7 @@ end
 # raised once and then lowered again, since a path along them takes a step for each limit.
 function minimise!(barrier::Barrier{T}, workspace::Workspace{T}, limits::Limits{T}) where {T}
     (; λ, step, change) = barrier
-    τ, μ = barrier.constraints.barrier, convexity(barrier.hessian.energy)
+    τ, μ = barrier.τ, convexity(barrier.hessian.energy)
     copyto!(barrier.point.y, workspace.y)
     retreat!(barrier, 2 * eps(), 0.9)
     if !isfinite(visit!(barrier.point, barrier).f)
@@ -222,7 +199,7 @@ function conclude!(
     bound::Float64,
 ) where {T}
     point = barrier.point
-    objective = merit(point, barrier.constraints.barrier)
+    objective = merit(point, barrier.τ)
     copyto!(workspace.saved, point.s)
     # The limits must hold after `y` is rounded to `T`, and in whatever order they are summed.
     retreat!(barrier, 2.0 * eps(T) + (length(point.y) + 4) * eps(), 1.0)
@@ -233,7 +210,7 @@ end
 function adjoint!(barrier::Barrier{T}, workspace::Workspace{T}, fresh::Bool) where {T}
     (; hessian, residual, step) = barrier
     fresh || evaluate!(hessian.output, hessian.energy, workspace.y)
-    hessian.curvature .= barrier.constraints.barrier ./ Float64.(workspace.saved).^2
+    hessian.curvature .= barrier.τ ./ Float64.(workspace.saved).^2
     project!(copyto!(residual, workspace.dy), barrier.constraints.Q)
     solved = solve_scaled!(step, hessian, barrier.system, residual, fresh ? 1.0e-4 : eps(T)^0.75)
     pullback!(hessian.energy, workspace.y, copyto!(hessian.input, step))

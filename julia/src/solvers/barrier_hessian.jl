@@ -1,42 +1,5 @@
 # The linear systems of a constrained program.
 
-entries(G::SparseRows, i::Int) = (G.offsets[i] + 1):G.offsets[i + 1]
-
-"`out = G y`"
-function multiply_rows!(out::Vector{Float64}, G::SparseRows{Float64}, y::Vector{Float64})
-    foreach(i -> out[i] = multiply_row(G, i, y), eachindex(out))
-    return out
-end
-
-multiply_row(G::SparseRows, i::Int, y::Vector) = sum(
-    k -> G.values[k] * y[G.indices[k] + 1],
-    entries(G, i);
-    init = 0.0,
-)
-
-"`|Gᵢ| |y|`"
-row_size(G::SparseRows, i::Int, y::Vector) = sum(
-    k -> abs(G.values[k] * y[G.indices[k] + 1]),
-    entries(G, i);
-    init = 0.0,
-)
-
-"`x += α Gᵢ'`"
-function add_row!(x::AbstractVector{Float64}, G::SparseRows{Float64}, i::Int, α::Float64)
-    foreach(k -> x[G.indices[k] + 1] += α * G.values[k], entries(G, i))
-    return x
-end
-
-"Remove from `x` its parts along the first `count` columns of the orthonormal `Q`."
-function project!(x::AbstractVector{Float64}, Q::Matrix{Float64}, count::Int = size(Q, 2))
-    checkpoint(length(Q))
-    for k in 1:count
-        along = sum(j -> Q[j, k] * x[j], eachindex(x))
-        foreach(j -> x[j] -= along * Q[j, k], eachindex(x))
-    end
-    return x
-end
-
 """
 `P S (∇²f + G' diag(curvature) G) S P + I - P`, as an energy that offers only its Hessian. The
 diagonal `S = scale` evens out the curvature of bounds, and `P` projects out `basis`, which spans

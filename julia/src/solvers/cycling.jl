@@ -1,18 +1,3 @@
-"""
-    CoordinateCycling(; cycles, blocks = nothing)
-
-    f = Σᵢ q(Σⱼₖ Qᵢ,ⱼₖ yⱼ yₖ + Aᵢ y + zᵢ) + ‖y‖² / 2
-
-Equation 5.1 of the thesis, minimised exactly over one block of `y` after another (Algorithm 2).
-`blocks` lists the indices of each block; the default is one variable each. `Q` has a column for
-each pair `j < k` in different blocks, ordered by `k` and then `j`. No product lies within a block,
-so whatever the parameters, a block's problem is a convex term sum.
-"""
-Base.@kwdef struct CoordinateCycling <: Program
-    cycles::Int
-    blocks::Union{Nothing, Vector{Vector{Int}}} = nothing
-end
-
 "The term sum of one block. `links` lists `(position in block, other variable, column of Q)`."
 struct Block{T}
     indices::Vector{Int}
@@ -31,7 +16,9 @@ function Block(outer::Workspace{T}, indices::Vector{Int}, pairs) where {T}
     ]
     A = zeros(T, length(outer.z), length(indices))
     workspace = Workspace(Dict(:A => Parameter(A, zero(A))), outer.terms, length(indices))
-    return Block{T}(indices, links, workspace, solver(TermSum(), workspace), zero(workspace.y))
+    energy = TermSumEnergy(workspace, Q(), 1, unit_weights(workspace), nothing)
+    newton = Newton(energy, linear_system(T, "auto", length(indices)), length(indices))
+    return Block{T}(indices, links, workspace, newton, zero(workspace.y))
 end
 
 """
@@ -50,18 +37,21 @@ struct Cycling{T} <: Solver{T}
     products::Vector{T}
 end
 
-function solver(program::CoordinateCycling, workspace::Workspace{T}) where {T}
-    (; terms, y, z) = workspace
-    n = length(y)
-    groups = something(program.blocks, [[j] for j in 1:n])
+"The pairs of variables in different `groups`, in the order of the columns of `Q`."
+function linked_pairs(groups::Vector{Vector{Int}}, n::Int)
     sort(reduce(vcat, groups)) == 1:n || throw(ArgumentError("blocks must hold each variable once"))
     owner = [findfirst(group -> j in group, groups) for j in 1:n]
-    pairs = [(j, k) for k in 1:n for j in 1:(k - 1) if owner[j] != owner[k]]
+    return [(j, k) for k in 1:n for j in 1:(k - 1) if owner[j] != owner[k]]
+end
+
+function Cycling(workspace::Workspace{T}, cycles::Int, groups::Vector{Vector{Int}}) where {T}
+    (; terms, y, z) = workspace
+    n = length(y)
+    pairs = linked_pairs(groups, n)
     A, Q = parameter(workspace, :A, terms, n), parameter(workspace, :Q, terms, length(pairs))
-    resize!(workspace.saved, (program.cycles + 1) * n)
+    reserve!(workspace, :path, (cycles + 1) * n)
     blocks = [Block(workspace, group, pairs) for group in groups]
-    products = zeros(T, length(pairs))
-    return Cycling{T}(program.cycles, blocks, pairs, A, Q, zero(z), zero(y), products)
+    return Cycling{T}(cycles, blocks, pairs, A, Q, zero(z), zero(y), zeros(T, length(pairs)))
 end
 
 function products!(cycling::Cycling{T}, y::Vector{T}) where {T}

@@ -1,15 +1,3 @@
-"""
-    UnrolledDescent(; steps, step_size)
-
-    f = w' σ(A y + z) + 10⁻⁴ ‖y‖² / 2
-
-Equation 5.2 of the thesis. The output is `y` after `steps` steps of gradient descent (Algorithm 3).
-"""
-Base.@kwdef struct UnrolledDescent <: Program
-    steps::Int
-    step_size::Float64
-end
-
 "Fixed steps `y ← y - α ∇f` on any energy. The workspace saves the point before each step."
 struct Descent{T, E <: Energy{T}} <: Solver{T}
     energy::E
@@ -22,19 +10,8 @@ end
 
 function Descent(energy::Energy{T}, workspace::Workspace{T}, steps::Int, α::Real) where {T}
     y = workspace.y
-    resize!(workspace.saved, steps * length(y))
+    reserve!(workspace, :path, steps * length(y))
     return Descent(energy, steps, T(α), zero(y), zero(y), zero(y))
-end
-
-function solver(program::UnrolledDescent, workspace::Workspace)
-    energy = TermSumEnergy(
-        workspace,
-        Sigmoid(),
-        1.0e-4,
-        parameter(workspace, :w, workspace.terms),
-        nothing,
-    )
-    return Descent(energy, workspace, program.steps, program.step_size)
 end
 
 refresh!(descent::Descent) = refresh!(descent.energy)

@@ -1,15 +1,4 @@
 """
-    QuadraticProgram(; gradient = "lagrangian")
-
-    min t + ‖y‖² / 2  subject to  A y + z ≤ t
-
-Equation 3.12 of the thesis. `gradient` is `"lagrangian"` (3.21) or `"penalty"` (3.15).
-"""
-Base.@kwdef struct QuadraticProgram <: Program
-    gradient::String = "lagrangian"
-end
-
-"""
 The dual method of Goldfarb and Idnani (1983), with `t` eliminated. The weights `w` of the active
 planes sum to one, and `y = -A'w`. `Q R` factors the differences between the slope of the first
 active plane and those of the others. `P` has room for the penalty form, if that is wanted.
@@ -24,11 +13,9 @@ struct DualProjection{T} <: ActiveSet{T}
     α::Vector{Float64}
 end
 
-function solver(program::QuadraticProgram, workspace::Workspace{T}) where {T}
-    program.gradient in ("lagrangian", "penalty") ||
-        throw(ArgumentError("gradient must be \"lagrangian\" or \"penalty\""))
+function DualProjection(workspace::Workspace{T}, penalty::Bool) where {T}
     n = length(workspace.y)
-    rank, size = min(n, workspace.terms), program.gradient == "penalty" ? n + 1 : 0
+    rank, size = min(n, workspace.terms), penalty ? n + 1 : 0
     method = DualProjection{T}(
         Planes(workspace),
         zeros(n, rank),

@@ -1,13 +1,4 @@
 """
-    LinearProgram()
-
-    min t  subject to  A y + z ≤ t,  -1 ≤ y ≤ 1
-
-Equation 3.4 of the thesis.
-"""
-struct LinearProgram <: Program end
-
-"""
 The dual simplex method on `x = [y; t / unit]`, with constraints `g x ≤ d` of 1-norm one: the `m`
 planes, then the upper limits, then the lower ones. `inverse` is that of the active rows `G`, so
 the multipliers are minus its last row. `perturbation` is an infinitesimal part of each multiplier,
@@ -24,7 +15,7 @@ mutable struct DualSimplex{T} <: ActiveSet{T}
     unit::Float64
 end
 
-function solver(::LinearProgram, workspace::Workspace{T}) where {T}
+function DualSimplex(workspace::Workspace{T}) where {T}
     size = length(workspace.y) + 1
     height = padded(Float64, size)
     method = DualSimplex{T}(

@@ -68,9 +68,6 @@ end
 
 const LinearSystem{T} = Union{CholeskySystem{T}, ConjugateGradients{T}}
 
-"`\"cholesky\"`, `\"cg\"` or `\"auto\"`."
-linear_solver(::Program) = "auto"
-
 # Forming and factoring H costs about as much as n / 4 products with it, and a solve by conjugate
 # gradients takes a few dozen.
 const MOST_CHOLESKY_VARIABLES = 96

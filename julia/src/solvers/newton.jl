@@ -16,11 +16,6 @@ function Newton(energy::Energy{T}, system::LinearSystem{T}, n::Int) where {T}
     return Newton(energy, system, zeros(T, n), zeros(T, n), zeros(T, n), zeros(T, n), false)
 end
 
-function solver(program::Program, workspace::Workspace{T}) where {T}
-    n = length(workspace.y)
-    return Newton(energy(program, workspace), linear_system(T, linear_solver(program), n), n)
-end
-
 refresh!(newton::Newton) = refresh!(newton.energy)
 
 # A factor is kept while each step shrinks the gradient at least this much.

@@ -1,0 +1,164 @@
+"""
+The entry points for Python. Each takes one dictionary, its request, and everything in it is named.
+
+An object arrives as a dictionary of its fields, with the name of its type under `"kind"`. A request
+has `"layers"`, each with its `"program"`, its `"params"`, and whatever else the call needs of it.
+
+A call whose argument types are unknown goes through `invokelatest`, here and in the code below it. Code
+inferred for unknown types is invalidated by PythonCall.jl, and would compile again in every process.
+"""
+module Calls
+
+using LinearAlgebra: Transpose
+using ..OptProg:
+    OptProg,
+    Inputs,
+    LayerState,
+    Limits,
+    Params,
+    Prepared,
+    PreparedStack,
+    Program,
+    Rows,
+    Shared,
+    Solution,
+    Status,
+    Tally,
+    TrainingOptions
+
+const Named = Dict{String, Any}
+
+include("objects.jl")
+include("cache.jl")
+
+"Add the definitions in a user's file to the package."
+function include_file(path::String)
+    Base.include(OptProg, path)
+    empty!(KEPT)
+    return nothing
+end
+
+"The code of each status in the results of `solve`."
+statuses() = Named(string(status) => Int(status) for status in instances(Status))
+
+function flux_params(request::Named)
+    sizes = request["inputs"]::Int, request["outputs"]::Int
+    return invokelatest(OptProg.flux_params, program(request), sizes..., request["seed"])
+end
+
+layers(request::Named) = Named[layer::Named for layer in request["layers"]::Vector{Any}]
+
+"Call `action(request, rows)` in the precision of the request's inputs."
+function on_rows(action, request::Named)
+    rows = invokelatest(Rows, invokelatest(inputs, request["x"]))
+    return invokelatest(action, request, rows)
+end
+
+"""
+A layer's `"start"` is `nothing`, starting points, or with `"resume"` the state of an earlier
+solution. `"keep"` names a `Keep`.
+"""
+solve(request::Named) = on_rows(solve, request)
+
+function solve(request::Named, rows::Rows{T}) where {T}
+    limits = Limits{T}(request["tol"]::Float64, request["max_iter"]::Int)
+    keep = getfield(OptProg, Symbol(request["keep"]::String))::OptProg.Keep
+    solution = with_prepared(request, T) do prepared
+        starts = Any[layer["start"] for layer in layers(request)]
+        if request["resume"]::Bool
+            for (index, layer) in enumerate(parts(prepared))
+                state, n = starts[index]::Matrix{T},
+                    invokelatest(OptProg.variable_count, layer, rows)::Int
+                starts[index] = state[1:min(n, end), :]
+            end
+        end
+        invokelatest(OptProg.solve_rows, prepared, rows, limits, whole(starts), keep)
+    end::Solution{T}
+    return Named(
+        "y" => solution.y,
+        "objective" => solution.objective,
+        "iterations" => solution.iterations,
+        "status" => map(UInt8, solution.status),
+        "error_bound" => solution.error_bound,
+        "states" => Any[state for state in solution.states]
+    )
+end
+
+"Where each part of each layer's state lies, as Python's `[start, stop]`."
+state_parts(request::Named) = on_rows(state_parts, request)
+
+function state_parts(request::Named, rows::Rows{T}) where {T}
+    return with_prepared(request, T) do prepared
+        found, below = Any[], rows
+        for layer in parts(prepared)
+            ranges, stop = Named(), 0
+            for (name, count) in invokelatest(OptProg.state_parts, layer, below)::Vector{Pair{
+                    Symbol,
+                    Int,
+                }}
+                ranges[String(name)] = Any[stop, stop += count]
+            end
+            push!(found, ranges)
+            below = Rows(zeros(T, invokelatest(OptProg.output_count, layer, below)::Int, 0))
+        end
+        found
+    end
+end
+
+"Fill each layer's `\"gradients\"`, and `\"dx\"` unless it is `nothing`. Returns which rows failed."
+pullback(request::Named) = on_rows(pullback, request)
+
+function pullback(request::Named, rows::Rows{T}) where {T}
+    dx, all = request["dx"], layers(request)
+    d_shared = whole(Shared{T}[shared(T, layer, "gradients") for layer in all])
+    d_rows = dx === nothing ? Rows{T}() : Rows(dx::Matrix{T})
+    states, dY = Matrix{T}[layer["state"]::Matrix{T} for layer in all], request["dy"]::Matrix{T}
+    return with_prepared(request, T) do prepared
+        invokelatest(OptProg.pullback!, d_shared, d_rows, prepared, rows, states, dY)
+    end
+end
+
+function mean_loss(request::Named)
+    return first(
+        invokelatest(OptProg.mean_loss, build(request["loss"]::Named), request["y"])::Tuple,
+    )
+end
+
+"""
+`"trainer"` names `train!` or a function like it, and `"order"` counts from zero. `"tally"` has a
+vector of one entry for each field of `Tally`, which is updated even if the call is interrupted.
+"""
+train(request::Named) = on_rows(train, request)
+
+function train(request::Named, rows::Rows{T}) where {T}
+    cells, tally = request["tally"]::Named, Tally()
+    cell(name::Symbol) = cells[String(name)]::Vector{Float64}
+    foreach(name -> invokelatest(setproperty!, tally, name, cell(name)[1]), fieldnames(Tally))
+    try
+        return invokelatest(
+            getfield(OptProg, Symbol(request["trainer"]::String)),
+            Program[program(layer) for layer in layers(request)],
+            LayerState{T}[layer_state(T, layer) for layer in layers(request)],
+            rows.x,
+            build(request["loss"]::Named),
+            request["order"]::Vector{Int} .+ 1,
+            request["rates"],
+            tally,
+            build(request["options"]::Named),
+        )
+    finally
+        foreach(name -> cell(name)[1] = getfield(tally, name), fieldnames(Tally))
+    end
+end
+
+function layer_state(::Type{T}, layer::Named) where {T}
+    return LayerState{T}(
+        params(T, layer["params"]::Named),
+        params(T, layer["first"]::Named),
+        params(T, layer["second"]::Named),
+        layer["starts"]::Matrix{T},
+        layer["input_scales"]::Vector{T},
+    )
+end
+
+end

@@ -1,0 +1,95 @@
+# Runs each entry point once while the package image is built, so that no user waits for it.
+
+"The `examples` of every family, and each smooth one under constraints."
+function workload()
+    programs = Program[]
+    for name in names(@__MODULE__; all = true)
+        family = isdefined(@__MODULE__, name) ? getglobal(@__MODULE__, name) : nothing
+        family isa DataType && family <: Program && append!(programs, examples(family))
+    end
+    set = FeasibleSet(SparseRows(2, [0, 1], Int32[0], [1.0]), [1.0], zeros(2, 0), zeros(2))
+    is_smooth(program) = hasmethod(energy, Tuple{typeof(program), Workspace{Float64}})
+    return append!(
+        programs,
+        [Constrained(program, set, 0.1) for program in filter(is_smooth, programs)],
+    )
+end
+
+function example_layer(::Type{T}, program::Program) where {T}
+    arrays() = Calls.Named(
+        String(name) => ones(T, shape)
+        for (name, shape) in pairs(shapes(program, 2, 2, 2))
+    )
+    return Calls.Named(
+        "program" => Calls.describe(program),
+        (name => arrays() for name in ("params", "first", "second", "gradients"))...,
+        "starts" => zeros(T, 0, 0),
+        "input_scales" => ones(T, 2),
+    )
+end
+
+function exercise(::Type{T}, programs::Vector{Program}) where {T}
+    layers, Y = Any[example_layer(T, program) for program in programs], ones(T, 2, 1)
+    reversible = !any(program -> program isa Policy, programs)
+    request = Calls.Named(
+        "layers" => layers,
+        "key" => string(T, programs),
+        "tol" => 0.01,
+        "max_iter" => 5,
+        "keep" => "STATE",
+        "y" => Y,
+        "dy" => Y,
+        "dx" => copy(Y),
+        "order" => [0],
+        "rates" => [0.01],
+        "options" => Calls.describe(TrainingOptions(; batch_size = 1, tol = 0.01)),
+    )
+    for X in (Y, Calls.describe(SparseRows(2, [0, 1], Int32[0], T[1])))
+        request["x"] = X
+        for by_rows in (false, true), start in (nothing, Y)
+            foreach(layer -> push!(layer, "by_rows" => by_rows, "start" => start), layers)
+            request["resume"] = start !== nothing
+            for (layer, state) in zip(layers, Calls.solve(request)["states"])
+                layer["state"] = state
+            end
+            reversible && Calls.pullback(request)
+        end
+        Calls.state_parts(request)
+        for loss in (CrossEntropy{T}([0], 2, 0, T[]), SquaredError{T}(Y, T[]))
+            request["loss"] = Calls.describe(loss)
+            loss isa CrossEntropy && (request["loss"]["smoothing"] = 0.0)
+            for trainer in (reversible ? ["train!", "line_search!"] : ["train!"])
+                request["trainer"] = trainer
+                request["tally"] = Calls.Named(String(name) => [0.0] for name in fieldnames(Tally))
+                Calls.train(request)
+            end
+            Calls.mean_loss(request)
+        end
+    end
+    return nothing
+end
+
+if precompiling()
+    supervise(C_NULL)
+    # Also keep the methods of Base that are only reached by dynamic dispatch.
+    @static VERSION >= v"1.12" && ccall(:jl_tag_newly_inferred_enable, Cvoid, ())
+    Calls.statuses()
+    for T in (Float32, Float64)
+        foreach(program -> exercise(T, Program[program]), workload())
+        exercise(T, filter(program -> !(program isa Policy), workload()))
+        # Only a team of several threads calls these by their own types.
+        for (subject, kernels) in (
+                InputWeights{T} => [pack_item!],
+                Affine{T} => [multiply_item!],
+                Layer{T} => [gather_chunk!, reverse_chunk!],
+                Solving{T} => [solve_block!],
+                Reversing{T} => [reverse_item!, add_panel!],
+                Learner{T} => [advance_chunk!, learn_chunk!, update_item!],
+            )
+            foreach(kernel -> precompile(kernel, (subject, Int, Int)), kernels)
+        end
+    end
+    empty!(Calls.KEPT)
+    wait(enlist(with_team(identity, 1), 1))
+    @static VERSION >= v"1.12" && ccall(:jl_tag_newly_inferred_disable, Cvoid, ())
+end

@@ -1,0 +1,73 @@
+# The affine front end, which makes the offsets `Z = B X` of a batch and pulls `V = dZ` back. The
+# layer adds `b`.
+
+"`B`, which is packed when a product first needs that."
+mutable struct InputWeights{T}
+    B::Weights{T}
+    panels::Panels{T}
+    packed::Bool
+end
+
+InputWeights(B::Weights{T}) where {T} = InputWeights{T}(B, Matrix{T}[], false)
+
+function pack!(weights::InputWeights, team::Team)
+    weights.packed && return nothing
+    isempty(weights.panels) && (weights.panels = new_panels(weights.B))
+    parallel(pack_item!, team, weights, length(weights.panels))
+    weights.packed = true
+    return nothing
+end
+
+function pack_item!(weights::InputWeights, index::Int, ::Int)
+    pack_panel!(weights.panels[index], weights.B, index)
+    return nothing
+end
+
+"`Z` and `V` are the layer's. `dX` has no rows unless it is wanted, and `sums` gather `dB`."
+mutable struct Affine{T}
+    const weights::InputWeights{T}
+    const batch::Batch{T}
+    const Z::Matrix{T}
+    const V::Matrix{T}
+    const scratch::Vector{Matrix{T}}
+    dX::Matrix{T}
+    sums::Panels{T}
+end
+
+function Affine(weights::InputWeights{T}, batch::Batch{T}, Z::Matrix{T}, V::Matrix{T}) where {T}
+    workers = isempty(V) ? 0 : Threads.nthreads()
+    scratch = Matrix{T}[zeros(T, panel_height(T), size(V, 2)) for _ in 1:workers]
+    return Affine{T}(weights, batch, Z, V, scratch, zeros(T, 0, 0), Matrix{T}[])
+end
+
+"`Z = B X` for the gathered batch, on one thread."
+function multiply!(front::Affine{T}) where {T}
+    (; weights, batch, Z) = front
+    weights.packed || return multiply_unpacked!(Z, weights.B::Matrix{T}, batch)
+    for (index, panel) in enumerate(weights.panels)
+        multiply_panel!(Z, panel, index, batch)
+    end
+    return nothing
+end
+
+"`Z = B X` for the gathered batch, which is also made ready for `each_gradient`."
+function multiply!(front::Affine, team::Team)
+    return parallel(multiply_item!, team, front, length(front.weights.panels) + front.batch.sparse)
+end
+
+function multiply_item!(front::Affine, item::Int, ::Int)
+    # The sort comes first, because it is the longest item.
+    panel = item - front.batch.sparse
+    panel == 0 && return list_by_feature!(front.batch)
+    return multiply_panel!(front.Z, front.weights.panels[panel], panel, front.batch)
+end
+
+"`dX = B'V` in some `slots`, if it is wanted."
+function pull_inputs!(front::Affine, slots::UnitRange{Int})
+    return multiply_transposed!(front.dX, front.weights.panels, front.V, slots)
+end
+
+"Call `use(k, g)` with each column of panel `index` of the batch's gradient of `B`."
+@inline function each_gradient(use::F, front::Affine, index::Int, worker::Int) where {F}
+    return each_gradient(use, front.V, index, front.batch, front.scratch[worker])
+end

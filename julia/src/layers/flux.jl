@@ -1,0 +1,79 @@
+# Where the Flux extension joins the layers: Flux's programs as ours, and ours as Flux's layers.
+
+"Automatic differentiation keeps nothing from one call to the next."
+mutable struct PreparedFlux{T} <: Prepared{T}
+    const program::Union{FluxProgram, FluxDescent}
+    shared::Shared{T}
+end
+
+function prepare(program::Union{FluxProgram, FluxDescent}, shared, ::Type{T}) where {T}
+    @nospecialize shared
+    return PreparedFlux{T}(program, Shared{T}(shared))
+end
+
+reload!(prepared::PreparedFlux{T}, shared::Shared{T}) where {T} = (
+    prepared.shared = shared;
+    nothing
+)
+
+function flux_inputs(rows::Rows{T}) where {T}
+    rows.x !== nothing && isempty(rows.parameters) ||
+        throw(ArgumentError("the only row data of a Flux program is x"))
+    return rows.x::Inputs{T}
+end
+
+function solve_rows(prepared::PreparedFlux{T}, rows::Rows{T}, limits, y0, keep::Keep) where {T}
+    @nospecialize y0
+    arguments = prepared.program, as_params(T, named(prepared.shared)), flux_inputs(rows)
+    return invokelatest(flux_solve, arguments..., limits, y0, keep != RESULTS)::Solution{T}
+end
+
+function pullback!(
+    d_shared::Shared{T},
+    d_rows::Rows{T},
+    prepared::PreparedFlux{T},
+    rows::Rows{T},
+    states::Vector{Matrix{T}},
+    dY::Matrix{T},
+) where {T}
+    arguments = prepared.program, as_params(T, named(prepared.shared)), flux_inputs(rows)
+    grads, dX, failed = invokelatest(flux_pullback, arguments..., only(states), dY)
+    for (name, array) in named(d_shared)
+        invokelatest(copyto!, array, grads[name])
+    end
+    d_rows.x === nothing || copyto!(d_rows.x::Matrix{T}, dX::Matrix{T})
+    return failed::Vector{Bool}
+end
+
+variable_count(prepared::PreparedFlux, ::Rows) = variables(
+    prepared.program,
+    prepared.shared.parameters,
+)::Int
+state_parts(prepared::PreparedFlux, rows::Rows) = [:variables => variable_count(prepared, rows)]
+
+flux_solve(arguments...) = error("this program needs `using Flux`")
+flux_pullback(arguments...) = flux_solve()
+
+"""
+    ProgramLayer(program, inputs => outputs; terms, rng, tol)
+    ProgramLayer(program, params; tol)
+
+A Flux layer that solves `program` for each column of its input. It needs `using Flux`.
+
+The first form draws Float32 parameters, with `terms` rows in `A` and `B`. The second starts from
+`params`, and turns a `Stack` into a `Chain`. Parameters that must stay positive are trained as
+logarithms, in `logs`, and the others are in `free`. `layer_params(layer)` joins them again.
+"""
+struct ProgramLayer{Free <: NamedTuple, Logs <: NamedTuple}
+    program::Program
+    free::Free
+    logs::Logs
+    tol::Union{Nothing, Float64}
+end
+
+"""
+    layer_params(layer::ProgramLayer) -> NamedTuple
+
+The parameters of `layer`, as `solve` and `backward` take them.
+"""
+layer_params(layer::ProgramLayer) = merge(layer.free, map(array -> exp.(array), layer.logs))

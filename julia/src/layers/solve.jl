@@ -1,0 +1,139 @@
+"""
+The result of `solve`, with one column or entry for each sample. `states` has one matrix for each
+layer, which holds all its variables and then what `backward` needs.
+"""
+struct Solution{T}
+    y::Matrix{T}
+    objective::Vector{T}
+    iterations::Vector{Int}
+    status::Vector{Status}
+    error_bound::Vector{T}
+    states::Vector{Matrix{T}}
+end
+
+"Whether each sample converged."
+converged(solution::Solution) = is_converged.(solution.status)
+
+const BLOCK_ROWS = 256
+
+"""
+What a solution holds: only its results, or also the state that a reverse pass needs, or after that
+also each row's `B x`, which the reverse pass then need not compute again.
+"""
+@enum Keep RESULTS STATE STATE_AND_PRODUCT
+
+"""
+    solve(program, params, X; tol, max_iter, y0) -> Solution
+    solve(prepared, rows; tol, max_iter, y0) -> Solution
+
+Minimise the program for each column of `X`. `params` maps names to arrays. `y0` is a matrix of
+starting points or an earlier `Solution`. With `keep = false` the result cannot go to `backward`.
+
+`rows` names arrays whose last axis runs over the samples: `x` or `z`, and any parameter that
+`prepare` was not given. The terms' offsets are `B x + b` or `z + b`, where `b` may be absent.
+"""
+function solve(program::Program, params, X::Inputs{T}; options...) where {T <: Float}
+    @nospecialize program params
+    return solve(invokelatest(prepare, program, params, T)::Prepared{T}, Rows(X); options...)
+end
+
+function solve(
+    prepared::Prepared{T},
+    rows;
+    tol::Real = default_tolerance(T),
+    max_iter::Int = DEFAULT_MAX_ITER,
+    y0 = nothing,
+    keep::Bool = true,
+) where {T}
+    @nospecialize y0
+    data, limits = rows isa Rows ? rows : Rows{T}(rows), Limits{T}(tol, max_iter)
+    return invokelatest(solve_rows, prepared, data, limits, y0, keep ? STATE : RESULTS)::Solution{T}
+end
+
+function solve_rows(
+    prepared::PreparedProgram{T},
+    rows::Rows{T},
+    limits::Limits{T},
+    y0,
+    keep::Keep,
+) where {T}
+    @nospecialize y0
+    (; count, x), (inputs, n, terms) = rows, dimensions(prepared, rows)
+    starts = y0 === nothing ?
+        zeros(T, 0, count) :
+        invokelatest(starting_points, T, y0, n)::Matrix{T}
+    size(starts, 2) == count || throw(DimensionMismatch("y0 must have one start for each sample"))
+    # A few rows do not repay packing `B`, and one thread is enough for little work.
+    few = count < 8 && prepared.shared.B isa Matrix
+    work = count * row_work(T, inputs, n, terms)
+    workers = clamp(min(team_size(work ÷ 5), count), 1, Threads.nthreads())
+    capacity = clamp(cld(count, workers), 1, BLOCK_ROWS)
+    layers = layers!(
+        prepared,
+        rows,
+        workers,
+        capacity,
+        x === nothing || few || mostly_zero(x),
+        false,
+    )
+    for layer in layers
+        layer.limits, layer.starts = limits, starts
+    end
+    job = Solving(layers, count, keep)
+    with_team(workers) do team
+        x === nothing || few || pack!(prepared.weights::InputWeights{T}, team)
+        return parallel(solve_block!, team, job, cld(count, capacity))
+    end
+    return job.solution
+end
+
+function starting_points(::Type{T}, y0::AbstractMatrix, n::Int) where {T}
+    size(y0, 1) <= n || throw(DimensionMismatch("y0 has more than $n variables"))
+    return convert(Matrix{T}, y0)
+end
+
+function starting_points(::Type{T}, y0::Solution, n::Int) where {T}
+    state = only(y0.states)
+    size(state, 1) >= n || throw(DimensionMismatch("y0 is the solution of another program"))
+    return convert(Matrix{T}, state[1:n, :])
+end
+
+blocks(rows::Int, size::Int) = (first:min(first + size - 1, rows) for first in 1:size:rows)
+
+"Each thread has a layer of its own, and takes a block of rows from input to solution."
+mutable struct Solving{T}
+    const layers::Vector{Layer{T}}
+    const solution::Solution{T}
+end
+
+function Solving(layers::Vector{Layer{T}}, rows::Int, keep::Keep) where {T}
+    layer = layers[1]
+    height = (keep != RESULTS) * size(layer.states, 1) + (keep == STATE_AND_PRODUCT) * terms(layer)
+    y, states = Matrix{T}(undef, layer.outputs, rows), Matrix{T}(undef, height, rows)
+    status = fill(CONVERGED, rows)
+    return Solving(
+        layers,
+        Solution{T}(y, zeros(T, rows), zeros(Int, rows), status, zeros(T, rows), [states]),
+    )
+end
+
+function solve_block!(job::Solving, block::Int, worker::Int)
+    layer, solution = job.layers[worker], job.solution
+    (; front, Z) = layer
+    states, before = solution.states[1], (block - 1) * capacity(layer)
+    select!(layer, (before + 1):min(before + capacity(layer), size(states, 2)))
+    gather_chunk!(layer, 1, worker)
+    front === nothing || multiply!(front)
+    solve_chunk!(layer, 1, worker)
+    height = size(states, 1)
+    own = min(height, size(layer.states, 1))
+    for (slot, row) in enumerate(layer.rows)
+        (; objective, iterations, status, error_bound) = layer.outcomes[slot]
+        solution.objective[row], solution.iterations[row] = objective, iterations
+        solution.status[row], solution.error_bound[row] = status, error_bound
+        copy_columns!(solution.y, row, layer.states, slot, layer.outputs)
+        copy_columns!(states, row, layer.states, slot, own)
+        copyto!(states, (row - 1) * height + own + 1, Z, (slot - 1) * size(Z, 1) + 1, height - own)
+    end
+    return nothing
+end

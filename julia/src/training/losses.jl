@@ -1,0 +1,67 @@
+# `score!(dy, loss, y, row)` returns the loss of one row and writes its gradient to the outputs
+# in `dy`. `weights` has a weight for each row, or is empty.
+
+"Cross-entropy of `softmax(y)` against `labels`, counted from zero, with label smoothing."
+struct CrossEntropy{T}
+    labels::Vector{Int64}
+    classes::Int
+    smoothing::T
+    weights::Vector{T}
+end
+
+function CrossEntropy(labels, classes, smoothing, weights::Vector{T}) where {T}
+    return CrossEntropy{T}(labels, classes, smoothing, weights)
+end
+
+"The mean over the outputs of `(y - target)²`."
+struct SquaredError{T}
+    targets::Matrix{T}
+    weights::Vector{T}
+end
+
+const Loss{T} = Union{CrossEntropy{T}, SquaredError{T}}
+
+weight(loss::Loss{T}, row::Int) where {T} = isempty(loss.weights) ? one(T) : loss.weights[row]
+
+function score!(dy::Vector{T}, loss::CrossEntropy{T}, y::Vector{T}, row::Int) where {T}
+    (; classes, smoothing) = loss
+    label, top = loss.labels[row] + 1, maximum(view(y, 1:classes))
+    total = shortfall = zero(T)
+    for j in 1:classes
+        total += dy[j] = exp(y[j] - top)
+        shortfall += top - y[j]
+    end
+    for j in 1:classes
+        dy[j] = dy[j] / total - smoothing / classes
+    end
+    dy[label] -= 1 - smoothing
+    return log(total) + (1 - smoothing) * (top - y[label]) + smoothing * shortfall / classes
+end
+
+function score!(dy::Vector{T}, loss::SquaredError{T}, y::Vector{T}, row::Int) where {T}
+    outputs, total = size(loss.targets, 1), zero(T)
+    for j in 1:outputs
+        error = y[j] - loss.targets[j, row]
+        dy[j] = 2 * error / outputs
+        total += error^2
+    end
+    return total / outputs
+end
+
+function is_correct(loss::CrossEntropy{T}, y::Vector{T}, row::Int) where {T}
+    label = loss.labels[row] + 1
+    return all(j -> j < label ? y[j] < y[label] : y[j] <= y[label], 1:loss.classes)
+end
+is_correct(::SquaredError, ::Vector, ::Int) = false
+
+"The weighted mean loss of the columns of `Y`, and its gradient."
+function mean_loss(loss::Loss{T}, Y::Matrix{T}) where {T}
+    y, dy, dY = zeros(T, size(Y, 1)), zeros(T, size(Y, 1)), similar(Y)
+    total, mass = 0.0, sum(row -> Float64(weight(loss, row)), axes(Y, 2))
+    for row in axes(Y, 2)
+        share = weight(loss, row) / mass
+        total += share * score!(dy, loss, copyto!(y, view(Y, :, row)), row)
+        dY[:, row] .= T(share) .* dy
+    end
+    return total, dY
+end

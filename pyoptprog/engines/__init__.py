@@ -1,0 +1,1 @@
+"""What computes with a program, and the arrays that go in and come out."""

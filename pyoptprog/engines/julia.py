@@ -1,0 +1,233 @@
+"""The engine that computes in Julia: every request to its `Calls`, and every answer.
+
+Julia sees a C-ordered array with its axes reversed, and without a copy. So a row of `X` is a column
+there, and a parameter goes as its transpose in Fortran order, to arrive in its documented shape.
+"""
+
+import functools
+import hashlib
+import pickle
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from pyoptprog import runtime
+from pyoptprog.constraints.feasible import feasible_set
+from pyoptprog.engines.arrays import Inputs, Params, under
+from pyoptprog.engines.losses import Loss
+from pyoptprog.engines.solution import SOLVED, Solution, Status
+
+if TYPE_CHECKING:
+    from pyoptprog.programs.base import Program
+
+Named = dict[str, Any]
+Starts = Solution | np.ndarray | None
+"""An earlier solution, or the last layer's starting points."""
+
+
+@dataclass(frozen=True)
+class JuliaEngine:
+    """`program` on the kernels that `name` says, "native" or "flux". All arguments are checked."""
+
+    program: "Program"
+    name: str
+
+    def solve(
+        self,
+        params: Params,
+        X: Inputs,
+        tol: float,
+        max_iter: int,
+        y0: Starts = None,
+        keep_products: bool = False,
+    ) -> Solution:
+        """With `keep_products` each state ends with `B x`, which spares `pullback` that work."""
+        keep = "STATE_AND_PRODUCT" if keep_products else "STATE"
+        found, (statuses, solved) = self._solve(params, X, tol, max_iter, y0, keep), _statuses()
+        return Solution(
+            y=found["y"],
+            objective=found["objective"],
+            iterations=found["iterations"],
+            status=statuses[found["status"]],
+            converged=solved[found["status"]],
+            error_bound=found["error_bound"],
+            _states=tuple(found["states"]),
+            _engine=self.name,
+        )
+
+    def predict(
+        self, params: Params, X: Inputs, tol: float, max_iter: int
+    ) -> tuple[np.ndarray, int]:
+        """Only the outputs, and how many rows did not converge."""
+        found = self._solve(params, X, tol, max_iter, None, "RESULTS")
+        return found["y"], X.shape[0] - int(np.count_nonzero(_statuses()[1][found["status"]]))
+
+    def _solve(
+        self, params: Params, X: Inputs, tol: float, max_iter: int, y0: Starts, keep: str
+    ) -> Named:
+        request = self._request(params, X)
+        starts: list[Any] = [None] * len(request["layers"])
+        if isinstance(y0, Solution):
+            starts = [np.nan_to_num(s.astype(X.dtype), posinf=0, neginf=0) for s in y0._states]
+        elif y0 is not None:
+            starts[-1] = np.ascontiguousarray(y0)
+        for layer, start in zip(request["layers"], starts, strict=True):
+            layer["start"] = start
+        request.update(tol=tol, max_iter=max_iter, keep=keep, resume=isinstance(y0, Solution))
+        return runtime.call("Calls.solve", request)
+
+    def pullback(
+        self,
+        params: Params,
+        X: Inputs,
+        states: Sequence[np.ndarray],
+        dY: np.ndarray,
+        wanted: Collection[str],
+        wants_X: bool,
+    ) -> tuple[Params, Any, np.ndarray]:
+        """The gradients of the `wanted` parameters, that of `X` or None, and which rows failed."""
+        request, grads = self._request(params, X), {}
+        for layer, state in zip(request["layers"], states, strict=True):
+            layer["state"], layer["gradients"] = np.ascontiguousarray(state, X.dtype), {}
+            for name, array in layer["params"].items():
+                if layer["prefix"] + name in wanted:
+                    room = layer["gradients"][name] = np.empty_like(array)
+                    grads[layer["prefix"] + name] = (
+                        room if name == "B" and layer["by_rows"] else room.T
+                    )
+        dX = np.empty(X.shape, X.dtype) if wants_X else None
+        request.update(dy=np.ascontiguousarray(dY), dx=dX)
+        return grads, dX, runtime.call("Calls.pullback", request)
+
+    def saved(self, params: Params, X: Inputs, solution: Solution) -> list[Params]:
+        """Each layer's state by its parts: "variables", and what its solver saved."""
+        parts = runtime.call("Calls.state_parts", self._request(params, X))
+        return [
+            {name: state[:, start:stop] for name, (start, stop) in ranges.items()}
+            for state, ranges in zip(solution._states, parts, strict=True)
+        ]
+
+    def train(
+        self,
+        X: Inputs,
+        loss: Loss,
+        *,
+        params: Params,
+        first: Params,
+        second: Params,
+        starts: Params,
+        input_scales: np.ndarray,
+        tally: Mapping[str, np.ndarray],
+        order: np.ndarray,
+        rates: np.ndarray,
+        optimizer: str,
+        options: Named,
+    ) -> bool:
+        """Julia's `train!`. It updates Fortran-ordered arrays in the precision of `X` in place."""
+        request = self._request(params, X)
+        for depth, (layer, (prefix, program)) in enumerate(
+            zip(request["layers"], self.program.layers(), strict=True)
+        ):
+            inputs = program.sizes(under(prefix, params))[0]
+            layer["first"] = _arrays(under(prefix, first), X.dtype)
+            layer["second"] = _arrays(under(prefix, second), X.dtype)
+            layer["starts"] = starts.get(prefix, np.zeros((0, 0), X.dtype))
+            layer["input_scales"] = np.ones(inputs, X.dtype) if depth else input_scales
+        adam = "flux_train!" if self.name == "flux" else "train!"
+        request.update(
+            trainer=adam if optimizer == "adam" else "line_search!",
+            loss=_object(loss),
+            tally=tally,
+            order=order,
+            rates=rates,
+            options={"kind": "TrainingOptions", **options},
+        )
+        return runtime.call("Calls.train", request)
+
+    def _request(self, params: Params, X: Inputs) -> Named:
+        layers, forms = [], []
+        for prefix, layer in self.program.layers():
+            own = under(prefix, params)
+            program = _program(layer, layer.sizes(own)[1], self.name)
+            forms.append((program, {name: array.shape for name, array in own.items()}))
+            # Julia packs `B` from either order. It is the one parameter too large to turn here.
+            by_rows = "B" in own and own["B"].flags.c_contiguous and not own["B"].flags.f_contiguous
+            arrays = {"B": np.asarray(own.pop("B"), X.dtype)} if by_rows else {}
+            arrays |= _arrays(own, X.dtype)
+            layers.append(
+                {"prefix": prefix, "program": program, "params": arrays, "by_rows": by_rows}
+            )
+        key = hashlib.blake2b(pickle.dumps((forms, X.dtype.char)), digest_size=16).hexdigest()
+        return {"key": key, "layers": layers, "x": inputs(X)}
+
+
+def inputs(X: Inputs) -> Any:
+    """`X` as Julia's `Inputs`."""
+    if isinstance(X, np.ndarray):
+        return X if X.flags.aligned else X.copy()
+    return {
+        "kind": "SparseRows",
+        "features": X.shape[1],
+        "offsets": np.ascontiguousarray(X.indptr, np.int64),
+        "indices": np.ascontiguousarray(X.indices, np.int32),
+        "values": np.ascontiguousarray(X.data),
+    }
+
+
+def mean_loss(loss: Loss, outputs: np.ndarray) -> float:
+    return runtime.call("Calls.mean_loss", {"loss": _object(loss), "y": outputs})
+
+
+def flux_params(program: "Program", n_inputs: int, n_outputs: int, seed: int) -> Params:
+    """The arrays of a new Flux model, from its own initialisers."""
+    request = {"inputs": n_inputs, "outputs": n_outputs, "seed": seed}
+    described = _program(program, n_outputs, "flux")
+    arrays = runtime.call("Calls.flux_params", {"program": described, **request})
+    return {name: arrays[name].T for name in sorted(arrays)}
+
+
+def _object(fields: Any) -> Named:
+    """A named tuple as the Julia type of the same name."""
+    return {"kind": type(fields).__name__, **fields._asdict()}
+
+
+def _arrays(params: Params, dtype: np.dtype) -> Params:
+    return {name: np.asarray(array, dtype, order="F").T for name, array in params.items()}
+
+
+def _program(layer: "Program", n_outputs: int, engine: str) -> Named:
+    if layer.julia_file:
+        _include(layer.julia_file, cast(Hashable, type(layer)))
+    if not layer.native:
+        runtime.require_flux()
+    kind = engine == "flux" and layer.flux_type or layer.julia_type
+    program = {"kind": kind, **layer.julia_fields(n_outputs)}
+    if not (stated := layer.stated_constraints()):
+        return program
+    allowed = feasible_set(stated, n_outputs, layer.n_hidden())
+    described = _object(allowed._replace(G=inputs(allowed.G)))
+    return {
+        "kind": "Constrained",
+        "program": program,
+        "set": described,
+        "barrier": float(layer.barrier),
+    }
+
+
+@functools.cache
+def _include(path: Path, owner: Hashable) -> None:
+    """Load the source once for each definition of its class, since both may have been edited."""
+    runtime.call("Calls.include_file", str(path.resolve()))
+
+
+@functools.cache
+def _statuses() -> tuple[np.ndarray, np.ndarray]:
+    """For each of Julia's codes, the `Status` of its name, and whether that counts as converged."""
+    codes = runtime.call("Calls.statuses")
+    statuses = np.empty(max(codes.values()) + 1, object)
+    for name, code in codes.items():
+        statuses[code] = Status[name]
+    return statuses, np.array([status in SOLVED for status in statuses])

@@ -1,0 +1,143 @@
+"""Any program as a function for JAX. It needs the extra `pyoptprog[jax]`."""
+
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+from sklearn.base import clone
+
+from pyoptprog import runtime
+from pyoptprog.programs.base import Program, check_stopping
+from pyoptprog.programs.passes import Passes
+
+__all__ = ["solve"]
+
+
+def solve(
+    program: Program,
+    params: Mapping[str, Any],
+    x: Any,
+    *,
+    tol: float | None = None,
+    max_iter: int | None = None,
+) -> jax.Array:
+    """The solution of `program`, for inputs `x` of shape `(..., n_inputs)`.
+
+    It works under `jit`, `grad` and `vmap`. `params` are the program's own, as `program.init` makes
+    them: train a positive one as its logarithm, and pass its `exp`. A float64 `x` is solved in
+    float64 and any other in float32, on the processor. `tol` and `max_iter` are as in
+    `program.solve`.
+    """
+    if not isinstance(program, Program):
+        raise ValueError(f"program must be a program such as TermSum, not {program!r}")
+    x = jnp.asarray(x)
+    if x.ndim == 0 or jnp.iscomplexobj(x):
+        raise ValueError(f"x must be real, with a last axis: it is {x.dtype} of shape {x.shape}")
+    dtype = np.dtype(np.float64 if x.dtype == np.float64 else np.float32)
+    arrays: dict[str, Any] = {name: jnp.asarray(params[name], dtype) for name in sorted(params)}
+    program.check_shapes(arrays, x.shape[-1])
+    shape = (*x.shape[:-1], program.sizes(arrays)[1])
+    if x.size == 0:
+        return jnp.zeros(shape, dtype)
+    # Here a failure to set up raises its own error, which a callback's would not.
+    program.engine()
+    runtime.start()
+    passes = Passes(clone(program), tuple(arrays), *check_stopping(tol, max_iter, dtype))
+    call = _Call(passes, shape[-1])
+    return _SOLVE.bind(
+        x.astype(dtype).reshape(-1, x.shape[-1]), *arrays.values(), call=call
+    ).reshape(shape)
+
+
+@dataclass(frozen=True, eq=False)
+class _Call:
+    passes: Passes
+    outputs: int
+
+    def forward(self, arrays: Sequence[Any], reversible: bool) -> list[jax.Array]:
+        """`y`, whether each row converged, and the states."""
+        x, params = arrays[0], dict(zip(self.passes.names, arrays[1:], strict=True))
+        widths = self.outputs, *self.passes.state_widths(params, reversible)
+        y, *states = (jax.ShapeDtypeStruct((x.shape[0], width), x.dtype) for width in widths)
+
+        def run(*values: np.ndarray) -> list[np.ndarray]:
+            solution = self.passes.forward(values, reversible)
+            return [solution.y, solution.converged, *solution._states]
+
+        return _on_host(run, [y, jax.ShapeDtypeStruct(x.shape[:1], bool), *states], arrays)
+
+    def backward(self, wanted: Sequence[bool], saved: Sequence[Any], dy: Any) -> list[jax.Array]:
+        """`saved` has the arrays, and then what `forward` gave after `y`."""
+
+        def run(dY: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
+            arrays, (converged, *states) = values[: len(wanted)], values[len(wanted) :]
+            return self.passes.backward(arrays, converged, states, dY, wanted)
+
+        shapes = [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in itertools.compress(saved, wanted)]
+        return _on_host(run, shapes, [dy, *saved])
+
+
+def _on_host(run: Callable[..., Any], shapes: list[Any], arrays: Sequence[Any]) -> list[jax.Array]:
+    return jax.pure_callback(
+        lambda *values: run(*map(np.asarray, values)), shapes, *arrays, vmap_method="sequential"
+    )
+
+
+# A primitive meets vmap before it is differentiated, and so can join a mapped axis to its rows.
+_SOLVE = Primitive("pyoptprog_solve")
+
+
+def _evaluate(*arrays: Any, call: _Call) -> jax.Array:
+    return call.forward(arrays, False)[0]
+
+
+def _shape(x: Any, *params: Any, call: _Call) -> Any:
+    return x.update(shape=(x.shape[0], call.outputs), weak_type=False)
+
+
+def _differentiate(arrays: Sequence[Any], tangents: Sequence[Any], *, call: _Call) -> Any:
+    wanted = [type(tangent) is not ad.Zero for tangent in tangents]
+
+    @jax.custom_vjp
+    def function(fixed: Any, moved: Any) -> jax.Array:
+        return _SOLVE.bind(*joined(fixed, moved), call=call)
+
+    def joined(fixed: Any, moved: Any) -> list[Any]:
+        parts = iter(fixed), iter(moved)
+        return [next(parts[asked]) for asked in wanted]
+
+    def forward(fixed: Any, moved: Any) -> tuple[jax.Array, list[Any]]:
+        y, *saved = call.forward(joined(fixed, moved), True)
+        return y, joined(fixed, moved) + saved
+
+    function.defvjp(forward, lambda saved, dy: (None, call.backward(wanted, saved, dy)))
+    fixed = [array for array, asked in zip(arrays, wanted, strict=True) if not asked]
+    moved, along = (list(itertools.compress(values, wanted)) for values in (arrays, tangents))
+    return jax.jvp(functools.partial(function, fixed), (moved,), (along,))
+
+
+def _batch(arrays: Sequence[Any], axes: Sequence[int | None], *, call: _Call) -> tuple[Any, int]:
+    if all(axis is None for axis in axes[1:]):
+        x = jnp.moveaxis(arrays[0], axes[0] or 0, 0)
+        y = _SOLVE.bind(x.reshape(-1, x.shape[-1]), *arrays[1:], call=call)
+        return y.reshape(*x.shape[:2], call.outputs), 0
+
+    def one(mapped: dict[int, Any]) -> jax.Array:
+        return _SOLVE.bind(*(mapped.get(i, array) for i, array in enumerate(arrays)), call=call)
+
+    moved = {i: jnp.moveaxis(arrays[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
+    return jax.lax.map(one, moved), 0
+
+
+_SOLVE.def_impl(_evaluate)
+_SOLVE.def_abstract_eval(_shape)
+mlir.register_lowering(_SOLVE, mlir.lower_fun(_evaluate, multiple_results=False))
+ad.primitive_jvps[_SOLVE] = _differentiate
+batching.primitive_batchers[_SOLVE] = _batch

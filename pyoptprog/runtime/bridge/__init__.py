@@ -1,0 +1,1 @@
+"""Starting Julia in this process, and calling it."""

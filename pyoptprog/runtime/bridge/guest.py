@@ -1,0 +1,64 @@
+"""Joining a Julia that the user started by importing juliacall.
+
+To collect garbage or to load a package, Julia waits for the thread that imported juliacall, which
+never answers while it runs Python. So that thread must do the loading, and calls from any other
+run with the collector paused.
+"""
+
+import ctypes
+import sys
+from concurrent.futures import Future
+from typing import Any
+
+from pyoptprog.runtime.bridge import connection
+from pyoptprog.runtime.bridge.connection import Entry
+from pyoptprog.runtime.errors import SetupError
+from pyoptprog.runtime.relay import Relay, settle
+from pyoptprog.runtime.setup.installation import Installation
+
+
+def join(installation: Installation) -> Future[Entry]:
+    guest = _Guest()
+    guest.require_owner("start")
+    joined: Future[Entry] = Future()
+    settle(joined, guest.connect, (installation,))
+    return joined
+
+
+class _Guest:
+    def __init__(self) -> None:
+        self._julia = sys.modules["juliacall"].CONFIG["lib"]
+        self._known_thread = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("jl_get_pgcstack", self._julia))
+
+    def require_owner(self, function: str) -> None:
+        if not self._known_thread():
+            raise SetupError(
+                "juliacall was imported first, so only the thread that imported it can load Julia "
+                f"packages. Call `pyoptprog.runtime.{function}()` once from that thread."
+            )
+
+    def connect(self, installation: Installation) -> Entry:
+        self._entry = connection.connect(installation)
+        # libjulia does not export this one.
+        address = connection.evaluate("string(UInt(cglobal(:jl_gc_safe_enter)))")
+        self._step_aside = ctypes.PYFUNCTYPE(ctypes.c_int8)(int(address))
+        self._relay = Relay()
+        return self._enter
+
+    def _enter(self, name: str, arguments: tuple[Any, ...]) -> Any:
+        if name == ".load_flux":
+            self.require_owner("require_flux")
+        if self._known_thread():
+            return self._entry(name, arguments)
+        return self._relay.submit(self._enter_paused, name, arguments).result()
+
+    def _enter_paused(self, name: str, arguments: tuple[Any, ...]) -> Any:
+        if not self._known_thread():
+            self._julia.jl_adopt_thread()
+            # Or the owner's collections would wait for this thread between calls.
+            self._step_aside()
+        self._julia.jl_gc_enable(0)
+        try:
+            return self._entry(name, arguments)
+        finally:
+            self._julia.jl_gc_enable(1)

@@ -1,0 +1,68 @@
+"""Starting Julia inside this process.
+
+Julia starts on a thread of its own, which then runs Julia's tasks and event loop for ever. So it
+does not matter which Python thread calls first, and Python's threads keep their signals. They enter
+Julia through a C function pointer, and outside it Julia's collector never waits for them.
+"""
+
+import faulthandler
+import threading
+import warnings
+from concurrent.futures import Future
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from pyoptprog.runtime import process
+from pyoptprog.runtime.bridge import connection
+from pyoptprog.runtime.bridge.connection import Entry
+from pyoptprog.runtime.errors import SetupError
+from pyoptprog.runtime.relay import Relay
+from pyoptprog.runtime.setup import remedies
+from pyoptprog.runtime.setup.installation import Installation
+
+
+def launch(installation: Installation, threads: int) -> Future[Entry]:
+    # Julia 1.12 adds an interactive thread unless given 0, which older versions reject.
+    pools = f"{threads},0" if installation.julia.release >= (1, 12) else str(threads)
+    variables = {
+        **installation.variables,
+        "PYTHON_JULIACALL_EXE": installation.julia.executable,
+        "PYTHON_JULIACALL_PROJECT": installation.project,
+        "PYTHON_JULIACALL_LIB": installation.julia.library,
+        "PYTHON_JULIACALL_BINDIR": installation.julia.bindir,
+        "PYTHON_JULIACALL_THREADS": pools,
+        "PYTHON_JULIACALL_HANDLE_SIGNALS": "yes",
+        "PYTHON_JULIACALL_AUTOLOAD_IPYTHON_EXTENSION": "no",
+    }
+    faulthandler.disable()
+    started: Future[Entry] = Future()
+    arguments = (installation, variables, started)
+    threading.Thread(target=_host, args=arguments, name="julia", daemon=True).start()
+    return started
+
+
+def _host(installation: Installation, variables: dict[str, str], started: Future[Entry]) -> None:
+    try:
+        with process.environment(variables):
+            with process.preserved(), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "torch was imported before juliacall")
+                import_module("juliacall")
+            entry = connection.connect(installation)
+        entry(".single_threaded_blas", ())
+        started.set_result(partial(_enter, entry, Relay()))
+    except SetupError as error:
+        started.set_exception(error)
+    except BaseException as cause:
+        started.set_exception(remedies.explain("Julia did not start", str(cause)))
+    else:
+        entry(".serve", ())
+
+
+def _enter(entry: Entry, relay: Relay, name: str, arguments: tuple[Any, ...]) -> Any:
+    # Julia stops its threads for a collection with a SIGSEGV, which this would make fatal.
+    if faulthandler.is_enabled():
+        faulthandler.disable()
+    if threading.get_ident() == threading.main_thread().ident:
+        return entry(name, arguments)
+    return relay.submit(entry, name, arguments).result()

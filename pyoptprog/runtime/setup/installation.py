@@ -1,0 +1,95 @@
+"""A Julia that can load PythonCall.jl, and the record that lets later processes start from it."""
+
+import json
+import os
+import re
+import sys
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from pyoptprog.runtime.setup import cache
+from pyoptprog.runtime.setup.children import Child
+
+_RECORD_VERSION = 1
+_DESCRIBE = """
+library = abspath(Libc.Libdl.dlpath("libjulia"))
+join(stdout, [VERSION, Sys.BINDIR, Base.julia_exename(), library], '\\0')
+"""
+# The imports load OpenSSL and libstdc++ before Julia does, as a user's program would.
+_EMBED = """
+import ctypes, os, ssl, sys, scipy.sparse
+library = ctypes.PyDLL(sys.argv[1], ctypes.RTLD_GLOBAL)
+library.jl_init_with_image(os.fsencode(sys.argv[2]), None)
+os._exit(0)
+"""
+
+
+@dataclass(frozen=True)
+class Julia:
+    version: str
+    executable: str
+    library: str
+    bindir: str
+
+    @classmethod
+    def at(cls, executable: str | Path) -> "Julia":
+        """Ask a Julia where it lives, which sees through launchers such as juliaup."""
+        version, bindir, name, library = evaluate(executable, _DESCRIBE).split("\0")
+        return cls(version, os.path.join(bindir, name), library, bindir)
+
+    def check_embedding(self) -> None:
+        """Start this Julia inside a child Python, since a clash of libraries ends the process."""
+        Child(
+            [sys.executable, "-c", _EMBED, self.library, self.bindir],
+            failure=f"Julia {self.version} in {self.bindir} cannot run inside this Python",
+            remedy="Put another Julia first on PATH.",
+            variables={"PATH": os.pathsep.join([self.bindir, *os.get_exec_path()])},
+        ).run()
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", self.version)[:3]))
+
+
+def evaluate(executable: str | Path, code: str) -> str:
+    """What a short piece of Julia code prints."""
+    return Child(
+        [executable, "--startup-file=no", "--compile=min", "-O0", "-e", code],
+        failure=f"{executable} does not run",
+        remedy="Repair that Julia, or choose another.",
+    ).run()
+
+
+@dataclass(frozen=True)
+class Installation:
+    way: str
+    julia: Julia
+    project: str
+    variables: dict[str, str] = field(default_factory=dict)
+    """Environment variables that Julia needs in order to find this installation's packages."""
+
+    def script(self, code: str, *arguments: str | Path, failure: str, remedy: str) -> Child:
+        julia = [self.julia.executable, f"--project={self.project}", "--startup-file=no"]
+        return Child([*julia, "-e", code, *arguments], failure, remedy, self.variables)
+
+    def save(self, name: str) -> None:
+        from pyoptprog.storage import atomic_write
+
+        _record(name).parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(_record(name)) as file:
+            file.write(json.dumps(asdict(self), indent=2).encode())
+
+    @classmethod
+    def recorded(cls, name: str) -> "Installation | None":
+        """The installation saved under `name`, unless it or its record is missing or damaged."""
+        try:
+            fields = json.loads(_record(name).read_bytes())
+            found = cls(**{**fields, "julia": Julia(**fields["julia"])})
+        except (OSError, ValueError, TypeError, KeyError):
+            return None
+        needed = (found.julia.executable, found.julia.library, found.project)
+        return found if all(map(os.path.exists, needed)) else None
+
+
+def _record(name: str) -> Path:
+    return cache.folder() / f"records-{_RECORD_VERSION}" / f"{name}.json"

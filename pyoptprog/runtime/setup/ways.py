@@ -1,0 +1,67 @@
+"""Choosing one of the three ways to set Julia up."""
+
+import os
+from types import ModuleType
+
+from pyoptprog.runtime.errors import SetupError
+from pyoptprog.runtime.setup import cache, mirror, own, registry
+from pyoptprog.runtime.setup.installation import Installation
+
+_WAYS = {"auto": (registry, mirror), "registry": (registry,), "mirror": (mirror,)}
+
+
+def choice() -> str:
+    chosen = os.environ.get("PYOPTPROG_SETUP") or "auto"
+    if chosen not in _WAYS:
+        raise SetupError(f"PYOPTPROG_SETUP must be auto, registry or mirror, not {chosen!r}.")
+    return chosen
+
+
+def existing() -> Installation | None:
+    """The environment to start from, if there is one. This writes nothing."""
+    records = (Installation.recorded(way.record_name()) for way in _WAYS[choice()])
+    return own.find() or next(filter(None, records), None)
+
+
+def prepare() -> Installation:
+    """The environment to start from, which one process sets up while any others wait."""
+    if found := existing():
+        return found
+    with cache.locked("setup"):
+        return existing() or (_choose() if choice() == "auto" else _install(_WAYS[choice()][0]))
+
+
+def prepare_with_flux() -> Installation:
+    """Like `prepare`, but move a mirror install to the registry. A failure leaves it as it was."""
+    from pyoptprog.runtime.setup import network
+
+    if found := own.find() or Installation.recorded(registry.record_name()):
+        return found
+    with cache.locked("setup"):
+        if obstacle := network.obstacle():
+            raise SetupError(
+                f"Flux cannot be installed: {obstacle}. Set JULIA_PKG_SERVER or HTTPS_PROXY. "
+                "Everything that does not need Flux works without it."
+            )
+        return Installation.recorded(registry.record_name()) or _install(registry)
+
+
+def _choose() -> Installation:
+    from pyoptprog.runtime.setup import network
+
+    obstacle = network.obstacle()
+    if obstacle is None:
+        cache.notify("setting up from Julia's registry, since nothing blocks Julia's servers")
+        try:
+            return _install(registry)
+        except SetupError as error:
+            obstacle = str(error).rstrip(".")
+    cache.notify(f"{obstacle}. Setting up from mirrors instead, without Flux.")
+    return _install(mirror)
+
+
+def _install(way: ModuleType) -> Installation:
+    # The record is written last, so a run that fails or is killed changes nothing that is in use.
+    installation = way.install()
+    installation.save(way.record_name())
+    return installation

@@ -1,0 +1,116 @@
+"""The module that holds a program's parameters."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.base import clone
+
+from pyoptprog.engines.solution import Solution
+from pyoptprog.programs.base import Program
+from pyoptprog.programs.passes import Passes
+from pyoptprog.torch import operators
+
+
+class ProgramLayer(torch.nn.Module):
+    """The solution of `program`, for inputs of shape `(..., n_inputs)`.
+
+    The module's parameters are the program's, with `_` for each `.` in a name. One that must stay
+    positive is held as its logarithm, such as `log_p`, so no optimiser can break convexity.
+    float64 inputs are solved in float64 and all others in float32, on the processor. Results have
+    the input's device and type, but under autocast they keep the precision of the solve.
+
+    Parameters
+    ----------
+    tol, max_iter : as in `program.solve`.
+    random_state : the seed of the initial parameters. By default it comes from PyTorch's generator.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        n_inputs: int,
+        n_outputs: int,
+        *,
+        tol: float | None = None,
+        max_iter: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(program, Program):
+            raise ValueError(f"program must be a program such as TermSum, not {program!r}")
+        self.program: Program = clone(program)
+        self.n_inputs, self.n_outputs, self.tol, self.max_iter = n_inputs, n_outputs, tol, max_iter
+        seed = int(torch.randint(2**31, ())) if random_state is None else random_state
+        params = self.program.init(n_inputs, n_outputs, seed)
+        self._positive = self.program.positive_names() & params.keys()
+        self._attributes = {name: self._attribute(name) for name in params}
+        for name, array in params.items():
+            self.register_parameter(
+                self._attributes[name], torch.nn.Parameter(torch.empty(array.shape))
+            )
+        self.load_params(params)
+        self._connect()
+
+    def _connect(self) -> None:
+        """Make what the operator needs, which is neither stored nor shared with a copy."""
+        self._handle = operators.new_handle(self._passes)
+        held = {name: getattr(self, attribute) for name, attribute in self._attributes.items()}
+        self._widths = [self._passes().state_widths(held, keep) for keep in (False, True)]
+
+    def _passes(self) -> Passes:
+        return Passes(self.program, tuple(self._attributes), self.tol, self.max_iter)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in super().__getstate__().items() if k not in ("_handle", "_widths")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._connect()
+
+    @property
+    @torch.compiler.disable
+    def solution(self) -> Solution | None:
+        """That of the last call, in NumPy arrays, with the input's leading axes joined into one."""
+        return operators.link(self._handle).solution
+
+    def _attribute(self, name: str) -> str:
+        *path, last = name.split(".")
+        return "_".join([*path, f"log_{last}" if name in self._positive else last])
+
+    def params(self) -> dict[str, torch.Tensor]:
+        """The program's own parameters, as functions of the module's."""
+        held = {name: getattr(self, attribute) for name, attribute in self._attributes.items()}
+        return held | {name: held[name].exp() for name in self._positive}
+
+    def load_params(self, params: Mapping[str, Any]) -> None:
+        """Take the program's own parameters, such as a fitted classifier's `params_`."""
+        arrays = self.program.check_params(params, self.n_inputs, np.dtype(float))
+        if (outputs := self.program.sizes(arrays)[1]) != self.n_outputs:
+            raise ValueError(f"the params have {outputs} outputs, and the layer {self.n_outputs}")
+        with torch.no_grad():
+            for name, array in arrays.items():
+                value = torch.tensor(array)
+                if name in self._positive:
+                    value = value.clamp(min=1e-300).log()
+                getattr(self, self._attributes[name]).copy_(value)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if x.shape[-1:] != (self.n_inputs,) or not x.is_floating_point():
+            raise ValueError(
+                f"the input must hold floats, with {self.n_inputs} in its last dimension: "
+                f"it is {x.dtype} of shape {tuple(x.shape)}"
+            )
+        if x.numel() == 0:
+            return x.sum(-1, keepdim=True).expand(*x.shape[:-1], self.n_outputs)
+        dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
+        given = x.reshape(-1, self.n_inputs), *self.params().values()
+        arrays, keep = [tensor.to("cpu", dtype) for tensor in given], torch.is_grad_enabled()
+        y = operators.solve(self._handle, self.n_outputs, self._widths[keep], keep, *arrays)
+        # Rounding the outputs to 16 bits would carry them past their limits.
+        y = y.to(x.device, dtype if torch.is_autocast_enabled(x.device.type) else x.dtype)
+        return y.reshape(*x.shape[:-1], self.n_outputs)
+
+    def extra_repr(self) -> str:
+        return f"{self.program!r}, n_inputs={self.n_inputs}, n_outputs={self.n_outputs}"

@@ -1,0 +1,180 @@
+"""The operators `pyoptprog::solve` and `pyoptprog::pullback`, with rules for autograd and vmap.
+
+An operator takes only tensors and numbers, so a layer is known to it by a handle. That is a tensor
+and not a number, so that compiled code serves any layer of the same sizes.
+"""
+
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyoptprog.engines.solution import Solution
+from pyoptprog.programs.passes import Passes
+
+
+@dataclass
+class Link:
+    """What a handle stands for. A graph that outlives its layer uses the last `passes`."""
+
+    current: Callable[[], Callable[[], Passes] | None]
+    passes: Passes
+    solution: Solution | None = None
+
+
+_LINKS: dict[int, Link] = {}
+_NUMBERS = itertools.count()
+
+
+def new_handle(passes: Callable[[], Passes]) -> Tensor:
+    """A handle on the layer of the method `passes`. Its link lasts as long as its memory."""
+    number = next(_NUMBERS)
+    memory, _LINKS[number] = np.array(number), Link(weakref.WeakMethod(passes), passes())
+    weakref.finalize(memory, _LINKS.pop, number)
+    return torch.from_numpy(memory)
+
+
+def link(handle: Tensor) -> Link:
+    return _LINKS[int(handle)]
+
+
+# `arrays` are the input and the parameters. The results are `y`, `converged` and the states.
+torch.library.define(
+    "pyoptprog::solve",
+    "(Tensor handle, Tensor[] arrays, int outputs, int[] widths, bool reversible) -> Tensor[]",
+)
+torch.library.define(
+    "pyoptprog::pullback",
+    "(Tensor handle, Tensor[] arrays, Tensor[] saved, Tensor dy, bool[] wanted) -> Tensor[]",
+)
+
+
+@torch.library.impl("pyoptprog::solve", "cpu")
+def _solve(
+    handle: Tensor, arrays: list[Tensor], outputs: int, widths: list[int], reversible: bool
+) -> list[Tensor]:
+    found = link(handle)
+    if current := found.current():
+        found.passes = current()
+    solution = found.solution = found.passes.forward(_numpy(arrays), reversible)
+    results = solution.y.copy(), solution.converged.copy(), *solution._states
+    return [torch.from_numpy(array) for array in results]
+
+
+@torch.library.register_fake("pyoptprog::solve")
+def _solve_shapes(
+    handle: Tensor, arrays: list[Tensor], outputs: int, widths: list[int], reversible: bool
+) -> list[Tensor]:
+    x = arrays[0]
+    y, *states = (x.new_empty(x.shape[0], width) for width in (outputs, *widths))
+    return [y, x.new_empty(x.shape[0], dtype=torch.bool), *states]
+
+
+@torch.library.impl("pyoptprog::pullback", "cpu")
+def _pullback(
+    handle: Tensor, arrays: list[Tensor], saved: list[Tensor], dy: Tensor, wanted: list[bool]
+) -> list[Tensor]:
+    dY, converged, *states = _numpy([dy, *saved])
+    grads = link(handle).passes.backward(_numpy(arrays), converged, states, dY, wanted)
+    return [torch.from_numpy(array) for array in grads]
+
+
+@torch.library.register_fake("pyoptprog::pullback")
+def _pullback_shapes(
+    handle: Tensor, arrays: list[Tensor], saved: list[Tensor], dy: Tensor, wanted: list[bool]
+) -> list[Tensor]:
+    return [array.new_empty(array.shape) for array in itertools.compress(arrays, wanted)]
+
+
+def _numpy(tensors: Sequence[Tensor]) -> list[np.ndarray]:
+    return [tensor.numpy(force=True) for tensor in tensors]
+
+
+@dataclass(frozen=True)
+class _Sizes:
+    outputs: int
+    widths: tuple[int, ...]
+    reversible: bool
+
+
+# The compiler's front end refuses a rule for vmap, so it leaves this to the back end to trace.
+@torch.compiler.allow_in_graph
+def solve(
+    handle: Tensor, outputs: int, widths: Sequence[int], reversible: bool, *arrays: Tensor
+) -> Tensor:
+    """The outputs for `arrays`, which are on the processor and of one type."""
+    return _Solve.apply(_Sizes(outputs, tuple(widths), reversible), handle, *arrays)[0]
+
+
+class _Solve(torch.autograd.Function):
+    @staticmethod
+    def forward(sizes: _Sizes, handle: Tensor, *arrays: Tensor) -> tuple[Tensor, ...]:
+        options = sizes.outputs, sizes.widths, sizes.reversible
+        return tuple(torch.ops.pyoptprog.solve(handle, arrays, *options))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        ctx.mark_non_differentiable(*output[1:])
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*inputs[1:], *output[1:])
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor | None, *others: None) -> tuple[Tensor | None, ...]:
+        if dy is None:
+            return (None,) * len(ctx.needs_input_grad)
+        grads = iter(_Pullback.apply(_Wanted(ctx.needs_input_grad[2:]), dy, *ctx.saved_tensors))
+        return tuple(next(grads) if asked else None for asked in ctx.needs_input_grad)
+
+    @staticmethod
+    def vmap(info: Any, axes: tuple[Any, ...], *inputs: Any) -> tuple[tuple[Tensor, ...], int]:
+        sizes, handle, x, *params = inputs
+        if any(axis is not None for axis in axes[3:]):
+            return _one_by_one(_Solve.apply, info.batch_size, axes, inputs), 0
+        x = x.movedim(axes[2], 0)
+        results = _Solve.apply(sizes, handle, x.flatten(0, 1), *params)
+        return tuple(result.unflatten(0, x.shape[:2]) for result in results), 0
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    """No tuple, which vmap would take apart."""
+
+    flags: tuple[bool, ...]
+
+
+class _Pullback(torch.autograd.Function):
+    @staticmethod
+    def forward(wanted: _Wanted, dy: Tensor, handle: Tensor, *saved: Tensor) -> tuple[Tensor, ...]:
+        arrays, rest = saved[: len(wanted.flags)], saved[len(wanted.flags) :]
+        return tuple(torch.ops.pyoptprog.pullback(handle, arrays, rest, dy, wanted.flags))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        """Nothing is saved, since there is no derivative to take."""
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor) -> None:
+        raise RuntimeError(
+            "a ProgramLayer has no second derivatives: its gradient cannot be differentiated, as "
+            "a Hessian or a gradient penalty would need"
+        )
+
+    @staticmethod
+    def vmap(info: Any, axes: tuple[Any, ...], *inputs: Any) -> tuple[tuple[Tensor, ...], int]:
+        return _one_by_one(_Pullback.apply, info.batch_size, axes, inputs), 0
+
+
+def _one_by_one(
+    function: Callable[..., Any], count: int, axes: Sequence[Any], inputs: Sequence[Any]
+) -> tuple[Tensor, ...]:
+    pairs = list(zip(inputs, axes, strict=True))
+    results = [
+        function(*(value if axis is None else value.select(axis, index) for value, axis in pairs))
+        for index in range(count)
+    ]
+    return tuple(torch.stack(parts) for parts in zip(*results, strict=True))
