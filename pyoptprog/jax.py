@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -11,10 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
-from sklearn.base import clone
 
 from pyoptprog import runtime
-from pyoptprog.programs.base import Program, check_stopping
+from pyoptprog.programs.base import Program
 from pyoptprog.programs.passes import Passes
 
 __all__ = ["solve"]
@@ -42,46 +40,36 @@ def solve(
         raise ValueError(f"x must be real, with a last axis: it is {x.dtype} of shape {x.shape}")
     dtype = np.dtype(np.float64 if x.dtype == np.float64 else np.float32)
     arrays: dict[str, Any] = {name: jnp.asarray(params[name], dtype) for name in sorted(params)}
-    program.check_shapes(arrays, x.shape[-1])
-    shape = (*x.shape[:-1], program.sizes(arrays)[1])
+    passes = Passes(program, arrays, x.shape[-1], dtype, tol, max_iter)
     if x.size == 0:
-        return jnp.zeros(shape, dtype)
-    # Here a failure to set up raises its own error, which a callback's would not.
-    program.engine()
+        return jnp.zeros((*x.shape[:-1], passes.outputs), dtype)
+    # Here a failure to set up raises its own error, which it could not in a callback.
     runtime.start()
-    passes = Passes(clone(program), tuple(arrays), *check_stopping(tol, max_iter, dtype))
-    call = _Call(passes, shape[-1])
-    return _SOLVE.bind(
-        x.astype(dtype).reshape(-1, x.shape[-1]), *arrays.values(), call=call
-    ).reshape(shape)
+    y = _SOLVE.bind(x.astype(dtype).reshape(-1, x.shape[-1]), *arrays.values(), passes=passes)
+    return y.reshape(*x.shape[:-1], passes.outputs)
 
 
-@dataclass(frozen=True, eq=False)
-class _Call:
-    passes: Passes
-    outputs: int
+def _forward(passes: Passes, arrays: Sequence[Any], reversible: bool) -> list[jax.Array]:
+    """`y`, whether each row converged, and the states."""
+    x, widths = arrays[0], (passes.outputs, *passes.widths[reversible])
+    y, *states = (jax.ShapeDtypeStruct((x.shape[0], width), x.dtype) for width in widths)
 
-    def forward(self, arrays: Sequence[Any], reversible: bool) -> list[jax.Array]:
-        """`y`, whether each row converged, and the states."""
-        x, params = arrays[0], dict(zip(self.passes.names, arrays[1:], strict=True))
-        widths = self.outputs, *self.passes.state_widths(params, reversible)
-        y, *states = (jax.ShapeDtypeStruct((x.shape[0], width), x.dtype) for width in widths)
+    def run(*values: np.ndarray) -> list[np.ndarray]:
+        solution = passes.forward(values, reversible)
+        return [solution.y, solution.converged, *solution._states]
 
-        def run(*values: np.ndarray) -> list[np.ndarray]:
-            solution = self.passes.forward(values, reversible)
-            return [solution.y, solution.converged, *solution._states]
+    return _on_host(run, [y, jax.ShapeDtypeStruct(x.shape[:1], bool), *states], arrays)
 
-        return _on_host(run, [y, jax.ShapeDtypeStruct(x.shape[:1], bool), *states], arrays)
 
-    def backward(self, wanted: Sequence[bool], saved: Sequence[Any], dy: Any) -> list[jax.Array]:
-        """`saved` has the arrays, and then what `forward` gave after `y`."""
+def _backward(passes: Passes, wanted: list[bool], saved: Sequence[Any], dy: Any) -> list[jax.Array]:
+    """`saved` has the arrays, and then what `_forward` gave after `y`."""
 
-        def run(dY: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
-            arrays, (converged, *states) = values[: len(wanted)], values[len(wanted) :]
-            return self.passes.backward(arrays, converged, states, dY, wanted)
+    def run(dY: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
+        arrays, (converged, *states) = values[: len(wanted)], values[len(wanted) :]
+        return passes.backward(arrays, converged, states, dY, wanted)
 
-        shapes = [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in itertools.compress(saved, wanted)]
-        return _on_host(run, shapes, [dy, *saved])
+    shapes = [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in itertools.compress(saved, wanted)]
+    return _on_host(run, shapes, [dy, *saved])
 
 
 def _on_host(run: Callable[..., Any], shapes: list[Any], arrays: Sequence[Any]) -> list[jax.Array]:
@@ -94,43 +82,43 @@ def _on_host(run: Callable[..., Any], shapes: list[Any], arrays: Sequence[Any]) 
 _SOLVE = Primitive("pyoptprog_solve")
 
 
-def _evaluate(*arrays: Any, call: _Call) -> jax.Array:
-    return call.forward(arrays, False)[0]
+def _evaluate(*arrays: Any, passes: Passes) -> jax.Array:
+    return _forward(passes, arrays, False)[0]
 
 
-def _shape(x: Any, *params: Any, call: _Call) -> Any:
-    return x.update(shape=(x.shape[0], call.outputs), weak_type=False)
+def _shape(x: Any, *params: Any, passes: Passes) -> Any:
+    return x.update(shape=(x.shape[0], passes.outputs), weak_type=False)
 
 
-def _differentiate(arrays: Sequence[Any], tangents: Sequence[Any], *, call: _Call) -> Any:
+def _differentiate(arrays: Sequence[Any], tangents: Sequence[Any], *, passes: Passes) -> Any:
     wanted = [type(tangent) is not ad.Zero for tangent in tangents]
 
     @jax.custom_vjp
     def function(fixed: Any, moved: Any) -> jax.Array:
-        return _SOLVE.bind(*joined(fixed, moved), call=call)
+        return _SOLVE.bind(*joined(fixed, moved), passes=passes)
 
     def joined(fixed: Any, moved: Any) -> list[Any]:
         parts = iter(fixed), iter(moved)
         return [next(parts[asked]) for asked in wanted]
 
     def forward(fixed: Any, moved: Any) -> tuple[jax.Array, list[Any]]:
-        y, *saved = call.forward(joined(fixed, moved), True)
+        y, *saved = _forward(passes, joined(fixed, moved), True)
         return y, joined(fixed, moved) + saved
 
-    function.defvjp(forward, lambda saved, dy: (None, call.backward(wanted, saved, dy)))
+    function.defvjp(forward, lambda saved, dy: (None, _backward(passes, wanted, saved, dy)))
     fixed = [array for array, asked in zip(arrays, wanted, strict=True) if not asked]
     moved, along = (list(itertools.compress(values, wanted)) for values in (arrays, tangents))
     return jax.jvp(functools.partial(function, fixed), (moved,), (along,))
 
 
-def _batch(arrays: Sequence[Any], axes: Sequence[int | None], *, call: _Call) -> tuple[Any, int]:
+def _batch(arrays: Sequence[Any], axes: Sequence[int | None], *, passes: Passes) -> tuple[Any, int]:
     if all(axis is None for axis in axes[1:]):
         x = jnp.moveaxis(arrays[0], axes[0] or 0, 0)
-        y = _SOLVE.bind(x.reshape(-1, x.shape[-1]), *arrays[1:], call=call)
-        return y.reshape(*x.shape[:2], call.outputs), 0
+        y = _SOLVE.bind(x.reshape(-1, x.shape[-1]), *arrays[1:], passes=passes)
+        return y.reshape(*x.shape[:2], passes.outputs), 0
 
     def one(mapped: dict[int, Any]) -> jax.Array:
-        return _SOLVE.bind(*(mapped.get(i, array) for i, array in enumerate(arrays)), call=call)
+        return _SOLVE.bind(*(mapped.get(i, array) for i, array in enumerate(arrays)), passes=passes)
 
     moved = {i: jnp.moveaxis(arrays[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
     return jax.lax.map(one, moved), 0

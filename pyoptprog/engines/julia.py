@@ -7,10 +7,9 @@ there, and a parameter goes as its transpose in Fortran order, to arrive in its 
 import functools
 import hashlib
 import pickle
-from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -28,25 +27,46 @@ Starts = Solution | np.ndarray | None
 """An earlier solution, or the last layer's starting points."""
 
 
-@dataclass(frozen=True)
-class JuliaEngine:
-    """`program` on the kernels that `name` says, "native" or "flux". All arguments are checked."""
+class OpenMP(NamedTuple):
+    """The address of a runtime's `GOMP_parallel`, and the size of the calling thread's team."""
 
-    program: "Program"
-    name: str
+    launch: int
+    threads: int
+
+
+class JuliaEngine:
+    """`program` on the kernels that `name` says, "native" or "flux".
+
+    An engine serves parameters of one set of shapes and one precision, and reads the program's
+    options once. Its arguments have been checked.
+    """
+
+    def __init__(self, program: "Program", name: str) -> None:
+        self.program, self.name = program, name
+        self._layers: list[tuple[Named, list[tuple[str, str]]]] = []
+        self._key = ""
+        self.openmp: Callable[[], OpenMP | None] = lambda: None
+        """Gives the threads that a call borrows, in place of Julia's own."""
 
     def solve(
-        self,
-        params: Params,
-        X: Inputs,
-        tol: float,
-        max_iter: int,
-        y0: Starts = None,
-        keep_products: bool = False,
+        self, params: Params, X: Inputs, tol: float, max_iter: int, y0: Starts = None
     ) -> Solution:
-        """With `keep_products` each state ends with `B x`, which spares `pullback` that work."""
+        return self._solution(self._solve(params, X, tol, max_iter, y0, "STATE"))
+
+    def solve_if_valid(
+        self, params: Params, X: np.ndarray, tol: float, max_iter: int, keep_products: bool
+    ) -> Solution | None:
+        """`solve` for unchecked values, or None if one is not finite or wrongly negative.
+
+        Julia checks them several times as fast as NumPy. With `keep_products` each state ends with
+        `B x`, which spares `pullback` that work.
+        """
         keep = "STATE_AND_PRODUCT" if keep_products else "STATE"
-        found, (statuses, solved) = self._solve(params, X, tol, max_iter, y0, keep), _statuses()
+        found = self._solve(params, X, tol, max_iter, None, keep, check=True)
+        return self._solution(found) if found else None
+
+    def _solution(self, found: Named) -> Solution:
+        statuses, solved = _statuses()
         return Solution(
             y=found["y"],
             objective=found["objective"],
@@ -66,7 +86,14 @@ class JuliaEngine:
         return found["y"], X.shape[0] - int(np.count_nonzero(_statuses()[1][found["status"]]))
 
     def _solve(
-        self, params: Params, X: Inputs, tol: float, max_iter: int, y0: Starts, keep: str
+        self,
+        params: Params,
+        X: Inputs,
+        tol: float,
+        max_iter: int,
+        y0: Starts,
+        keep: str,
+        check: bool = False,
     ) -> Named:
         request = self._request(params, X)
         starts: list[Any] = [None] * len(request["layers"])
@@ -76,7 +103,8 @@ class JuliaEngine:
             starts[-1] = np.ascontiguousarray(y0)
         for layer, start in zip(request["layers"], starts, strict=True):
             layer["start"] = start
-        request.update(tol=tol, max_iter=max_iter, keep=keep, resume=isinstance(y0, Solution))
+        request.update(tol=tol, max_iter=max_iter, keep=keep, check=check)
+        request["resume"] = isinstance(y0, Solution)
         return runtime.call("Calls.solve", request)
 
     def pullback(
@@ -90,14 +118,12 @@ class JuliaEngine:
     ) -> tuple[Params, Any, np.ndarray]:
         """The gradients of the `wanted` parameters, that of `X` or None, and which rows failed."""
         request, grads = self._request(params, X), {}
-        for layer, state in zip(request["layers"], states, strict=True):
+        for layer, (_, names), state in zip(request["layers"], self._layers, states, strict=True):
             layer["state"], layer["gradients"] = np.ascontiguousarray(state, X.dtype), {}
-            for name, array in layer["params"].items():
-                if layer["prefix"] + name in wanted:
-                    room = layer["gradients"][name] = np.empty_like(array)
-                    grads[layer["prefix"] + name] = (
-                        room if name == "B" and layer["by_rows"] else room.T
-                    )
+            for name, own in names:
+                if name in wanted:
+                    room = layer["gradients"][own] = np.empty(layer["params"][own].shape, X.dtype)
+                    grads[name] = room if own == "B" and layer["by_rows"] else room.T
         dX = np.empty(X.shape, X.dtype) if wants_X else None
         request.update(dy=np.ascontiguousarray(dY), dx=dX)
         return grads, dX, runtime.call("Calls.pullback", request)
@@ -148,20 +174,32 @@ class JuliaEngine:
         return runtime.call("Calls.train", request)
 
     def _request(self, params: Params, X: Inputs) -> Named:
-        layers, forms = [], []
+        if not self._layers:
+            self._describe(params, X.dtype)
+        layers = []
+        for program, names in self._layers:
+            arrays, by_rows = {}, False
+            for name, own in names:
+                array = params[name]
+                # Julia packs `B` from either order. It is the one parameter too large to turn here.
+                if own == "B" and not array.flags.f_contiguous:
+                    arrays[own], by_rows = np.ascontiguousarray(array, X.dtype), True
+                else:
+                    arrays[own] = np.asarray(array, X.dtype, order="F").T
+            layers.append({"program": program, "params": arrays, "by_rows": by_rows})
+        openmp = (lent := self.openmp()) and lent._asdict()
+        return {"key": self._key, "layers": layers, "x": inputs(X), "openmp": openmp}
+
+    def _describe(self, params: Params, dtype: np.dtype) -> None:
+        """Each layer's Julia object and its parameters' names in and outside it, and their key."""
+        layers = []
         for prefix, layer in self.program.layers():
             own = under(prefix, params)
             program = _program(layer, layer.sizes(own)[1], self.name)
-            forms.append((program, {name: array.shape for name, array in own.items()}))
-            # Julia packs `B` from either order. It is the one parameter too large to turn here.
-            by_rows = "B" in own and own["B"].flags.c_contiguous and not own["B"].flags.f_contiguous
-            arrays = {"B": np.asarray(own.pop("B"), X.dtype)} if by_rows else {}
-            arrays |= _arrays(own, X.dtype)
-            layers.append(
-                {"prefix": prefix, "program": program, "params": arrays, "by_rows": by_rows}
-            )
-        key = hashlib.blake2b(pickle.dumps((forms, X.dtype.char)), digest_size=16).hexdigest()
-        return {"key": key, "layers": layers, "x": inputs(X)}
+            layers.append((program, [(prefix + name, name) for name in own]))
+        form = layers, [array.shape for array in params.values()], dtype.char
+        self._key = hashlib.blake2b(pickle.dumps(form), digest_size=16).hexdigest()
+        self._layers = layers
 
 
 def inputs(X: Inputs) -> Any:

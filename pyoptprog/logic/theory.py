@@ -23,8 +23,8 @@ from pyoptprog.logic.syntax import Atom, Rule, expand, parse, parse_rule, unknow
 
 _ENOUGH_RECALL = 0.9
 _LEAST_PENALTY = 0.01
-# In scripts/benchmarks/select_kinships.py, the smallest pair that believes enough of Kinships' facts and beats
-# the baseline on its validation file.
+# In scripts/benchmarks/select_kinships.py, the smallest pair that believes enough of Kinships'
+# facts and beats the baseline on its validation file.
 _MOST_PENALTY = 20.0
 _CONTRAST = 4.0
 # In the order of the fields of `OptProg.Logic.Model`.

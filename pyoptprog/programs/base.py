@@ -210,14 +210,12 @@ class Program(BaseEstimator):
         max_iter: int | None = None,
         y0: Any = None,
         engine: str = "auto",
-        keep_products: bool = False,
     ) -> Solution:
         """`solve` for checked `params` and `X`, with no warning."""
         chosen, stopping = self.engine(engine), check_stopping(tol, max_iter, X.dtype)
-        name = "the number of values saved for backward (solve fewer rows at once)"
-        limits.check_count(name, sum(self.state_widths(params)) * X.shape[0], 0, limits.MAX_VALUES)
+        limits.check_saved(self.state_widths(params), X.shape[0])
         starts = None if y0 is None else self._check_starts(params, X, y0)
-        return chosen.solve(params, X, *stopping, starts, keep_products)
+        return chosen.solve(params, X, *stopping, starts)
 
     def outputs(self, params: Params, X: Inputs, tol: float | None) -> tuple[np.ndarray, int]:
         """Only `y` for checked `params` and `X`, and how many rows did not converge."""

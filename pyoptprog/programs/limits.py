@@ -21,6 +21,11 @@ def check_count(name: str, value: Any, least: int, most: int) -> None:
         raise ValueError(f"{name} is {value:,}, above the limit of {most:,}")
 
 
+def check_saved(widths: list[int], rows: int) -> None:
+    name = "the number of values saved for backward (solve fewer rows at once)"
+    check_count(name, sum(widths) * rows, 0, MAX_VALUES)
+
+
 def check_number(name: str, value: Any, *, zero: bool = False, below: float = math.inf) -> None:
     """Require `0 < value < below`, or `0 <= value` with `zero`."""
     number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan

@@ -1,33 +1,50 @@
 """The two passes of a program as a layer, on NumPy arrays: what PyTorch and JAX both call."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
-from pyoptprog.engines.arrays import Params, check_inputs, is_finite, under
+from pyoptprog.engines.arrays import check_inputs, is_finite, under
 from pyoptprog.engines.solution import Solution, warn_doubtful, warn_unconverged
-from pyoptprog.programs.base import Program
+from pyoptprog.programs import limits
+from pyoptprog.programs.base import Program, check_stopping
 
 
-@dataclass(frozen=True)
 class Passes:
-    """`arrays` are the input, with a row for each sample, and then the parameters `names`."""
+    """A program as it is now, for parameters with the names and shapes of `params`.
 
-    program: Program
-    names: tuple[str, ...]
-    tol: float | None
-    max_iter: int | None
+    All that does not depend on values is done here, once, since a training step is short. The
+    passes take `arrays` of `dtype`: the input, with a row for each sample, and then the parameters.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        params: dict[str, Any],
+        n_inputs: int,
+        dtype: np.dtype,
+        tol: float | None,
+        max_iter: int | None,
+    ) -> None:
+        program.check_shapes(params, n_inputs)
+        self.program: Program = clone(program)
+        self.names, self.outputs = tuple(params), program.sizes(params)[1]
+        self.widths = state_widths(program, params)
+        self._stopping = check_stopping(tol, max_iter, dtype)
+        self.engine = self.program.engine()
 
     def forward(self, arrays: Sequence[np.ndarray], reversible: bool) -> Solution:
         """A `reversible` solution has longer states, which make `backward` faster."""
-        X = check_inputs(arrays[0])
-        params = self.program.check_params(self._named(arrays), X.shape[1], X.dtype)
-        keep = reversible and self._is_native()
-        solution = self.program.solve_checked(
-            params, X, self.tol, self.max_iter, keep_products=keep
-        )
-        warn_unconverged(int((~solution.converged).sum()), len(X))
+        X, params = np.ascontiguousarray(arrays[0]), dict(zip(self.names, arrays[1:], strict=True))
+        limits.check_saved(self.widths[False], len(X))
+        keep = reversible and self.engine.name == "native"
+        solution = self.engine.solve_if_valid(params, X, *self._stopping, keep)
+        if solution is None:
+            self.program.check_params(params, check_inputs(X).shape[1], X.dtype)
+            raise AssertionError("Julia refused values that pass the checks")
+        warn_unconverged(len(X) - int(np.count_nonzero(solution.converged)), len(X))
         return solution
 
     def backward(
@@ -38,29 +55,24 @@ class Passes:
         dY: np.ndarray,
         wanted: Sequence[bool],
     ) -> list[np.ndarray]:
-        """The gradients of the `wanted` ones among `arrays`, which `forward` has checked."""
+        """The gradients of the `wanted` ones among the `arrays` that `forward` had."""
         if not is_finite(dY):
             # Training in low precision finds that its scale is too large by such gradients.
             pairs = zip(arrays, wanted, strict=True)
             return [np.full(array.shape, np.nan, array.dtype) for array, asked in pairs if asked]
+        X, params = np.ascontiguousarray(arrays[0]), dict(zip(self.names, arrays[1:], strict=True))
         names = [name for name, asked in zip(self.names, wanted[1:], strict=True) if asked]
-        grads, dX, failed = self.program.engine().pullback(
-            self._named(arrays), np.ascontiguousarray(arrays[0]), states, dY, names, wanted[0]
-        )
-        # A row that the loss leaves out cannot spoil a gradient.
-        warn_doubtful((failed | ~converged) & dY.any(axis=1))
+        grads, dX, failed = self.engine.pullback(params, X, states, dY, names, wanted[0])
+        if np.count_nonzero(doubtful := failed | ~converged):
+            # A row that the loss leaves out cannot spoil a gradient.
+            warn_doubtful(doubtful & dY.any(axis=1))
         return [dX] * wanted[0] + [np.asarray(grads[name], order="C") for name in names]
 
-    def state_widths(self, params: Params, reversible: bool) -> list[int]:
-        """The widths of the states that `forward` gives. Only the shapes of `params` are read."""
-        widths = self.program.state_widths(params)
-        if not (reversible and self._is_native()):
-            return widths
-        terms = [under(prefix, params)["B"].shape[0] for prefix, _ in self.program.layers()]
-        return [width + count for width, count in zip(widths, terms, strict=True)]
 
-    def _named(self, arrays: Sequence[np.ndarray]) -> Params:
-        return dict(zip(self.names, arrays[1:], strict=True))
-
-    def _is_native(self) -> bool:
-        return all(layer.native for _, layer in self.program.layers())
+def state_widths(program: Program, params: dict[str, Any]) -> dict[bool, list[int]]:
+    """The widths of the states that `forward` gives, by whether it is reversible."""
+    layers, widths = program.layers(), program.state_widths(params)
+    if not all(layer.native for _, layer in layers):
+        return {False: widths, True: widths}
+    terms = [under(prefix, params)["B"].shape[0] for prefix, _ in layers]
+    return {False: widths, True: [sum(pair) for pair in zip(widths, terms, strict=True)]}

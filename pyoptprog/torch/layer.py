@@ -1,5 +1,6 @@
 """The module that holds a program's parameters."""
 
+import pickle
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,8 +10,8 @@ from sklearn.base import clone
 
 from pyoptprog.engines.solution import Solution
 from pyoptprog.programs.base import Program
-from pyoptprog.programs.passes import Passes
-from pyoptprog.torch import operators
+from pyoptprog.programs.passes import Passes, state_widths
+from pyoptprog.torch import operators, threads
 
 
 class ProgramLayer(torch.nn.Module):
@@ -56,14 +57,30 @@ class ProgramLayer(torch.nn.Module):
     def _connect(self) -> None:
         """Make what the operator needs, which is neither stored nor shared with a copy."""
         self._handle = operators.new_handle(self._passes)
-        held = {name: getattr(self, attribute) for name, attribute in self._attributes.items()}
-        self._widths = [self._passes().state_widths(held, keep) for keep in (False, True)]
+        self._widths = state_widths(self.program, self._held())
+        self._last: tuple[bytes, Passes] | None = None
 
-    def _passes(self) -> Passes:
-        return Passes(self.program, tuple(self._attributes), self.tol, self.max_iter)
+    def _held(self) -> dict[str, Any]:
+        return {name: getattr(self, attribute) for name, attribute in self._attributes.items()}
+
+    def _passes(self, arrays: list[np.ndarray]) -> Passes:
+        """Those of the last call, unless an option, a shape or the precision has changed."""
+        options = [(type(layer).__name__, vars(layer)) for _, layer in self.program.layers()]
+        shapes, dtype = [array.shape for array in arrays[1:]], arrays[0].dtype
+        form, last = (
+            pickle.dumps((options, self.tol, self.max_iter, shapes, dtype.char)),
+            self._last,
+        )
+        if last is None or last[0] != form:
+            params = dict(zip(self._attributes, arrays[1:], strict=True))
+            passes = Passes(self.program, params, self.n_inputs, dtype, self.tol, self.max_iter)
+            passes.engine.openmp = threads.lent
+            self._last = last = form, passes
+        return last[1]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in super().__getstate__().items() if k not in ("_handle", "_widths")}
+        made = ("_handle", "_widths", "_last")
+        return {name: value for name, value in super().__getstate__().items() if name not in made}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -81,7 +98,7 @@ class ProgramLayer(torch.nn.Module):
 
     def params(self) -> dict[str, torch.Tensor]:
         """The program's own parameters, as functions of the module's."""
-        held = {name: getattr(self, attribute) for name, attribute in self._attributes.items()}
+        held = self._held()
         return held | {name: held[name].exp() for name in self._positive}
 
     def load_params(self, params: Mapping[str, Any]) -> None:
@@ -105,12 +122,13 @@ class ProgramLayer(torch.nn.Module):
         if x.numel() == 0:
             return x.sum(-1, keepdim=True).expand(*x.shape[:-1], self.n_outputs)
         dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
-        given = x.reshape(-1, self.n_inputs), *self.params().values()
-        arrays, keep = [tensor.to("cpu", dtype) for tensor in given], torch.is_grad_enabled()
+        given = x if x.dim() == 2 else x.reshape(-1, self.n_inputs), *self.params().values()
+        arrays = [a if a.is_cpu and a.dtype == dtype else a.to("cpu", dtype) for a in given]
+        keep = torch.is_grad_enabled()
         y = operators.solve(self._handle, self.n_outputs, self._widths[keep], keep, *arrays)
         # Rounding the outputs to 16 bits would carry them past their limits.
         y = y.to(x.device, dtype if torch.is_autocast_enabled(x.device.type) else x.dtype)
-        return y.reshape(*x.shape[:-1], self.n_outputs)
+        return y if x.dim() == 2 else y.reshape(*x.shape[:-1], self.n_outputs)
 
     def extra_repr(self) -> str:
         return f"{self.program!r}, n_inputs={self.n_inputs}, n_outputs={self.n_outputs}"

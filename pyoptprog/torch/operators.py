@@ -4,10 +4,11 @@ An operator takes only tensors and numbers, so a layer is known to it by a handl
 and not a number, so that compiled code serves any layer of the same sizes.
 """
 
+import inspect
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,15 @@ from torch import Tensor
 from pyoptprog.engines.solution import Solution
 from pyoptprog.programs.passes import Passes
 
+Choose = Callable[[list[np.ndarray]], Passes]
+
 
 @dataclass
 class Link:
-    """What a handle stands for. A graph that outlives its layer uses the last `passes`."""
+    """What a handle stands for. `passes` serve a graph that outlives its layer."""
 
-    current: Callable[[], Callable[[], Passes] | None]
-    passes: Passes
+    choose: "weakref.WeakMethod[Choose]"
+    passes: dict[np.dtype, Passes] = field(default_factory=dict)
     solution: Solution | None = None
 
 
@@ -31,10 +34,10 @@ _LINKS: dict[int, Link] = {}
 _NUMBERS = itertools.count()
 
 
-def new_handle(passes: Callable[[], Passes]) -> Tensor:
-    """A handle on the layer of the method `passes`. Its link lasts as long as its memory."""
+def new_handle(choose: Choose) -> Tensor:
+    """A handle on the layer of the method `choose`. Its link lasts as long as its memory."""
     number = next(_NUMBERS)
-    memory, _LINKS[number] = np.array(number), Link(weakref.WeakMethod(passes), passes())
+    memory, _LINKS[number] = np.array(number), Link(weakref.WeakMethod(choose))
     weakref.finalize(memory, _LINKS.pop, number)
     return torch.from_numpy(memory)
 
@@ -58,10 +61,10 @@ torch.library.define(
 def _solve(
     handle: Tensor, arrays: list[Tensor], outputs: int, widths: list[int], reversible: bool
 ) -> list[Tensor]:
-    found = link(handle)
-    if current := found.current():
-        found.passes = current()
-    solution = found.solution = found.passes.forward(_numpy(arrays), reversible)
+    found, values = link(handle), _numpy(arrays)
+    if choose := found.choose():
+        found.passes[values[0].dtype] = choose(values)
+    solution = found.solution = found.passes[values[0].dtype].forward(values, reversible)
     results = solution.y.copy(), solution.converged.copy(), *solution._states
     return [torch.from_numpy(array) for array in results]
 
@@ -80,7 +83,7 @@ def _pullback(
     handle: Tensor, arrays: list[Tensor], saved: list[Tensor], dy: Tensor, wanted: list[bool]
 ) -> list[Tensor]:
     dY, converged, *states = _numpy([dy, *saved])
-    grads = link(handle).passes.backward(_numpy(arrays), converged, states, dY, wanted)
+    grads = link(handle).passes[dY.dtype].backward(_numpy(arrays), converged, states, dY, wanted)
     return [torch.from_numpy(array) for array in grads]
 
 
@@ -167,6 +170,11 @@ class _Pullback(torch.autograd.Function):
     @staticmethod
     def vmap(info: Any, axes: tuple[Any, ...], *inputs: Any) -> tuple[tuple[Tensor, ...], int]:
         return _one_by_one(_Pullback.apply, info.batch_size, axes, inputs), 0
+
+
+# `apply` asks for these at every call, which would cost as much as solving ten rows.
+for _function in (_Solve.forward, _Pullback.forward):
+    _function.__signature__ = inspect.signature(_function)  # type: ignore[union-attr]
 
 
 def _one_by_one(

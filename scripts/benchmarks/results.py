@@ -26,8 +26,9 @@ The claims of the thesis beside what pyoptprog measures.
 
 ## How to read the tables
 
-`pyoptprog reproduce --jobs 2` makes these figures, and `python scripts/benchmarks/results.py runs/reproduce`
-makes this page from them. [Reproducing the thesis](reproduce.md) explains the command.
+`pyoptprog reproduce --jobs 2` makes these figures, and
+`python scripts/benchmarks/results.py runs/reproduce` makes this page from them.
+[Reproducing the thesis](reproduce.md) explains the command.
 
 Measured on {{ machines }}.
 The times of the native runs add up to {{ (report.seconds.native / 60) | round | int }} minutes,

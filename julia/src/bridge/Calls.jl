@@ -15,6 +15,7 @@ using ..OptProg:
     Inputs,
     LayerState,
     Limits,
+    OpenMP,
     Params,
     Prepared,
     PreparedStack,
@@ -48,15 +49,19 @@ end
 
 layers(request::Named) = Named[layer::Named for layer in request["layers"]::Vector{Any}]
 
-"Call `action(request, rows)` in the precision of the request's inputs."
+"Call `action(request, rows)` in the precision of the inputs, on the threads of `\"openmp\"` if given."
 function on_rows(action, request::Named)
     rows = invokelatest(Rows, invokelatest(inputs, request["x"]))
-    return invokelatest(action, request, rows)
+    lent = get(request, "openmp", nothing)
+    openmp = lent === nothing ?
+        OpenMP(C_NULL, 0) :
+        OpenMP(Ptr{Cvoid}((lent::Named)["launch"]::Int), (lent::Named)["threads"]::Int)
+    return OptProg.lending(() -> invokelatest(action, request, rows), openmp)
 end
 
 """
 A layer's `"start"` is `nothing`, starting points, or with `"resume"` the state of an earlier
-solution. `"keep"` names a `Keep`.
+solution. `"keep"` names a `Keep`. With `"check"`, values that are not valid give `nothing`.
 """
 solve(request::Named) = on_rows(solve, request)
 
@@ -64,6 +69,7 @@ function solve(request::Named, rows::Rows{T}) where {T}
     limits = Limits{T}(request["tol"]::Float64, request["max_iter"]::Int)
     keep = getfield(OptProg, Symbol(request["keep"]::String))::OptProg.Keep
     solution = with_prepared(request, T) do prepared
+        request["check"]::Bool && !is_valid(prepared, rows) && return nothing
         starts = Any[layer["start"] for layer in layers(request)]
         if request["resume"]::Bool
             for (index, layer) in enumerate(parts(prepared))
@@ -73,7 +79,8 @@ function solve(request::Named, rows::Rows{T}) where {T}
             end
         end
         invokelatest(OptProg.solve_rows, prepared, rows, limits, whole(starts), keep)
-    end::Solution{T}
+    end::Union{Nothing, Solution{T}}
+    solution === nothing && return nothing
     return Named(
         "y" => solution.y,
         "objective" => solution.objective,
@@ -82,6 +89,27 @@ function solve(request::Named, rows::Rows{T}) where {T}
         "error_bound" => solution.error_bound,
         "states" => Any[state for state in solution.states]
     )
+end
+
+"Whether the dense inputs and all parameters are finite, and no positive one is below zero."
+function is_valid(@nospecialize(prepared), rows::Rows{T}) where {T}
+    for layer in invokelatest(parts, prepared)::Vector{Prepared{T}}
+        (; B, parameters) = getfield(layer, :shared)::Shared{T}
+        B === nothing || lies_above(parent(B)::Matrix{T}, -floatmax(T)) || return false
+        for (name, array) in parameters
+            positive = invokelatest(OptProg.is_positive, getfield(layer, :program), name)::Bool
+            invokelatest(lies_above, array, positive ? zero(T) : -floatmax(T))::Bool || return false
+        end
+    end
+    return lies_above(rows.x::Matrix{T}, -floatmax(T))
+end
+
+function lies_above(array::Array{T}, least::T) where {T}
+    outside = zero(Base.uinttype(T))
+    @inbounds @simd for i in eachindex(array)
+        outside += !((least <= array[i]) & (array[i] <= floatmax(T)))
+    end
+    return outside == 0
 end
 
 "Where each part of each layer's state lies, as Python's `[start, stop]`."

@@ -48,6 +48,7 @@ function exercise(::Type{T}, programs::Vector{Program}) where {T}
         request["x"] = X
         for by_rows in (false, true), start in (nothing, Y)
             foreach(layer -> push!(layer, "by_rows" => by_rows, "start" => start), layers)
+            request["check"] = X isa Matrix
             request["resume"] = start !== nothing
             for (layer, state) in zip(layers, Calls.solve(request)["states"])
                 layer["state"] = state
@@ -82,13 +83,15 @@ if precompiling()
                 InputWeights{T} => [pack_item!],
                 Affine{T} => [multiply_item!],
                 Layer{T} => [gather_chunk!, reverse_chunk!],
-                Solving{T} => [solve_block!],
+                Solving{T} => [solve_block!, begin_block!, stream_panel!, finish_block!],
                 Reversing{T} => [reverse_item!, add_panel!],
                 Learner{T} => [advance_chunk!, learn_chunk!, update_item!],
             )
             foreach(kernel -> precompile(kernel, (subject, Int, Int)), kernels)
         end
     end
+    precompile(with_lent_threads, (Any, Team))
+    precompile(visit, (Ptr{Cvoid},))
     empty!(Calls.KEPT)
     wait(enlist(with_team(identity, 1), 1))
     @static VERSION >= v"1.12" && ccall(:jl_tag_newly_inferred_disable, Cvoid, ())

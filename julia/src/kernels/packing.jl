@@ -11,13 +11,9 @@ const Panels{T} = Vector{Matrix{T}}
 "`B` stored by columns, or by rows as PyTorch and JAX do."
 const Weights{T} = Union{Matrix{T}, Transpose{T, Matrix{T}}}
 
-"Panels for `B`, of which only the padding is set."
-function new_panels(B::Weights{T}) where {T}
-    P = panel_height(T)
-    panels = Matrix{T}[Matrix{T}(undef, P, size(B, 2)) for _ in 1:cld(size(B, 1), P)]
-    size(B, 1) % P == 0 || fill!(last(panels), 0)
-    return panels
-end
+panel_count(B::Weights{T}) where {T} = cld(size(B, 1), panel_height(T))
+new_panel(B::Weights{T}) where {T} = Matrix{T}(undef, panel_height(T), size(B, 2))
+new_panels(B::Weights{T}) where {T} = Matrix{T}[new_panel(B) for _ in 1:panel_count(B)]
 
 function pack(B::Weights)
     panels = new_panels(B)
@@ -38,6 +34,7 @@ end
 
 function pack_panel!(panel::Matrix{T}, B::Weights{T}, index::Int) where {T}
     before, height = panel_rows(B, index)
+    height < size(panel, 1) && fill!(panel, 0)
     B isa Matrix && return copy_rows!(panel, 0, B, before, height)
     return copy_transposed!(panel, 0, parent(B), before, size(B, 2), height)
 end
@@ -84,16 +81,13 @@ function copy_transposed!(
         end
         return to
     end
-    # The last tile overlaps its neighbour.
-    @inline function tile(i, j)
-        i, j = min(i, rows - W), min(j, columns - W)
-        return transpose_tile!(to, j, to_before + i, from, i, before + j, Val(W))
-    end
     # The long side is the inner loop, where the processor foresees what comes next.
-    if rows >= columns
-        foreach(j -> foreach(i -> tile(i, j), 0:W:(rows - 1)), 0:W:(columns - 1))
-    else
-        foreach(i -> foreach(j -> tile(i, j), 0:W:(columns - 1)), 0:W:(rows - 1))
+    short, long = minmax(rows, columns)
+    for across in 0:W:(short - 1), along in 0:W:(long - 1)
+        # The last tile overlaps its neighbour.
+        a, b = min(along, long - W), min(across, short - W)
+        i, j = rows == long ? (a, b) : (b, a)
+        transpose_tile!(to, j, to_before + i, from, i, before + j, Val(W))
     end
     return to
 end

@@ -24,10 +24,15 @@ const NO_ITEMS = Int64(1) << 32
 Call `f(team)` with up to `size` threads, the caller's among them. The caller never waits for a
 worker that holds no item, so a thread that starts late, or never, costs only its help.
 """
-function with_team(f, size::Int)
+function with_team(f::F, size::Int) where {F}
     shares = [Share(NO_ITEMS, ntuple(Returns(0), Val(15))) for _ in 1:min(size, Threads.nthreads())]
     team = Team(shares, nothing, nothing, nothing, 0, false)
+    length(shares) > 1 && can_borrow() && return with_lent_threads(f, team)
     foreach(worker -> enlist(team, worker), 2:length(shares))
+    return lead(f, team)
+end
+
+@noinline function lead(f::F, team::Team) where {F}
     try
         return without_subnormals(() -> f(team))
     finally

@@ -1,14 +1,22 @@
 # The affine front end, which makes the offsets `Z = B X` of a batch and pulls `V = dZ` back. The
 # layer adds `b`.
 
-"`B`, which is packed when a product first needs that."
+"`B`, which is packed when a product first needs that, and room for one panel in each thread."
 mutable struct InputWeights{T}
     B::Weights{T}
     panels::Panels{T}
     packed::Bool
+    const spare::Panels{T}
 end
 
-InputWeights(B::Weights{T}) where {T} = InputWeights{T}(B, Matrix{T}[], false)
+function InputWeights(B::Weights{T}) where {T}
+    return InputWeights{T}(B, Matrix{T}[], false, fill(zeros(T, 0, 0), Threads.nthreads()))
+end
+
+function spare_panel!(weights::InputWeights, worker::Int)
+    isempty(weights.spare[worker]) && (weights.spare[worker] = new_panel(weights.B))
+    return weights.spare[worker]
+end
 
 function pack!(weights::InputWeights, team::Team)
     weights.packed && return nothing

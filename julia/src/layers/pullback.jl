@@ -144,7 +144,7 @@ function reverse_blocks!(job::Reversing{T}, rows::Vector{Int}, team::Team) where
     if front !== nothing
         (multiplies || !isempty(dX)) && pack!(front.weights, team)
         size(front.dX, 1) == size(dX, 1) || (front.dX = zeros(T, size(dX, 1), capacity(layer)))
-        sums && isempty(front.sums) && (front.sums = new_panels(dB))
+        sums && length(rows) > BLOCK_ROWS && isempty(front.sums) && (front.sums = new_panels(dB))
     end
     for block in blocks(length(rows), BLOCK_ROWS)
         select!(layer, view(rows, block))
@@ -157,7 +157,7 @@ function reverse_blocks!(job::Reversing{T}, rows::Vector{Int}, team::Team) where
             job,
             chunks(layer) + (sums && !multiplies && front.batch.sparse),
         )
-        sums && parallel(add_panel!, team, job, length(front.sums))
+        sums && parallel(add_panel!, team, job, panel_count(dB))
         for (slot, row) in enumerate(layer.rows)
             front === nothing || copy_columns!(dX, row, front.dX, slot, size(dX, 1))
             copy_columns!(dZ, row, layer.V, slot, size(dZ, 1))
@@ -179,7 +179,8 @@ end
 
 function add_panel!(job::Reversing{T}, index::Int, worker::Int) where {T}
     front, i = job.layer.front::Affine{T}, panel_lanes(T)
-    panel, first = front.sums[index], job.first
+    first = job.first
+    panel = first && job.last ? spare_panel!(front.weights, worker) : front.sums[index]
     checkpoint(length(panel))
     each_gradient((k, g) -> panel[i, k] = first ? g : panel[i, k] + g, front, index, worker)
     job.last && unpack_panel!(job.dB::Weights{T}, panel, index)

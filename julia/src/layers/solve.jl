@@ -81,8 +81,16 @@ function solve_rows(
     end
     job = Solving(layers, count, keep)
     with_team(workers) do team
-        x === nothing || few || pack!(prepared.weights::InputWeights{T}, team)
-        return parallel(solve_block!, team, job, cld(count, capacity))
+        blocks, weights = cld(count, capacity), prepared.weights
+        if x !== nothing && !few && blocks <= workers
+            # Each panel is needed once, so it goes from `B` to its product within a core's cache.
+            parallel(begin_block!, team, job, blocks)
+            parallel(stream_panel!, team, job, panel_count((weights::InputWeights{T}).B))
+            parallel(finish_block!, team, job, blocks)
+        else
+            x === nothing || few || pack!(weights::InputWeights{T}, team)
+            parallel(solve_block!, team, job, blocks)
+        end
     end
     return job.solution
 end
@@ -118,12 +126,35 @@ function Solving(layers::Vector{Layer{T}}, rows::Int, keep::Keep) where {T}
 end
 
 function solve_block!(job::Solving, block::Int, worker::Int)
-    layer, solution = job.layers[worker], job.solution
-    (; front, Z) = layer
-    states, before = solution.states[1], (block - 1) * capacity(layer)
-    select!(layer, (before + 1):min(before + capacity(layer), size(states, 2)))
-    gather_chunk!(layer, 1, worker)
+    layer = job.layers[worker]
+    gather_block!(layer, block)
+    front = layer.front
     front === nothing || multiply!(front)
+    return finish_block!(job, worker, worker)
+end
+
+function gather_block!(layer::Layer, block::Int)
+    before = (block - 1) * capacity(layer)
+    select!(layer, (before + 1):min(before + capacity(layer), layer.data.count))
+    return gather_chunk!(layer, 1, 1)
+end
+
+begin_block!(job::Solving, block::Int, ::Int) = gather_block!(job.layers[block], block)
+
+"Panel `index` of `B x`, for the blocks of all the layers."
+function stream_panel!(job::Solving{T}, index::Int, worker::Int) where {T}
+    own = job.layers[worker].front::Affine{T}
+    panel = spare_panel!(own.weights, worker)
+    pack_panel!(panel, own.weights.B, index)
+    for layer in view(job.layers, 1:cld(job.layers[1].data.count, capacity(job.layers[1])))
+        multiply_panel!(layer.Z, panel, index, (layer.front::Affine{T}).batch)
+    end
+    return nothing
+end
+
+function finish_block!(job::Solving, index::Int, worker::Int)
+    layer, solution = job.layers[index], job.solution
+    states, Z = solution.states[1], layer.Z
     solve_chunk!(layer, 1, worker)
     height = size(states, 1)
     own = min(height, size(layer.states, 1))
