@@ -32,8 +32,8 @@ def text(page):
     ],
 )
 def test_examples_run(page, tmp_path, monkeypatch, julia):
-    if "import torch" in text(page):
-        pytest.importorskip("torch")
+    for extra in re.findall(r"^import (torch|jax|optax)$", text(page), re.MULTILINE):
+        pytest.importorskip(extra)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     namespace = {}

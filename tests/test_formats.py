@@ -50,6 +50,28 @@ def test_a_checkpoint_resumes(stored):
     np.testing.assert_allclose(model.solve(stored["X"]).y, stored["checkpoint"], atol=1e-6)
 
 
+def test_pickled_estimators_and_a_solution_give_their_results(stored):
+    pickled = pickle.loads(Path("estimators-1.pickle").read_bytes())
+    expected, X = json.loads(Path("pickled-1.json").read_text()), np.array(stored["X"])
+    stack = pickled["models"]["stack"]
+    dX = stack.program_.backward(stack.params_, X, pickled["solution"], np.ones((4, 2)))[1]
+    np.testing.assert_allclose(dX, expected["dX"], atol=1e-6)
+    for name, model in pickled["models"].items():
+        np.testing.assert_allclose(model.solve(X).y, expected["y"][name], atol=1e-6)
+        model.partial_fit(X, [0, 1, 1, 0])
+        np.testing.assert_allclose(model.solve(X).y, expected["after partial_fit"][name], atol=1e-6)
+
+
+def test_a_pickled_layer_and_its_state_dict_give_their_results(stored):
+    torch = pytest.importorskip("torch")
+    saved = torch.load("layer-1.pt", weights_only=False)
+    new = type(saved["layer"])(saved["layer"].program, 2, 2)
+    new.load_state_dict(saved["state_dict"])
+    expected = json.loads(Path("pickled-1.json").read_text())["layer"]
+    for layer in saved["layer"], new:
+        np.testing.assert_allclose(layer(torch.tensor(stored["X"])).detach(), expected, atol=1e-6)
+
+
 def fees(version):
     return json.loads(Path(f"fees-{version}.json").read_text())["fees"]
 

@@ -1,0 +1,80 @@
+"""The rules of docs/architecture.md that the code can be held to."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+from formulas import problem
+from scipy.optimize import Bounds, LinearConstraint
+
+import pyoptprog as op
+from pyoptprog.programs import registry
+
+ROOT = Path(__file__).parents[1]
+PACKAGE = ROOT / "pyoptprog"
+
+
+def levels():
+    """The row of each package in the page's table, counted from the top."""
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    rows = page.split("| in `pyoptprog/` |")[1].split("\n\n")[0].splitlines()[2:]
+    names = (re.findall(r"`(\w+)", row.split("|")[1]) for row in rows)
+    return {name: level for level, row in enumerate(names) for name in row}
+
+
+def imported(node):
+    """The parts of the package that run when `node` does, also late, inside a function."""
+    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+        return
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        assert not getattr(node, "level", 0), "a relative import would escape this test"
+        prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+        for alias in node.names:
+            top, _, rest = (prefix + alias.name).partition(".")
+            if top == "pyoptprog":
+                yield rest.partition(".")[0]
+    for child in ast.iter_child_nodes(node):
+        yield from imported(child)
+
+
+def test_imports_run_downwards():
+    level, upward = levels(), []
+    for path in PACKAGE.rglob("*.py"):
+        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        if not own.startswith("__"):
+            others = set(imported(ast.parse(path.read_text(encoding="utf-8")))) - {own}
+            upward += [(path, name) for name in others if level.get(name, -1) <= level[own]]
+    assert not upward
+
+
+def test_no_solver_defines_a_program():
+    files = {path: path.read_text(encoding="utf-8") for path in ROOT.glob("julia/src/**/*.jl")}
+    defining = {path.parent.name for path, code in files.items() if "<: Program\n" in code}
+    assert "programs" in defining and "solvers" not in defining
+
+
+FAMILIES = [
+    op.TermSum(4, quadratic_rows=2, hidden=1),
+    op.LogSumExp(4, constraints=[Bounds(0, 1), LinearConstraint([1, 1, 1], 1, 1)]),
+    op.UnrolledDescent(4, 3),
+    op.CoordinateCycling(4, 2),
+    op.LinearProgram(4),
+    op.QuadraticProgram(4),
+    op.Dense(),
+    op.Stack([op.Dense(), op.UnrolledDescent(4, 3)], [5]),
+]
+
+
+def test_every_family_is_registered_and_public():
+    assert {type(program).__name__ for program in FAMILIES} | {"FluxProgram"} == set(
+        registry.built_in()
+    )
+    assert all(getattr(op, name) is family for name, family in registry.built_in().items())
+
+
+@pytest.mark.parametrize("program", FAMILIES, ids=repr)
+def test_python_foresees_the_size_of_each_state(program):
+    params, X = problem(program)
+    states = program.solve(params, X)._states
+    assert [state.shape[1] for state in states] == program.state_widths(params)
