@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -54,28 +55,30 @@ def _forward(passes: Passes, arrays: Sequence[Any], reversible: bool) -> list[ja
     x, widths = arrays[0], (passes.outputs, *passes.widths[reversible])
     y, *states = (jax.ShapeDtypeStruct((x.shape[0], width), x.dtype) for width in widths)
 
-    def run(*values: np.ndarray) -> list[np.ndarray]:
-        solution = passes.forward(values, reversible)
-        return [solution.y, solution.converged, *solution._states]
+    def run(results: list[np.ndarray], values: list[np.ndarray]) -> None:
+        solution = passes.forward(values, results[2:])
+        results[0][...], results[1][...] = solution.y, solution.converged
 
+    passes.check_rows(x.shape[0])
     return _on_host(run, [y, jax.ShapeDtypeStruct(x.shape[:1], bool), *states], arrays)
 
 
 def _backward(passes: Passes, wanted: list[bool], saved: Sequence[Any], dy: Any) -> list[jax.Array]:
     """`saved` has the arrays, and then what `_forward` gave after `y`."""
 
-    def run(dY: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
-        arrays, (converged, *states) = values[: len(wanted)], values[len(wanted) :]
-        return passes.backward(arrays, converged, states, dY, wanted)
+    def run(grads: list[np.ndarray], values: list[np.ndarray]) -> None:
+        arrays, (converged, *states, dY) = values[: len(wanted)], values[len(wanted) :]
+        passes.backward(arrays, converged, states, dY, wanted, grads)
 
     shapes = [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in itertools.compress(saved, wanted)]
-    return _on_host(run, shapes, [dy, *saved])
+    return _on_host(run, shapes, [*saved, dy])
 
 
-def _on_host(run: Callable[..., Any], shapes: list[Any], arrays: Sequence[Any]) -> list[jax.Array]:
-    return jax.pure_callback(
-        lambda *values: run(*map(np.asarray, values)), shapes, *arrays, vmap_method="sequential"
-    )
+def _on_host(run: Callable[..., None], shapes: list[Any], arrays: Sequence[Any]) -> list[jax.Array]:
+    def callback(context: Any, results: list[Any], *values: Any) -> None:
+        run(list(map(np.asarray, results)), list(map(np.asarray, values)))
+
+    return buffer_callback(callback, shapes, vmap_method="sequential")(*arrays)
 
 
 # A primitive meets vmap before it is differentiated, and so can join a mapped axis to its rows.

@@ -51,30 +51,30 @@ class JuliaEngine:
     def solve(
         self, params: Params, X: Inputs, tol: float, max_iter: int, y0: Starts = None
     ) -> Solution:
-        return self._solution(self._solve(params, X, tol, max_iter, y0, "STATE"))
+        states = _room(X, self.program.state_widths(params))
+        return self._solution(self._solve(params, X, tol, max_iter, y0, states), states)
 
     def solve_if_valid(
-        self, params: Params, X: np.ndarray, tol: float, max_iter: int, keep_products: bool
+        self, params: Params, X: np.ndarray, tol: float, max_iter: int, states: Sequence[np.ndarray]
     ) -> Solution | None:
         """`solve` for unchecked values, or None if one is not finite or wrongly negative.
 
-        Julia checks them several times as fast as NumPy. With `keep_products` each state ends with
-        `B x`, which spares `pullback` that work.
+        Julia checks them several times as fast as NumPy. It fills `states`, and where one has room
+        for `B x` at its end, that spares `pullback` the product.
         """
-        keep = "STATE_AND_PRODUCT" if keep_products else "STATE"
-        found = self._solve(params, X, tol, max_iter, None, keep, check=True)
-        return self._solution(found) if found else None
+        found = self._solve(params, X, tol, max_iter, None, states, check=True)
+        return self._solution(found, states) if found else None
 
-    def _solution(self, found: Named) -> Solution:
+    def _solution(self, found: Named, states: Sequence[np.ndarray]) -> Solution:
         statuses, solved = _statuses()
         return Solution(
             y=found["y"],
             objective=found["objective"],
             iterations=found["iterations"],
-            status=statuses[found["status"]],
-            converged=solved[found["status"]],
+            status=statuses.take(found["status"]),
+            converged=solved.take(found["status"]),
             error_bound=found["error_bound"],
-            _states=tuple(found["states"]),
+            _states=tuple(states),
             _engine=self.name,
         )
 
@@ -82,7 +82,8 @@ class JuliaEngine:
         self, params: Params, X: Inputs, tol: float, max_iter: int
     ) -> tuple[np.ndarray, int]:
         """Only the outputs, and how many rows did not converge."""
-        found = self._solve(params, X, tol, max_iter, None, "RESULTS")
+        none = _room(X, [0] * len(self.program.layers()))
+        found = self._solve(params, X, tol, max_iter, None, none)
         return found["y"], X.shape[0] - int(np.count_nonzero(_statuses()[1][found["status"]]))
 
     def _solve(
@@ -92,19 +93,18 @@ class JuliaEngine:
         tol: float,
         max_iter: int,
         y0: Starts,
-        keep: str,
+        states: Sequence[np.ndarray],
         check: bool = False,
     ) -> Named:
         request = self._request(params, X)
-        starts: list[Any] = [None] * len(request["layers"])
-        if isinstance(y0, Solution):
+        starts: list[Any] = [None] * len(states)
+        if resume := isinstance(y0, Solution):
             starts = [np.nan_to_num(s.astype(X.dtype), posinf=0, neginf=0) for s in y0._states]
         elif y0 is not None:
             starts[-1] = np.ascontiguousarray(y0)
-        for layer, start in zip(request["layers"], starts, strict=True):
-            layer["start"] = start
-        request.update(tol=tol, max_iter=max_iter, keep=keep, check=check)
-        request["resume"] = isinstance(y0, Solution)
+        for layer, start, state in zip(request["layers"], starts, states, strict=True):
+            layer["start"], layer["state"] = start, state
+        request.update(tol=tol, max_iter=max_iter, check=check, resume=resume)
         return runtime.call("Calls.solve", request)
 
     def pullback(
@@ -113,20 +113,24 @@ class JuliaEngine:
         X: Inputs,
         states: Sequence[np.ndarray],
         dY: np.ndarray,
-        wanted: Collection[str],
-        wants_X: bool,
-    ) -> tuple[Params, Any, np.ndarray]:
-        """The gradients of the `wanted` parameters, that of `X` or None, and which rows failed."""
-        request, grads = self._request(params, X), {}
+        grads: Params,
+        dX: np.ndarray | None,
+    ) -> np.ndarray:
+        """Fill `dX` and `grads`, which has only the wanted ones. Returns which rows failed."""
+        request, turned = self._request(params, X), []
         for layer, (_, names), state in zip(request["layers"], self._layers, states, strict=True):
             layer["state"], layer["gradients"] = np.ascontiguousarray(state, X.dtype), {}
             for name, own in names:
-                if name in wanted:
-                    room = layer["gradients"][own] = np.empty(layer["params"][own].shape, X.dtype)
-                    grads[name] = room if own == "B" and layer["by_rows"] else room.T
-        dX = np.empty(X.shape, X.dtype) if wants_X else None
-        request.update(dy=np.ascontiguousarray(dY), dx=dX)
-        return grads, dX, runtime.call("Calls.pullback", request)
+                if (grad := grads.get(name)) is not None:
+                    room = grad if own == "B" and layer["by_rows"] else grad.T
+                    if not room.flags.c_contiguous:
+                        turned.append((room, room := np.empty(room.shape, X.dtype)))
+                    layer["gradients"][own] = room
+        request["dy"], request["dx"] = np.ascontiguousarray(dY), dX
+        failed = runtime.call("Calls.pullback", request)
+        for grad, room in turned:
+            grad[...] = room
+        return failed
 
     def saved(self, params: Params, X: Inputs, solution: Solution) -> list[Params]:
         """Each layer's state by its parts: "variables", and what its solver saved."""
@@ -200,6 +204,10 @@ class JuliaEngine:
         form = layers, [array.shape for array in params.values()], dtype.char
         self._key = hashlib.blake2b(pickle.dumps(form), digest_size=16).hexdigest()
         self._layers = layers
+
+
+def _room(X: Inputs, widths: list[int]) -> list[np.ndarray]:
+    return [np.empty((X.shape[0], width), X.dtype) for width in widths]
 
 
 def inputs(X: Inputs) -> Any:

@@ -155,10 +155,11 @@ class Program(BaseEstimator):
             raise ValueError(
                 f"dY has shape {dY.shape} and solution.y {solution.y.shape}; both must be {shape}"
             )
-        engine = self.engine(solution._engine)
-        grads, dX, failed = engine.pullback(checked, X, solution._states, dY, checked, True)
+        grads = {name: np.empty(array.shape, X.dtype, "F") for name, array in checked.items()}
+        engine, dX = self.engine(solution._engine), np.empty(X.shape, X.dtype)
+        failed = engine.pullback(checked, X, solution._states, dY, grads, dX)
         warn_doubtful(failed | ~solution.converged)
-        return {name: grads[name] for name in checked}, dX
+        return grads, dX
 
     def engine(self, name: str = "auto") -> JuliaEngine:
         """The engine that runs when `name` is asked for."""

@@ -1,5 +1,6 @@
 """The two passes of a program as a layer, on NumPy arrays: what PyTorch and JAX both call."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,15 +33,19 @@ class Passes:
         self.program: Program = clone(program)
         self.names, self.outputs = tuple(params), program.sizes(params)[1]
         self.widths = state_widths(program, params)
+        self._most_rows = limits.MAX_VALUES // sum(self.widths[False])
         self._stopping = check_stopping(tol, max_iter, dtype)
         self.engine = self.program.engine()
 
-    def forward(self, arrays: Sequence[np.ndarray], reversible: bool) -> Solution:
-        """A `reversible` solution has longer states, which make `backward` faster."""
+    def check_rows(self, rows: int) -> None:
+        """Refuse a batch before its states are allocated."""
+        if rows > self._most_rows:
+            limits.check_saved(self.widths[False], rows)
+
+    def forward(self, arrays: Sequence[np.ndarray], states: Sequence[np.ndarray]) -> Solution:
+        """Fill `states`, of either of the `widths`. The longer ones make `backward` faster."""
         X, params = np.ascontiguousarray(arrays[0]), dict(zip(self.names, arrays[1:], strict=True))
-        limits.check_saved(self.widths[False], len(X))
-        keep = reversible and self.engine.name == "native"
-        solution = self.engine.solve_if_valid(params, X, *self._stopping, keep)
+        solution = self.engine.solve_if_valid(params, X, *self._stopping, states)
         if solution is None:
             self.program.check_params(params, check_inputs(X).shape[1], X.dtype)
             raise AssertionError("Julia refused values that pass the checks")
@@ -54,19 +59,20 @@ class Passes:
         states: Sequence[np.ndarray],
         dY: np.ndarray,
         wanted: Sequence[bool],
-    ) -> list[np.ndarray]:
-        """The gradients of the `wanted` ones among the `arrays` that `forward` had."""
+        grads: Sequence[np.ndarray],
+    ) -> None:
+        """Fill `grads`, those of the `wanted` ones among the `arrays` that `forward` had."""
         if not is_finite(dY):
             # Training in low precision finds that its scale is too large by such gradients.
-            pairs = zip(arrays, wanted, strict=True)
-            return [np.full(array.shape, np.nan, array.dtype) for array, asked in pairs if asked]
+            for grad in grads:
+                grad.fill(np.nan)
+            return
         X, params = np.ascontiguousarray(arrays[0]), dict(zip(self.names, arrays[1:], strict=True))
-        names = [name for name, asked in zip(self.names, wanted[1:], strict=True) if asked]
-        grads, dX, failed = self.engine.pullback(params, X, states, dY, names, wanted[0])
+        named = dict(zip(itertools.compress(("", *self.names), wanted), grads, strict=True))
+        failed = self.engine.pullback(params, X, states, dY, named, named.pop("", None))
         if np.count_nonzero(doubtful := failed | ~converged):
             # A row that the loss leaves out cannot spoil a gradient.
             warn_doubtful(doubtful & dY.any(axis=1))
-        return [dX] * wanted[0] + [np.asarray(grads[name], order="C") for name in names]
 
 
 def state_widths(program: Program, params: dict[str, Any]) -> dict[bool, list[int]]:

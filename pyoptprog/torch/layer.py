@@ -124,10 +124,11 @@ class ProgramLayer(torch.nn.Module):
         dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
         given = x if x.dim() == 2 else x.reshape(-1, self.n_inputs), *self.params().values()
         arrays = [a if a.is_cpu and a.dtype == dtype else a.to("cpu", dtype) for a in given]
-        keep = torch.is_grad_enabled()
-        y = operators.solve(self._handle, self.n_outputs, self._widths[keep], keep, *arrays)
-        # Rounding the outputs to 16 bits would carry them past their limits.
-        y = y.to(x.device, dtype if torch.is_autocast_enabled(x.device.type) else x.dtype)
+        widths = self._widths[torch.is_grad_enabled()]
+        y = operators.solve(self._handle, self.n_outputs, widths, *arrays)
+        if not x.is_cpu or x.dtype != dtype:
+            # Rounding the outputs to 16 bits would carry them past their limits.
+            y = y.to(x.device, dtype if torch.is_autocast_enabled(x.device.type) else x.dtype)
         return y if x.dim() == 2 else y.reshape(*x.shape[:-1], self.n_outputs)
 
     def extra_repr(self) -> str:

@@ -49,7 +49,7 @@ def link(handle: Tensor) -> Link:
 # `arrays` are the input and the parameters. The results are `y`, `converged` and the states.
 torch.library.define(
     "pyoptprog::solve",
-    "(Tensor handle, Tensor[] arrays, int outputs, int[] widths, bool reversible) -> Tensor[]",
+    "(Tensor handle, Tensor[] arrays, int outputs, int[] widths) -> Tensor[]",
 )
 torch.library.define(
     "pyoptprog::pullback",
@@ -57,33 +57,32 @@ torch.library.define(
 )
 
 
-@torch.library.impl("pyoptprog::solve", "cpu")
-def _solve(
-    handle: Tensor, arrays: list[Tensor], outputs: int, widths: list[int], reversible: bool
-) -> list[Tensor]:
+def _solve(handle: Tensor, arrays: Sequence[Tensor], outputs: int, widths: list[int]) -> list[Tensor]:
     found, values = link(handle), _numpy(arrays)
     if choose := found.choose():
         found.passes[values[0].dtype] = choose(values)
-    solution = found.solution = found.passes[values[0].dtype].forward(values, reversible)
-    results = solution.y.copy(), solution.converged.copy(), *solution._states
+    passes, rows = found.passes[values[0].dtype], len(values[0])
+    passes.check_rows(rows)
+    states = [np.empty((rows, width), values[0].dtype) for width in widths]
+    solution = found.solution = passes.forward(values, states)
+    results = solution.y.copy(), solution.converged.copy(), *states
     return [torch.from_numpy(array) for array in results]
 
 
 @torch.library.register_fake("pyoptprog::solve")
-def _solve_shapes(
-    handle: Tensor, arrays: list[Tensor], outputs: int, widths: list[int], reversible: bool
-) -> list[Tensor]:
+def _solve_shapes(handle: Tensor, arrays: list[Tensor], outputs: int, widths: list[int]) -> list[Tensor]:
     x = arrays[0]
     y, *states = (x.new_empty(x.shape[0], width) for width in (outputs, *widths))
     return [y, x.new_empty(x.shape[0], dtype=torch.bool), *states]
 
 
-@torch.library.impl("pyoptprog::pullback", "cpu")
 def _pullback(
     handle: Tensor, arrays: list[Tensor], saved: list[Tensor], dy: Tensor, wanted: list[bool]
 ) -> list[Tensor]:
     dY, converged, *states = _numpy([dy, *saved])
-    grads = link(handle).passes[dY.dtype].backward(_numpy(arrays), converged, states, dY, wanted)
+    values = _numpy(arrays)
+    grads = [np.empty(value.shape, dY.dtype) for value in itertools.compress(values, wanted)]
+    link(handle).passes[dY.dtype].backward(values, converged, states, dY, wanted, grads)
     return [torch.from_numpy(array) for array in grads]
 
 
@@ -94,31 +93,60 @@ def _pullback_shapes(
     return [array.new_empty(array.shape) for array in itertools.compress(arrays, wanted)]
 
 
+torch.library.impl("pyoptprog::solve", "cpu", _solve)
+torch.library.impl("pyoptprog::pullback", "cpu", _pullback)
+
+
 def _numpy(tensors: Sequence[Tensor]) -> list[np.ndarray]:
-    return [tensor.numpy(force=True) for tensor in tensors]
+    return [tensor.numpy() for tensor in tensors]
 
 
 @dataclass(frozen=True)
 class _Sizes:
     outputs: int
     widths: tuple[int, ...]
-    reversible: bool
 
 
 # The compiler's front end refuses a rule for vmap, so it leaves this to the back end to trace.
 @torch.compiler.allow_in_graph
-def solve(
-    handle: Tensor, outputs: int, widths: Sequence[int], reversible: bool, *arrays: Tensor
-) -> Tensor:
+def solve(handle: Tensor, outputs: int, widths: Sequence[int], *arrays: Tensor) -> Tensor:
     """The outputs for `arrays`, which are on the processor and of one type."""
-    return _Solve.apply(_Sizes(outputs, tuple(widths), reversible), handle, *arrays)[0]
+    if _is_plain(arrays):
+        return _DirectSolve.apply((outputs, widths), handle, *arrays)
+    return _Solve.apply(_Sizes(outputs, tuple(widths)), handle, *arrays)[0]
+
+
+def _is_plain(tensors: Sequence[Tensor]) -> bool:
+    """Whether nothing traces or transforms the call, and so nothing needs to see an operator."""
+    return (
+        {Tensor, torch.nn.Parameter}.issuperset(map(type, tensors))
+        and not torch._C._are_functorch_transforms_active()
+        and not torch._C._len_torch_dispatch_stack()
+    )
+
+
+class _DirectSolve(torch.autograd.Function):
+    """`_Solve` without the dispatcher, which would take a tenth of a training step."""
+
+    @staticmethod
+    def forward(ctx: Any, sizes: tuple[int, list[int]], handle: Tensor, *arrays: Tensor) -> Tensor:
+        y, *saved = _solve(handle, arrays, *sizes)
+        ctx.save_for_backward(handle, *arrays, *saved)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled() or not _is_plain([dy]):
+            return _Solve.backward(ctx, dy)
+        (handle, *saved), wanted = ctx.saved_tensors, ctx.needs_input_grad[2:]
+        grads = iter(_pullback(handle, saved[: len(wanted)], saved[len(wanted) :], dy, wanted))
+        return None, None, *[next(grads) if asked else None for asked in wanted]
 
 
 class _Solve(torch.autograd.Function):
     @staticmethod
     def forward(sizes: _Sizes, handle: Tensor, *arrays: Tensor) -> tuple[Tensor, ...]:
-        options = sizes.outputs, sizes.widths, sizes.reversible
-        return tuple(torch.ops.pyoptprog.solve(handle, arrays, *options))
+        return tuple(torch.ops.pyoptprog.solve(handle, arrays, sizes.outputs, sizes.widths))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:

@@ -18,6 +18,8 @@ using ..OptProg:
     OpenMP,
     Params,
     Prepared,
+    PreparedFlux,
+    PreparedProgram,
     PreparedStack,
     Program,
     Rows,
@@ -25,7 +27,8 @@ using ..OptProg:
     Solution,
     Status,
     Tally,
-    TrainingOptions
+    TrainingOptions,
+    is_finite
 
 const Named = Dict{String, Any}
 
@@ -61,24 +64,25 @@ end
 
 """
 A layer's `"start"` is `nothing`, starting points, or with `"resume"` the state of an earlier
-solution. `"keep"` names a `Keep`. With `"check"`, values that are not valid give `nothing`.
+solution. Its `"state"` is filled, as a `Keep`. With `"check"`, values that are not valid give `nothing`.
 """
 solve(request::Named) = on_rows(solve, request)
 
 function solve(request::Named, rows::Rows{T}) where {T}
-    limits = Limits{T}(request["tol"]::Float64, request["max_iter"]::Int)
-    keep = getfield(OptProg, Symbol(request["keep"]::String))::OptProg.Keep
+    limits, check = Limits{T}(request["tol"]::Float64, request["max_iter"]::Int),
+        request["check"]::Bool
+    starts = Any[layer["start"] for layer in layers(request)]
     solution = with_prepared(request, T) do prepared
-        request["check"]::Bool && !is_valid(prepared, rows) && return nothing
-        starts = Any[layer["start"] for layer in layers(request)]
-        if request["resume"]::Bool
-            for (index, layer) in enumerate(parts(prepared))
-                state, n = starts[index]::Matrix{T},
-                    invokelatest(OptProg.variable_count, layer, rows)::Int
-                starts[index] = state[1:min(n, end), :]
-            end
+        each = invokelatest(parts, prepared)::Vector{Prepared{T}}
+        check && !(is_finite(rows.x::Matrix{T}) && all(has_valid_parameters, each)) &&
+            return nothing
+        for index in (request["resume"]::Bool ? eachindex(each) : Base.OneTo(0))
+            n = invokelatest(OptProg.variable_count, each[index], rows)::Int
+            starts[index] = (starts[index]::Matrix{T})[1:min(n, end), :]
         end
-        invokelatest(OptProg.solve_rows, prepared, rows, limits, whole(starts), keep)
+        keep = whole(states(T, request))
+        found = invokelatest(OptProg.solve_rows, prepared, rows, limits, whole(starts), keep)
+        check && !all(has_finite_weights, each) ? nothing : found
     end::Union{Nothing, Solution{T}}
     solution === nothing && return nothing
     return Named(
@@ -86,31 +90,28 @@ function solve(request::Named, rows::Rows{T}) where {T}
         "objective" => solution.objective,
         "iterations" => solution.iterations,
         "status" => map(UInt8, solution.status),
-        "error_bound" => solution.error_bound,
-        "states" => Any[state for state in solution.states]
+        "error_bound" => solution.error_bound
     )
 end
 
-"Whether the dense inputs and all parameters are finite, and no positive one is below zero."
-function is_valid(@nospecialize(prepared), rows::Rows{T}) where {T}
-    for layer in invokelatest(parts, prepared)::Vector{Prepared{T}}
-        (; B, parameters) = getfield(layer, :shared)::Shared{T}
-        B === nothing || lies_above(parent(B)::Matrix{T}, -floatmax(T)) || return false
-        for (name, array) in parameters
-            positive = invokelatest(OptProg.is_positive, getfield(layer, :program), name)::Bool
-            invokelatest(lies_above, array, positive ? zero(T) : -floatmax(T))::Bool || return false
-        end
-    end
-    return lies_above(rows.x::Matrix{T}, -floatmax(T))
+function states(::Type{T}, request::Named) where {T}
+    return Matrix{T}[layer["state"]::Matrix{T} for layer in layers(request)]
 end
 
-function lies_above(array::Array{T}, least::T) where {T}
-    outside = zero(Base.uinttype(T))
-    @inbounds @simd for i in eachindex(array)
-        outside += !((least <= array[i]) & (array[i] <= floatmax(T)))
+"Whether all parameters but `B` are finite, and no positive one is below zero."
+function has_valid_parameters(layer::Prepared{T}) where {T}
+    @nospecialize layer
+    for (name, array) in (getfield(layer, :shared)::Shared{T}).parameters
+        positive = invokelatest(OptProg.is_positive, getfield(layer, :program), name)::Bool
+        invokelatest(is_finite, array, positive ? zero(T) : -floatmax(T))::Bool || return false
     end
-    return outside == 0
+    return true
 end
+
+"This costs nothing after a solve that has packed `B`."
+has_finite_weights(layer::PreparedProgram) = layer.weights === nothing || is_finite(layer.weights)
+has_finite_weights(layer::PreparedFlux) = layer.shared.B === nothing ||
+    is_finite(parent(layer.shared.B))
 
 "Where each part of each layer's state lies, as Python's `[start, stop]`."
 state_parts(request::Named) = on_rows(state_parts, request)
@@ -140,9 +141,9 @@ function pullback(request::Named, rows::Rows{T}) where {T}
     dx, all = request["dx"], layers(request)
     d_shared = whole(Shared{T}[shared(T, layer, "gradients") for layer in all])
     d_rows = dx === nothing ? Rows{T}() : Rows(dx::Matrix{T})
-    states, dY = Matrix{T}[layer["state"]::Matrix{T} for layer in all], request["dy"]::Matrix{T}
+    saved, dY = states(T, request), request["dy"]::Matrix{T}
     return with_prepared(request, T) do prepared
-        invokelatest(OptProg.pullback!, d_shared, d_rows, prepared, rows, states, dY)
+        invokelatest(OptProg.pullback!, d_shared, d_rows, prepared, rows, saved, dY)
     end
 end
 

@@ -36,7 +36,6 @@ function exercise(::Type{T}, programs::Vector{Program}) where {T}
         "key" => string(T, programs),
         "tol" => 0.01,
         "max_iter" => 5,
-        "keep" => "STATE",
         "y" => Y,
         "dy" => Y,
         "dx" => copy(Y),
@@ -46,25 +45,26 @@ function exercise(::Type{T}, programs::Vector{Program}) where {T}
     )
     for X in (Y, Calls.describe(SparseRows(2, [0, 1], Int32[0], T[1])))
         request["x"] = X
+        foreach(layer -> layer["by_rows"] = false, layers)
+        for (layer, parts) in zip(layers, invokelatest(Calls.state_parts, request))
+            layer["state"] = zeros(T, maximum(last, values(parts)), 1)
+        end
         for by_rows in (false, true), start in (nothing, Y)
             foreach(layer -> push!(layer, "by_rows" => by_rows, "start" => start), layers)
             request["check"] = X isa Matrix
             request["resume"] = start !== nothing
-            for (layer, state) in zip(layers, Calls.solve(request)["states"])
-                layer["state"] = state
-            end
-            reversible && Calls.pullback(request)
+            invokelatest(Calls.solve, request)
+            reversible && invokelatest(Calls.pullback, request)
         end
-        Calls.state_parts(request)
         for loss in (CrossEntropy{T}([0], 2, 0, T[]), SquaredError{T}(Y, T[]))
             request["loss"] = Calls.describe(loss)
             loss isa CrossEntropy && (request["loss"]["smoothing"] = 0.0)
             for trainer in (reversible ? ["train!", "line_search!"] : ["train!"])
                 request["trainer"] = trainer
                 request["tally"] = Calls.Named(String(name) => [0.0] for name in fieldnames(Tally))
-                Calls.train(request)
+                invokelatest(Calls.train, request)
             end
-            Calls.mean_loss(request)
+            invokelatest(Calls.mean_loss, request)
         end
     end
     return nothing

@@ -9,8 +9,12 @@ most_entries(X::SparseRows, row::Int) = Int(X.offsets[row + 1] - X.offsets[row])
 "Whether skipping the zeros of `X` pays, judged on a sample of its rows."
 mostly_zero(::SparseRows) = true
 function mostly_zero(X::Matrix)
-    sample = 1:cld(max(size(X, 2), 1), 64):size(X, 2)
-    nonzeros = sum(row -> count(!iszero, view(X, :, row)), sample; init = 0)
+    sample, nonzeros = 1:max(cld(size(X, 2), 64), 16):size(X, 2), 0
+    @inbounds for row in sample
+        @simd for k in axes(X, 1)
+            nonzeros += !iszero(X[k, row])
+        end
+    end
     return size(X, 1) >= 32 && nonzeros < 0.35 * length(sample) * size(X, 1)
 end
 

@@ -34,7 +34,9 @@ end
 
 function pack_panel!(panel::Matrix{T}, B::Weights{T}, index::Int) where {T}
     before, height = panel_rows(B, index)
-    height < size(panel, 1) && fill!(panel, 0)
+    for first in (height ÷ width(T) * width(T) + 1):width(T):panel_height(T), k in axes(panel, 2)
+        panel[Lanes{width(T)}(first), k] = zero(Vec{width(T), T})
+    end
     B isa Matrix && return copy_rows!(panel, 0, B, before, height)
     return copy_transposed!(panel, 0, parent(B), before, size(B, 2), height)
 end

@@ -112,3 +112,12 @@ end
     end
     return out
 end
+
+"Whether every entry is finite and at least `least`."
+function is_finite(array::Array{T}, least::T = -floatmax(T)) where {T}
+    outside = false
+    @inbounds @simd for i in eachindex(array)
+        outside |= !((least <= array[i]) & (array[i] <= floatmax(T)))
+    end
+    return !outside
+end

@@ -1,16 +1,35 @@
 # The affine front end, which makes the offsets `Z = B X` of a batch and pulls `V = dZ` back. The
 # layer adds `b`.
 
-"`B`, which is packed when a product first needs that, and room for one panel in each thread."
+"""
+`B`, which is packed when a product first needs that, and room for one panel in each thread. A panel
+is marked `finite` as it is packed, while it is in the cache.
+"""
 mutable struct InputWeights{T}
     B::Weights{T}
     panels::Panels{T}
     packed::Bool
+    const finite::Vector{Bool}
     const spare::Panels{T}
 end
 
 function InputWeights(B::Weights{T}) where {T}
-    return InputWeights{T}(B, Matrix{T}[], false, fill(zeros(T, 0, 0), Threads.nthreads()))
+    spare = fill(zeros(T, 0, 0), Threads.nthreads())
+    return InputWeights{T}(B, Matrix{T}[], false, zeros(Bool, panel_count(B)), spare)
+end
+
+function reload!(weights::InputWeights{T}, B::Weights{T}) where {T}
+    weights.B, weights.packed = B, false
+    fill!(weights.finite, false)
+    return nothing
+end
+
+is_finite(weights::InputWeights) = all(weights.finite) || is_finite(parent(weights.B))
+
+function pack_panel!(panel::Matrix{T}, weights::InputWeights{T}, index::Int) where {T}
+    pack_panel!(panel, weights.B, index)
+    weights.finite[index] = is_finite(panel)
+    return nothing
 end
 
 function spare_panel!(weights::InputWeights, worker::Int)
@@ -27,8 +46,7 @@ function pack!(weights::InputWeights, team::Team)
 end
 
 function pack_item!(weights::InputWeights, index::Int, ::Int)
-    pack_panel!(weights.panels[index], weights.B, index)
-    return nothing
+    return pack_panel!(weights.panels[index], weights, index)
 end
 
 "`Z` and `V` are the layer's. `dX` has no rows unless it is wanted, and `sums` gather `dB`."

@@ -22,10 +22,13 @@ function flux_inputs(rows::Rows{T}) where {T}
     return rows.x::Inputs{T}
 end
 
-function solve_rows(prepared::PreparedFlux{T}, rows::Rows{T}, limits, y0, keep::Keep) where {T}
-    @nospecialize y0
+function solve_rows(prepared::PreparedFlux{T}, rows::Rows{T}, limits, y0, keep::Keep{T}) where {T}
+    @nospecialize y0 keep
     arguments = prepared.program, as_params(T, named(prepared.shared)), flux_inputs(rows)
-    return invokelatest(flux_solve, arguments..., limits, y0, keep != RESULTS)::Solution{T}
+    keep isa Bool && return invokelatest(flux_solve, arguments..., limits, y0, keep)::Solution{T}
+    solution = invokelatest(flux_solve, arguments..., limits, y0, !isempty(keep))::Solution{T}
+    keep .= only(solution.states)
+    return solution
 end
 
 function pullback!(

@@ -46,7 +46,7 @@ function reload!(prepared::PreparedProgram{T}, shared::Shared{T}) where {T}
         invokelatest(mask!, prepared.program, name, pad!(prepared.padded[name], array::VecOrMat{T}))
     end
     weights = prepared.weights
-    weights === nothing || ((weights.B, weights.packed) = (shared.B::Weights{T}, false))
+    weights === nothing || reload!(weights, shared.B::Weights{T})
     for layers in (prepared.solving, prepared.reversing), layer in layers, solver in layer.solvers
         invokelatest(refresh!, solver)
     end

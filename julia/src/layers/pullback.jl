@@ -107,7 +107,7 @@ function pullback!(
     size(dY) == (layer.outputs, count) || throw(DimensionMismatch("dY must have the shape of y"))
     size(state, 1) > height && ((layer.z, layer.z_before) = (state, height))
     layer.starts, layer.d_data = state, d_rows
-    job = Reversing{T}(layer, dY, d_shared.B, fill(OVERFLOWED, count), true, true)
+    job = Reversing{T}(layer, dY, d_shared.B, fill(OVERFLOWED, count), true, true, false)
     usable = collect(1:count)
     while true
         with_team(team -> reverse_blocks!(job, usable, team), team_size(batch_work(layer)))
@@ -129,6 +129,7 @@ mutable struct Reversing{T}
     const reversals::Vector{Reversal}
     first::Bool
     last::Bool
+    sorts::Bool
 end
 
 function reverse_blocks!(job::Reversing{T}, rows::Vector{Int}, team::Team) where {T}
@@ -136,7 +137,7 @@ function reverse_blocks!(job::Reversing{T}, rows::Vector{Int}, team::Team) where
     front, dX, dZ = layer.front,
         something(layer.d_data.x, zeros(T, 0, 0))::Matrix{T},
         layer.d_data.z
-    foreach(clear_gradients!, layer.workspaces)
+    isempty(rows) && foreach(clear_gradients!, layer.workspaces)
     foreach(array -> fill!(array, 0), (dX, dZ))
     foreach(array -> fill!(array, 0), values(layer.d_data.parameters))
     dB === nothing || (front !== nothing && !isempty(rows)) || fill!(parent(dB), 0)
@@ -151,12 +152,8 @@ function reverse_blocks!(job::Reversing{T}, rows::Vector{Int}, team::Team) where
         job.first, job.last = first(block) == 1, last(block) == length(rows)
         parallel(gather_chunk!, team, layer, chunks(layer))
         multiplies && multiply!(front::Affine{T}, team)
-        parallel(
-            reverse_item!,
-            team,
-            job,
-            chunks(layer) + (sums && !multiplies && front.batch.sparse),
-        )
+        job.sorts = sums && !multiplies && front.batch.sparse
+        parallel(reverse_item!, team, job, job.sorts + chunks(layer))
         sums && parallel(add_panel!, team, job, panel_count(dB))
         for (slot, row) in enumerate(layer.rows)
             front === nothing || copy_columns!(dX, row, front.dX, slot, size(dX, 1))
@@ -167,14 +164,15 @@ function reverse_blocks!(job::Reversing{T}, rows::Vector{Int}, team::Team) where
     return nothing
 end
 
-"A chunk of rows, or after them the sort that no product has come with."
+"A chunk of rows, or before them the sort that no product has come with."
 function reverse_item!(job::Reversing{T}, item::Int, worker::Int) where {T}
-    layer = job.layer
-    item > chunks(layer) && return list_by_feature!((layer.front::Affine{T}).batch)
-    for slot in slots(layer, item)
+    layer, chunk = job.layer, item - job.sorts
+    chunk == 0 && return list_by_feature!((layer.front::Affine{T}).batch)
+    job.first && clear_gradients!(layer.workspaces[chunk])
+    for slot in slots(layer, chunk)
         copy_columns!(layer.dY, slot, job.dY, layer.rows[slot], layer.outputs)
     end
-    return reverse_chunk!(layer, item, worker)
+    return reverse_chunk!(layer, chunk, worker)
 end
 
 function add_panel!(job::Reversing{T}, index::Int, worker::Int) where {T}

@@ -17,10 +17,10 @@ converged(solution::Solution) = is_converged.(solution.status)
 const BLOCK_ROWS = 256
 
 """
-What a solution holds: only its results, or also the state that a reverse pass needs, or after that
-also each row's `B x`, which the reverse pass then need not compute again.
+Whether a solution keeps the state that a reverse pass needs, or the matrix to keep it in. That may
+have no rows, or further ones for each row's `B x`, which the reverse pass then need not compute.
 """
-@enum Keep RESULTS STATE STATE_AND_PRODUCT
+const Keep{T} = Union{Bool, Matrix{T}}
 
 """
     solve(program, params, X; tol, max_iter, y0) -> Solution
@@ -47,7 +47,7 @@ function solve(
 ) where {T}
     @nospecialize y0
     data, limits = rows isa Rows ? rows : Rows{T}(rows), Limits{T}(tol, max_iter)
-    return invokelatest(solve_rows, prepared, data, limits, y0, keep ? STATE : RESULTS)::Solution{T}
+    return invokelatest(solve_rows, prepared, data, limits, y0, keep)::Solution{T}
 end
 
 function solve_rows(
@@ -55,9 +55,9 @@ function solve_rows(
     rows::Rows{T},
     limits::Limits{T},
     y0,
-    keep::Keep,
+    keep::Keep{T},
 ) where {T}
-    @nospecialize y0
+    @nospecialize y0 keep
     (; count, x), (inputs, n, terms) = rows, dimensions(prepared, rows)
     starts = y0 === nothing ?
         zeros(T, 0, count) :
@@ -114,10 +114,12 @@ mutable struct Solving{T}
     const solution::Solution{T}
 end
 
-function Solving(layers::Vector{Layer{T}}, rows::Int, keep::Keep) where {T}
+function Solving(layers::Vector{Layer{T}}, rows::Int, keep::Keep{T}) where {T}
     layer = layers[1]
-    height = (keep != RESULTS) * size(layer.states, 1) + (keep == STATE_AND_PRODUCT) * terms(layer)
-    y, states = Matrix{T}(undef, layer.outputs, rows), Matrix{T}(undef, height, rows)
+    height, y = size(layer.states, 1), Matrix{T}(undef, layer.outputs, rows)
+    states = keep isa Bool ? Matrix{T}(undef, keep * height, rows) : keep
+    size(states, 1) in (0, height, height + terms(layer)) && size(states, 2) == rows ||
+        throw(DimensionMismatch("the state of a row has $height entries, not $(size(states, 1))"))
     status = fill(CONVERGED, rows)
     return Solving(
         layers,
@@ -145,7 +147,7 @@ begin_block!(job::Solving, block::Int, ::Int) = gather_block!(job.layers[block],
 function stream_panel!(job::Solving{T}, index::Int, worker::Int) where {T}
     own = job.layers[worker].front::Affine{T}
     panel = spare_panel!(own.weights, worker)
-    pack_panel!(panel, own.weights.B, index)
+    pack_panel!(panel, own.weights, index)
     for layer in view(job.layers, 1:cld(job.layers[1].data.count, capacity(job.layers[1])))
         multiply_panel!(layer.Z, panel, index, (layer.front::Affine{T}).batch)
     end

@@ -36,16 +36,17 @@ function solve_rows(
     data::Rows{T},
     limits::Limits{T},
     y0,
-    keep::Keep,
+    keep::Union{Bool, Vector{Matrix{T}}},
 ) where {T}
-    @nospecialize y0
+    @nospecialize y0 keep
     rows, depth = data.count, length(stack.layers)
     iterations, status, states = zeros(Int, rows), fill(COMPLETED, rows), Matrix{T}[]
     local solution::Solution{T}
     for (index, layer) in enumerate(stack.layers)
         inputs, start = index == 1 ? data : Rows(solution.y),
             invokelatest(layer_start, y0, index, depth)
-        solution = invokelatest(solve_rows, layer, inputs, limits, start, keep)
+        own = keep isa Bool ? keep : keep[index]
+        solution = invokelatest(solve_rows, layer, inputs, limits, start, own)
         iterations .+= solution.iterations
         status .= combined_status.(status, solution.status)
         append!(states, solution.states)
