@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,8 @@ from jax.interpreters import ad, batching, mlir
 
 from pyoptprog import runtime
 from pyoptprog.programs.base import Program
-from pyoptprog.programs.passes import Passes
+from pyoptprog.programs.passes import NO_SECOND_DERIVATIVES, Passes
+from pyoptprog.runtime import relay
 
 __all__ = ["solve"]
 
@@ -75,10 +76,28 @@ def _backward(passes: Passes, wanted: list[bool], saved: Sequence[Any], dy: Any)
 
 
 def _on_host(run: Callable[..., None], shapes: list[Any], arrays: Sequence[Any]) -> list[jax.Array]:
-    def callback(context: Any, results: list[Any], *values: Any) -> None:
+    """The arrays of `shapes`, as `run(results, arrays)` fills them."""
+
+    def in_place(context: Any, results: list[Any], *values: Any) -> None:
+        relay.admit()
         run(list(map(np.asarray, results)), list(map(np.asarray, values)))
 
-    return buffer_callback(callback, shapes, vmap_method="sequential")(*arrays)
+    def copied(*values: Any) -> list[np.ndarray]:
+        results = [np.empty(shape.shape, shape.dtype) for shape in shapes]
+        in_place(None, results, *values)
+        return results
+
+    @jax.custom_jvp
+    def call(*values: Any) -> list[jax.Array]:
+        if jax.default_backend() == "cpu":
+            return buffer_callback(in_place, shapes, vmap_method="sequential")(*values)
+        return jax.pure_callback(copied, shapes, *values, vmap_method="sequential")
+
+    @call.defjvp
+    def refuse(values: Any, tangents: Any) -> NoReturn:
+        raise TypeError(NO_SECOND_DERIVATIVES)
+
+    return call(*arrays)
 
 
 # A primitive meets vmap before it is differentiated, and so can join a mapped axis to its rows.

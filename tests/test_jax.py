@@ -39,8 +39,10 @@ def test_gradients_match_central_differences(program, x64):
     check_grads(function, problem(program), 1, ["rev"], eps=1e-6)
 
 
+@pytest.mark.parametrize("backend", ["cpu", "gpu"], ids=["in place", "copied"])
 @pytest.mark.parametrize("transform", [jax.jit, lambda function: function], ids=["jit", "eager"])
-def test_single_precision_gives_the_results_of_the_program(transform):
+def test_single_precision_gives_the_results_of_the_program(transform, backend, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
     params, X = problem(HEADLINE)
     X = X.astype(np.float32)
     solution = HEADLINE.solve(params, X)

@@ -177,7 +177,7 @@ def test_outputs_stay_in_their_bounds_under_autocast():
     layer = ProgramLayer(op.TermSum(4, constraints=Bounds(10.2, 20.3)), 3, 2, random_state=0)
     with torch.autocast("cpu", torch.bfloat16):
         y = layer(torch.nn.Linear(3, 3)(torch.randn(50, 3)))
-    assert y.dtype == torch.float32 and 10.2 <= y.min() and y.max() <= 20.3
+    assert y.dtype == torch.float32 and y.min() >= 10.2 and y.max() <= 20.3
 
 
 def test_the_last_solution_tells_which_rows_to_mask():

@@ -7,7 +7,7 @@ there, and a parameter goes as its transpose in Fortran order, to arrive in its 
 import functools
 import hashlib
 import pickle
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 

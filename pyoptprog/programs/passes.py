@@ -12,6 +12,11 @@ from pyoptprog.engines.solution import Solution, warn_doubtful, warn_unconverged
 from pyoptprog.programs import limits
 from pyoptprog.programs.base import Program, check_stopping
 
+NO_SECOND_DERIVATIVES = (
+    "a program has no second derivatives: its gradient cannot be differentiated, as a Hessian or "
+    "a gradient penalty would need"
+)
+
 
 class Passes:
     """A program as it is now, for parameters with the names and shapes of `params`.

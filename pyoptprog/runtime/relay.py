@@ -6,6 +6,20 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
+_MOST_RESIDENTS = 256
+_residents: set[int] = set()
+
+
+def admit() -> None:
+    """Let this thread, of a pool that lasts, enter in person. That spares two threads' waking."""
+    if len(_residents) < _MOST_RESIDENTS:
+        _residents.add(threading.get_native_id())
+
+
+def is_resident() -> bool:
+    main = threading.get_ident() == threading.main_thread().ident
+    return main or threading.get_native_id() in _residents
+
 
 class Relay:
     """Julia never frees what it allocates for a visiting thread, so one visits for all.

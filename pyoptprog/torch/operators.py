@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from pyoptprog.engines.solution import Solution
-from pyoptprog.programs.passes import Passes
+from pyoptprog.programs.passes import NO_SECOND_DERIVATIVES, Passes
 
 Choose = Callable[[list[np.ndarray]], Passes]
 
@@ -57,7 +57,9 @@ torch.library.define(
 )
 
 
-def _solve(handle: Tensor, arrays: Sequence[Tensor], outputs: int, widths: list[int]) -> list[Tensor]:
+def _solve(
+    handle: Tensor, arrays: Sequence[Tensor], outputs: int, widths: list[int]
+) -> list[Tensor]:
     found, values = link(handle), _numpy(arrays)
     if choose := found.choose():
         found.passes[values[0].dtype] = choose(values)
@@ -70,7 +72,9 @@ def _solve(handle: Tensor, arrays: Sequence[Tensor], outputs: int, widths: list[
 
 
 @torch.library.register_fake("pyoptprog::solve")
-def _solve_shapes(handle: Tensor, arrays: list[Tensor], outputs: int, widths: list[int]) -> list[Tensor]:
+def _solve_shapes(
+    handle: Tensor, arrays: list[Tensor], outputs: int, widths: list[int]
+) -> list[Tensor]:
     x = arrays[0]
     y, *states = (x.new_empty(x.shape[0], width) for width in (outputs, *widths))
     return [y, x.new_empty(x.shape[0], dtype=torch.bool), *states]
@@ -190,10 +194,7 @@ class _Pullback(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor) -> None:
-        raise RuntimeError(
-            "a ProgramLayer has no second derivatives: its gradient cannot be differentiated, as "
-            "a Hessian or a gradient penalty would need"
-        )
+        raise RuntimeError(NO_SECOND_DERIVATIVES)
 
     @staticmethod
     def vmap(info: Any, axes: tuple[Any, ...], *inputs: Any) -> tuple[tuple[Tensor, ...], int]:

@@ -9,11 +9,11 @@ from pyoptprog.engines.julia import OpenMP
 
 # A library's symbols include those of what it links to, so this finds PyTorch's own runtime.
 _LAUNCH = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-_ADDRESS = ctypes.cast(_LAUNCH, ctypes.c_void_p).value
+_ADDRESS = ctypes.cast(_LAUNCH or 0, ctypes.c_void_p).value
 
 
 def lent() -> OpenMP | None:
-    # Each thread has a team of its own, and only the main thread enters Julia in person.
+    # Each thread has a team of its own, and other threads reach Julia through a relay.
     if _ADDRESS and threading.current_thread() is threading.main_thread():
         return OpenMP(_ADDRESS, torch.get_num_threads())
     return None

@@ -29,6 +29,8 @@ import pyoptprog as op
 MODULES = {
     "pyoptprog": "ours",
     "one thread": "ours",
+    "ProgramLayer": "our_torch_layer",
+    "jax.solve": "our_jax_layer",
     "JAX": "with_jax",
     "PyTorch": "with_torch",
     "network": "with_torch",
@@ -84,6 +86,12 @@ def field(work: Work) -> list[Entry]:
 def training() -> None:
     race("Training the headline model on MNIST", field(Work()), trials.fit, True)
     race("The same on dense inputs", field(Work(dense=True)), trials.fit, True)
+
+
+def layers() -> None:
+    work = Work(plain=True)
+    for ours, peer in ("ProgramLayer", "PyTorch"), ("jax.solve", "JAX"):
+        race(f"A layer in a plain {peer} loop", [(ours, work), (peer, work)], trials.fit, True)
 
 
 def libraries() -> None:
@@ -192,6 +200,7 @@ def curve() -> None:
 
 PARTS = (
     training,
+    layers,
     libraries,
     prediction,
     threads,

@@ -153,6 +153,7 @@ def test_torch_is_imported_before_or_after(fresh_python, script, order):
 def test_a_new_process_compiles_nothing_of_optprog(fresh_python, script, threads):
     code = """
         from scipy.sparse import csr_array
+        from pyoptprog.programs.passes import Passes
 
         programs = [
             model.program,
@@ -170,6 +171,11 @@ def test_a_new_process_compiles_nothing_of_optprog(fresh_python, script, threads
                     model.predict(inputs[:1])
                 solution = program.solve(model.params_, inputs)
                 program.backward(model.params_, inputs, solution, solution.y)
+            arrays = [X, *(np.ascontiguousarray(array) for array in model.params_.values())]
+            passes = Passes(program, model.params_, X.shape[1], X.dtype, None, None)
+            states = [np.empty((len(X), width)) for width in passes.widths[True]]
+            solution, grads = passes.forward(arrays, states), list(map(np.empty_like, arrays))
+            passes.backward(arrays, solution.converged, states, solution.y, [1] * len(grads), grads)
     """
     fresh_python(script(code), PYOPTPROG_THREADS=threads, PYTHON_JULIACALL_TRACE_COMPILE="stderr")
     start, work = fresh_python.stderr.split("started\n")

@@ -124,6 +124,31 @@ def test_python_exits_cleanly_while_a_daemon_thread_is_calling(fresh_python):
     assert fresh_python.stderr == ""
 
 
+@posix_only
+def test_a_pool_can_join_a_thread_that_has_been_in_julia_after_its_exit(fresh_python):
+    code = """
+        import atexit, ctypes
+        from pyoptprog.runtime import relay
+
+        libc, handle = ctypes.CDLL(None), ctypes.c_void_p()
+        called, dismissed = threading.Event(), threading.Event()
+
+        @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)
+        def pooled(argument):
+            relayed = runtime.call("Threads.threadid")
+            relay.admit()
+            print(runtime.call("Threads.threadid") != relayed)
+            called.set()
+            dismissed.wait()
+
+        atexit.register(lambda: (dismissed.set(), print(libc.pthread_join(handle, None))))
+        runtime.start()
+        libc.pthread_create(ctypes.byref(handle), None, pooled, None)
+        called.wait()
+    """
+    assert fresh_python(script(code)) == "True\n0"
+
+
 def test_a_run_writes_nothing_uses_no_network_and_restores_the_environment(fresh_python, tmp_path):
     installation = calls.installation()
     if installation.way == "own":

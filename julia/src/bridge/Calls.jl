@@ -74,7 +74,8 @@ function solve(request::Named, rows::Rows{T}) where {T}
     starts = Any[layer["start"] for layer in layers(request)]
     solution = with_prepared(request, T) do prepared
         each = invokelatest(parts, prepared)::Vector{Prepared{T}}
-        check && !(is_finite(rows.x::Matrix{T}) && all(has_valid_parameters, each)) &&
+        check &&
+            !(is_finite(rows.x::Matrix{T}) && all(has_valid_parameters, each)) &&
             return nothing
         for index in (request["resume"]::Bool ? eachindex(each) : Base.OneTo(0))
             n = invokelatest(OptProg.variable_count, each[index], rows)::Int
@@ -90,7 +91,7 @@ function solve(request::Named, rows::Rows{T}) where {T}
         "objective" => solution.objective,
         "iterations" => solution.iterations,
         "status" => map(UInt8, solution.status),
-        "error_bound" => solution.error_bound
+        "error_bound" => solution.error_bound,
     )
 end
 

@@ -35,6 +35,7 @@ end
 
 "What each lent thread runs. No exception may pass through the runtime."
 function visit(address::Ptr{Cvoid})
+    # fatou-ignore discouraged-function: `with_lent_threads` keeps the loan alive
     loan = unsafe_pointer_to_objref(address)::Loan
     if current_task() === loan.caller
         try

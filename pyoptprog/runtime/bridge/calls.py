@@ -60,7 +60,22 @@ def _start() -> "Entry":
         _attempt = found, guest.join(found) if running else host.launch(found, count)
     _entry = _attempt[1].result()
     atexit.register(_close)
+    _release_visitors_at_exit(sys.modules["juliacall"].CONFIG["lib"])
     return _entry
+
+
+def _release_visitors_at_exit(library: Any) -> None:
+    """From 1.11 on, Julia's exit freezes the threads that it has seen. Their pool may join them."""
+    shut_down = library.jl_atexit_hook
+
+    def hook(status: int) -> None:
+        shut_down(status)
+        for thread in range(ctypes.c_int.in_dll(library, "jl_n_threads").value):
+            if ctypes.c_int8(library.jl_threadpoolid(thread)).value < 0:
+                library.jl_safepoint_resume_thread(thread)
+
+    if hasattr(library, "jl_safepoint_resume_thread"):
+        library.jl_atexit_hook = hook
 
 
 def _refuse(reason: str) -> None:

@@ -17,7 +17,7 @@ from pyoptprog.runtime import process
 from pyoptprog.runtime.bridge import connection
 from pyoptprog.runtime.bridge.connection import Entry
 from pyoptprog.runtime.errors import SetupError
-from pyoptprog.runtime.relay import Relay
+from pyoptprog.runtime.relay import Relay, is_resident
 from pyoptprog.runtime.setup import remedies
 from pyoptprog.runtime.setup.installation import Installation
 
@@ -63,6 +63,6 @@ def _enter(entry: Entry, relay: Relay, name: str, arguments: tuple[Any, ...]) ->
     # Julia stops its threads for a collection with a SIGSEGV, which this would make fatal.
     if faulthandler.is_enabled():
         faulthandler.disable()
-    if threading.get_ident() == threading.main_thread().ident:
+    if is_resident():
         return entry(name, arguments)
     return relay.submit(entry, name, arguments).result()

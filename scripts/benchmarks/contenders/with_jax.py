@@ -24,7 +24,11 @@ Params = dict[str, Array]
 Solved = tuple[Array, Array]
 """The solutions, and how many of them miss their tolerance."""
 Solve = Callable[[Params, Array, Array, float], Solved]
-"""From the parameters, `z = B x + b`, a start and a tolerance."""
+"""From the parameters, the inputs, a start and a tolerance."""
+
+
+def offsets(params: Params, x: Array) -> Array:
+    return x @ params["B"].T + params["b"]
 
 
 def q_derivatives(h: Array) -> tuple[Array, Array]:
@@ -86,8 +90,8 @@ def newton(
     return y - last, unsolved(gradient)
 
 
-def term_sum_parts(params: Params, z: Array) -> tuple:
-    A, C = params["A"], params["C"]
+def term_sum_parts(params: Params, x: Array) -> tuple:
+    z, A, C = offsets(params, x), params["A"], params["C"]
     return z, A, jnp.exp(params["p"])[:, None] * A, C.T @ C + jnp.eye(A.shape[1]), params["d"] @ C
 
 
@@ -98,11 +102,11 @@ def term_sum_derivatives(y: Array, *parts: Array) -> tuple:
     return slope @ weighted + y @ gram - pull, curvature, lambda D: D @ products + gram.ravel()
 
 
-def term_sum(params: Params, z: Array, y: Array, tol: float) -> Solved:
-    return newton(term_sum_derivatives, term_sum_parts(params, z), y, tol)
+def term_sum(params: Params, x: Array, y: Array, tol: float) -> Solved:
+    return newton(term_sum_derivatives, term_sum_parts(params, x), y, tol)
 
 
-def log_sum_exp(params: Params, z: Array, y: Array, tol: float) -> Solved:
+def log_sum_exp(params: Params, x: Array, y: Array, tol: float) -> Solved:
     def derivatives(y: Array, z: Array, A: Array) -> tuple:
         w, products, identity = jax.nn.softmax(z + y @ A.T), outers(A, A), jnp.eye(CLASSES).ravel()
         return w @ A + y, w, lambda w: w @ products - outers(w @ A, w @ A) + identity
@@ -110,19 +114,19 @@ def log_sum_exp(params: Params, z: Array, y: Array, tol: float) -> Solved:
     def energy(y: Array, z: Array, A: Array) -> Array:
         return jax.nn.logsumexp(z + y @ A.T, axis=1) + (y**2).sum(1) / 2
 
-    return newton(derivatives, (z, params["A"]), y, tol, energy)
+    return newton(derivatives, (offsets(params, x), params["A"]), y, tol, energy)
 
 
-def descent(params: Params, z: Array, y: Array, tol: float) -> Solved:
-    A, y = params["A"], jnp.zeros_like(y)
+def descent(params: Params, x: Array, y: Array, tol: float) -> Solved:
+    z, A, y = offsets(params, x), params["A"], jnp.zeros_like(y)
     for _ in range(10):
         s = jax.nn.sigmoid(z + y @ A.T)
         y = y - 0.5 * ((params["w"] * s * (1 - s)) @ A + 1e-4 * y)
     return y, jnp.array(0)
 
 
-def cycling(params: Params, z: Array, y: Array, tol: float) -> Solved:
-    later, earlier = np.tril_indices(CLASSES, -1)
+def cycling(params: Params, x: Array, y: Array, tol: float) -> Solved:
+    z, (later, earlier) = offsets(params, x), np.tril_indices(CLASSES, -1)
     Q = jnp.zeros((CLASSES, CLASSES, z.shape[1])).at[later, earlier].set(params["Q"].T)
     Q = Q + Q.swapaxes(0, 1)
 
@@ -155,26 +159,28 @@ def forward(
     outputs: list[Array] = []
     unsolved = jnp.array(0)
     for params, start in zip(layers, starts, strict=True):
-        x, missed = solve(params, x @ params["B"].T + params["b"], start, tol)
+        x, missed = solve(params, x, start, tol)
         outputs, unsolved = [*outputs, x], unsolved + missed
     return outputs, unsolved
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
 def train_step(
-    solve: Solve, state: tuple, X: Array, labels: Array, rows: Array, rate: float
+    solve: Solve, plain: bool, state: tuple, X: Array, labels: Array, rows: Array, rate: float
 ) -> tuple:
     layers, moments, starts, unsolved = state
 
     def loss(layers: list[Params]) -> tuple[Array, tuple]:
-        found = forward(solve, layers, X[rows], [y[rows] for y in starts], TRAINING_TOL)
+        first = zeros(layers, len(rows)) if plain else [y[rows] for y in starts]
+        found = forward(solve, layers, X[rows], first, PREDICTION_TOL if plain else TRAINING_TOL)
         losses = optax.softmax_cross_entropy_with_integer_labels(found[0][-1], labels[rows])
         return losses.mean(), found
 
     grads, (outputs, missed) = jax.grad(loss, has_aux=True)(layers)
     changes, moments = optax.scale_by_adam().update(grads, moments)
     layers = jax.tree.map(lambda value, change: value - rate * change, layers, changes)
-    starts = [y.at[rows].set(new) for y, new in zip(starts, outputs, strict=True)]
+    if not plain:
+        starts = [y.at[rows].set(new) for y, new in zip(starts, outputs, strict=True)]
     return layers, moments, starts, unsolved + missed
 
 
@@ -205,7 +211,7 @@ class Model:
         moments = optax.scale_by_adam().init(self.layers)
         state = self.layers, moments, zeros(self.layers, len(X)), jnp.zeros((), int)
         for rows, rate in self.work.batches():
-            state = train_step(self.solve, state, *data, rows, rate)
+            state = train_step(self.solve, self.work.plain, state, *data, rows, rate)
         self.layers = jax.block_until_ready(state[0])
         require_convergence(self, state[3] == 0)
 

@@ -10,8 +10,8 @@ from contenders import with_jax
 from contenders.work import MAX_STEPS, Work
 
 
-def term_sum(params: with_jax.Params, z: Array, y: Array, tol: float) -> with_jax.Solved:
-    _, *shared = with_jax.term_sum_parts(params, z)
+def term_sum(params: with_jax.Params, x: Array, y: Array, tol: float) -> with_jax.Solved:
+    z, *shared = with_jax.term_sum_parts(params, x)
     # With an infinite relative tolerance, only the gradient's norm decides.
     solver: optimistix.Newton = optimistix.Newton(
         float(jnp.finfo("f").max), tol, optimistix.two_norm, linear_solver=lineax.Cholesky()

@@ -32,12 +32,16 @@ class Model:
         starts = torch.zeros(len(X), CLASSES)
         for chosen, rate in self.work.batches():
             rows = torch.from_numpy(chosen)
-            y = self.solve(inputs.index_select(0, rows), starts[rows], TRAINING_TOL)
+            x = inputs.index_select(0, rows)
+            if self.work.plain:
+                y = self.solve(x, starts[: len(x)], PREDICTION_TOL)
+            else:
+                y = self.solve(x, starts[rows], TRAINING_TOL)
+                starts[rows] = y.detach()
             adam.zero_grad()
             functional.cross_entropy(y, targets[rows]).backward()
             adam.param_groups[0]["lr"] = rate
             adam.step()
-            starts[rows] = y.detach()
 
     @torch.no_grad()
     def predict(self, X: np.ndarray) -> np.ndarray:

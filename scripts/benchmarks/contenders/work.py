@@ -18,7 +18,10 @@ MAX_STEPS = 200
 
 @dataclass(frozen=True)
 class Work:
-    """A fit by Adam with cosine decay, in float32. Rows start from their last solution."""
+    """A fit by Adam with cosine decay, in float32. Rows start from their last solution.
+
+    In a `plain` loop they start from zero, and are solved as in prediction, as a layer must do.
+    """
 
     model: str = "headline"
     rows: int = 60_000
@@ -28,6 +31,7 @@ class Work:
     inputs: int = 784
     steps: int = 10
     dense: bool = False
+    plain: bool = False
 
     @property
     def program(self) -> Any:
