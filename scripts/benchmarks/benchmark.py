@@ -29,6 +29,7 @@ import pyoptprog as op
 MODULES = {
     "pyoptprog": "ours",
     "one thread": "ours",
+    "release": "ours",
     "ProgramLayer": "our_torch_layer",
     "jax.solve": "our_jax_layer",
     "JAX": "with_jax",
@@ -45,7 +46,15 @@ options = argparse.Namespace()
 @functools.cache
 def process(contender: str) -> ProcessPoolExecutor:
     setting = ("PYOPTPROG_THREADS", "1") if contender == "one thread" else ("PYOPTPROG_DEBUG", "")
-    return ProcessPoolExecutor(1, get_context("spawn"), set_variable, setting)
+    pool = ProcessPoolExecutor(1, get_context("spawn"), set_variable, setting)
+    if contender == "release":
+        # A new process takes over this one's path.
+        sys.path.insert(0, str(options.release))
+        source = pool.submit(trials.source).result()
+        del sys.path[0]
+        if not source.is_relative_to(options.release):
+            sys.exit(f"{options.release} is no checkout of pyoptprog")
+    return pool
 
 
 def set_variable(name: str, value: str) -> None:
@@ -92,6 +101,19 @@ def layers() -> None:
     work = Work(plain=True)
     for ours, peer in ("ProgramLayer", "PyTorch"), ("jax.solve", "JAX"):
         race(f"A layer in a plain {peer} loop", [(ours, work), (peer, work)], trials.fit, True)
+
+
+def release() -> None:
+    """Against the checkout that `--release` names, if it does."""
+    if not options.release:
+        return
+    small = [Work(model, rows=12_800) for model in ("log-sum-exp", "descent", "cycling", "stack")]
+    for work in Work(), Work(dense=True), *small:
+        entries = [("pyoptprog", work), ("release", work)]
+        race(f"Training {work.model}" + " on dense inputs" * work.dense, entries)
+    entries = [("pyoptprog", Work()), ("release", Work())]
+    for rows in 10_000, 1:
+        race(f"Predicting {rows:,} at once", entries, trials.predict, rows)
 
 
 def libraries() -> None:
@@ -201,6 +223,7 @@ def curve() -> None:
 PARTS = (
     training,
     layers,
+    release,
     libraries,
     prediction,
     threads,
@@ -219,6 +242,9 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--plot", default="accuracy.svg", help="the file that `curve` writes")
+    parser.add_argument(
+        "--release", type=lambda path: Path(path).resolve(), help="a checkout of another version"
+    )
     parser.parse_args(namespace=options)
     if not set(options.parts) <= set(parts):
         parser.error(f"choose from {', '.join(parts)}")

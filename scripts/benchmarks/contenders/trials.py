@@ -50,6 +50,11 @@ def predict(contender: str, work: Work, rows: int) -> dict[str, float]:
     return {"micros": 1e6 * min(times)}
 
 
+def source() -> Path:
+    """Where this process has the package from."""
+    return Path(str(import_module("pyoptprog").__file__))
+
+
 def describe(contender: str) -> str:
     """The BLAS kernels in use."""
     from threadpoolctl import threadpool_info
