@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-import pyoptprog as op
 from pyoptprog.engines.arrays import Params
 from pyoptprog.engines.losses import SquaredError
 from pyoptprog.estimators import settings
 from pyoptprog.estimators.epochs import run_epochs
+from pyoptprog.estimators.regressor import ProgramRegressor
 from pyoptprog.estimators.training import State, Task
 from pyoptprog.programs.description import build
+from pyoptprog.programs.smooth import TermSum
+from pyoptprog.programs.tabulate import tabulate
 from pyoptprog.report import page
+from pyoptprog.report.planes import plot_planes
 
 _CORNERS = np.array([[0.0, 0], [0, 1], [1, 0], [1, 1]])
 _XOR = np.array([[-1.0], [1], [1], [-1]])
@@ -24,7 +27,7 @@ def xor(program: dict[str, Any], iterations: int = 500, seed: int = 0) -> dict[s
     """Learn XOR by the line search, from standard normal parameters."""
     model, rng = build(program), np.random.default_rng(seed)
     params = {name: rng.normal(size=array.shape) for name, array in model.init(2, 1).items()}
-    options = op.ProgramRegressor(optimizer="line_search", epochs=iterations)._options()
+    options = ProgramRegressor(optimizer="line_search", epochs=iterations)._options()
     loss = SquaredError(_XOR, np.zeros(0))
     task = Task(model.engine(), _CORNERS, loss, settings.choose(options, 4, 2, False), 1e-8)
     state = State.begin(seed, params, np.ones(2))
@@ -51,7 +54,7 @@ def flat_gradient(kind: str, planes: list[list[float]]) -> dict[str, Any]:
     figures = {"last_plane_gradient": np.hypot(grads["A"][-1, 0], grads["b"][-1])}
     if not hasattr(program, "diagnose"):
         return figures
-    return figures | {"planes": page.plot(partial(op.plot_planes, program, params, X))}
+    return figures | {"planes": page.plot(partial(plot_planes, program, params, X))}
 
 
 def activations() -> dict[str, str]:
@@ -60,7 +63,7 @@ def activations() -> dict[str, str]:
 
     def draw(axes: Axes) -> None:
         for name in ("exp", "q", "logistic"):
-            solution = op.TermSum(1, name).solve(_planes([[0, 1, 0]]), u[:, None])
+            solution = TermSum(1, name).solve(_planes([[0, 1, 0]]), u[:, None])
             axes.plot(u, solution.objective, label=name)
         axes.set(xlabel="u", ylabel="g(u)")
         axes.legend()
@@ -75,7 +78,7 @@ def table_error(
     rng, errors = np.random.default_rng(seed), []
     for p in range(1, bits + 1):
         values = rng.normal(size=(2**p, 3))
-        program, params = op.tabulate(values, epsilon, activation)
+        program, params = tabulate(values, epsilon, activation)
         y = program.solve(params, list(itertools.product([0, 1], repeat=p))).y
         errors.append(np.linalg.norm(y - values, axis=1).max())
     return {"error": max(errors)}

@@ -5,9 +5,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import pyoptprog as op
 from pyoptprog.data.names import locate
 from pyoptprog.data.options import Task
+from pyoptprog.estimators.classifier import ProgramClassifier
+from pyoptprog.estimators.policy import PolicyClassifier
+from pyoptprog.estimators.regressor import ProgramRegressor
 from pyoptprog.programs.description import build, describe
 from pyoptprog.runs.config import Config, Constraint, Training, parse_config, unknown_key
 
@@ -22,12 +24,12 @@ def build_estimator(
     if config.constraints and task != "regression":
         raise ValueError("constraints bind the targets of a regression, and this task has classes")
     if config.policy is None:
-        model_class = op.ProgramRegressor if task == "regression" else op.ProgramClassifier
+        model_class = ProgramRegressor if task == "regression" else ProgramClassifier
         model = model_class(build(_constrained(_program(config), config.constraints, targets)))
     elif task == "regression":
         raise ValueError("a policy predicts classes, and this task is regression")
     else:
-        model = op.PolicyClassifier()
+        model = PolicyClassifier()
         known = _policy_options(model)
         if unknown := sorted(config.policy.keys() - known):
             keys = [f"policy.{name}" for name in known]
