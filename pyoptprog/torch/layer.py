@@ -99,7 +99,7 @@ class ProgramLayer(torch.nn.Module):
     def params(self) -> dict[str, torch.Tensor]:
         """The program's own parameters, as functions of the module's."""
         held = self._held()
-        return held | {name: held[name].exp() for name in self._positive}
+        return {**held, **{name: held[name].exp() for name in self._positive}}
 
     def load_params(self, params: Mapping[str, Any]) -> None:
         """Take the program's own parameters, such as a fitted classifier's `params_`."""
