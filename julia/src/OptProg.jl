@@ -9,7 +9,7 @@ using LinearAlgebra
 using Random
 
 export ProgramLayer, Stack
-export backward, converged, layer_params, solve
+export backward, converged, layer_params, multipliers, solve
 
 # Precompiling the entry points takes most of the set-up time. Developers can turn it off.
 const PRECOMPILE = get(ENV, "OPTPROG_PRECOMPILE", "yes") != "no"
@@ -29,6 +29,7 @@ include("kernels/vectors.jl")
 include("kernels/elementary.jl")
 include("kernels/products.jl")
 include("kernels/cholesky.jl")
+include("kernels/basis.jl")
 include("kernels/team.jl")
 include("kernels/openmp.jl")
 include("kernels/sparse_rows.jl")
@@ -39,11 +40,16 @@ include("kernels/panels.jl")
 include("interface.jl")
 include_folder("energies")
 include("constraints/feasible_set.jl")
+include("constraints/region.jl")
 
 include("solvers/linear_systems.jl")
 include("solvers/newton.jl")
-include("solvers/barrier_hessian.jl")
+include("solvers/nearest.jl")
+include("solvers/centre.jl")
+include("solvers/saddle.jl")
+include("solvers/constrained.jl")
 include("solvers/barrier.jl")
+include("solvers/exact.jl")
 include("solvers/descent.jl")
 include("solvers/cycling.jl")
 include("solvers/elementwise.jl")

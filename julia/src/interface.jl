@@ -111,7 +111,7 @@ abstract type Solver{T} end
 refresh!(::Union{Energy, Solver}) = nothing
 
 "Why a solver stopped. `DEGENERATE` is a true minimiser at which the derivative is not unique."
-@enum Status::UInt8 CONVERGED MAX_ITER STALLED NON_FINITE DEGENERATE COMPLETED
+@enum Status::UInt8 CONVERGED MAX_ITER STALLED NON_FINITE DEGENERATE COMPLETED INFEASIBLE
 
 is_converged(status::Status) = status in (CONVERGED, DEGENERATE, COMPLETED)
 
@@ -130,6 +130,10 @@ struct Outcome{T}
     status::Status
     error_bound::T
 end
+
+"Whether no point of the row's region was found, so that its outputs are NaN."
+has_no_point(status::Status, objective::Real) = isnan(objective) && status in (INFEASIBLE, STALLED)
+has_no_point(outcome::Outcome) = has_no_point(outcome.status, outcome.objective)
 
 "The outcome of a solver that takes a fixed number of steps."
 function completed(objective::T, y::Vector{T}, steps::Int) where {T}

@@ -6,6 +6,7 @@ using Test
 @testset "OptProg" begin
     include("kernels.jl")
     include("programs.jl")
+    include("constraints.jl")
     if Base.find_package("Flux") === nothing
         @warn "Flux is not installed, so its tests are skipped."
         @test_skip "flux.jl"

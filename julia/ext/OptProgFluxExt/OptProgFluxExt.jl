@@ -20,6 +20,8 @@ using OptProg:
     Params,
     Program,
     ProgramLayer,
+    RowLimits,
+    Rows,
     Solution,
     SparseRows,
     SquaredError,

@@ -63,11 +63,14 @@ mutable struct Pass{T}
     const tol::T
     const y0::Union{Nothing, Matrix{T}}
     const warns::Bool
+    const limits::RowLimits
     solution::Solution{T}
     failed::Vector{Bool}
     dX::Matrix{T}
 
-    Pass{T}(program, names, tol, y0, warns) where {T} = new{T}(program, names, tol, y0, warns)
+    function Pass{T}(program, names, tol, y0, warns, limits = RowLimits()) where {T}
+        return new{T}(program, names, tol, y0, warns, limits)
+    end
 end
 
 named(pass::Pass{T}, arrays) where {T} = Params{T}(zip(pass.names, arrays))
@@ -77,7 +80,7 @@ function output(pass::Pass{T}, arrays, X::AbstractMatrix; keep::Bool = false) wh
     pass.solution = solve(
         pass.program,
         named(pass, arrays),
-        convert(Matrix{T}, X);
+        Rows(convert(Matrix{T}, X), pass.limits);
         pass.tol,
         pass.y0,
         keep,
@@ -101,6 +104,7 @@ function ChainRulesCore.rrule(::typeof(output), pass::Pass{T}, arrays, X::Abstra
             inputs,
             pass.solution.states,
             convert(Matrix{T}, unthunk(dY)),
+            pass.limits,
         )
         missed = count(pass.failed)
         pass.warns &&

@@ -16,8 +16,17 @@ targets(loss::SquaredError, rows) = loss.targets[:, rows]
 
 "The loss of each column."
 row_losses(::CrossEntropy, Y, target) = vec(Flux.logitcrossentropy(Y, target; agg = identity))
-row_losses(::SquaredError, Y, target) = vec(sum(Flux.mse(Y, target; agg = identity); dims = 1)) ./
-    size(Y, 1)
+
+# A target may be empty, and so may a row's region. Outputs that overflowed show in their status.
+function row_losses(::SquaredError, Y, target)
+    absent = ignore_derivatives(() -> isnan.(target) .| isnan.(Y))
+    squares = Flux.mse(
+        ifelse.(absent, zero(Y), Y),
+        ifelse.(absent, zero(target), target);
+        agg = identity,
+    )
+    return vec(sum(squares; dims = 1)) ./ size(Y, 1)
+end
 
 function OptProg.flux_train!(
     programs::Vector{Program},
@@ -45,6 +54,7 @@ function OptProg.flux_train!(
                 options.tol,
                 warm_start(state, rows),
                 false,
+                OptProg.select_rows(state.limits, rows),
             )
             for (program, state) in zip(programs, states)
         ]
@@ -114,6 +124,7 @@ function record!(
     losses::Vector,
 )
     for (slot, row) in enumerate(rows)
+        last(passes).solution.status[slot] == OptProg.INFEASIBLE && continue
         correct = OptProg.is_correct(loss, last(passes).solution.y[:, slot], row)
         iterations = sum(pass -> pass.solution.iterations[slot], passes)
         doubtful = any(

@@ -22,6 +22,7 @@ using ..OptProg:
     PreparedProgram,
     PreparedStack,
     Program,
+    RowLimits,
     Rows,
     Shared,
     Solution,
@@ -52,9 +53,16 @@ end
 
 layers(request::Named) = Named[layer::Named for layer in request["layers"]::Vector{Any}]
 
+function row_limits(request::Named, key::String)
+    fields = get(request, key, nothing)
+    fields === nothing && return RowLimits()
+    own(name::Symbol) = (fields::Named)[String(name)]::Matrix{Float64}
+    return RowLimits(map(own, fieldnames(RowLimits))...)
+end
+
 "Call `action(request, rows)` in the precision of the inputs, on the threads of `\"openmp\"` if given."
 function on_rows(action, request::Named)
-    rows = invokelatest(Rows, invokelatest(inputs, request["x"]))
+    rows = invokelatest(Rows, invokelatest(inputs, request["x"]), row_limits(request, "limits"))
     lent = get(request, "openmp", nothing)
     openmp = lent === nothing ?
         OpenMP(C_NULL, 0) :
@@ -72,8 +80,10 @@ function solve(request::Named, rows::Rows{T}) where {T}
     limits, check = Limits{T}(request["tol"]::Float64, request["max_iter"]::Int),
         request["check"]::Bool
     starts = Any[layer["start"] for layer in layers(request)]
+    top = Ref{Any}()
     solution = with_prepared(request, T) do prepared
         each = invokelatest(parts, prepared)::Vector{Prepared{T}}
+        top[] = getfield(last(each), :program)
         check &&
             !(is_finite(rows.x::Matrix{T}) && all(has_valid_parameters, each)) &&
             return nothing
@@ -92,6 +102,7 @@ function solve(request::Named, rows::Rows{T}) where {T}
         "iterations" => solution.iterations,
         "status" => map(UInt8, solution.status),
         "error_bound" => solution.error_bound,
+        "multipliers" => invokelatest(OptProg.multipliers, top[], solution),
     )
 end
 
@@ -135,13 +146,17 @@ function state_parts(request::Named, rows::Rows{T}) where {T}
     end
 end
 
-"Fill each layer's `\"gradients\"`, and `\"dx\"` unless it is `nothing`. Returns which rows failed."
+"""
+Fill each layer's `"gradients"`, and `"dx"` and `"d_limits"` unless they are `nothing`. Returns which
+rows failed.
+"""
 pullback(request::Named) = on_rows(pullback, request)
 
 function pullback(request::Named, rows::Rows{T}) where {T}
     dx, all = request["dx"], layers(request)
     d_shared = whole(Shared{T}[shared(T, layer, "gradients") for layer in all])
     d_rows = dx === nothing ? Rows{T}() : Rows(dx::Matrix{T})
+    d_rows = OptProg.with_limits(d_rows, row_limits(request, "d_limits"))
     saved, dY = states(T, request), request["dy"]::Matrix{T}
     return with_prepared(request, T) do prepared
         invokelatest(OptProg.pullback!, d_shared, d_rows, prepared, rows, saved, dY)
@@ -161,14 +176,17 @@ vector of one entry for each field of `Tally`, which is updated even if the call
 train(request::Named) = on_rows(train, request)
 
 function train(request::Named, rows::Rows{T}) where {T}
-    cells, tally = request["tally"]::Named, Tally()
+    cells, tally, all = request["tally"]::Named, Tally(), layers(request)
     cell(name::Symbol) = cells[String(name)]::Vector{Float64}
     foreach(name -> invokelatest(setproperty!, tally, name, cell(name)[1]), fieldnames(Tally))
     try
         return invokelatest(
             getfield(OptProg, Symbol(request["trainer"]::String)),
-            Program[program(layer) for layer in layers(request)],
-            LayerState{T}[layer_state(T, layer) for layer in layers(request)],
+            Program[program(layer) for layer in all],
+            LayerState{T}[
+                layer_state(T, layer, layer === last(all) ? rows.limits : RowLimits())
+                for layer in all
+            ],
             rows.x,
             build(request["loss"]::Named),
             request["order"]::Vector{Int} .+ 1,
@@ -181,13 +199,14 @@ function train(request::Named, rows::Rows{T}) where {T}
     end
 end
 
-function layer_state(::Type{T}, layer::Named) where {T}
+function layer_state(::Type{T}, layer::Named, limits::RowLimits) where {T}
     return LayerState{T}(
         params(T, layer["params"]::Named),
         params(T, layer["first"]::Named),
         params(T, layer["second"]::Named),
         layer["starts"]::Matrix{T},
         layer["input_scales"]::Vector{T},
+        limits,
     )
 end
 

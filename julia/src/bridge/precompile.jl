@@ -7,12 +7,11 @@ function workload()
         family = isdefined(@__MODULE__, name) ? getglobal(@__MODULE__, name) : nothing
         family isa DataType && family <: Program && append!(programs, examples(family))
     end
-    set = FeasibleSet(SparseRows(2, [0, 1], Int32[0], [1.0]), [1.0], zeros(2, 0), zeros(2))
     is_smooth(program) = hasmethod(energy, Tuple{typeof(program), Workspace{Float64}})
-    return append!(
-        programs,
-        [Constrained(program, set, 0.1) for program in filter(is_smooth, programs)],
-    )
+    for program in filter(is_smooth, programs)
+        push!(programs, Constrained(program, [1.0 0.0]; upper = 1, varying = [true false]))
+    end
+    return programs
 end
 
 function example_layer(::Type{T}, program::Program) where {T}
@@ -43,6 +42,11 @@ function exercise(::Type{T}, programs::Vector{Program}) where {T}
         "rates" => [0.01],
         "options" => Calls.describe(TrainingOptions(; batch_size = 1, tol = 0.01)),
     )
+    if last(programs) isa Constrained
+        for key in ("limits", "d_limits")
+            request[key] = Calls.Named(String(name) => ones(1, 1) for name in fieldnames(RowLimits))
+        end
+    end
     for X in (Y, Calls.describe(SparseRows(2, [0, 1], Int32[0], T[1])))
         request["x"] = X
         foreach(layer -> layer["by_rows"] = false, layers)

@@ -1,32 +1,57 @@
 """
-    G y ≤ h,  Q'(y - centre) = 0
+    lower ≤ A (y + origin) ≤ upper
 
-The points that a program's variables may take. The columns of `Q` are orthonormal, and `centre`
-meets every inequality strictly.
+The points that a program's first variables may take. A row of data may have limits of its own, and
+its own values for the entries of `A` at the positions `varying`, which count from zero. `origin` is
+for outputs that were centred: it tells how much of a limit is lost to rounding.
 """
 struct FeasibleSet
-    G::SparseRows{Float64}
-    h::Vector{Float64}
-    Q::Matrix{Float64}
-    centre::Vector{Float64}
+    A::SparseRows{Float64}
+    lower::Vector{Float64}
+    upper::Vector{Float64}
+    varying::Vector{Int}
+    origin::Vector{Float64}
 end
 
-"The slacks at the centre, once the set is known to be one of `n` variables."
-function central_slacks(set::FeasibleSet, n::Int)
-    (; G, h, Q, centre) = set
-    (size(G, 1), size(G, 2), size(Q, 1), length(centre)) == (n, length(h), n, n) ||
-        throw(DimensionMismatch("the constraints do not fit $n variables"))
-    slacks = h - multiply_rows!(zero(h), G, centre)
-    all(>(0), slacks) || throw(ArgumentError("the centre must lie inside the limits"))
-    return slacks
+function FeasibleSet(A::AbstractMatrix, lower, upper, varying::AbstractMatrix{Bool})
+    size(varying) == size(A) || throw(DimensionMismatch("varying must have the size of A"))
+    (m, n), stored = size(A), findall(permutedims((A .!= 0) .| varying))
+    rows = SparseRows(
+        n,
+        [searchsortedlast(stored, CartesianIndex(n, i)) for i in 0:m],
+        Int32[entry[1] - 1 for entry in stored],
+        Float64.(permutedims(A)[stored]),
+    )
+    positions = findall(permutedims(varying)[stored]) .- 1
+    return FeasibleSet(rows, zeros(m) .= lower, zeros(m) .= upper, positions, zeros(n))
 end
 
-"Remove from `x` its parts along the first `count` columns of the orthonormal `Q`."
-function project!(x::AbstractVector{Float64}, Q::Matrix{Float64}, count::Int = size(Q, 2))
-    checkpoint(length(Q))
-    for k in 1:count
-        along = sum(j -> Q[j, k] * x[j], eachindex(x))
-        foreach(j -> x[j] -= along * Q[j, k], eachindex(x))
+"""
+What each row of data has of its own, in a column, or the gradients of that. An empty array stands for
+the set's. These are Float64 in either precision, so that a limit is the one that was stated.
+"""
+struct RowLimits
+    lower::Matrix{Float64}
+    upper::Matrix{Float64}
+    coefficients::Matrix{Float64}
+end
+
+RowLimits() = RowLimits(zeros(0, 0), zeros(0, 0), zeros(0, 0))
+
+arrays(limits::RowLimits) = (limits.lower, limits.upper, limits.coefficients)
+
+Base.isempty(limits::RowLimits) = all(isempty, arrays(limits))
+
+function select_rows(limits::RowLimits, rows::Vector{Int})
+    return RowLimits(map(array -> isempty(array) ? array : array[:, rows], arrays(limits))...)
+end
+
+function check_fit(set::FeasibleSet, limits::RowLimits)
+    heights = length(set.lower), length(set.lower), length(set.varying)
+    for (name, array, height) in zip(fieldnames(RowLimits), arrays(limits), heights)
+        isempty(array) ||
+            size(array, 1) == height ||
+            throw(DimensionMismatch("$name must have $height entries for each row"))
     end
-    return x
+    return nothing
 end

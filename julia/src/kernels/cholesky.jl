@@ -6,15 +6,20 @@ with `1 / Lⱼⱼ`. A pivot lost to rounding is raised to a small positive numbe
 gives a direction of descent, and the result is then `false`.
 """
 function factor_cholesky!(H::Matrix{T}) where {T}
-    W, definite = width(T), true
+    W, definite, sizes = width(T), true, ntuple(Returns(zero(T)), Val(PANEL))
     @inbounds for j in axes(H, 2)
         checkpoint(length(H))
-        least = eps(T) * abs(H[j, j])
+        panel = (j - 1) ÷ PANEL * PANEL + 1
+        if j == panel
+            sizes = ntuple(c -> diagonal_size(H, j + c - 1), Val(PANEL))
+            j > 1 && add_outers!(H, H, Returns(-one(T)), j - 1, j)
+        end
+        least = eps(T) * sizes[j - panel + 1]
         blocks = ((j - 1) ÷ W * W + 1):W:size(H, 1)
         for first in blocks
             i = Lanes{W}(first)
             column = H[i, j]
-            for k in 1:(j - 1)
+            for k in panel:(j - 1)
                 column = muladd(H[i, k], -H[j, k], column)
             end
             H[i, j] = column
@@ -32,19 +37,52 @@ function factor_cholesky!(H::Matrix{T}) where {T}
     return definite
 end
 
+diagonal_size(H::Matrix, j::Int) = j <= size(H, 2) ? abs(@inbounds H[j, j]) : zero(eltype(H))
+
 "`x = (L L')⁻¹ x` for a factor from `factor_cholesky!`."
-function solve_cholesky!(x::Vector{T}, L::Matrix{T}) where {T}
-    n = size(L, 2)
-    @inbounds for j in 1:n
-        total = x[j]
-        for k in 1:(j - 1)
-            total = muladd(-L[j, k], x[k], total)
+solve_cholesky!(x::Vector{T}, L::Matrix{T}) where {T} = solve_upper!(solve_lower!(x, L), L)
+
+"`x = L⁻¹ x`. Only the triangles on the diagonal, one register high, are solved entry by entry."
+@inline function solve_lower!(x::Vector{T}, L::Matrix{T}) where {T}
+    n, W = size(L, 2), width(T)
+    @inbounds for first in 1:W:n
+        i, last = Lanes{W}(first), min(first + W - 1, n)
+        if first > 1
+            odd = even = zero(Vec{W, T})
+            for k in 1:2:(first - 1)
+                odd, even = muladd(L[i, k], x[k], odd), muladd(L[i, k + 1], x[k + 1], even)
+            end
+            known = (odd + even).data
+            foreach(j -> @inbounds(x[j] -= known[j - first + 1].value), first:last)
         end
-        x[j] = total * L[j, j]
+        for j in first:last
+            total = x[j]
+            for k in first:(j - 1)
+                total = muladd(-L[j, k], x[k], total)
+            end
+            x[j] = total * L[j, j]
+        end
     end
+    return x
+end
+
+"`x = L'⁻¹ x`"
+@inline function solve_upper!(x::Vector{T}, L::Matrix{T}) where {T}
+    n, W = size(L, 2), width(T)
+    whole = n ÷ W * W
     @inbounds for j in n:-1:1
-        total = x[j]
-        for k in n:-1:(j + 1)
+        total, below = x[j], (j - 1) ÷ W * W + W
+        if below < whole
+            known = zero(Vec{W, T})
+            for first in (whole - W + 1):(-W):(below + 1)
+                known = muladd(L[Lanes{W}(first), j], x[Lanes{W}(first)], known)
+            end
+            total -= sum(known)
+        end
+        for k in n:-1:(max(whole, below) + 1)
+            total = muladd(-L[k, j], x[k], total)
+        end
+        for k in min(below, n):-1:(j + 1)
             total = muladd(-L[k, j], x[k], total)
         end
         x[j] = total * L[j, j]

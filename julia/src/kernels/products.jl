@@ -74,6 +74,51 @@ end
     end
 end
 
+const PANEL = 4
+
+"""
+`H += Σₖ weight(k) Uₖ Uₖ'` over the first `count` columns of `U`, in the `PANEL` columns of `H` from
+`first` on, and on and below the diagonal. Unlike `add_gram!` it never sums across a register.
+"""
+@inline function add_outers!(
+    H::Matrix{T},
+    U::Matrix{T},
+    weight::F,
+    count::Int,
+    first::Int,
+) where {T, F}
+    W, left = width(T), size(H, 2) - first + 1
+    top = (first - 1) ÷ W * W + 1
+    while top <= size(H, 1)
+        if top + 2W - 1 <= size(H, 1)
+            add_outer_tile!(H, U, weight, count, Lanes{2W}(top), first, left)
+        else
+            add_outer_tile!(H, U, weight, count, Lanes{W}(top), first, left)
+        end
+        top += 2W
+    end
+    return H
+end
+
+# Rows of `U` past the `left` columns of `H` are its padding, and their sums are dropped.
+@inline function add_outer_tile!(
+    H::Matrix{T},
+    U,
+    weight,
+    count,
+    i::Lanes{N},
+    first,
+    left,
+) where {T, N}
+    @nexprs 4 c -> total_c = zero(Vec{N, T})
+    @inbounds for k in 1:count
+        column = U[i, k] * weight(k)
+        @nexprs 4 c -> total_c = muladd(column, U[first + c - 1, k], total_c)
+    end
+    @nexprs 4 c -> c <= left && (H[i, first + c - 1] += total_c)
+    return nothing
+end
+
 "`G += v y'`"
 function add_outer!(G::Matrix{T}, v::Vector{T}, y::Vector{T}) where {T}
     each_lane(v) do i
@@ -111,6 +156,21 @@ end
         out[j] = muladd(α, y[j], x[j])
     end
     return out
+end
+
+"The place of the first entry of the largest size, or 0 if all are zero. None may be NaN."
+function largest_entry(x::Vector{Float64})
+    # Sizes are in the order of their bits, and integers compare a register at a time.
+    size(i::Int) = reinterpret(Int64, abs(@inbounds x[i]))
+    largest, place = 0, typemax(Int)
+    @simd for i in eachindex(x)
+        largest = max(largest, size(i))
+    end
+    largest == 0 && return 0
+    @simd for i in eachindex(x)
+        place = min(place, ifelse(size(i) == largest, i, typemax(Int)))
+    end
+    return place
 end
 
 "Whether every entry is finite and at least `least`."

@@ -12,28 +12,29 @@ Base.size(X::SparseRows, dimension::Int) = (X.features, length(X.offsets) - 1)[d
 
 entries(G::SparseRows, i::Int) = (G.offsets[i] + 1):G.offsets[i + 1]
 
-"`out = G y`"
-function multiply_rows!(out::Vector{Float64}, G::SparseRows{Float64}, y::Vector{Float64})
-    foreach(i -> out[i] = multiply_row(G, i, y), eachindex(out))
-    return out
+"`Gᵢ y`"
+function multiply_row(G::SparseRows{Float64}, i::Int, y::Vector{Float64})
+    total = 0.0
+    @inbounds @simd for k in entries(G, i)
+        total += G.values[k] * y[G.indices[k] + 1]
+    end
+    return total
 end
 
-multiply_row(G::SparseRows, i::Int, y::Vector) = sum(
-    k -> G.values[k] * y[G.indices[k] + 1],
-    entries(G, i);
-    init = 0.0,
-)
-
 "`|Gᵢ| |y|`"
-row_size(G::SparseRows, i::Int, y::Vector) = sum(
-    k -> abs(G.values[k] * y[G.indices[k] + 1]),
-    entries(G, i);
-    init = 0.0,
-)
+function row_size(G::SparseRows{Float64}, i::Int, y::Vector{Float64})
+    total = 0.0
+    @inbounds @simd for k in entries(G, i)
+        total += abs(G.values[k] * y[G.indices[k] + 1])
+    end
+    return total
+end
 
 "`x += α Gᵢ'`"
 function add_row!(x::AbstractVector{Float64}, G::SparseRows{Float64}, i::Int, α::Float64)
-    foreach(k -> x[G.indices[k] + 1] += α * G.values[k], entries(G, i))
+    @inbounds for k in entries(G, i)
+        x[G.indices[k] + 1] += α * G.values[k]
+    end
     return x
 end
 

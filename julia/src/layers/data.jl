@@ -43,17 +43,26 @@ end
 
 """
 The data of `count` rows, which lie along the last axis of each array. They have either inputs `x`
-for the front end or offsets `z`, and their own values of any `parameters` that are not shared.
+for the front end or offsets `z`, their own values of any `parameters` that are not shared, and
+perhaps their own `limits`.
 """
 struct Rows{T}
     count::Int
     x::Union{Nothing, Inputs{T}}
     z::Matrix{T}
     parameters::Dict{Symbol, Array{T, 3}}
+    limits::RowLimits
 end
 
-Rows{T}() where {T} = Rows{T}(0, nothing, zeros(T, 0, 0), Dict{Symbol, Array{T, 3}}())
-Rows(x::Inputs{T}) where {T} = Rows{T}(size(x, 2), x, zeros(T, 0, 0), Dict{Symbol, Array{T, 3}}())
+Rows{T}() where {T} = Rows{T}(0, nothing, zeros(T, 0, 0), Dict{Symbol, Array{T, 3}}(), RowLimits())
+
+function Rows(x::Inputs{T}, limits::RowLimits = RowLimits()) where {T}
+    return Rows{T}(size(x, 2), x, zeros(T, 0, 0), Dict{Symbol, Array{T, 3}}(), limits)
+end
+
+function with_limits(rows::Rows{T}, limits::RowLimits) where {T}
+    return Rows{T}(rows.count, rows.x, rows.z, rows.parameters, limits)
+end
 
 function Rows{T}(arrays) where {T}
     @nospecialize arrays
@@ -63,16 +72,25 @@ function Rows{T}(arrays) where {T}
     x isa Union{Nothing, SparseRows{T}} || (x = convert(Matrix{T}, x))
     z = convert(Matrix{T}, pop!(given, :z, zeros(T, 0, 0)))
     count, parameters = size(something(x, z), 2), Dict{Symbol, Array{T, 3}}()
+    own(name::Symbol) = convert(Matrix{Float64}, pop!(given, name, zeros(0, 0)))
+    limits = RowLimits(map(own, fieldnames(RowLimits))...)
     for (name, array) in given
         ndims(array) in (2, 3) && last(size(array)) == count ||
             throw(DimensionMismatch("$name must have a vector or matrix for each of $count rows"))
         columns = ndims(array) == 3 ? size(array, 2) : 1
         parameters[name] = reshape(convert(Array{T}, array), size(array, 1), columns, count)
     end
-    return Rows{T}(count, x, z, parameters)
+    return Rows{T}(count, x, z, parameters, limits)
 end
 
+"Whether it has nothing for the first layer of a stack."
 Base.isempty(rows::Rows) = rows.x === nothing && isempty(rows.z) && isempty(rows.parameters)
+
+function check_fit(program::Program, limits::RowLimits, count::Int)
+    all(array -> isempty(array) || size(array, 2) == count, arrays(limits)) ||
+        throw(DimensionMismatch("limits must have a column for each of $count rows"))
+    return isempty(limits) || invokelatest(check_fit, program, limits)
+end
 
 "Copy `columns` columns of `height` entries, from and to the given columns on."
 function copy_columns!(

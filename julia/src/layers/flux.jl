@@ -17,7 +17,7 @@ reload!(prepared::PreparedFlux{T}, shared::Shared{T}) where {T} = (
 )
 
 function flux_inputs(rows::Rows{T}) where {T}
-    rows.x !== nothing && isempty(rows.parameters) ||
+    rows.x !== nothing && isempty(rows.parameters) && isempty(rows.limits) ||
         throw(ArgumentError("the only row data of a Flux program is x"))
     return rows.x::Inputs{T}
 end

@@ -91,6 +91,7 @@ function load_row!(
 ) where {T}
     checkpoint()
     isempty(layer.data.parameters) || load_parameters!(layer, chunk, layer.rows[slot])
+    isempty(layer.data.limits) || load_limits!(layer, chunk, layer.rows[slot])
     z, Z = workspace.z, layer.Z
     each_lane(i -> z[i] = Z[i, slot] + b[i], z)
     copyto!(z, 1, b, 1, layer.blind)
@@ -108,6 +109,11 @@ end
     end
     invokelatest(refresh!, layer.solvers[chunk])
     return nothing
+end
+
+@noinline function load_limits!(layer::Layer, chunk::Int, row::Int)
+    region = getfield(layer.solvers[chunk], :region)::Region
+    return load_limits!(region, layer.data.limits, row)
 end
 
 @noinline function store_gradients!(layer::Layer, chunk::Int, row::Int)
@@ -181,6 +187,7 @@ function reverse_slots!(solver::Solver{T}, layer::Layer{T}, chunk::Int) where {T
         fill!(dz, 0)
         store_cotangent!(layer, dz, b.gradient, slot, adjoint!(solver, workspace, false))
         isempty(layer.d_data.parameters) || store_gradients!(layer, chunk, layer.rows[slot])
+        store_limits!(layer.d_data.limits, solver, y, layer.rows[slot])
     end
     return nothing
 end

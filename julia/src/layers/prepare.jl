@@ -176,6 +176,7 @@ function layers!(
     sparse::Bool,
     reversible::Bool,
 ) where {T}
+    check_fit(prepared.program, rows.limits, rows.count)
     layers = reversible ? prepared.reversing : prepared.solving
     if length(layers) != count || !fits(layers[1], rows, size, sparse)
         empty!(layers)
@@ -195,6 +196,7 @@ function fits(layer::Layer{T}, rows::Rows{T}, size::Int, sparse::Bool) where {T}
         (front === nothing ? rows.x === nothing : front.batch.sparse == sparse) &&
         input_count(data) == input_count(rows) &&
         Base.size(data.z, 1) == Base.size(rows.z, 1) &&
+        map(isempty, arrays(data.limits)) == map(isempty, arrays(rows.limits)) &&
         same_sizes(data.parameters, rows.parameters)
 end
 

@@ -34,10 +34,11 @@ function reverse_pass(
     X::Inputs{T},
     states::Vector{Matrix{T}},
     dY::Matrix{T},
+    limits::RowLimits = RowLimits(),
 ) where {T}
     @nospecialize program params
     prepared, dX = invokelatest(prepare, program, params, T), zeros(T, size(X, 1), size(X, 2))
-    grads, failed = invokelatest(pull_to_all, Rows(dX), prepared, Rows(X), states, dY)
+    grads, failed = invokelatest(pull_to_all, Rows(dX), prepared, Rows(X, limits), states, dY)
     return grads, dX, failed::Vector{Bool}
 end
 
@@ -50,10 +51,11 @@ gradients, and is marked in `failed`, as is one whose linear system was not solv
 """
 function pullback(prepared::Prepared{T}, rows, solution::Solution{T}, dY::AbstractMatrix) where {T}
     data = Rows{T}(rows)
-    d_rows = Params{T}(
-        Symbol(name) => zeros(T, array isa SparseRows ? (array.features, data.count) : size(array))
-        for (name, array) in pairs(rows)
-    )
+    d_rows = Dict{Symbol, Array}()
+    for (name, array) in pairs(rows)
+        shape = array isa SparseRows ? (array.features, data.count) : size(array)
+        d_rows[Symbol(name)] = zeros(hasfield(RowLimits, Symbol(name)) ? Float64 : T, shape)
+    end
     d_shared, failed = pull_to_all(
         Rows{T}(d_rows),
         prepared,
@@ -140,6 +142,7 @@ function reverse_blocks!(job::Reversing{T}, rows::Vector{Int}, team::Team) where
     isempty(rows) && foreach(clear_gradients!, layer.workspaces)
     foreach(array -> fill!(array, 0), (dX, dZ))
     foreach(array -> fill!(array, 0), values(layer.d_data.parameters))
+    foreach(array -> fill!(array, 0), arrays(layer.d_data.limits))
     dB === nothing || (front !== nothing && !isempty(rows)) || fill!(parent(dB), 0)
     multiplies, sums = isempty(layer.z), front !== nothing && dB !== nothing
     if front !== nothing

@@ -14,6 +14,19 @@ end
 "Whether each sample converged."
 converged(solution::Solution) = is_converged.(solution.status)
 
+"""
+    multipliers(program, solution) -> Matrix
+
+The multiplier `λ` of each constraint for each sample, with `∇f + A'λ = 0`. For an `INFEASIBLE` sample
+they are weights under which the rows in conflict cancel.
+"""
+multipliers(::Program, solution::Solution) = similar(solution.y, 0, size(solution.y, 2))
+
+function multipliers(program::Constrained, solution::Solution)
+    before, state = size(solution.y, 1) + invokelatest(hidden, program)::Int, last(solution.states)
+    return state[(before + 1):min(before + length(program.set.lower), end), :]
+end
+
 const BLOCK_ROWS = 256
 
 """
@@ -30,11 +43,17 @@ Minimise the program for each column of `X`. `params` maps names to arrays. `y0`
 starting points or an earlier `Solution`. With `keep = false` the result cannot go to `backward`.
 
 `rows` names arrays whose last axis runs over the samples: `x` or `z`, and any parameter that
-`prepare` was not given. The terms' offsets are `B x + b` or `z + b`, where `b` may be absent.
+`prepare` was not given. The terms' offsets are `B x + b` or `z + b`, where `b` may be absent. For
+a `Constrained` program, `rows` may also have `lower`, `upper` and `coefficients`.
 """
 function solve(program::Program, params, X::Inputs{T}; options...) where {T <: Float}
     @nospecialize program params
-    return solve(invokelatest(prepare, program, params, T)::Prepared{T}, Rows(X); options...)
+    return solve(program, params, Rows(X); options...)
+end
+
+function solve(program::Program, params, rows::Rows{T}; options...) where {T}
+    @nospecialize program params
+    return solve(invokelatest(prepare, program, params, T)::Prepared{T}, rows; options...)
 end
 
 function solve(

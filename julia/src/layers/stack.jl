@@ -8,7 +8,10 @@ struct Stack <: Program
     programs::Vector{Program}
 end
 
-"The row data goes to the first of `layers`. Each of the others has the outputs before as its `x`."
+"""
+The rows' limits go to the last of `layers`, and the rest of their data to the first. Each of the others
+has the outputs before as its `x`.
+"""
 struct PreparedStack{T} <: Prepared{T}
     layers::Vector{Prepared{T}}
 end
@@ -43,8 +46,8 @@ function solve_rows(
     iterations, status, states = zeros(Int, rows), fill(COMPLETED, rows), Matrix{T}[]
     local solution::Solution{T}
     for (index, layer) in enumerate(stack.layers)
-        inputs, start = index == 1 ? data : Rows(solution.y),
-            invokelatest(layer_start, y0, index, depth)
+        inputs = with_limits(index == 1 ? data : Rows(solution.y), data, index == depth)
+        start = invokelatest(layer_start, y0, index, depth)
         own = keep isa Bool ? keep : keep[index]
         solution = invokelatest(solve_rows, layer, inputs, limits, start, own)
         iterations .+= solution.iterations
@@ -59,6 +62,10 @@ function solve_rows(
         fill(T(Inf), rows),
         states,
     )
+end
+
+function with_limits(rows::Rows{T}, whole::Rows{T}, is_last::Bool) where {T}
+    return with_limits(rows, is_last ? whole.limits : RowLimits())
 end
 
 layer_start(y0, index::Int, depth::Int) = index == depth ? y0 : nothing
@@ -96,8 +103,11 @@ function pullback!(
     length(states) == length(stack.layers) ||
         throw(DimensionMismatch("the solution is not of this stack"))
     failed = zeros(Bool, rows.count)
-    lowest = isempty(d_rows) ? something(findfirst(!isempty, d_shared), length(states) + 1) : 1
-    for index in length(states):-1:lowest
+    depth = length(states)
+    lowest = isempty(d_rows) ?
+        something(findfirst(!isempty, d_shared), depth + isempty(d_rows.limits)) :
+        1
+    for index in depth:-1:lowest
         inputs, d_inputs = rows, d_rows
         if index > 1
             below = index == 2 ? rows : Rows(zeros(T, 0, 0))
@@ -106,12 +116,16 @@ function pullback!(
             ][1:(invokelatest(output_count, stack.layers[index - 1], below)::Int), :]
             inputs, d_inputs = Rows(X), index > lowest ? Rows(zero(X)) : Rows{T}()
         end
+        inputs = with_limits(inputs, rows, index == depth)
+        d_inputs = with_limits(d_inputs, d_rows, index == depth)
         arguments = d_shared[index], d_inputs, stack.layers[index], inputs, [states[index]], dY
         failed .|= invokelatest(pullback!, arguments...)::Vector{Bool}
         index > lowest && (dY = d_inputs.x::Matrix{T})
     end
     return failed
 end
+
+multipliers(stack::Stack, solution::Solution) = multipliers(last(stack.programs), solution)
 
 function output_count(prepared::Prepared, rows::Rows)
     return variable_count(prepared, rows) - hidden(prepared.program)::Int

@@ -1,15 +1,36 @@
+export Constrained
+
 """
-    Constrained(program, set, barrier)
+    Constrained(program, A; lower = -Inf, upper = Inf, varying = falses(size(A)), barrier)
 
-    min f(y) - barrier Σᵢ log(hᵢ - Gᵢ y)  subject to  Q'(y - centre) = 0
+    min f(y) - barrier Σ log(slack)  subject to  lower ≤ A y ≤ upper
 
-A smooth `program` on a `FeasibleSet` (section 4.3 of the thesis).
+A smooth `program` under constraints (section 4.3 of the thesis), which are met exactly if `barrier`
+is zero. Row data may have its own `lower` and `upper`, and `coefficients` for the entries of `A`
+that are `varying`, listed row by row.
 """
 struct Constrained <: Program
     program::Program
     set::FeasibleSet
     barrier::Float64
 end
+
+function Constrained(
+    program::Program,
+    A::AbstractMatrix;
+    lower = -Inf,
+    upper = Inf,
+    varying::AbstractMatrix{Bool} = falses(size(A)),
+    barrier::Real = default("smooth", "barrier"),
+)
+    return Constrained(program, FeasibleSet(A, lower, upper, varying), barrier)
+end
+
+function check_fit(program::Program, limits::RowLimits)
+    return isempty(limits) || throw(ArgumentError("only a Constrained program takes limits"))
+end
+
+check_fit(constrained::Constrained, limits::RowLimits) = check_fit(constrained.set, limits)
 
 hidden(constrained::Constrained) = hidden(constrained.program)
 blind_terms(constrained::Constrained) = blind_terms(constrained.program)
@@ -25,6 +46,7 @@ end
 
 function solver(constrained::Constrained, workspace::Workspace)
     (; program, set, barrier) = constrained
-    system = linear_system(Float64, linear_solver(program), length(workspace.y))
-    return Barrier(energy(program, workspace), workspace, set, barrier, system)
+    name = barrier == 0 ? "cholesky" : linear_solver(program)
+    system = linear_system(Float64, name, length(workspace.y))
+    return ConstrainedSolver(energy(program, workspace), workspace, set, barrier, system)
 end

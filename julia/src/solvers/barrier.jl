@@ -1,218 +1,289 @@
-"""
-A point strictly inside the limits, with the energy `f` there and its `gradient`. The slacks `s`
-are moved along with `y` and not computed from it, so a tiny one keeps its relative accuracy.
-"""
-mutable struct Interior
-    const y::Vector{Float64}
-    const s::Vector{Float64}
-    const gradient::Vector{Float64}
-    f::Float64
-end
+# The primal-dual form of Newton's method on `f(y) - τ Σ log s`, over the slacks `s` of the sides that
+# are not held. A slack is moved along with `y` and not computed from it, so a tiny one keeps its
+# relative accuracy.
 
-Interior(n::Int, m::Int) = Interior(zeros(n), zeros(m), zeros(n), 0)
+"For each side: the multiplier, the changes of the slack and of that, `λ / s` as factored, and `λ s` as aimed at."
+duals(solver::ConstrainedSolver) = NamedTuple{(:λ, :Δs, :Δλ, :ratio, :aim)}(solver.duals)
 
-"""
-The primal-dual form of Newton's method on `f(y) - τ Σᵢ log(hᵢ - Gᵢ y)`, with multipliers `λ`. All
-but the energy is in Float64, since the barrier's curvature spans many decades.
-"""
-mutable struct Barrier{T, E <: Energy{T}} <: Solver{T}
-    const constraints::FeasibleSet
-    const τ::Float64
-    const hessian::BarrierHessian{T, E}
-    const system::LinearSystem{Float64}
-    const room::Vector{Float64} # the slacks at the centre
-    const λ::Vector{Float64}
-    const residual::Vector{Float64}
-    const step::Vector{Float64}
-    const change::Vector{Float64} # of the slacks, along the step
-    point::Interior
-    trial::Interior
-end
-
-function Barrier(
-    energy::Energy,
-    workspace::Workspace,
-    constraints::FeasibleSet,
-    τ::Float64,
-    system::LinearSystem{Float64},
-)
-    n, m = length(workspace.y), length(constraints.h)
-    room = central_slacks(constraints, n)
-    τ > 0 || throw(ArgumentError("the barrier must be positive"))
-    reserve!(workspace, :slacks, m)
-    hessian = BarrierHessian(energy, constraints.G, constraints.Q, system)
-    return Barrier(
-        constraints,
-        τ,
-        hessian,
-        system,
-        room,
-        zeros(m),
-        zeros(n),
-        zeros(n),
-        zeros(m),
-        Interior(n, m),
-        Interior(n, m),
-    )
-end
-
-refresh!(barrier::Barrier) = refresh!(barrier.hessian.energy)
-
-function visit!(point::Interior, barrier::Barrier)
-    (; energy, input, output) = barrier.hessian
-    point.f = evaluate!(output, energy, copyto!(input, point.y))
-    copyto!(point.gradient, output)
+function visit!(point::Point, solver::ConstrainedSolver)
+    point.f, point.logs, product = evaluate!(point.gradient, solver.saddle, point.y), 0, 1.0
+    for s in point.s
+        1.0e-100 < (product *= s) < 1.0e100 ||
+            ((point.logs, product) = (point.logs + log(product), 1.0))
+    end
+    point.logs += log(product)
     return point
 end
 
 "The energy plus the barrier of weight `t`."
-merit(point::Interior, t::Float64) = point.f - t * sum(log, point.s; init = 0.0)
+merit(point::Point, t::Float64) = point.f - t * point.logs
 
-"Write the projected gradient of `merit` to `barrier.residual`, and return its length."
-function residual!(barrier::Barrier, point::Interior, t::Float64)
-    (; constraints, residual) = barrier
-    checkpoint(length(constraints.G.values))
-    copyto!(residual, point.gradient)
-    foreach(i -> add_row!(residual, constraints.G, i, t / point.s[i]), eachindex(point.s))
-    return magnitude(project!(residual, constraints.Q))
+"The slack at the centre. Where rounding has left none, the limit moves by that much."
+function room(solver::ConstrainedSolver, side::Side)
+    (; region, centre) = solver
+    edge = limit(region, side)
+    return max(side.sign * (edge - centre.values[side.row]), eps() * (abs(edge) + 1.0e-8))
 end
 
-"""
-Put `y` on the equalities, and draw it towards the centre until every slack exceeds `margin` times
-the sizes in its sum. If it has to move, it keeps only `share` of the distance that would suffice.
-"""
-function retreat!(barrier::Barrier, margin::Float64, share::Float64)
-    (; G, h, Q, centre) = barrier.constraints
-    (; y, s) = barrier.point
-    offset, kept = project!(combine!(barrier.step, y, -1.0, centre), Q), 1.0
-    for (i, room) in enumerate(barrier.room)
-        spare = room - margin * (row_size(G, i, centre) + abs(h[i]))
-        needed = multiply_row(G, i, offset) + margin * row_size(G, i, offset)
-        needed < spare || (kept = min(kept, share * max(spare, 0) / needed))
+"List the sides, and draw `solver.point` towards the centre until it is inside them."
+function begin_inside!(solver::ConstrainedSolver)
+    (; region, centre, sides, point) = solver
+    empty!(sides)
+    for i in eachindex(centre.held), side in (Side(i, 1), Side(i, -1))
+        centre.held[i] || isinf(limit(region, side)) || push!(sides, side)
     end
-    kept > 0 ? combine!(y, centre, kept, offset) : copyto!(y, centre)
-    s .= h .- multiply_rows!(s, G, y)
+    foreach(vector -> resize!(vector, length(sides)), (point.s, solver.trial.s, solver.duals...))
+    offset = fill!(solver.residual, 0)
+    iszero(point.y) || foreach(j -> offset[j] = point.y[j] - centre.y[j], eachindex(point.y))
+    remainder!(offset, centre.plane)
+    moves, kept = multiply_rows!(solver.pull, region, offset), 1.0
+    for side in sides
+        needed, spare = side.sign * moves[side.row], room(solver, side)
+        needed < spare || (kept = min(kept, 0.9 * spare / needed))
+    end
+    for share in (kept, 0.0)
+        share > 0 ? combine!(point.y, centre.y, share, offset) : copyto!(point.y, centre.y)
+        map!(
+            side -> room(solver, side) - (share > 0) * share * side.sign * moves[side.row],
+            point.s,
+            sides,
+        )
+        isfinite(merit(visit!(point, solver), 1.0)) && break
+    end
     return nothing
 end
 
-"The longest step, up to 1, that leaves a hundredth of each entry of `x`."
-function longest_step(x::Vector{Float64}, change::Vector{Float64})
-    α = 1.0
-    for i in eachindex(x)
-        0.99 * x[i] < -α * change[i] && (α = -0.99 * x[i] / change[i])
+"Sum the sides' multipliers by row, choose the best for the held rows, and return the residual's length."
+function barrier_residual!(solver::ConstrainedSolver, point::Point)
+    (; sides, multipliers, centre), (; λ) = solver, duals(solver)
+    foreach(side -> multipliers[side.row] = 0, sides)
+    foreach(k -> multipliers[sides[k].row] += sides[k].sign * λ[k], eachindex(sides))
+    size = remainder!(residual!(solver, point), centre.plane)
+    for (i, change) in zip(centre.independent, solve_upper!(centre.plane.along, centre.plane))
+        multipliers[i] -= change
     end
-    return α
+    return size
+end
+
+function barrier_bound!(solver::ConstrainedSolver, point::Point, t::Float64)
+    (; λ), root, gap = duals(solver), sqrt(t), 0.0
+    @inbounds @simd for k in eachindex(λ)
+        gap += (@fastmath(sqrt(λ[k] * point.s[k])) - root)^2
+    end
+    return distance_bound(solver, barrier_residual!(solver, point), gap)
+end
+
+"Note how far each row's value is from what its slacks say. Steps mend what is more than rounding."
+function measure_drift!(solver::ConstrainedSolver)
+    (; region, centre, point, drift, doubtful) = solver
+    values, size = multiply_rows!(solver.pull, region, point.y), magnitude(point.y)
+    fill!(drift, 0)
+    function note!(i::Int, expected::Float64, edge::Float64)
+        doubtful[i] = abs(values[i] - expected)
+        drift[i] = doubtful[i] > 32 * eps() * (size + abs(edge)) ? values[i] - expected : 0.0
+    end
+    foreach(i -> note!(i, centre.values[i], 0.0), centre.independent)
+    for (k, side) in enumerate(solver.sides)
+        # Of a row's two sides, the nearer one says where it is.
+        k > 1 && solver.sides[k - 1].row == side.row && point.s[k - 1] < point.s[k] && continue
+        edge = limit(region, side)
+        note!(side.row, edge - side.sign * point.s[k], edge)
+    end
+    return nothing
+end
+
+function factorise_barrier!(solver::ConstrainedSolver, renew::Bool)
+    (; λ, ratio), curvature = duals(solver), fill!(solver.saddle.curvature, 0)
+    ratio .= λ ./ solver.point.s
+    foreach(k -> curvature[solver.sides[k].row] += ratio[k], eachindex(ratio))
+    foreach(i -> curvature[i] = Inf, solver.centre.independent)
+    return factorise!(solver.saddle, renew)
+end
+
+"Newton's step from `solver.residual` towards `λ s = aim`."
+function find_step!(solver::ConstrainedSolver, accuracy::Float64)
+    (; sides, saddle, pull), (; λ, Δs, Δλ, ratio, aim) = solver, duals(solver)
+    descent = solver.trial.gradient .= .-view(solver.residual, eachindex(saddle.x))
+    Δλ .= aim ./ solver.point.s .- λ
+    fill!(pull, 0)
+    foreach(k -> pull[sides[k].row] += sides[k].sign * Δλ[k], eachindex(sides))
+    solve_saddle!(saddle, descent, pull, solver.drift, accuracy)
+    map!(side -> -side.sign * saddle.change[side.row], Δs, sides)
+    Δλ .-= ratio .* Δs
+    return nothing
+end
+
+"The longest step, up to 1, that leaves a share `left` of each entry of `x`."
+function longest_step(x::Vector{Float64}, change::Vector{Float64}, left::Float64 = 0.01)
+    worst = 1 - left
+    @inbounds @fastmath for k in eachindex(x)
+        worst = max(worst, -change[k] / x[k])
+    end
+    return (1 - left) / worst
+end
+
+"The slope of the merit of weight `t` along the step."
+function slope(solver::ConstrainedSolver, t::Float64)
+    (; point), (; Δs) = solver, duals(solver)
+    return inner(point.gradient, solver.saddle.x) -
+        t * sum(k -> Δs[k] / point.s[k], eachindex(Δs); init = 0.0)
+end
+
+# These were chosen for the least work on random dense limits and on simplices, of 10 to 50 outputs.
+const CRAMPED = 0.5 # a step that the limits cut to less than this raises the barrier
+const RAISE = 0.2
+const RECENTRE = 0.03
+const FAST = 0.05  # a factor is kept while each step shrinks the error bound this much
+const STRAY = 0.09 # and the energy's Hessian while it foretells the gradient this well
+
+"A step along the residual alone. From a cold start it shows for less work whether limits are in the way."
+function sketch_step!(solver::ConstrainedSolver)
+    (; saddle, sides), (; Δs) = solver, duals(solver)
+    x = copyto!(saddle.x, 1, solver.residual, 1, length(saddle.x))
+    copyto!(saddle.input, x)
+    x .*= -inner(x, x) / inner(saddle.input, ask(ask_product, saddle).output)
+    multiply_rows!(saddle.change, solver.region, x)
+    map!(side -> -side.sign * saddle.change[side.row], Δs, sides)
+    return nothing
+end
+
+"The barrier's weight that suits the step at hand."
+function raised_weight(solver::ConstrainedSolver)
+    (; τ, point, sides), (; Δs) = solver, duals(solver)
+    reach = longest_step(point.s, Δs)
+    wider = reach < CRAMPED ? -RAISE * reach * slope(solver, τ) / sqrt(length(sides)) : τ
+    return wider > τ ? wider : τ
+end
+
+"Take the barrier's weight `t`, from a point that is drawn a little towards the centre."
+function raise_barrier!(solver::ConstrainedSolver, t::Float64)
+    (; point, centre, sides) = solver
+    if point.y != centre.y
+        point.y .+= RECENTRE .* (centre.y .- point.y)
+        point.s .+= RECENTRE .* (room.(Ref(solver), sides) .- point.s)
+        visit!(point, solver)
+    end
+    duals(solver).λ .= t ./ point.s
+    return nothing
+end
+
+"The mean of `λ s` to aim at, by Mehrotra's rule: the further a step can `reach`, the lower."
+function lowered_weight(solver::ConstrainedSolver, reach::Float64)
+    (; λ, Δs, Δλ), s = duals(solver), solver.point.s
+    dual, hoped, now = longest_step(λ, Δλ), 0.0, inner(λ, s)
+    @inbounds @simd for k in eachindex(λ)
+        hoped += (λ[k] + dual * Δλ[k]) * (s[k] + reach * Δs[k])
+    end
+    return now / length(λ) * (hoped / now)^3
+end
+
+"Aim at `λ s = t`, less a `share` of the second-order term of the last step, if that still descends."
+function correct_step!(solver::ConstrainedSolver, t::Float64, share::Float64, accuracy::Float64)
+    (; Δs, Δλ, aim) = duals(solver)
+    aim .= t .- share .* Δs .* Δλ
+    find_step!(solver, accuracy)
+    slope(solver, t) < 0 || (fill!(aim, t); find_step!(solver, accuracy))
+    return nothing
 end
 
 # The barrier's weight `t` is normally the program's own. If a step runs into the limits, it is
 # raised once and then lowered again, since a path along them takes a step for each limit.
-function minimise!(barrier::Barrier{T}, workspace::Workspace{T}, limits::Limits{T}) where {T}
-    (; λ, step, change) = barrier
-    τ, μ = barrier.τ, convexity(barrier.hessian.energy)
-    copyto!(barrier.point.y, workspace.y)
-    retreat!(barrier, 2 * eps(), 0.9)
-    if !isfinite(visit!(barrier.point, barrier).f)
-        copyto!(barrier.point.y, barrier.constraints.centre)
-        copyto!(barrier.point.s, barrier.room)
-        visit!(barrier.point, barrier)
+function follow_barrier!(solver::ConstrainedSolver{T}, limits::Limits{T}) where {T}
+    (; τ, sides), (; λ, Δs, aim) = solver, duals(solver)
+    begin_inside!(solver)
+    λ .= τ ./ solver.point.s
+    t, least, before, iterations, idle, α, renew = τ, Inf, Inf, 0, 0, 0.0, true
+    if !isempty(sides) && solver.point.y == solver.centre.y && limits.max_iter > 0
+        barrier_residual!(solver, solver.point)
+        sketch_step!(solver)
+        t = raised_weight(solver)
+        raise_barrier!(solver, t)
     end
-    λ .= τ ./ barrier.point.s
-    t, raised, least, iterations, idle = τ, false, Inf, 0, 0
+    raised = t > τ
     while true
-        point = barrier.point
-        size = residual!(barrier, point, τ)
-        status = newton_status(point.f, size / μ, limits.tol, idle)
+        point = solver.point
+        bound = barrier_bound!(solver, point, τ)
+        measure_drift!(solver)
+        status = stopping_status(point.f, bound, limits, idle)
         if status != MAX_ITER || iterations >= limits.max_iter
-            return conclude!(barrier, workspace, iterations, status, size / μ)
+            note_slacks!(solver)
+            return Outcome{Float64}(merit(point, τ), iterations, status, bound)
         end
         iterations += 1
-        t > τ && (size = residual!(barrier, point, t))
-        barrier.hessian.curvature .= λ ./ point.s
-        solve_scaled!(step, barrier.hessian, barrier.system, barrier.residual, min(1.0e-3, size))
-        α = longest_step(point.s, multiply_rows!(change, barrier.constraints.G, step))
-        if α < 0.3 && !raised
-            reach = min(minimum(barrier.room), maximum(abs, step))
-            wider = 0.1 * reach * maximum(abs, point.gradient)
-            if wider > τ
-                t, raised = wider, true
-                point.y .= 0.9 .* point.y .+ 0.1 .* barrier.constraints.centre
-                point.s .= 0.9 .* point.s .+ 0.1 .* barrier.room
-                λ .= t ./ visit!(point, barrier).s
-                continue
-            end
+        reusable = t == τ && α == 1 && bound <= FAST * before
+        reusable || factorise_barrier!(solver, renew)
+        accuracy, before = min(1.0e-3, bound), bound
+        fill!(aim, τ)
+        find_step!(solver, accuracy)
+        if !raised && (t = raised_weight(solver)) > τ
+            raised, renew, α = true, false, 0.0
+            raise_barrier!(solver, t)
+            continue
         end
-        change_multipliers!(barrier, t)
-        before = merit(point, t)
-        α = backtrack!(barrier, α, t, before, size)
-        # Multipliers far from `t / s` would make the Hessian useless.
-        λ .= clamp.(λ, 1.0e-10 * t ./ barrier.point.s, 1.0e10 * t ./ barrier.point.s)
-        progress = size < 0.9 * least || merit(barrier.point, t) < before - rounding(T(before))
-        idle, least = progress ? 0 : idle + 1, min(least, size)
-        if t > τ && (α > 0.5 || idle > 0)
-            t, idle, least = max(τ, t * (α > 0.9 ? 0.05 : 0.3)), 0, Inf
+        reach = longest_step(point.s, Δs)
+        if t > τ && (α > 0.5 || α == 0 || idle > 0)
+            t = max(τ, min(lowered_weight(solver, reach), idle > 0 ? t / 3 : t))
+            idle, least = 0, Inf
         end
+        if t > τ || reach < 1 || !reusable && bound > 1.0e-3
+            correct_step!(solver, t, t > τ ? 1.0 : reach, accuracy)
+        end
+        value = merit(point, t)
+        α, renew = backtrack!(solver, t, value, bound)
+        progress = bound < 0.9 * least || merit(solver.point, t) < value - rounding(T(value))
+        idle, least = progress ? 0 : idle + 1, min(least, bound)
     end
 end
 
-"Newton's step on `λ s = t`."
-function change_multipliers!(barrier::Barrier, t::Float64)
-    (; λ, change, point) = barrier
-    Δ = barrier.hessian.curvature .= (t .- λ .* change) ./ point.s .- λ
-    return combine!(λ, λ, longest_step(λ, Δ), Δ)
-end
-
-"Move against `barrier.step`, halving `α` until the merit falls below `value`. Returns `α`."
+"""
+Take the step, halving it until the merit falls below `value`. Returns its length, and whether the
+energy's Hessian should be renewed.
+"""
 function backtrack!(
-    barrier::Barrier{T},
-    α::Float64,
+    solver::ConstrainedSolver{T},
     t::Float64,
     value::Float64,
-    size::Float64,
+    bound::Float64,
 ) where {T}
-    (; point, trial, step, change) = barrier
-    decrease = inner(barrier.residual, step)
+    (; point, trial, saddle, multipliers, drift), (; λ, Δs, Δλ) = solver, duals(solver)
+    longest, decrease = longest_step(point.s, Δs), max(-slope(solver, t), 0)
+    allowed = 2 * sum(i -> abs(multipliers[i] * drift[i]), eachindex(drift); init = 0.0)
+    curved = add_rows!(copyto!(saddle.work[2], solver.residual), solver.region, saddle.ν)
+    combine!(λ, λ, longest_step(λ, Δλ), Δλ)
+    shrinkage() = barrier_bound!(solver, trial, t) / bound
+    α = longest
     for _ in 1:60
-        combine!(trial.y, point.y, -α, step)
-        combine!(trial.s, point.s, α, change)
-        all(>(0), trial.s) || break
-        found = merit(visit!(trial, barrier), t)
-        if is_acceptable(
-                () -> residual!(barrier, trial, t) / size,
-                T(found),
-                T(value),
-                T(α * decrease),
-            )
-            barrier.point, barrier.trial = trial, point
-            return α
+        combine!(trial.y, point.y, α, saddle.x)
+        all(>(0), combine!(trial.s, point.s, α, Δs)) || break
+        found = merit(visit!(trial, solver), t)
+        if is_acceptable(shrinkage, T(found), T(value + allowed), T(α * decrease))
+            solver.point, solver.trial = trial, point
+            # Multipliers far from `t / s` would make the Hessian useless.
+            λ .= clamp.(λ .* trial.s, 1.0e-10 * t, 1.0e10 * t) ./ trial.s
+            return α, α < longest || has_strayed(trial.gradient, point.gradient, α, curved)
         end
         α /= 2
     end
-    visit!(point, barrier)
-    return 0.0
+    visit!(point, solver)
+    λ .= t ./ point.s
+    return 0.0, true
 end
 
-function conclude!(
-    barrier::Barrier{T},
-    workspace::Workspace{T},
-    iterations::Int,
-    status::Status,
-    bound::Float64,
-) where {T}
-    point = barrier.point
-    objective = merit(point, barrier.τ)
-    copyto!(workspace.saved, point.s)
-    # The limits must hold after `y` is rounded to `T`, and in whatever order they are summed.
-    retreat!(barrier, 2.0 * eps(T) + (length(point.y) + 4) * eps(), 1.0)
-    copyto!(workspace.y, point.y)
-    return Outcome{T}(objective, iterations, status, status == NON_FINITE ? Inf : bound)
+"Whether the gradient has moved from `before` otherwise than by `-α curved`, as the Hessian foretold."
+function has_strayed(gradient::Vector, before::Vector, α::Float64, curved::Vector)
+    strayed = foretold = 0.0
+    @inbounds @simd for j in eachindex(gradient)
+        strayed += (gradient[j] - before[j] + α * curved[j])^2
+        foretold += (α * curved[j])^2
+    end
+    return !(strayed <= STRAY^2 * foretold)
 end
 
-function adjoint!(barrier::Barrier{T}, workspace::Workspace{T}, fresh::Bool) where {T}
-    (; hessian, residual, step) = barrier
-    fresh || evaluate!(hessian.output, hessian.energy, workspace.y)
-    hessian.curvature .= barrier.τ ./ Float64.(workspace.saved).^2
-    project!(copyto!(residual, workspace.dy), barrier.constraints.Q)
-    solved = solve_scaled!(step, hessian, barrier.system, residual, fresh ? 1.0e-4 : eps(T)^0.75)
-    pullback!(hessian.energy, workspace.y, copyto!(hessian.input, step))
-    return solved
+function note_slacks!(solver::ConstrainedSolver)
+    (; above, below) = solver
+    foreach(i -> above[i] = below[i] = 0, solver.centre.independent)
+    for (side, s) in zip(solver.sides, solver.point.s)
+        (side.sign > 0 ? above : below)[side.row] = s
+    end
+    return nothing
 end

@@ -3,7 +3,7 @@
 """
 What a layer carries from one call of `train!` to the next, all updated in place: its parameters,
 Adam's two averages, and the last solution of each row (or an empty matrix, to start from zero).
-Column `k` of `B` learns `input_scales[k]` times as fast as the rest.
+Column `k` of `B` learns `input_scales[k]` times as fast as the rest. The `limits` are only read.
 """
 struct LayerState{T}
     params::Params{T}
@@ -11,6 +11,15 @@ struct LayerState{T}
     second::Params{T}
     starts::Matrix{T}
     input_scales::Vector{T}
+    limits::RowLimits
+end
+
+function LayerState{T}(params, first, second, starts, input_scales) where {T}
+    return LayerState{T}(params, first, second, starts, input_scales, RowLimits())
+end
+
+function LayerState(params::Params{T}, first, second, starts, input_scales) where {T}
+    return LayerState{T}(params, first, second, starts, input_scales)
 end
 
 "A parameter other than `B`, with Adam's averages."
@@ -117,7 +126,8 @@ function learn_rows!(solver::Solver{T}, learner::Learner{T}, chunk::Int) where {
         load_row!(workspace, layer, b.value, chunk, slot, size(layer.starts, 1))
         layer.outcomes[slot] = minimise!(solver, workspace, layer.limits)
         store_state!(layer, workspace, slot)
-        learner.losses[slot] = score!(fill!(dy, 0), loss, y, row)
+        fill!(dy, 0)
+        learner.losses[slot] = has_no_point(layer.outcomes[slot]) ? 0 : score!(dy, loss, y, row)
         learner.correct[slot] = is_correct(loss, y, row)
         fill!(dz, 0)
         solved = learn_row!(

@@ -30,9 +30,14 @@ function line_search!(
     rows, stack = sort(order), Stack(programs)
     X, loss = select_rows(all_X, rows), select_rows(all_loss, rows)
     params = Any[state.params for state in states]
-    solution = solve(stack, params, X; options.tol)
+    limits = select_rows(last(states).limits, rows)
+    solution = solve(stack, params, Rows(X, limits); options.tol)
+    if any(has_no_point.(solution.status, solution.objective))
+        rest = rows[.!has_no_point.(solution.status, solution.objective)]
+        return line_search!(programs, states, all_X, all_loss, rest, rates, tally, options)
+    end
     value, dY = mean_loss(loss, solution.y)
-    grads, dX, failed = reverse_pass(stack, params, X, solution.states, dY)
+    grads, dX, failed = reverse_pass(stack, params, X, solution.states, dY, limits)
     slope = 0.0
     for (program, arrays, layer) in zip(programs, params, grads), (name, gradient) in layer::Params{
             T,
@@ -44,7 +49,7 @@ function line_search!(
     for halvings in 0:(slope > 0 ? 30 : -1)
         α = rates[1] / 2^halvings
         trial = Any[moved(layer..., T(α)) for layer in zip(programs, params, grads)]
-        Y = solve(stack, trial, X; options.tol, keep = false).y
+        Y = solve(stack, trial, Rows(X, limits); options.tol, keep = false).y
         first(mean_loss(loss, Y)) <= value - 1.0e-4 * α * slope || continue
         for (arrays, layer) in zip(params, trial), (name, array) in layer
             copyto!(arrays[name], array)

@@ -93,7 +93,9 @@ function chain(
             )
             (layer.front::Affine{T}).dX = below.dY
         end
+        check_fit(program, state.limits, size(X, 2))
         layer.limits, layer.starts = limits, state.starts
+        layer.data = with_limits(layer.data, state.limits)
         push!(learners, Learner(layer, state, loss))
     end
     return learners
@@ -126,6 +128,7 @@ end
 function record!(tally::Tally, learners::Vector{<:Learner})
     (; layer, loss, losses, correct) = last(learners)
     for (slot, row) in enumerate(layer.rows)
+        layer.outcomes[slot].status == INFEASIBLE && continue
         iterations, doubtful, flat = 0, false, false
         for learner in learners
             outcome, reversal = learner.layer.outcomes[slot], learner.layer.reversals[slot]

@@ -13,7 +13,7 @@ function CrossEntropy(labels, classes, smoothing, weights::Vector{T}) where {T}
     return CrossEntropy{T}(labels, classes, smoothing, weights)
 end
 
-"The mean over the outputs of `(y - target)²`."
+"The mean over the outputs of `(y - target)²`. A target that is NaN adds nothing."
 struct SquaredError{T}
     targets::Matrix{T}
     weights::Vector{T}
@@ -41,7 +41,8 @@ end
 function score!(dy::Vector{T}, loss::SquaredError{T}, y::Vector{T}, row::Int) where {T}
     outputs, total = size(loss.targets, 1), zero(T)
     for j in 1:outputs
-        error = y[j] - loss.targets[j, row]
+        target = loss.targets[j, row]
+        error = isnan(target) ? zero(T) : y[j] - target
         dy[j] = 2 * error / outputs
         total += error^2
     end
