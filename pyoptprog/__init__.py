@@ -8,6 +8,8 @@ from pyoptprog._version import __version__ as __version__
 # Names load on first use: pytest imports this package in every run, for its plugin. The families
 # of programs are not listed, since their classes register them.
 _MODULES = {
+    "ConstrainedRegressor": "estimators.constrained",
+    "InputConstraint": "constraints.stated",
     "PolicyClassifier": "estimators.policy",
     "ProgramClassifier": "estimators.classifier",
     "ProgramRegressor": "estimators.regressor",

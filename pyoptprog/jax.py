@@ -27,12 +27,13 @@ def solve(
     *,
     tol: float | None = None,
     max_iter: int | None = None,
+    known: Any = None,
 ) -> jax.Array:
     """The solution of `program`, for inputs `x` of shape `(..., n_inputs)`.
 
     It works under `jit`, `grad` and `vmap`. `params` are the program's own, as `program.init` makes
     them: train a positive one as its logarithm, and pass its `exp`. A float64 `x` is solved in
-    float64 and any other in float32, on the processor. `tol` and `max_iter` are as in
+    float64 and any other in float32, on the processor. `tol`, `max_iter` and `known` are as in
     `program.solve`.
     """
     if not isinstance(program, Program):
@@ -42,9 +43,14 @@ def solve(
         raise ValueError(f"x must be real, with a last axis: it is {x.dtype} of shape {x.shape}")
     dtype = np.dtype(np.float64 if x.dtype == np.float64 else np.float32)
     arrays: dict[str, Any] = {name: jnp.asarray(params[name], dtype) for name in sorted(params)}
-    passes = Passes(program, arrays, x.shape[-1], dtype, tol, max_iter)
+    passes = Passes(program, arrays, x.shape[-1], dtype, tol, max_iter, known is not None)
     if x.size == 0:
         return jnp.zeros((*x.shape[:-1], passes.outputs), dtype)
+    if known is not None:
+        known, shape = jnp.asarray(known, dtype), (*x.shape[:-1], passes.outputs)
+        if known.shape != shape:
+            raise ValueError(f"known has shape {known.shape}, and the outputs have {shape}")
+        x = jnp.concatenate([x.astype(dtype), known], axis=-1)
     # Here a failure to set up raises its own error, which it could not in a callback.
     runtime.start()
     y = _SOLVE.bind(x.astype(dtype).reshape(-1, x.shape[-1]), *arrays.values(), passes=passes)

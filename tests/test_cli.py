@@ -167,6 +167,8 @@ def test_a_model_fitted_in_python_takes_columns_by_name(run):
     model.fit(frame[["food", "size"]], frame.rent).save("model.npz")
     predicted = pd.read_csv(io.StringIO(run("predict model.npz shares.csv").out))
     np.testing.assert_allclose(predicted.prediction_1, model.predict(frame[["food", "size"]]))
+    assert "r2" in run("evaluate model.npz shares.csv").out
+    model.fit(frame[["food", "size"]], frame.rent.to_numpy()).save("model.npz")
     assert "data.target" in run("evaluate model.npz shares.csv", 2).err
     assert "r2" in run("evaluate model.npz shares.csv --set data.target=rent").out
 

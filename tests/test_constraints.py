@@ -130,12 +130,11 @@ def test_equal_bounds_are_equalities_and_may_fix_every_output():
         ([LinearConstraint(np.ones(3), 2, 1)], "infeasible: no value"),
         ([SIMPLEX[1], LinearConstraint([2, 2, 2], 3, 3)], "contradict"),
         ([LinearConstraint(np.zeros(3), 1, 2)], "row of zeros"),
-        ([Bounds(0, np.inf), LinearConstraint(np.ones(3), 0, 0)], "no interior"),
-        ([LinearConstraint(np.ones(3), lb=1), LinearConstraint(np.ones(3), ub=1)], "no interior"),
         ([LinearConstraint([1, 1], 0, 1)], "on 2 outputs"),
         ([Bounds([0, 0], [1, 1])], "on 2 outputs"),
         ([Bounds(np.nan, 1)], "NaN"),
         ([(0, 1)], "Bounds or LinearConstraint"),
+        ([Bounds(0, np.ones((4, 3)))], "same for every row.*InputConstraint"),
     ],
 )
 def test_impossible_constraints_are_refused_before_training(constraints, cause):

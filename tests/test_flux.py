@@ -48,6 +48,17 @@ def test_both_engines_take_the_same_steps(program):
 
 
 @pytest.mark.flux
+def test_both_engines_follow_each_rows_limits():
+    rules = ["y0 + y1 + y2 == x0", "y0 <= x1 * x1"]
+    Y = np.c_[-abs(X[:, 1]), X[:, 0], abs(X[:, 1])]
+    Y[::5, 1] = np.nan
+    program = op.TermSum(6, constraints=rules)
+    native = op.ProgramRegressor(program, epochs=3, tol=1e-11, random_state=0).fit(X, Y)
+    flux = clone(native).set_params(engine="flux").fit(X, Y)
+    np.testing.assert_allclose(flux.predict(X), native.predict(X), atol=1e-3)
+
+
+@pytest.mark.flux
 def test_descent_solves_and_reverses_alike_with_both_engines():
     program = op.UnrolledDescent(6, 3)
     params, inputs = problem(program)

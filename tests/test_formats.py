@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 
 import pyoptprog as op
 from pyoptprog.cli import main
@@ -70,6 +71,27 @@ def test_a_pickled_layer_and_its_state_dict_give_their_results(stored):
     expected = json.loads(Path("pickled-1.json").read_text())["layer"]
     for layer in saved["layer"], new:
         np.testing.assert_allclose(layer(torch.tensor(stored["X"])).detach(), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_version_of_a_constrained_regression_goes_on_as_it_would_have(stored, version):
+    expected, table = (
+        json.loads(Path(f"split-{version}.json").read_text()),
+        pd.read_csv("split.csv"),
+    )
+    X, Y = table[["total", "share"]], table[["a", "b"]]
+    pickled = pickle.loads(Path(f"split-{version}.pickle").read_bytes())
+    resumed = clone(pickled["model"]).fit(X, Y, checkpoint=f"split-checkpoint-{version}.npz")
+    for model in pickled["model"], op.load(f"split-{version}.npz"), resumed:
+        np.testing.assert_allclose(model.predict(X), expected["predictions"], atol=1e-4)
+    arguments = pickled["params"], X.to_numpy(), pickled["solution"], Y.to_numpy()
+    np.testing.assert_allclose(
+        pickled["program"].backward(*arguments)[1], expected["dX"], atol=1e-6
+    )
+    command = ["train", "split.csv", "--config", f"split-{version}.toml", "--out", "again"]
+    assert main(command) == main([*command, "--resume"]) == 0
+    found = json.loads(Path("again/metrics.json").read_text())["train_rmse"]
+    assert found == pytest.approx(expected["train_rmse"], rel=1e-4)
 
 
 def fees(version):

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
@@ -59,14 +60,21 @@ def one_line(error: BaseException) -> str:
         text = f"out of memory: use fewer rows or a smaller model. {error}"
     else:
         text = getattr(error, "format_message", error.__str__)()
-    text = "; ".join([text, *getattr(error, "__notes__", [])])
+    # The marks under a mistake in a constraint need lines of their own.
+    text = "; ".join([re.sub(r"\n.*\n +\^+", "", text), *getattr(error, "__notes__", [])])
     return "".join(filter(str.isprintable, " ".join(text.split())))
 
 
 def print_figures(figures: Mapping[str, Any], prefix: str = "") -> None:
     """Print `name: value` lines to standard output, with those of each of several targets."""
     for name, value in figures.items():
-        if not isinstance(value, Mapping):
+        if name == "constraints":
+            for each in value:
+                own = dict(each)
+                print_figures(own, f"{own.pop('constraint')!a} ")
+        elif isinstance(value, list):
+            print_figures({name: ", ".join(map(str, value))} if value else {}, prefix)
+        elif not isinstance(value, Mapping):
             print(f"{prefix}{name}: {f'{value:.6g}' if isinstance(value, float) else value}")
         elif len(value) > 1:
             for target, own in value.items():

@@ -74,6 +74,10 @@ def predict(
     ] = None,
     assignments: Reading = None,
     allow_code: AllowCode = False,
+    known: Annotated[
+        bool,
+        Option("--known", help="Keep the filled cells of DATA's targets, and predict the rest."),
+    ] = False,
 ) -> None:
     """Print a prediction for each row, as CSV."""
     from pyoptprog.data import export
@@ -83,7 +87,7 @@ def predict(
     options = parse_reading_options(assignments or [])
     if out:
         export.check_destination(out, Path(data))
-    table = runs.predict(runs.open_model(model, allow_code), data, options)
+    table = runs.predict(runs.open_model(model, allow_code), data, options, known)
     if out:
         export.write_table(table, out)
     else:

@@ -1,1 +1,1 @@
-"""Constraints on a program's outputs: what users state, its units, and its stored form."""
+"""Constraints on a program's outputs: what users state, each row's limits, and the stored form."""

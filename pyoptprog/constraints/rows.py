@@ -1,77 +1,179 @@
-"""Constraints as checked rows of a matrix, and their change of units."""
+"""One constraint as checked rows of a matrix, with what each row of data changes in them."""
 
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import Bounds, LinearConstraint
+from scipy.optimize import Bounds
 
-from pyoptprog.constraints.stated import Constraint
+from pyoptprog.constraints import text
+from pyoptprog.constraints.formulas import Formulas, Result, Value, read
+from pyoptprog.constraints.stated import Constraint, InputConstraint
+from pyoptprog.constraints.text import Columns
 
-_EPS = np.finfo(float).eps
+_FOLLOWING = (
+    "For limits that differ from row to row, put them among the inputs and name them, as in "
+    "'0 <= y0 <= x0', or use InputConstraint"
+)
 
 
-@dataclass(frozen=True)
+class RowLimits(NamedTuple):
+    """What each row of data has of its own, in a row of each array, or the gradients of that."""
+
+    lower: np.ndarray
+    upper: np.ndarray
+    coefficients: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Rows:
-    """`lower <= matrix @ y <= upper`"""
+    """`lower <= matrix @ y <= upper`, the same for every row of data.
 
-    matrix: Any
+    In a subclass, the inputs of `columns` change the limits and the stored entries at `varying`.
+    There a limit is infinite, and an entry is 1.
+    """
+
+    matrix: sparse.csr_array
     lower: np.ndarray
     upper: np.ndarray
 
-    @classmethod
-    def of(cls, constraint: Constraint, outputs: int) -> "Rows":
-        bounds = isinstance(constraint, Bounds)
-        matrix = sparse.csr_array(sparse.identity(outputs) if bounds else constraint.A, dtype=float)
-        width = max(np.size(constraint.lb), np.size(constraint.ub)) if bounds else matrix.shape[1]
-        if width != outputs and not (bounds and width == 1):
-            raise ValueError(f"a constraint is on {width} outputs, but there are {outputs}")
-        lower, upper = (
-            np.broadcast_to(np.ravel(limits).astype(float), matrix.shape[:1])
-            for limits in (constraint.lb, constraint.ub)
+    @property
+    def columns(self) -> list[int]:
+        return []
+
+    @property
+    def varying(self) -> list[int]:
+        return []
+
+    def fill(self, limits: RowLimits, inputs: Any) -> None:
+        """Write what differs from `lower` and `upper`, for `inputs` that have the `columns`."""
+
+    def pull(self, d_limits: RowLimits, inputs: Any) -> np.ndarray:
+        """The gradient in `inputs`."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class ShiftedRows(Rows):
+    """`lb <= matrix @ y + E @ x <= ub`, where `E` has only the columns that are `used`."""
+
+    E: sparse.csr_array
+    used: list[int]
+    lb: np.ndarray
+    ub: np.ndarray
+
+    @property
+    def columns(self) -> list[int]:
+        return self.used
+
+    def fill(self, limits: RowLimits, inputs: Any) -> None:
+        shift = _dense(inputs @ self.E.T)
+        np.subtract(self.lb, shift, limits.lower)
+        np.subtract(self.ub, shift, limits.upper)
+
+    def pull(self, d_limits: RowLimits, inputs: Any) -> np.ndarray:
+        return -(d_limits.lower + d_limits.upper) @ self.E
+
+
+@dataclass(frozen=True, eq=False)
+class TextRows(Rows):
+    """`values` are laid out like `RowLimits`, but have every stored entry."""
+
+    formulas: Formulas
+    values: tuple[list[Value], list[Value], list[Value]]
+
+    @property
+    def columns(self) -> list[int]:
+        return self.formulas.columns
+
+    @property
+    def varying(self) -> list[int]:
+        return [place for place, value in enumerate(self.values[2]) if isinstance(value, Result)]
+
+    def _pairs(self, limits: RowLimits) -> list[tuple[Value, np.ndarray]]:
+        own = *self.values[:2], [self.values[2][place] for place in self.varying]
+        arrays = zip(own, limits, strict=True)
+        return [pair for values, array in arrays for pair in zip(values, array.T, strict=True)]
+
+    def fill(self, limits: RowLimits, inputs: Any) -> None:
+        results = self.formulas.run(_dense(inputs))
+        for value, column in self._pairs(limits):
+            column[:] = read(value, results)
+
+    def pull(self, d_limits: RowLimits, inputs: Any) -> np.ndarray:
+        return self.formulas.reverse(_dense(inputs), self._pairs(d_limits))
+
+
+def rows_of(constraint: Constraint, targets: Columns, inputs: Columns) -> Rows:
+    if isinstance(constraint, str):
+        rows = _text_rows(constraint, targets, inputs)
+    else:
+        rows = _array_rows(constraint, targets.count or 0)
+    lower, upper = rows.lower, rows.upper
+    if not np.isfinite(rows.matrix.data).all() or np.isnan([lower, upper]).any():
+        raise ValueError("a constraint holds NaN, or an infinite coefficient")
+    for row in np.flatnonzero((lower > upper) | (lower == np.inf) | (upper == -np.inf))[:1]:
+        raise ValueError(
+            f"the constraints are infeasible: no value lies between the lower limit "
+            f"{lower[row]:g} and the upper limit {upper[row]:g}"
         )
-        if not np.isfinite(matrix.data).all() or np.isnan([lower, upper]).any():
-            raise ValueError("a constraint holds NaN, or an infinite coefficient")
-        for row in np.flatnonzero((lower > upper) | (lower == np.inf) | (upper == -np.inf))[:1]:
-            raise ValueError(
-                f"the constraints are infeasible: no value lies between the lower limit "
-                f"{lower[row]:g} and the upper limit {upper[row]:g}"
-            )
-        return cls(matrix, lower, upper)
+    return _shifted(rows, constraint.E, inputs) if isinstance(constraint, InputConstraint) else rows
 
-    @classmethod
-    def joined(cls, constraints: Sequence[Constraint], outputs: int) -> "Rows":
-        """All the constraints, scaled so that each row has length one, or is zero."""
-        parts = [cls.of(constraint, outputs) for constraint in constraints]
-        matrix = sparse.vstack([part.matrix for part in parts], format="csr")
-        matrix.eliminate_zeros()
-        lengths = np.sqrt(matrix.power(2).sum(axis=1))
-        lengths[lengths == 0] = 1
-        return cls(
-            sparse.csr_array(matrix / lengths[:, None]),
-            np.concatenate([part.lower for part in parts]) / lengths,
-            np.concatenate([part.upper for part in parts]) / lengths,
+
+def _array_rows(constraint: Any, outputs: int) -> Rows:
+    bounds = isinstance(constraint, Bounds)
+    shape = np.broadcast_shapes(np.shape(constraint.lb), np.shape(constraint.ub))
+    if bounds and len(shape) > 1 and math.prod(shape) not in (1, outputs):
+        raise ValueError(
+            f"Bounds are the same for every row, and these have the shape {shape}. {_FOLLOWING}"
         )
-
-
-def standardised(constraint: Constraint, mean: np.ndarray, scale: np.ndarray) -> Constraint:
-    """The constraint on `y` that makes `mean + scale * y` meet this one, rounding included."""
-    rows = Rows.of(constraint, len(mean))
-    shift, size = rows.matrix @ mean, abs(rows.matrix) @ abs(mean)
-    share = np.where(rows.lower < rows.upper, (len(mean) + 4) * _EPS, 0)
+    width = math.prod(shape) if bounds else constraint.A.shape[1]
+    if width != outputs and not (bounds and width == 1):
+        hint = f". {_FOLLOWING}" if bounds else ""
+        raise ValueError(f"a constraint is on {width} outputs, but there are {outputs}{hint}")
+    matrix = _tidy(sparse.identity(outputs) if bounds else constraint.A)
     lower, upper = (
-        limit - shift + sign * share * (size + np.nan_to_num(abs(limit), posinf=0))
-        for sign, limit in ((1, rows.lower), (-1, rows.upper))
+        np.broadcast_to(np.ravel(limits).astype(float), matrix.shape[:1])
+        for limits in (constraint.lb, constraint.ub)
     )
-    if isinstance(constraint, Bounds):
-        return Bounds(lower / scale, upper / scale)
-    return LinearConstraint(rows.matrix.toarray() * scale, lower, upper)
+    return Rows(matrix, lower, upper)
 
 
-def share_outside(constraints: Sequence[Constraint], y: np.ndarray, distance: float) -> float:
-    """The share of the rows of `y` that lie more than `distance` beyond some limit."""
-    rows = Rows.joined(constraints, y.shape[1])
-    values = y @ rows.matrix.T
-    return float((np.maximum(rows.lower - values, values - rows.upper) > distance).any(1).mean())
+def _shifted(rows: Rows, given: Any, inputs: Columns) -> ShiftedRows:
+    E = _tidy(given)
+    if inputs.count not in (None, E.shape[1]):
+        raise ValueError(f"a constraint is on {E.shape[1]} inputs, but there are {inputs.count}")
+    if not np.isfinite(E.data).all():
+        raise ValueError("a constraint holds NaN, or an infinite coefficient")
+    used, shared = np.unique(E.indices), np.diff(E.indptr) == 0
+    limits = np.where(shared, rows.lower, -np.inf), np.where(shared, rows.upper, np.inf)
+    return ShiftedRows(rows.matrix, *limits, E[:, used], used.tolist(), rows.lower, rows.upper)
+
+
+def _text_rows(constraint: str, targets: Columns, inputs: Columns) -> Rows:
+    limits, formulas = text.parse(constraint, targets, inputs)
+    rows = [sorted(pair for pair in limit.weights.items() if pair[1] != 0) for limit in limits]
+    entries = [weight for row in rows for _, weight in row]
+    places = np.array([target for row in rows for target, _ in row], int)
+    lower, upper = [limit.lower for limit in limits], [limit.upper for limit in limits]
+
+    def fixed(values: list[Value], otherwise: float) -> np.ndarray:
+        return np.array([otherwise if isinstance(x, Result) else x for x in values], float)
+
+    offsets = np.cumsum([0, *map(len, rows)])
+    matrix = sparse.csr_array((fixed(entries, 1), places, offsets), (len(rows), targets.count))
+    shared = matrix, fixed(lower, -np.inf), fixed(upper, np.inf)
+    return TextRows(*shared, formulas, (lower, upper, entries))
+
+
+def _tidy(given: Any) -> sparse.csr_array:
+    matrix = sparse.csr_array(given, dtype=float, copy=True)
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def _dense(array: Any) -> np.ndarray:
+    return array.toarray() if sparse.issparse(array) else array

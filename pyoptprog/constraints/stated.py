@@ -7,8 +7,44 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint
 
-Constraint: TypeAlias = Bounds | LinearConstraint
+from pyoptprog.constraints import text
+
+
+class InputConstraint:
+    """`lb <= A @ y + E @ x <= ub`, for the outputs `y` and the inputs `x` of each row.
+
+    `A` has a column for each output and `E` one for each input, and either may be sparse. `lb` and
+    `ub` are numbers, or have an entry for each row of `A`. Equal ones make an equality.
+    """
+
+    def __init__(self, A: Any, E: Any, lb: Any = -np.inf, ub: Any = np.inf) -> None:
+        self.A, self.E = (
+            sparse.csr_array(M, dtype=float) if sparse.issparse(M) else np.array(M, float, ndmin=2)
+            for M in (A, E)
+        )
+        if not self.A.ndim == self.E.ndim == 2 or self.A.shape[0] != self.E.shape[0]:
+            raise ValueError(
+                f"A and E must be matrices with a row for each limit, not of the shapes "
+                f"{self.A.shape} and {self.E.shape}"
+            )
+        try:
+            self.lb, self.ub = (np.full(self.A.shape[0], limit, float) for limit in (lb, ub))
+        except ValueError:
+            raise ValueError(
+                f"lb and ub must be numbers, or have an entry for each of the {self.A.shape[0]} "
+                "rows of A. What differs between rows of data goes in x."
+            ) from None
+
+    def __repr__(self) -> str:
+        (rows, outputs), inputs = self.A.shape, self.E.shape[1]
+        return f"<InputConstraint of {rows} limits, on {outputs} outputs and {inputs} inputs>"
+
+
+Constraint: TypeAlias = str | Bounds | LinearConstraint | InputConstraint
 Constraints: TypeAlias = Constraint | Sequence[Constraint] | None
+
+_KEYS = ("lower", "upper", "matrix", "inputs")
+_MOST_ROWS = 10_000_000
 
 
 def listed(constraints: Any) -> list[Constraint]:
@@ -17,27 +53,66 @@ def listed(constraints: Any) -> list[Constraint]:
     items = list(constraints) if isinstance(constraints, list | tuple) else [constraints]
     for item in items:
         if not isinstance(item, Constraint):
-            raise ValueError(f"a constraint is SciPy's Bounds or LinearConstraint, not {item!r}")
+            raise ValueError(
+                "a constraint is text, an InputConstraint, or SciPy's Bounds or LinearConstraint, "
+                f"not {item!r}"
+            )
+        if isinstance(item, str):
+            text.check_syntax(item)
     return items
 
 
-def describe(constraint: Constraint) -> dict[str, Any]:
+def describe(constraint: Constraint) -> str | dict[str, Any]:
     """The constraint as plain values. JSON has no infinity, so that is written as text."""
+    if isinstance(constraint, str):
+        return constraint
     described: dict[str, Any] = {
         name: [x if np.isfinite(x) else str(x) for x in np.ravel(limits).astype(float).tolist()]
         for name, limits in (("lower", constraint.lb), ("upper", constraint.ub))
     }
-    if isinstance(constraint, LinearConstraint):
-        described["matrix"] = sparse.csr_array(constraint.A).toarray().tolist()
+    if not isinstance(constraint, Bounds):
+        described["matrix"] = _describe_matrix(constraint.A)
+    if isinstance(constraint, InputConstraint):
+        described["inputs"] = _describe_matrix(constraint.E)
     return described
 
 
 def build(description: Any) -> Constraint:
     """The constraint that `describe` gave `description` for."""
-    if not isinstance(description, Mapping) or description.keys() - {"lower", "upper", "matrix"}:
-        raise ValueError(f"a constraint has the keys lower, upper and matrix, not {description!r}")
+    if isinstance(description, str):
+        return description
+    if not isinstance(description, Mapping) or description.keys() - {*_KEYS}:
+        raise ValueError(
+            f"a constraint is text, or has the keys {', '.join(_KEYS)}, not {description!r}"
+        )
     lower = np.array(description.get("lower", -np.inf), float)
     upper = np.array(description.get("upper", np.inf), float)
-    if "matrix" in description:
-        return LinearConstraint(np.array(description["matrix"], float), lower, upper)
-    return Bounds(lower, upper)
+    if "matrix" not in description:
+        if "inputs" in description:
+            raise ValueError("a constraint with inputs needs a matrix for the outputs")
+        return Bounds(lower, upper)
+    A = build_matrix(description["matrix"])
+    if "inputs" in description:
+        return InputConstraint(A, build_matrix(description["inputs"]), lower, upper)
+    return LinearConstraint(A, lower, upper)
+
+
+def _describe_matrix(matrix: Any) -> Any:
+    if not sparse.issparse(matrix):
+        return np.asarray(matrix, float).tolist()
+    entries = sparse.coo_array(matrix, dtype=float)
+    parts = {"rows": entries.row, "columns": entries.col, "values": entries.data}
+    return {"shape": list(entries.shape), **{name: part.tolist() for name, part in parts.items()}}
+
+
+def build_matrix(description: Any) -> Any:
+    if not isinstance(description, Mapping):
+        return np.array(description, float)
+    if description.keys() != {"shape", "rows", "columns", "values"}:
+        raise ValueError("a sparse matrix has the keys shape, rows, columns and values")
+    places = tuple(np.array(description[name], int) for name in ("rows", "columns"))
+    values = np.array(description["values"], float)
+    matrix = sparse.coo_array((values, places), tuple(description["shape"]))
+    if matrix.shape[0] > _MOST_ROWS:
+        raise ValueError(f"a constraint has {matrix.shape[0]:,} rows, above {_MOST_ROWS:,}")
+    return matrix.tocsr()

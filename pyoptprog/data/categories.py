@@ -9,8 +9,8 @@ import numpy as np
 
 from pyoptprog.data import limits
 from pyoptprog.data.cells import Cells
-from pyoptprog.data.names import fold, listed
 from pyoptprog.data.notation import Notation
+from pyoptprog.names import fold, listed
 
 
 def check_count(cells: Cells, remedy: str) -> None:

@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow as pa
 
 from pyoptprog.data import notation
-from pyoptprog.data.names import locate
 from pyoptprog.data.notation import NO_NUMBER, Notation
+from pyoptprog.names import locate
 
 Kind = Literal["number", "date", "category", "empty"]
 TEXT = pd.ArrowDtype(pa.string())
@@ -46,7 +46,7 @@ class Table:
         places = locate(names, self.names, self.name)
         return (Cells(self, self.frame.iloc[:, at].iloc[self.rows], missing) for at in places)
 
-    def take(self, rows: np.ndarray) -> "Table":
+    def take(self, rows: np.ndarray | slice) -> "Table":
         """The rows at these positions."""
         return replace(self, rows=np.arange(len(self.frame))[self.rows][rows])
 

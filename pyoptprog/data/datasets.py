@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,21 +12,25 @@ import pyarrow as pa
 from pyoptprog.data import categories, idx, targets
 from pyoptprog.data.cells import Table
 from pyoptprog.data.encoding import TableEncoding
-from pyoptprog.data.matrices import Matrix
-from pyoptprog.data.names import listed
+from pyoptprog.data.matrices import Encoded, Matrix
 from pyoptprog.data.options import DataOptions, Task
 from pyoptprog.data.tables import read_table
+from pyoptprog.names import listed
 
 _FOR_IMAGES = {"source", "test", "test_fraction", "dtype", "task"}
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Inputs and their targets. `places` are the rows' lines in their file, or image numbers."""
+    """Inputs and their targets. `places` are the rows' lines in their file, or image numbers.
+
+    The raw `table` is there only if it was asked for.
+    """
 
     X: Matrix
     y: np.ndarray
     places: np.ndarray
+    table: Table | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -48,13 +53,24 @@ class Dataset:
     row_word: str = "image"
     notes: list[str] = field(default_factory=list)
 
+    def inputs(self, rows: Rows) -> Any:
+        """What an estimator takes for `rows`."""
+        return rows.X if self.encoding is None else Encoded(rows.X, self.encoding, rows.table)
 
-def load_dataset(options: DataOptions, seed: int) -> Dataset:
-    """Read `options.source`. Without test data, hold out rows that `seed` chooses."""
+
+def load_dataset(
+    options: DataOptions, seed: int, *, raw: bool = False, whole_rows: bool = False
+) -> Dataset:
+    """Read `options.source`. Without test data, hold out rows that `seed` chooses.
+
+    With `raw`, rows keep their table. With `whole_rows`, one that lacks any target is left out.
+    """
     if options.source is None:
         raise ValueError("name the data: mnist, a folder of IDX files, or a table")
-    load = _load_images if holds_images(options.source) else _load_table
-    data = load(options.source, options, seed)
+    if holds_images(options.source):
+        data = _load_images(options.source, options, seed)
+    else:
+        data = _load_table(options.source, options, seed, raw, whole_rows)
     # Arrow would keep the memory of the file's text, on top of what training takes.
     pa.default_memory_pool().release_unused()
     if data.task == "classification" and len(pd.unique(data.train.y)) < 2:
@@ -97,14 +113,17 @@ def read_targets(
     missing: Sequence[str],
     task: Task,
     classes: np.ndarray | None = None,
+    whole_rows: bool = False,
 ) -> tuple[Table, np.ndarray, list[str]]:
-    """The rows of `table` that have their targets, those targets, and a note on the other rows."""
+    """The rows of `table` that have a target, those targets, and a note on the other rows."""
     columns = list(table.columns(names, missing))
     y, present = (
         targets.read_values(columns)
         if task == "regression"
         else targets.read_labels(columns, classes)
     )
+    if whole_rows and task == "regression":
+        present = ~np.isnan(y).any(axis=1)
     if present.all():
         return table, y, []
     if not present.any():
@@ -156,7 +175,9 @@ def _load_images(source: str, options: DataOptions, seed: int) -> Dataset:
     return Dataset("classification", ["label"], train, test, image_shape=shape)
 
 
-def _load_table(source: str, options: DataOptions, seed: int) -> Dataset:
+def _load_table(
+    source: str, options: DataOptions, seed: int, raw: bool, whole_rows: bool
+) -> Dataset:
     table = read_table(Path(source), options)
     columns = list(table.columns(options.target or table.names[-1:], options.missing))
     names = [cells.name for cells in columns]
@@ -169,7 +190,7 @@ def _load_table(source: str, options: DataOptions, seed: int) -> Dataset:
     notes = list(table.notes)
     if not options.target:
         notes.append(f"The target is the last column, {names[0]!r}; --target chooses another.")
-    table, y, dropped = read_targets(table, names, options.missing, task)
+    table, y, dropped = read_targets(table, names, options.missing, task, None, whole_rows)
     notes += dropped + (categories.lookalike_notes(columns[0]) if task == "classification" else [])
     del columns
 
@@ -180,7 +201,7 @@ def _load_table(source: str, options: DataOptions, seed: int) -> Dataset:
     def encoded(part: Table, part_targets: np.ndarray, name: str) -> Rows:
         X, gaps = encoding.encode(part, dense=False)
         notes.extend(gaps.notes(name))
-        return Rows(X, part_targets, part.places)
+        return Rows(X, part_targets, part.places, part if raw else None)
 
     train = encoded(table.take(kept), y[kept], "the training rows")
     test = encoded(table.take(held), y[held], "the test rows") if len(held) else None

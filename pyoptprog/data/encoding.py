@@ -8,12 +8,13 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field, model_validator
+from scipy import sparse
 
 from pyoptprog.data import categories, limits
 from pyoptprog.data.cells import Cells, Table
 from pyoptprog.data.matrices import Block, Matrix, join_dense, join_sparse
-from pyoptprog.data.names import listed
 from pyoptprog.data.options import DataOptions
+from pyoptprog.names import listed
 
 _OTHER_USES = "; to use the column otherwise, list it in data.categorical or data.ignore"
 
@@ -176,13 +177,11 @@ class TableEncoding(_Stored):
 
     def transform(self, frame: Any) -> np.ndarray:
         """The inputs for a raw pandas, polars or Arrow table, with a warning of unseen values."""
-        return self._transform(frame, dense=True)
+        return self.inputs(Table(_as_frame(frame)), dense=True)
 
-    def _transform(self, frame: Any, dense: bool) -> Matrix:
-        frame = frame.to_pandas() if hasattr(type(frame), "to_pandas") else frame
-        if not isinstance(frame, pd.DataFrame):
-            raise TypeError(f"give a pandas, polars or Arrow table, not a {type(frame).__name__}")
-        X, gaps = self.encode(Table(frame), dense=dense)
+    def inputs(self, table: Table, dense: bool) -> Matrix:
+        """`encode`, with a warning of unseen values in place of the gaps."""
+        X, gaps = self.encode(table, dense=dense)
         for note in Gaps(unseen=gaps.unseen).notes("the table"):
             warnings.warn(note, stacklevel=3)
         return X
@@ -195,3 +194,29 @@ class TableEncoding(_Stored):
     def from_json(cls, values: Mapping[str, Any]) -> "TableEncoding":
         """The encoding that `to_json` described."""
         return cls.model_validate(values)
+
+
+def raw_table(X: Any, names: Sequence[str] | None, by_name: bool = False) -> Table:
+    """A table or an array, whose columns keep their own names, take `names`, or are numbered."""
+    if sparse.issparse(X):
+        raise TypeError("a raw table is dense: pass a sparse matrix without encode=True")
+    if (
+        not hasattr(X, "columns")
+        and np.ndim(X := np.asarray(X, None if hasattr(X, "dtype") else object)) != 2
+    ):
+        raise ValueError(f"a table has rows and columns, and X has the shape {X.shape}: reshape it")
+    frame = _as_frame(X) if hasattr(X, "columns") else pd.DataFrame(X).infer_objects()
+    if frame.empty:
+        raise ValueError(f"X has no cells: its shape is {frame.shape}")
+    if by_name:
+        return Table(frame)
+    if names is not None and len(names) != frame.shape[1]:
+        raise ValueError(f"X has {frame.shape[1]} columns, and the model takes {len(names)}")
+    return Table(frame.set_axis(names or [f"x{j}" for j in range(frame.shape[1])], axis=1))
+
+
+def _as_frame(frame: Any) -> pd.DataFrame:
+    frame = frame.to_pandas() if hasattr(type(frame), "to_pandas") else frame
+    if not isinstance(frame, pd.DataFrame):
+        raise TypeError(f"give a pandas, polars or Arrow table, not a {type(frame).__name__}")
+    return frame

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from pyoptprog.data import limits, notation
 from pyoptprog.data.cells import Cells, Table, spell
-from pyoptprog.data.names import fold, listed
 from pyoptprog.data.options import DataOptions
+from pyoptprog.names import fold, listed
 
 # A row's number in its file, and its cells as text without stray spaces.
 Row = tuple[int, list[str]]

@@ -37,6 +37,26 @@ class Averaged:
         return (self.entries @ self.basis).sorted_indices()
 
 
+@dataclass(frozen=True)
+class Encoded:
+    """Inputs that a `TableEncoding` has made, with the raw `Table` if constraints may read it."""
+
+    X: Matrix
+    encoding: Any
+    table: Any
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.X.shape
+
+    def __getitem__(self, rows: slice) -> "Encoded":
+        table = None if self.table is None else self.table.take(rows)
+        return Encoded(self.X[rows], self.encoding, table)
+
+    def matrix(self) -> Matrix:
+        return self.X.expand() if isinstance(self.X, Averaged) else self.X
+
+
 def join_dense(blocks: Iterable[Block], shape: tuple[int, int], dtype: str) -> np.ndarray:
     """The blocks side by side, in an array of `shape`."""
     X, start = np.zeros(shape, dtype), 0

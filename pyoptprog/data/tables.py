@@ -14,9 +14,9 @@ import pyarrow as pa
 from pyoptprog.data import layout, limits
 from pyoptprog.data.cells import TEXT, Table, spell
 from pyoptprog.data.delimited import read_delimited
-from pyoptprog.data.names import fold, listed
 from pyoptprog.data.notation import Notation
 from pyoptprog.data.options import DataOptions
+from pyoptprog.names import fold, listed
 
 _TEXT = {".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".train", ".test", ".trn", ".tst"}
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from pyoptprog.data import categories
 from pyoptprog.data.cells import Cells, spell
-from pyoptprog.data.names import listed
 from pyoptprog.data.notation import NO_NUMBER
 from pyoptprog.data.options import Task
+from pyoptprog.names import listed
 
 _MOST_NUMBERED_CLASSES = 30
 _ROWS_PER_CLASS = 3
@@ -30,10 +30,10 @@ def infer_task(targets: Sequence[Cells]) -> Task:
 
 
 def read_values(targets: Sequence[Cells]) -> tuple[np.ndarray, np.ndarray]:
-    """Regression targets, with a column each, and whether each row has all of them."""
+    """Regression targets, with a column each, and whether each row has any of them."""
     remedy = _AS_CLASSES if len(targets) == 1 else "; several targets must all be numbers"
     values = np.column_stack([cells.numbers(remedy) for cells in targets])
-    return values, ~np.isnan(values).any(axis=1)
+    return values, ~np.isnan(values).all(axis=1)
 
 
 def read_labels(

@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import numpy as np
 
 from pyoptprog import runtime
-from pyoptprog.constraints.feasible import feasible_set
+from pyoptprog.constraints.regions import Regions
+from pyoptprog.constraints.rows import RowLimits
+from pyoptprog.constraints.rules import Rules
 from pyoptprog.engines.arrays import Inputs, Params, under
 from pyoptprog.engines.losses import Loss
 from pyoptprog.engines.solution import SOLVED, Solution, Status
@@ -38,34 +40,53 @@ class JuliaEngine:
     """`program` on the kernels that `name` says, "native" or "flux".
 
     An engine serves parameters of one set of shapes and one precision, and reads the program's
-    options once. Its arguments have been checked.
+    options once. Its arguments have been checked. If the last layer has constraints or known
+    outputs, every call takes the rows' `regions`, always under the same rules.
     """
 
     def __init__(self, program: "Program", name: str) -> None:
         self.program, self.name = program, name
         self._layers: list[tuple[Named, list[tuple[str, str]]]] = []
         self._key = ""
+        # An epoch takes many calls, on the same limits.
+        self._trained: tuple[Regions | None, Named | None] = None, None
         self.openmp: Callable[[], OpenMP | None] = lambda: None
         """Gives the threads that a call borrows, in place of Julia's own."""
 
     def solve(
-        self, params: Params, X: Inputs, tol: float, max_iter: int, y0: Starts = None
+        self,
+        params: Params,
+        X: Inputs,
+        regions: Regions | None,
+        tol: float,
+        max_iter: int,
+        y0: Starts = None,
     ) -> Solution:
-        states = _room(X, self.program.state_widths(params))
-        return self._solution(self._solve(params, X, tol, max_iter, y0, states), states)
+        known = regions is not None and regions.rules.known
+        states = _room(X, self.program.state_widths(params, known))
+        found = self._solve(params, X, regions, tol, max_iter, y0, states)
+        return self._solution(found, states, regions)
 
     def solve_if_valid(
-        self, params: Params, X: np.ndarray, tol: float, max_iter: int, states: Sequence[np.ndarray]
+        self,
+        params: Params,
+        X: np.ndarray,
+        regions: Regions | None,
+        tol: float,
+        max_iter: int,
+        states: Sequence[np.ndarray],
     ) -> Solution | None:
         """`solve` for unchecked values, or None if one is not finite or wrongly negative.
 
         Julia checks them several times as fast as NumPy. It fills `states`, and where one has room
         for `B x` at its end, that spares `pullback` the product.
         """
-        found = self._solve(params, X, tol, max_iter, None, states, check=True)
-        return self._solution(found, states) if found else None
+        found = self._solve(params, X, regions, tol, max_iter, None, states, check=True)
+        return self._solution(found, states, regions) if found else None
 
-    def _solution(self, found: Named, states: Sequence[np.ndarray]) -> Solution:
+    def _solution(
+        self, found: Named, states: Sequence[np.ndarray], regions: Regions | None
+    ) -> Solution:
         statuses, solved = _statuses()
         return Solution(
             y=found["y"],
@@ -76,27 +97,30 @@ class JuliaEngine:
             error_bound=found["error_bound"],
             _states=tuple(states),
             _engine=self.name,
+            multipliers=found["multipliers"],
+            _regions=regions,
         )
 
     def predict(
         self, params: Params, X: Inputs, tol: float, max_iter: int
     ) -> tuple[np.ndarray, int]:
-        """Only the outputs, and how many rows did not converge."""
+        """Only the outputs, and how many rows did not converge, for a program without regions."""
         none = _room(X, [0] * len(self.program.layers()))
-        found = self._solve(params, X, tol, max_iter, None, none)
+        found = self._solve(params, X, None, tol, max_iter, None, none)
         return found["y"], X.shape[0] - int(np.count_nonzero(_statuses()[1][found["status"]]))
 
     def _solve(
         self,
         params: Params,
         X: Inputs,
+        regions: Regions | None,
         tol: float,
         max_iter: int,
         y0: Starts,
         states: Sequence[np.ndarray],
         check: bool = False,
     ) -> Named:
-        request = self._request(params, X)
+        request = self._request(params, X, regions)
         starts: list[Any] = [None] * len(states)
         if resume := isinstance(y0, Solution):
             starts = [np.nan_to_num(s.astype(X.dtype), posinf=0, neginf=0) for s in y0._states]
@@ -111,13 +135,17 @@ class JuliaEngine:
         self,
         params: Params,
         X: Inputs,
+        regions: Regions | None,
         states: Sequence[np.ndarray],
         dY: np.ndarray,
         grads: Params,
         dX: np.ndarray | None,
+        d_known: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Fill `dX` and `grads`, which has only the wanted ones. Returns which rows failed."""
-        request, turned = self._request(params, X), []
+        """Fill `dX`, `d_known` and the `grads` that are there. Returns which rows failed."""
+        request, turned = self._request(params, X, regions), []
+        if request["limits"] and dX is not None:
+            request["d_limits"] = {k: np.empty_like(a) for k, a in request["limits"].items()}
         for layer, (_, names), state in zip(request["layers"], self._layers, states, strict=True):
             layer["state"], layer["gradients"] = np.ascontiguousarray(state, X.dtype), {}
             for name, own in names:
@@ -130,11 +158,18 @@ class JuliaEngine:
         failed = runtime.call("Calls.pullback", request)
         for grad, room in turned:
             grad[...] = room
+        if regions and dX is not None and "d_limits" in request:
+            d_limits = _rescaled(RowLimits(**request["d_limits"]), regions.rules)
+            d_inputs, by_known = regions.pull(d_limits)
+            if not regions.rules.tabular:
+                dX[:, regions.rules.columns] += d_inputs
+            if d_known is not None:
+                d_known[...] = by_known
         return failed
 
     def saved(self, params: Params, X: Inputs, solution: Solution) -> list[Params]:
         """Each layer's state by its parts: "variables", and what its solver saved."""
-        parts = runtime.call("Calls.state_parts", self._request(params, X))
+        parts = runtime.call("Calls.state_parts", self._request(params, X, solution._regions))
         return [
             {name: state[:, start:stop] for name, (start, stop) in ranges.items()}
             for state, ranges in zip(solution._states, parts, strict=True)
@@ -143,6 +178,7 @@ class JuliaEngine:
     def train(
         self,
         X: Inputs,
+        regions: Regions | None,
         loss: Loss,
         *,
         params: Params,
@@ -157,7 +193,9 @@ class JuliaEngine:
         options: Named,
     ) -> bool:
         """Julia's `train!`. It updates Fortran-ordered arrays in the precision of `X` in place."""
-        request = self._request(params, X)
+        if self._trained[0] is not regions:
+            self._trained = regions, _limits(regions)
+        request = self._request(params, X, regions, self._trained[1])
         for depth, (layer, (prefix, program)) in enumerate(
             zip(request["layers"], self.program.layers(), strict=True)
         ):
@@ -177,9 +215,11 @@ class JuliaEngine:
         )
         return runtime.call("Calls.train", request)
 
-    def _request(self, params: Params, X: Inputs) -> Named:
+    def _request(
+        self, params: Params, X: Inputs, regions: Regions | None, limits: Named | None = None
+    ) -> Named:
         if not self._layers:
-            self._describe(params, X.dtype)
+            self._describe(params, X.dtype, regions)
         layers = []
         for program, names in self._layers:
             arrays, by_rows = {}, False
@@ -192,14 +232,17 @@ class JuliaEngine:
                     arrays[own] = np.asarray(array, X.dtype, order="F").T
             layers.append({"program": program, "params": arrays, "by_rows": by_rows})
         openmp = (lent := self.openmp()) and lent._asdict()
-        return {"key": self._key, "layers": layers, "x": inputs(X), "openmp": openmp}
+        rows = {"x": inputs(X), "limits": limits or _limits(regions)}
+        return {"key": self._key, "layers": layers, "openmp": openmp, **rows}
 
-    def _describe(self, params: Params, dtype: np.dtype) -> None:
+    def _describe(self, params: Params, dtype: np.dtype, regions: Regions | None) -> None:
         """Each layer's Julia object and its parameters' names in and outside it, and their key."""
-        layers = []
+        layers, last = [], self.program.layers()[-1][0]
         for prefix, layer in self.program.layers():
             own = under(prefix, params)
-            program = _program(layer, layer.sizes(own)[1], self.name)
+            n = layer.sizes(own)[1]
+            rules = regions.rules if regions is not None and prefix == last else layer.rules(n)
+            program = _program(layer, n, self.name, rules)
             layers.append((program, [(prefix + name, name) for name in own]))
         form = layers, [array.shape for array in params.values()], dtype.char
         self._key = hashlib.blake2b(pickle.dumps(form), digest_size=16).hexdigest()
@@ -244,23 +287,37 @@ def _arrays(params: Params, dtype: np.dtype) -> Params:
     return {name: np.asarray(array, dtype, order="F").T for name, array in params.items()}
 
 
-def _program(layer: "Program", n_outputs: int, engine: str) -> Named:
+def _program(layer: "Program", n_outputs: int, engine: str, rules: Rules | None = None) -> Named:
     if layer.julia_file:
         _include(layer.julia_file, cast(Hashable, type(layer)))
     if not layer.native:
         runtime.require_flux()
     kind = engine == "flux" and layer.flux_type or layer.julia_type
     program = {"kind": kind, **layer.julia_fields(n_outputs)}
-    if not (stated := layer.stated_constraints()):
+    if rules is None:
         return program
-    allowed = feasible_set(stated, n_outputs, layer.n_hidden())
-    described = _object(allowed._replace(G=inputs(allowed.G)))
-    return {
-        "kind": "Constrained",
-        "program": program,
-        "set": described,
-        "barrier": float(layer.barrier),
+    allowed = {
+        "kind": "FeasibleSet",
+        "A": inputs(rules.scaled),
+        "lower": rules.lower,
+        "upper": rules.upper,
+        "varying": rules.varying,
+        "origin": rules.origin,
     }
+    barrier = float(layer.barrier)
+    return {"kind": "Constrained", "program": program, "set": allowed, "barrier": barrier}
+
+
+def _limits(regions: Regions | None) -> Named | None:
+    if regions is None or not regions.rules.follow_rows:
+        return None
+    return _rescaled(regions.limits(), regions.rules)._asdict()
+
+
+def _rescaled(limits: RowLimits, rules: Rules) -> RowLimits:
+    """Julia's coefficients multiply the program's outputs, and the stated ones the targets."""
+    units = rules.scale[rules.matrix.indices[rules.varying]]
+    return limits._replace(coefficients=limits.coefficients * units)
 
 
 @functools.cache

@@ -3,9 +3,12 @@
 import warnings
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
+
+from pyoptprog.constraints.regions import Regions
 
 
 class Status(IntEnum):
@@ -23,6 +26,8 @@ class Status(IntEnum):
     """A true minimiser, at which the derivative is not unique."""
     COMPLETED = 5
     """A fixed number of steps ran, and the result is finite."""
+    INFEASIBLE = 6
+    """No point meets the row's limits, or one of them cannot be computed. The outputs are NaN."""
 
 
 SOLVED = (Status.CONVERGED, Status.DEGENERATE, Status.COMPLETED)
@@ -34,6 +39,11 @@ class Solution:
 
     `error_bound` bounds the distance from `y` to the true minimiser, and is `inf` for a program
     that is not strongly convex or not smooth.
+
+    `multipliers` has a column for each limit, in the order stated, and then one for each output if
+    any were `known`. A multiplier is the fall of the objective for each unit that its limit rises:
+    positive at an upper limit, and negative at a lower one. In an infeasible row they are the
+    weights under which the limits in conflict cancel.
     """
 
     y: np.ndarray
@@ -45,16 +55,61 @@ class Solution:
     # One for each layer. Only the engine that made them can tell their parts.
     _states: tuple[np.ndarray, ...] = field(default=(), repr=False)
     _engine: str = field(default="native", repr=False)
+    multipliers: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)), repr=False)
+    _regions: Regions | None = field(default=None, repr=False)
+    # In a pickle of format 1, the state of a layer with constraints has another layout.
+    _of_format_1: bool = field(default=False, repr=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        earlier = {"multipliers": state["y"][:, :0], "_of_format_1": True}
+        vars(self).update(earlier | state)
 
 
-def warn_unconverged(count: int, rows: int, stacklevel: int = 3) -> None:
-    if count:
-        warnings.warn(
-            f"{count} of {rows} rows did not converge; the solution's status says why. "
-            "Raise tol or max_iter, use float64, or scale the inputs.",
-            ConvergenceWarning,
-            stacklevel=stacklevel,
+class Failures(NamedTuple):
+    """How many of some `rows` were not solved, and in words the `first` infeasible one."""
+
+    rows: int = 0
+    unconverged: int = 0
+    infeasible: int = 0
+    first: str = ""
+
+    @classmethod
+    def of(cls, solution: Solution) -> "Failures":
+        rows, regions = len(solution.converged), solution._regions
+        if not (failed := rows - int(np.count_nonzero(solution.converged))):
+            return cls(rows)
+        empty = np.flatnonzero(solution.status == Status.INFEASIBLE)
+        first = [
+            regions.conflict(row, solution.multipliers[row]) if regions else f"row {row}"
+            for row in empty[:1]
+        ]
+        return cls(rows, failed - len(empty), len(empty), *first)
+
+    def joined(self, later: "Failures") -> "Failures":
+        return Failures(
+            self.rows + later.rows,
+            self.unconverged + later.unconverged,
+            self.infeasible + later.infeasible,
+            self.first or later.first,
         )
+
+    def warn(self, stacklevel: int = 3) -> None:
+        self.warn_infeasible("their outputs are NaN", stacklevel + 1)
+        if self.unconverged:
+            warnings.warn(
+                f"{self.unconverged} of {self.rows} rows did not converge; the solution's status "
+                "says why. Raise tol or max_iter, use float64, or scale the inputs.",
+                ConvergenceWarning,
+                stacklevel=stacklevel,
+            )
+
+    def warn_infeasible(self, consequence: str, stacklevel: int, rows: str = "rows") -> None:
+        if self.infeasible:
+            warnings.warn(
+                f"{self.infeasible:,} of {self.rows:,} {rows} are infeasible, so {consequence}. "
+                f"The first is {self.first}",
+                stacklevel=stacklevel,
+            )
 
 
 def warn_doubtful(failed: np.ndarray) -> None:

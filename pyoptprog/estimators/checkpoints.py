@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pyoptprog import storage
+from pyoptprog.constraints import stated
 from pyoptprog.engines import julia
 from pyoptprog.engines.arrays import under
 from pyoptprog.estimators.training import State, Task
@@ -20,14 +21,18 @@ class Checkpoint:
     """A model file with the rest of the state. It belongs to one program, recipe, seed and data."""
 
     def __init__(self, path: storage.StrPath, task: Task, random_state: Any) -> None:
-        self.path = path
+        self.path, self.version = path, storage.FORMAT_VERSION
         digest = hashlib.sha256(str(task.X.shape).encode())
         inputs = julia.inputs(task.X)
         for part in [*(inputs.values() if isinstance(inputs, dict) else [inputs]), *task.loss]:
             if isinstance(part, np.ndarray):
                 digest.update(part.data)
+        rules = task.regions and task.regions.rules
+        if task.regions and task.regions.rules.tabular:
+            digest.update(np.ascontiguousarray(task.regions.inputs).data)
         seed = random_state if isinstance(random_state, int | np.integer) else None
         identity = {"program": describe(task.engine.program), "random_state": seed, **task.settings}
+        identity["constraints"] = [stated.describe(each) for each in rules.stated] if rules else []
         identity["data"] = digest.hexdigest()
         self.identity = json.loads(json.dumps(identity, default=lambda value: value.item()))
 
@@ -35,7 +40,9 @@ class Checkpoint:
         arrays = model | {"tally": state.tally}
         for group in _GROUPS:
             arrays |= {f"{group}/{name}": a for name, a in getattr(state, group).items()}
-        storage.write(self.path, kind, header | {"identity": self.identity}, arrays)
+        storage.write(
+            self.path, kind, header | {"identity": self.identity, "began_as": self.version}, arrays
+        )
 
     def resume(self, fresh: State) -> State:
         """The stored state, or `fresh` if there is none yet."""
@@ -46,6 +53,9 @@ class Checkpoint:
             raise ValueError(f"{self.path} is not a checkpoint: give another path")
         try:
             stored = header["identity"]
+            if began_as(header) == 1:
+                # The identity of such a run holds no sparse matrix.
+                self.version, self.identity["program"] = 1, _in_full(self.identity["program"])
             changed = [name for name in stored if stored[name] != self.identity.get(name)]
             groups = {group: under(f"{group}/", arrays) for group in _GROUPS}
             state = State(
@@ -65,6 +75,21 @@ class Checkpoint:
         if _layout(state) != _layout(fresh):
             raise ValueError(f"the checkpoint {self.path} is damaged: its arrays do not fit")
         return state
+
+
+def began_as(header: dict[str, Any]) -> int:
+    """The format version of a run's first checkpoint. It goes on by the rules of that one."""
+    return header.get("began_as", header["format_version"])
+
+
+def _in_full(described: Any) -> Any:
+    if isinstance(described, list):
+        return [_in_full(item) for item in described]
+    if not isinstance(described, dict):
+        return described
+    if "shape" in described:
+        return stated.build_matrix(described).toarray().tolist()
+    return {name: _in_full(item) for name, item in described.items()}
 
 
 def _layout(state: State) -> list[Any]:

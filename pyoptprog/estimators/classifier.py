@@ -9,6 +9,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 
 from pyoptprog import storage
+from pyoptprog.constraints.rules import stated
 from pyoptprog.engines.losses import CrossEntropy, Loss
 from pyoptprog.estimators.base import ProgramEstimator
 from pyoptprog.programs.base import Program
@@ -33,6 +34,8 @@ class ProgramClassifier(ClassifierMixin, ProgramEstimator):
     tol : the solver's tolerance. By default it is 1e-2 in training, and in prediction 1e-3 for
         float32 and 1e-8 otherwise.
     engine : "native", "flux", or "auto" for the native kernels wherever they exist.
+    encode : take a raw table, with text, dates and empty cells, and encode it as the command line
+        does. `table_` then holds the encoding.
     verbose : show a progress bar on standard error.
     random_state : a seed repeats a run.
 
@@ -61,6 +64,7 @@ class ProgramClassifier(ClassifierMixin, ProgramEstimator):
         patience: int | None = None,
         tol: float | None = None,
         engine: str = "auto",
+        encode: bool = False,
         verbose: bool = False,
         random_state: Any = None,
     ) -> None:
@@ -77,6 +81,7 @@ class ProgramClassifier(ClassifierMixin, ProgramEstimator):
         self.patience = patience
         self.tol = tol
         self.engine = engine
+        self.encode = encode
         self.verbose = verbose
         self.random_state = random_state
 
@@ -92,16 +97,16 @@ class ProgramClassifier(ClassifierMixin, ProgramEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """The most likely class of each row."""
-        best = self._outputs(X).argmax(axis=1)
+        best = self._outputs(X)[0].argmax(axis=1)
         return self.classes_[best]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each of `classes_`, for each row."""
-        return softmax(self._outputs(X), axis=1)
+        return softmax(self._outputs(X)[0], axis=1)
 
     def _unfitted_program(self) -> Program:
         program = super()._unfitted_program()
-        if program.layers()[-1][1].stated_constraints():
+        if stated(getattr(program.layers()[-1][1], "constraints", None)):
             raise ValueError(
                 "a classifier takes no constraints, since they would bind its logits: "
                 "use ProgramRegressor"

@@ -74,6 +74,7 @@ class PolicyClassifier(ProgramClassifier):
         dropout: float | None = None,
         validation_fraction: float = 0.0,
         patience: int | None = None,
+        encode: bool = False,
         verbose: bool = False,
         random_state: Any = None,
     ) -> None:
@@ -90,6 +91,7 @@ class PolicyClassifier(ProgramClassifier):
         self.dropout = dropout
         self.validation_fraction = validation_fraction
         self.patience = patience
+        self.encode = encode
         self.verbose = verbose
         self.random_state = random_state
 

@@ -5,17 +5,29 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.metrics import r2_score
 
 from pyoptprog import storage
-from pyoptprog.constraints.rows import share_outside, standardised
-from pyoptprog.engines.arrays import check_finite
+from pyoptprog.constraints.audit import share_outside
+from pyoptprog.constraints.fitted import Fitted
+from pyoptprog.constraints.regions import Regions
+from pyoptprog.constraints.rules import rules_of, stated
+from pyoptprog.constraints.text import Columns
+from pyoptprog.data.matrices import Encoded
+from pyoptprog.engines.arrays import Inputs, Params, check_finite
 from pyoptprog.engines.losses import Loss, SquaredError
-from pyoptprog.engines.solution import Solution
+from pyoptprog.engines.solution import Failures, Solution
 from pyoptprog.estimators.base import ProgramEstimator
+from pyoptprog.estimators.inputs import Data, fold
+from pyoptprog.estimators.limited import known_values, r2_where_present, regions_of
+from pyoptprog.estimators.projection import project, residual_covariance
 from pyoptprog.programs.base import Program
+
+# Their covariance costs the square of the targets, and a known output the cube.
+_MOST_COVARYING = 500
+_MOST_RESIDUALS = 20_000
+# In `partial_fit`, this many rows replace what was learned of the residuals.
+_ENOUGH_RESIDUALS = 1000
 
 
 class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
@@ -26,8 +38,16 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
     in those units. `predict`, `solve` and a `tol` that you set are in the units of `y`; the
     default tolerances are relative to `target_scale_`. Constraints are in the units of `y` too. For
     a `LinearProgram`, the range of the training targets is mapped to its box.
+
+    Among several targets some may be NaN, and the row then trains the others.
+
+    Attributes
+    ----------
+    covariance_ : that of the training residuals, for 2 to 500 targets, and otherwise None. It says
+        how the other targets adjust to `known` ones.
     """
 
+    covariance_: Any
     _training_tol = 1e-3
 
     def __init__(
@@ -45,6 +65,7 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         patience: int | None = None,
         tol: float | None = None,
         engine: str = "auto",
+        encode: bool = False,
         verbose: bool = False,
         random_state: Any = None,
     ) -> None:
@@ -60,6 +81,7 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         self.patience = patience
         self.tol = tol
         self.engine = engine
+        self.encode = encode
         self.verbose = verbose
         self.random_state = random_state
 
@@ -67,19 +89,110 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         """One more pass over these rows, at a constant rate. The first call sets the scales."""
         return self._partial_fit(X, y, sample_weight)
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The targets of each row: a vector if the model was fitted to a vector."""
-        y = self._rescale(self._outputs(X))
+    def predict(self, X: Any, *, known: Any = None) -> np.ndarray:
+        """The targets of each row: a vector if the model was fitted to a vector.
+
+        `known` is shaped like them, and holds them fixed where it is not NaN. A row whose limits
+        leave no point gets NaN, with a warning.
+        """
+        if known is None:
+            y = self._rescale(*self._outputs(X))
+        else:
+            model, X = fold(self, self._encoded(X))
+            Failures.of(solution := model._solve(X, known)).warn()
+            y = solution.y
         return y[:, 0] if self._vector_target else y
 
-    def solve(self, X: Any, *, tol: float | None = None, max_iter: int | None = None) -> Solution:
+    def solve(
+        self, X: Any, *, tol: float | None = None, max_iter: int | None = None, known: Any = None
+    ) -> Solution:
         """The `Solution` for each row of `X`, with `y` and `error_bound` in the targets' units."""
-        inner = super().solve(X, tol=tol, max_iter=max_iter)
-        bound = inner.error_bound * self.target_scale_.max()
-        return replace(inner, y=self._rescale(inner.y), error_bound=bound)
+        solution = self._solve(X, known, tol, max_iter)
+        Failures.of(solution).warn()
+        return solution
 
-    def _rescale(self, outputs: np.ndarray) -> np.ndarray:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The mean R² of the targets, without empty ones and infeasible rows."""
+        return r2_where_present(y, self.predict(X), sample_weight)
+
+    def _solve(
+        self, X: Any, known: Any = None, tol: float | None = None, max_iter: int | None = None
+    ) -> Solution:
+        if known is not None and getattr(self, "covariance_", None) is not None:
+            return self._conditioned(self._encoded(X), known, tol, max_iter)
+        inner = super()._solve(X, known, tol, max_iter)
+        y, bound = self._rescale(inner.y, inner._regions), inner.error_bound
+        bound = bound * self.target_scale_.max()
+        if inner._regions is not None:
+            size = np.hypot.reduce(abs(np.nan_to_num(y)) + abs(self.target_mean_), axis=1)
+            bound += 10 * np.finfo(float).eps * size
+        return replace(inner, y=y, error_bound=bound)
+
+    def _conditioned(self, X: Any, known: Any, tol: float | None, max_iter: int | None) -> Solution:
+        """Each row's solution, moved to its known outputs if it has any.
+
+        The energy itself could hold them. But its curvature serves to follow the input, and even
+        when trained on known outputs it moves the others much less well than the residuals do.
+        """
+        regions, free = self._rows_to_solve(X, known)[1], self._solve(X, None, tol, max_iter)
+        assert regions is not None and regions.known is not None
+        finite = np.isfinite(free.y)
+        moved = project(np.where(finite, free.y, self.target_mean_), regions, self.covariance_)
+        stays = np.isnan(regions.known).all(axis=1) | ~finite.all(axis=1)
+        free = replace(free, multipliers=np.c_[free.multipliers, np.zeros(free.y.shape)])
+        for name in ("y", "objective", "iterations", "error_bound", "multipliers"):
+            getattr(moved, name)[stays] = getattr(free, name)[stays]
+        first = stays | (moved.converged & ~free.converged)
+        moved.status[first], moved.converged[first] = free.status[first], free.converged[first]
+        return moved
+
+    def _learn_residuals(self, data: Data) -> None:
+        earlier, self.covariance_ = getattr(self, "covariance_", None), None
+        if not 1 < len(self.target_mean_) <= _MOST_COVARYING:
+            return
+        rows = data.rows[:: -(-len(data.rows) // _MOST_RESIDUALS)]
+        regions, tol = data.regions and data.regions[rows], self._training_tol
+        outputs = self.program_.outputs(self.params_, data.X[rows], regions, tol)[0]
+        weights = data.weights[rows] if len(data.weights) else np.ones(len(rows))
+        with np.errstate(over="ignore"):
+            found = residual_covariance(data.y[rows], self._rescale(outputs), weights.astype(float))
+        if np.isfinite(found).all() and (found.diagonal() > 0).all():
+            share = min(len(rows) / _ENOUGH_RESIDUALS, 1)
+            self.covariance_ = found if earlier is None else earlier + share * (found - earlier)
+
+    def _rescale(self, outputs: np.ndarray, regions: Regions | None = None) -> np.ndarray:
+        if regions is not None:
+            return regions.restored(outputs, self._last().barrier == 0)
         return outputs * self.target_scale_ + self.target_mean_
+
+    def _last(self) -> Any:
+        return self.program_.layers()[-1][1]
+
+    def _units(self) -> tuple[Columns, np.ndarray, np.ndarray]:
+        targets = Columns("y", len(self.target_mean_), self._target_names)
+        return targets, self.target_mean_, self.target_scale_
+
+    def _regions(self, X: Inputs, source: Encoded | None, known: Any) -> Regions | None:
+        last, (targets, mean, scale) = self._last(), self._units()
+        # Without a covariance the program itself must hold what is known, or say that it cannot.
+        held = known is not None and getattr(self, "covariance_", None) is None
+        if last.rules(len(mean), held) is None and known is None:
+            return None
+        fitted = last.constraints if last.takes_constraints else None
+        if not isinstance(fitted, Fitted):
+            # The constraints are in the program's units, if the user has put any there.
+            fitted = Fitted.recovered(stated(fitted), None, targets, mean, scale)
+        rules = rules_of(fitted, len(mean), known is not None)
+        assert rules is not None
+        fixed = None if known is None else known_values(known, X.shape[0], targets)
+        return regions_of(rules, X, source, fixed)
+
+    def _rows_to_solve(self, X: Any, known: Any = None) -> tuple[Inputs, Regions | None]:
+        encoded = self._encoded(X)
+        X = self._inputs(encoded)
+        regions = self._regions(X, encoded if isinstance(encoded, Encoded) else None, known)
+        # The predictions are float64, and should meet their limits to that precision.
+        return X if regions is None else X.astype(float, copy=False), regions
 
     def _inner_tol(self, tol: float | None) -> float | None:
         return None if tol is None else tol / float(self.target_scale_.max())
@@ -87,61 +200,106 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
     def _learn_targets(self, y: np.ndarray, weights: np.ndarray | None) -> int:
         self._vector_target = y.ndim == 1
         targets = _columns(y)
+        present = ~np.isnan(targets)
+        shares = present * (1.0 if weights is None else weights.astype(float)[:, None])
+        for place in np.flatnonzero(~shares.any(axis=0))[:1]:
+            name = Columns("y", None, self._target_names).name(place)
+            raise ValueError(f"the target {name!r} is empty in every training row")
         # Measured against the largest value, so that squares neither overflow nor vanish.
-        unit = np.maximum(abs(targets).max(axis=0), np.finfo(float).tiny)
-        weights = None if weights is None else weights.astype(float)
-        mean = np.average(targets / unit, axis=0, weights=weights)
-        spread = np.sqrt(np.average((targets / unit - mean) ** 2, axis=0, weights=weights))
-        if super()._unfitted_program().layers()[-1][1].boxed:
-            used = (targets if weights is None else targets[weights > 0]) / unit
-            mean, spread = (used.max(axis=0) + used.min(axis=0)) / 2, np.ptp(used, axis=0) / 2
+        unit = np.maximum(np.nanmax(abs(targets), axis=0), np.finfo(float).tiny)
+        scaled = np.nan_to_num(targets) / unit
+        mean = _average(scaled, weights, present)
+        spread = np.sqrt(_average((scaled - mean) ** 2, weights, present))
+        if self._unfitted_program().layers()[-1][1].boxed:
+            used = np.where(shares > 0, scaled, np.nan)
+            top, bottom = np.nanmax(used, axis=0), np.nanmin(used, axis=0)
+            mean, spread = (top + bottom) / 2, (top - bottom) / 2
         self.target_mean_ = mean * unit
         self.target_scale_ = np.where(spread > 1e-14, spread * unit, 1.0)
         return targets.shape[1]
 
-    def _unfitted_program(self) -> Program:
-        program = super()._unfitted_program()
-        last = program.layers()[-1][1]
-        if stated := last.stated_constraints():
-            units = self.target_mean_, self.target_scale_
-            last.set_params(constraints=[standardised(c, *units) for c in stated])
+    def _fit_program(self, data: Data) -> Program:
+        program = self._unfitted_program()
+        last: Any = program.layers()[-1][1]
+        targets, mean, scale = self._units()
+        if last.takes_constraints and stated(last.constraints):
+            tabular = data.source is not None and data.source.table is not None
+            last.constraints = Fitted.of(
+                last.constraints, targets, data.inputs, mean, scale, tabular
+            )
         return program
 
-    def _check_targets(self, y: np.ndarray) -> None:
-        if not (stated := self.program_.layers()[-1][1].stated_constraints()):
-            return
-        scaled = (_columns(y) - self.target_mean_) / self.target_scale_
+    def _usable(self, data: Data, params: Params) -> Data:
+        if _columns(data.y).shape[1] != len(self.target_mean_):
+            count = _columns(data.y).shape[1]
+            raise ValueError(f"y has {count} targets, not {len(self.target_mean_)}")
+        if (regions := self._regions(data.X, data.source, None)) is None:
+            return data
+        rows = data.rows if regions.rules.follow_rows else data.rows[:1]
+        points, failures = self.program_.outputs(params, data.X[rows], regions[rows], None, 0)
+        if failures.infeasible == len(rows):
+            raise ValueError(f"every training row is infeasible. The first is {failures.first}")
+        if failures.infeasible:
+            failures.warn_infeasible("they are left out", 5, "training rows")
+        rows = rows[~np.isnan(points[:, 0])] if regions.rules.follow_rows else data.rows
         # A hundredth of the targets' spread lets through values that were only rounded.
-        if (share := share_outside(stated, scaled, 0.01)) >= 0.05:
+        if (share := share_outside(regions[rows], _columns(data.y)[rows], 0.01)) >= 0.05:
             warnings.warn(
                 f"{share:.0%} of the training targets break the constraints, so no prediction "
                 "can match them. Check the constraints and their units.",
                 stacklevel=4,
             )
+        return data._replace(rows=rows, regions=regions)
 
     def _loss(self, y: np.ndarray, weights: np.ndarray, chosen: dict[str, Any]) -> Loss:
-        targets = _columns(y)
-        if targets.shape[1] != len(self.target_mean_):
-            raise ValueError(f"y has {targets.shape[1]} targets, not {len(self.target_mean_)}")
-        scaled = (targets - self.target_mean_) / self.target_scale_
+        scaled = (_columns(y) - self.target_mean_) / self.target_scale_
         return SquaredError(np.ascontiguousarray(scaled, weights.dtype), weights)
 
     def _score_outputs(self, outputs: np.ndarray, y: np.ndarray, weights: Any) -> float:
         if len(y) < 2 or not np.isfinite(outputs).all():
             return np.nan
-        return r2_score(_columns(y), self._rescale(outputs), sample_weight=weights)
+        return r2_where_present(y, self._rescale(outputs), weights)
 
     def _describe_targets(self) -> tuple[dict[str, Any], storage.Arrays]:
         arrays = {"target_mean": self.target_mean_, "target_scale": self.target_scale_}
-        return {"vector_target": self._vector_target}, arrays
+        if (covariance := getattr(self, "covariance_", None)) is not None:
+            arrays["covariance"] = covariance
+        fitted = getattr(self._last(), "constraints", None)
+        constraints = fitted.to_json() if isinstance(fitted, Fitted) else None
+        return {"vector_target": self._vector_target, "constraints": constraints}, arrays
 
     def _restore_targets(self, header: dict[str, Any], arrays: storage.Arrays) -> int:
         self._vector_target = bool(header["vector_target"])
         stored = np.stack([arrays["target_mean"], arrays["target_scale"]])
         self.target_mean_, self.target_scale_ = check_finite("the targets", stored, np.dtype(float))
+        self.covariance_ = covariance = arrays.get("covariance")
+        if covariance is not None and covariance.shape != stored.shape[1:] * 2:
+            raise ValueError("its covariance does not match its targets")
+        if described := header.get("constraints"):
+            last = self._last()
+            last.constraints = Fitted.from_json(described, last.constraints, *self._units())
+            last.rules(len(self.target_mean_))
+        self._upgrade()
         return len(self.target_mean_)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "program_" in state:
+            self._upgrade()
 
-def _columns(y: Any) -> np.ndarray:
-    dense = y.toarray() if sparse.issparse(y) else y
-    return check_finite("y", dense, np.dtype(float)).reshape(len(dense), -1)
+    def _upgrade(self) -> None:
+        """Models of format 1, and their pickles, hold only the standardised constraints."""
+        last = self._last()
+        if last.takes_constraints and type(last.constraints) is list and last.constraints:
+            original = getattr((self.program or last).layers()[-1][1], "constraints", None)
+            last.constraints = Fitted.recovered(last.constraints, original, *self._units())
+
+
+def _columns(y: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(y).reshape(len(y), -1)
+
+
+def _average(values: np.ndarray, weights: np.ndarray | None, present: np.ndarray) -> np.ndarray:
+    weights = None if weights is None else weights.astype(float)
+    total, share = (np.average(a, axis=0, weights=weights) for a in (values * present, present))
+    return total if present.all() else total / share

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pyoptprog.constraints.regions import Regions
 from pyoptprog.engines.arrays import Inputs, Params
 from pyoptprog.engines.julia import JuliaEngine
 from pyoptprog.engines.losses import Loss
@@ -26,6 +27,7 @@ class Task:
     loss: Loss
     settings: Settings
     tol: float
+    regions: Regions | None = None
 
 
 @dataclass
@@ -76,6 +78,7 @@ def advance(task: Task, state: State, order: np.ndarray, rates: np.ndarray) -> b
     }
     return task.engine.train(
         task.X,
+        task.regions,
         task.loss,
         params=state.params,
         first=state.first,

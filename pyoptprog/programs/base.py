@@ -9,10 +9,11 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from pyoptprog import runtime
-from pyoptprog.constraints.stated import Constraint
+from pyoptprog.constraints.regions import Regions, check_known
+from pyoptprog.constraints.rules import Rules
 from pyoptprog.engines.arrays import Inputs, Params, check_finite, check_inputs, under
 from pyoptprog.engines.julia import JuliaEngine, Starts
-from pyoptprog.engines.solution import Solution, warn_doubtful, warn_unconverged
+from pyoptprog.engines.solution import Failures, Solution, Status, warn_doubtful
 from pyoptprog.programs import defaults, limits, registry
 
 Shapes = dict[str, tuple[int, ...]]
@@ -32,6 +33,7 @@ class Program(BaseEstimator):
     """Whether the result is the same from any start, so training may reuse a row's last one."""
     boxed: ClassVar[bool] = False
     """Whether the outputs lie between -1 and 1."""
+    takes_constraints: ClassVar[bool] = False
     native: ClassVar[bool] = True
     """Whether the program runs without Flux."""
     julia_type: ClassVar[str]
@@ -67,14 +69,33 @@ class Program(BaseEstimator):
         """The fields of the Julia type, by name."""
         return {}
 
-    def stated_constraints(self) -> list[Constraint]:
-        return []
+    def rules(self, n_outputs: int, known: bool = False) -> Rules | None:
+        """The constraints on the outputs, if there are any or some outputs may be `known`."""
+        if known:
+            raise ValueError(
+                f"{type(self).__name__} cannot hold known outputs: use TermSum or LogSumExp, alone "
+                "or as the last program of a Stack, or put the model in a ConstrainedRegressor"
+            )
+        return None
+
+    def check_rules(self, n_inputs: int, n_outputs: int) -> None:
+        """Refuse constraints that do not fit these sizes, or that no row could meet."""
+
+    def regions(self, params: Params, X: Inputs, known: Any = None) -> Regions | None:
+        """Those of the rows of `X`, if there are rules."""
+        n_outputs = self.sizes(params)[1]
+        if (rules := self.rules(n_outputs, known is not None)) is None:
+            return None
+        if rules.tabular and len(rules.columns):
+            raise ValueError("the constraints read a raw table: pass that to the model's solve")
+        fixed = None if known is None else check_known(known, (X.shape[0], n_outputs))
+        return Regions(rules, X[:, rules.columns].astype(float), fixed)
 
     def n_hidden(self) -> int:
         return 0
 
     def n_saved(self, n_outputs: int) -> int:
-        """The length of a row's state: its variables, and what `backward` needs besides."""
+        """The length of a row's state without rules: its variables, and what `backward` needs."""
         return n_outputs + self.n_hidden()
 
     def sizes(self, params: Params) -> tuple[int, int]:
@@ -95,11 +116,15 @@ class Program(BaseEstimator):
             for prefix, layer in self.layers()
         ]
 
-    def state_widths(self, params: Params) -> list[int]:
-        """`n_saved` of each layer."""
-        return [
-            layer.n_saved(layer.sizes(under(prefix, params))[1]) for prefix, layer in self.layers()
-        ]
+    def state_widths(self, params: Params, known: bool = False) -> list[int]:
+        """The length of each layer's state."""
+        layers, widths = self.layers(), []
+        for prefix, layer in layers:
+            n = layer.sizes(under(prefix, params))[1]
+            rules = layer.rules(n, known and prefix == layers[-1][0])
+            # A limit saves its multiplier and its two slacks.
+            widths.append(layer.n_saved(n) + 3 * len(rules or ()))
+        return widths
 
     def init(self, n_inputs: int, n_outputs: int, random_state: Any = None) -> Params:
         """Draw initial parameters, in float64, for inputs of about unit size."""
@@ -107,6 +132,7 @@ class Program(BaseEstimator):
         limits.check_count("n_inputs", n_inputs, 1, limits.MAX_VALUES)
         limits.check_count("n_outputs", n_outputs, 1, limits.MAX_VARIABLES)
         shapes = self.shapes(int(n_inputs), int(n_outputs))
+        self.check_rules(int(n_inputs), int(n_outputs))
         size = sum(map(math.prod, shapes.values()))
         limits.check_count("the number of parameters", size, 0, limits.MAX_VALUES)
         if isinstance(random_state, np.random.RandomState):
@@ -123,26 +149,36 @@ class Program(BaseEstimator):
         max_iter: int | None = None,
         y0: Any = None,
         engine: str = "auto",
+        known: Any = None,
     ) -> Solution:
         """Minimise the program for each row of `X`, a dense array or a SciPy sparse matrix.
 
         float32 input is computed in float32, with `tol` 1e-3 by default; anything else in
         float64, with 1e-8. `y0` is an array of starting outputs or an earlier `Solution`. A row
-        that does not converge is flagged and warned of, and changes no other row.
+        that does not converge is flagged and warned of, and changes no other row. `known` is shaped
+        like the outputs, and holds them fixed where it is not NaN.
         """
         X = check_inputs(X)
         checked = self.check_params(params, X.shape[1], X.dtype)
-        solution = self.solve_checked(checked, X, tol, max_iter, y0, engine)
-        warn_unconverged(int((~solution.converged).sum()), X.shape[0])
+        regions = self.regions(checked, X, known)
+        solution = self.solve_checked(checked, X, regions, tol, max_iter, y0, engine)
+        Failures.of(solution).warn()
         return solution
 
     def backward(
-        self, params: Mapping[str, Any], X: Any, solution: Solution, dY: Any
-    ) -> tuple[Params, np.ndarray]:
+        self,
+        params: Mapping[str, Any],
+        X: Any,
+        solution: Solution,
+        dY: Any,
+        *,
+        to_known: bool = False,
+    ) -> tuple[Any, ...]:
         """Pull `dY`, a loss's gradient in `solution.y`, back to the parameters and to `X`.
 
         Returns `(grads, dX)`, with `grads` summed over the rows. A row that did not converge,
-        or whose reverse pass fails, gives a `ConvergenceWarning`; one that overflows adds nothing.
+        or whose reverse pass fails, gives a `ConvergenceWarning`; one that overflows or is
+        infeasible adds nothing. With `to_known`, a third result is the gradient in `known`.
         """
         X = check_inputs(X)
         checked = self.check_params(params, X.shape[1], X.dtype)
@@ -150,6 +186,15 @@ class Program(BaseEstimator):
         layers = self.layers()
         if not isinstance(solution, Solution) or len(solution._states) != len(layers):
             raise ValueError("solution must come from this program's solve")
+        if solution._of_format_1 and self.state_widths(checked) != [
+            s.shape[1] for s in solution._states
+        ]:
+            solution = self.solve_checked(checked, X, self.regions(checked, X), None, y0=solution)
+        regions = solution._regions
+        if to_known and (regions is None or regions.known is None):
+            raise ValueError("to_known needs a solution for which outputs were known")
+        if regions and np.shape(dY) == solution.y.shape:
+            dY = np.where(np.isnan(solution.y), 0, dY)
         dY = check_finite("dY", dY, X.dtype)
         if not dY.shape == solution.y.shape == shape:
             raise ValueError(
@@ -157,9 +202,10 @@ class Program(BaseEstimator):
             )
         grads = {name: np.empty(array.shape, X.dtype, "F") for name, array in checked.items()}
         engine, dX = self.engine(solution._engine), np.empty(X.shape, X.dtype)
-        failed = engine.pullback(checked, X, solution._states, dY, grads, dX)
-        warn_doubtful(failed | ~solution.converged)
-        return grads, dX
+        d_known = np.empty(shape, X.dtype) if to_known else None
+        failed = engine.pullback(checked, X, regions, solution._states, dY, grads, dX, d_known)
+        warn_doubtful((failed | ~solution.converged) & (solution.status != Status.INFEASIBLE))
+        return (grads, dX, d_known) if to_known else (grads, dX)
 
     def engine(self, name: str = "auto") -> JuliaEngine:
         """The engine that runs when `name` is asked for."""
@@ -202,11 +248,13 @@ class Program(BaseEstimator):
         for name, shape in shapes.items():
             if arrays[name].shape != shape:
                 raise ValueError(f"params[{name!r}] has shape {arrays[name].shape}, not {shape}")
+        self.check_rules(n_inputs, n_outputs)
 
     def solve_checked(
         self,
         params: Params,
         X: Inputs,
+        regions: Regions | None,
         tol: float | None,
         max_iter: int | None = None,
         y0: Any = None,
@@ -214,14 +262,32 @@ class Program(BaseEstimator):
     ) -> Solution:
         """`solve` for checked `params` and `X`, with no warning."""
         chosen, stopping = self.engine(engine), check_stopping(tol, max_iter, X.dtype)
-        limits.check_saved(self.state_widths(params), X.shape[0])
+        limits.check_saved(
+            self.state_widths(params, bool(regions and regions.rules.known)), X.shape[0]
+        )
         starts = None if y0 is None else self._check_starts(params, X, y0)
-        return chosen.solve(params, X, *stopping, starts)
+        return chosen.solve(params, X, regions, *stopping, starts)
 
-    def outputs(self, params: Params, X: Inputs, tol: float | None) -> tuple[np.ndarray, int]:
-        """Only `y` for checked `params` and `X`, and how many rows did not converge."""
+    def outputs(
+        self,
+        params: Params,
+        X: Inputs,
+        regions: Regions | None,
+        tol: float | None,
+        max_iter: int | None = None,
+    ) -> tuple[np.ndarray, Failures]:
+        """Only `y` for checked `params` and `X`, in little memory."""
         # A model predicts with the native kernels wherever they exist, whatever trained it.
-        return JuliaEngine(self, "native").predict(params, X, *check_stopping(tol, None, X.dtype))
+        engine, stopping = JuliaEngine(self, "native"), check_stopping(tol, max_iter, X.dtype)
+        if regions is None:
+            y, unconverged = engine.predict(params, X, *stopping)
+            return y, Failures(len(y), unconverged)
+        outputs, failures = [], Failures()
+        for rows, block in regions.blocks():
+            solution = engine.solve(params, X[rows], block, *stopping)
+            outputs.append(solution.y)
+            failures = failures.joined(Failures.of(solution))
+        return np.concatenate(outputs), failures
 
     def _check_starts(self, params: Params, X: Inputs, y0: Any) -> Starts:
         widths, rows = self.n_variables(params), X.shape[0]

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from pyoptprog.engines.arrays import check_inputs, is_finite, under
-from pyoptprog.engines.solution import Solution, warn_doubtful, warn_unconverged
+from pyoptprog.constraints.regions import Regions, check_known
+from pyoptprog.engines.arrays import Params, check_inputs, is_finite, under
+from pyoptprog.engines.solution import Failures, Solution, warn_doubtful
 from pyoptprog.programs import limits
 from pyoptprog.programs.base import Program, check_stopping
 
@@ -23,6 +24,7 @@ class Passes:
 
     All that does not depend on values is done here, once, since a training step is short. The
     passes take `arrays` of `dtype`: the input, with a row for each sample, and then the parameters.
+    With `known`, each row of the input is followed by its known outputs.
     """
 
     def __init__(
@@ -33,11 +35,15 @@ class Passes:
         dtype: np.dtype,
         tol: float | None,
         max_iter: int | None,
+        known: bool,
     ) -> None:
         program.check_shapes(params, n_inputs)
         self.program: Program = clone(program)
         self.names, self.outputs = tuple(params), program.sizes(params)[1]
-        self.widths = state_widths(program, params)
+        self.widths = state_widths(program, params, known)
+        self._inputs, self._rules = n_inputs, program.rules(self.outputs, known)
+        if self._rules and self._rules.tabular and len(self._rules.columns):
+            raise ValueError("the constraints read a raw table, and a layer has none")
         self._most_rows = limits.MAX_VALUES // sum(self.widths[False])
         self._stopping = check_stopping(tol, max_iter, dtype)
         self.engine = self.program.engine()
@@ -47,14 +53,22 @@ class Passes:
         if rows > self._most_rows:
             limits.check_saved(self.widths[False], rows)
 
+    def _split(self, arrays: Sequence[np.ndarray]) -> tuple[Params, np.ndarray, Regions | None]:
+        params, rules = dict(zip(self.names, arrays[1:], strict=True)), self._rules
+        if rules is None:
+            return params, np.ascontiguousarray(arrays[0]), None
+        X, rest = np.ascontiguousarray(arrays[0][:, : self._inputs]), arrays[0][:, self._inputs :]
+        known = check_known(rest, rest.shape) if rules.known else None
+        return params, X, Regions(rules, X[:, rules.columns].astype(float), known)
+
     def forward(self, arrays: Sequence[np.ndarray], states: Sequence[np.ndarray]) -> Solution:
         """Fill `states`, of either of the `widths`. The longer ones make `backward` faster."""
-        X, params = np.ascontiguousarray(arrays[0]), dict(zip(self.names, arrays[1:], strict=True))
-        solution = self.engine.solve_if_valid(params, X, *self._stopping, states)
+        params, X, regions = self._split(arrays)
+        solution = self.engine.solve_if_valid(params, X, regions, *self._stopping, states)
         if solution is None:
             self.program.check_params(params, check_inputs(X).shape[1], X.dtype)
             raise AssertionError("Julia refused values that pass the checks")
-        warn_unconverged(len(X) - int(np.count_nonzero(solution.converged)), len(X))
+        Failures.of(solution).warn()
         return solution
 
     def backward(
@@ -67,22 +81,31 @@ class Passes:
         grads: Sequence[np.ndarray],
     ) -> None:
         """Fill `grads`, those of the `wanted` ones among the `arrays` that `forward` had."""
+        params, X, regions = self._split(arrays)
+        if regions is not None:
+            # An infeasible row's outputs, which begin its state, have made its cotangent NaN.
+            dY = np.where(np.isnan(states[-1][:, :1]), 0, dY)
         if not is_finite(dY):
             # Training in low precision finds that its scale is too large by such gradients.
             for grad in grads:
                 grad.fill(np.nan)
             return
-        X, params = np.ascontiguousarray(arrays[0]), dict(zip(self.names, arrays[1:], strict=True))
         named = dict(zip(itertools.compress(("", *self.names), wanted), grads, strict=True))
-        failed = self.engine.pullback(params, X, states, dY, named, named.pop("", None))
+        dX = joined = named.pop("", None)
+        d_known = None
+        if joined is not None and joined.shape != X.shape:
+            dX, d_known = np.empty_like(X), joined[:, self._inputs :]
+        failed = self.engine.pullback(params, X, regions, states, dY, named, dX, d_known)
+        if joined is not None and dX is not joined:
+            joined[:, : self._inputs] = dX
         if np.count_nonzero(doubtful := failed | ~converged):
             # A row that the loss leaves out cannot spoil a gradient.
             warn_doubtful(doubtful & dY.any(axis=1))
 
 
-def state_widths(program: Program, params: dict[str, Any]) -> dict[bool, list[int]]:
+def state_widths(program: Program, params: dict[str, Any], known: bool) -> dict[bool, list[int]]:
     """The widths of the states that `forward` gives, by whether it is reversible."""
-    layers, widths = program.layers(), program.state_widths(params)
+    layers, widths = program.layers(), program.state_widths(params, known)
     if not all(layer.native for _, layer in layers):
         return {False: widths, True: widths}
     terms = [under(prefix, params)["B"].shape[0] for prefix, _ in layers]

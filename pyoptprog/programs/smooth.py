@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from pyoptprog.constraints.feasible import feasible_set
-from pyoptprog.constraints.stated import Constraint, Constraints, listed
+from pyoptprog.constraints.rules import Rules, rules_of, stated
+from pyoptprog.constraints.stated import Constraints
 from pyoptprog.engines.arrays import Params
 from pyoptprog.programs import limits
 from pyoptprog.programs.base import Program, Shapes, affine_shapes
 from pyoptprog.programs.defaults import DEFAULTS
 
-_SMOOTH, _TERM_SUM, _BARRIER = DEFAULTS["smooth"], DEFAULTS["TermSum"], 0.01
+_SMOOTH, _TERM_SUM = DEFAULTS["smooth"], DEFAULTS["TermSum"]
 
 
 class SmoothProgram(Program, abstract=True):
@@ -21,35 +21,30 @@ class SmoothProgram(Program, abstract=True):
     hidden: int = _SMOOTH["hidden"]
     solver: str = _SMOOTH["linear_solver"]
     constraints: Constraints = None
-    barrier: float = _BARRIER
-    warm_starts = True
+    barrier: float = _SMOOTH["barrier"]
+    warm_starts = takes_constraints = True
 
     def check(self) -> None:
         limits.check_count("terms", self.terms, 1, limits.MAX_TERMS)
         limits.check_count("hidden", self.hidden, 0, limits.MAX_VARIABLES)
         limits.check_choice("solver", self.solver, ("auto", "cholesky", "cg"))
-        limits.check_number("barrier", self.barrier)
-        self.stated_constraints()
+        limits.check_number("barrier", self.barrier, zero=True)
+        stated(self.constraints)
 
-    def stated_constraints(self) -> list[Constraint]:
-        return listed(self.constraints)
+    def rules(self, n_outputs: int, known: bool = False) -> Rules | None:
+        return rules_of(self.constraints, n_outputs, known)
 
-    def n_saved(self, n_outputs: int) -> int:
-        stated, hidden = self.stated_constraints(), self.n_hidden()
-        return (
-            n_outputs + hidden + (len(feasible_set(stated, n_outputs, hidden).h) if stated else 0)
-        )
+    def check_rules(self, n_inputs: int, n_outputs: int) -> None:
+        rules_of(self.constraints, n_outputs, inputs=n_inputs)
 
     def n_hidden(self) -> int:
         return int(self.hidden)
 
     def shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
         n = n_outputs + self.n_hidden()
-        if self.solver == "cholesky":
-            name = "with solver='cholesky', the number of variables"
+        if self.solver == "cholesky" or self.barrier == 0:
+            name = "with solver='cholesky' or barrier=0, the number of variables"
             limits.check_count(name, n, 1, limits.MAX_CHOLESKY_VARIABLES)
-        if stated := self.stated_constraints():
-            feasible_set(stated, n_outputs, self.n_hidden())  # refuses them early
         return affine_shapes(int(self.terms), n, n_inputs)
 
 
@@ -64,9 +59,10 @@ class TermSum(SmoothProgram):
     activation : `g`, one of "q", "exp" and "logistic".
     quadratic_rows : the number of rows of `C`.
     hidden : variables that are optimised with the outputs, and not returned.
-    constraints : SciPy's `Bounds` and `LinearConstraint`, which every solution's outputs meet.
+    constraints : limits that every solution's outputs meet: text such as "y0 + y1 == x0",
+        `InputConstraint`, and SciPy's `Bounds` and `LinearConstraint`.
     barrier : the weight of the logarithmic barrier on each inequality. A smaller one lets the
-        outputs come closer to a limit, and gives smaller gradients there.
+        outputs come closer to a limit, and 0 lets them lie on it.
     input_terms : if given, only the last `input_terms` terms see the input, and they do not see
         the outputs, so the input acts through the hidden variables (4.45 and 4.46).
     solver : how Newton's linear systems are solved: "cholesky", "cg" or "auto".
@@ -82,7 +78,7 @@ class TermSum(SmoothProgram):
         hidden: int = _SMOOTH["hidden"],
         *,
         constraints: Constraints = None,
-        barrier: float = _BARRIER,
+        barrier: float = _SMOOTH["barrier"],
         input_terms: int | None = None,
         solver: str = _SMOOTH["linear_solver"],
     ) -> None:
@@ -145,7 +141,7 @@ class LogSumExp(SmoothProgram):
         hidden: int = _SMOOTH["hidden"],
         *,
         constraints: Constraints = None,
-        barrier: float = _BARRIER,
+        barrier: float = _SMOOTH["barrier"],
         solver: str = _SMOOTH["linear_solver"],
     ) -> None:
         self.terms = terms

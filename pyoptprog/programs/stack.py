@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pyoptprog.constraints.rules import Rules
 from pyoptprog.engines.arrays import Params, under
 from pyoptprog.programs import limits
 from pyoptprog.programs.base import Program, Shapes
@@ -42,6 +43,18 @@ class Stack(Program):
             for index, program in enumerate(self.programs)
             for prefix, layer in program.layers()
         ]
+
+    def rules(self, n_outputs: int, known: bool = False) -> Rules | None:
+        return self.programs[-1].rules(n_outputs, known)
+
+    def check_rules(self, n_inputs: int, n_outputs: int) -> None:
+        for program, width in zip(self.programs[:-1], map(int, self.widths), strict=True):
+            if (rules := program.rules(width)) and rules.follow_rows:
+                raise ValueError(
+                    "only the last program of a Stack has constraints that name inputs"
+                )
+            program.check_rules(n_inputs, width)
+        self.programs[-1].check_rules(n_inputs, n_outputs)
 
     def sizes(self, params: Params) -> tuple[int, int]:
         (first, bottom), (last, top) = self.layers()[0], self.layers()[-1]

@@ -142,7 +142,8 @@ def _regression(targets: Sequence[str], values: np.ndarray, truth: np.ndarray) -
     def fit(actual: np.ndarray, predicted: np.ndarray, axes: Axes) -> None:
         step = -(-len(actual) // _MOST_POINTS)
         axes.scatter(actual[::step], predicted[::step], s=10, alpha=0.5, lw=0, rasterized=True)
-        axes.axline((actual[0], actual[0]), slope=1, color="grey", lw=1)
+        on_line = next(iter(actual[np.isfinite(actual)]), 0.0)
+        axes.axline((on_line, on_line), slope=1, color="grey", lw=1)
         axes.set(xlabel="actual", ylabel="predicted")
 
     def errors(actual: np.ndarray, predicted: np.ndarray, axes: Axes) -> None:

@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 import tomli_w
 from pydantic import Field, ValidationError, field_validator, model_validator
 
+from pyoptprog.constraints.text import check_syntax
 from pyoptprog.data.options import DataOptions, Names, Section
 
 FORMAT_VERSION = 1
@@ -36,8 +37,9 @@ class Training(Section):
 
 
 class Constraint(Section):
-    """Limits on `each` of some targets, on their `sum`, or on a sum with `weights`."""
+    """A `text`, or limits on `each` of some targets, on their `sum`, or on a sum with `weights`."""
 
+    text: str | None = None
     each: Names = []
     sum: Names = []
     weights: dict[str, float] = {}
@@ -45,10 +47,22 @@ class Constraint(Section):
     upper: float | None = None
     equals: float | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        return {"text": value} if isinstance(value, str) else value
+
     @model_validator(mode="after")
     def _complete(self) -> Self:
+        if self.text is not None:
+            if self.model_dump(exclude_defaults=True).keys() != {"text"}:
+                raise ValueError(
+                    "a text states its own targets and limits: leave the other keys out"
+                )
+            check_syntax(self.text)
+            return self
         if [bool(self.each), bool(self.sum), bool(self.weights)].count(True) != 1:
-            raise ValueError("name the targets with one of each, sum and weights")
+            raise ValueError("name the targets with one of each, sum and weights, or give a text")
         if (self.equals is None) == (self.lower is None and self.upper is None):
             raise ValueError("give either equals, or one or both of lower and upper")
         if self.limits[0] > self.limits[1]:
@@ -76,6 +90,11 @@ class Config(Section):
     training: Training = Training()
     constraints: list[Constraint] = []
 
+    @field_validator("constraints", mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
     @field_validator("format_version")
     @classmethod
     def _readable(cls, version: int) -> int:
@@ -89,10 +108,23 @@ class Config(Section):
             raise ValueError("a policy has no program and no constraints: keep one or the other")
         return self
 
+    @property
+    def has_constraints(self) -> bool:
+        last = self.program or {}
+        while (
+            isinstance(layers := last.get("programs"), list)
+            and layers
+            and isinstance(layers[-1], dict)
+        ):
+            last = layers[-1]
+        return bool(self.constraints or last.get("constraints"))
+
     def to_values(self) -> dict[str, Any]:
         """The config as TOML values, without what is unset."""
         values = _without_none(self.model_dump())
-        values["constraints"] = [c.model_dump(exclude_defaults=True) for c in self.constraints]
+        values["constraints"] = [
+            c.text or c.model_dump(exclude_defaults=True) for c in self.constraints
+        ]
         if not self.constraints:
             del values["constraints"]
         return values

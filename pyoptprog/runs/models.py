@@ -5,16 +5,17 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from pyoptprog.data.names import locate
 from pyoptprog.data.options import Task
 from pyoptprog.estimators.classifier import ProgramClassifier
 from pyoptprog.estimators.policy import PolicyClassifier
 from pyoptprog.estimators.regressor import ProgramRegressor
+from pyoptprog.names import locate
+from pyoptprog.programs import registry
 from pyoptprog.programs.description import build, describe
 from pyoptprog.runs.config import Config, Constraint, Training, parse_config, unknown_key
 
 _DEFAULT_PROGRAM = {"kind": "TermSum", "terms": 500, "activation": "q", "quadratic_rows": 100}
-_SET_ELSEWHERE = {*Training.model_fields, "random_state", "verbose"}
+_SET_ELSEWHERE = {*Training.model_fields, "encode", "random_state", "verbose"}
 
 
 def build_estimator(
@@ -76,14 +77,14 @@ def _constrained(
     last = program = describe(build(program))
     while "programs" in last:
         last = last["programs"][-1]
-    if last["kind"] not in ("TermSum", "LogSumExp"):
+    if not registry.find(last["kind"]).takes_constraints:
         raise ValueError(
             f"{last['kind']} takes no constraints: use TermSum or LogSumExp, "
             "alone or as the last program of a Stack"
         )
     last["constraints"] = [
         *(last.get("constraints") or []),
-        *(_by_position(constraint, targets) for constraint in constraints),
+        *(constraint.text or _by_position(constraint, targets) for constraint in constraints),
     ]
     return program
 

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,25 +13,33 @@ from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import r2_score
 
+from pyoptprog.constraints.audit import audit
 from pyoptprog.data.cells import spell
-from pyoptprog.data.matrices import Averaged, Matrix
-from pyoptprog.data.names import listed
-from pyoptprog.estimators.base import fold
+from pyoptprog.data.matrices import Averaged, Encoded
+from pyoptprog.engines.solution import Failures, Status
+from pyoptprog.estimators.inputs import fold
+from pyoptprog.names import listed
 
 # A solution keeps what its gradient would need, which can be far larger than its outputs.
 _ROWS_AT_ONCE = 8192
 # Rows with averages that could not be folded are written out in full.
 _VALUES_AT_ONCE = 2**22
+_MOST_ROWS_LISTED = 100
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """For each row: class probabilities or target values, and how its solver fared."""
+    """For each row: class probabilities or target values, and how its solver fared.
+
+    Under constraints, `infeasible` has the places of the rows that have no outputs.
+    """
 
     values: np.ndarray
     converged: np.ndarray
     iterations: np.ndarray | None
     classes: np.ndarray | None
+    constraints: list[dict[str, Any]] | None = None
+    infeasible: Sequence[int] = ()
 
     def places_of(self, labels: np.ndarray) -> np.ndarray:
         """The position of each label among `classes`, or -1."""
@@ -52,12 +60,14 @@ def unseen_notes(model: Any, y: np.ndarray) -> list[str]:
     return [note] if unseen else []
 
 
-def compute(model: Any, X: Matrix, rows: str) -> Outputs:
+def compute(model: Any, X: Any, rows: str, known: np.ndarray | None = None) -> Outputs:
     """Solve every row of `X` once, with one warning about any of these `rows` that fail."""
     classifies = is_classifier(model)
     model, X = fold(model, X)
-    step = _VALUES_AT_ONCE // X.shape[1] if isinstance(X, Averaged) else _ROWS_AT_ONCE
-    values, converged, iterations = [], [], []
+    averaged = isinstance(X, Encoded) and isinstance(X.X, Averaged)
+    step = _VALUES_AT_ONCE // X.shape[1] if averaged else _ROWS_AT_ONCE
+    values, converged, iterations, infeasible, limited = [], [], [], [], []
+    failures = Failures()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         # The columns have been matched by name already.
@@ -65,11 +75,19 @@ def compute(model: Any, X: Matrix, rows: str) -> Outputs:
         for start in range(0, X.shape[0], step):
             part = X[start : start + step]
             if hasattr(model, "solve"):
-                solution = model.solve(part)
+                solution = model._solve(
+                    part, None if known is None else known[start : start + step]
+                )
                 y = solution.y.reshape(part.shape[0], -1)
                 values.append(softmax(y, axis=1) if classifies else y)
                 converged.append(solution.converged)
                 iterations.append(solution.iterations)
+                if (regions := solution._regions) is not None:
+                    if regions.places is None:
+                        regions = replace(regions, places=start + 1 + np.arange(len(y)))
+                    failures = failures.joined(Failures.of(replace(solution, _regions=regions)))
+                    infeasible += regions.places[solution.status == Status.INFEASIBLE].tolist()
+                    limited.append((regions, y))
             else:
                 values.append(model.predict_proba(part))
                 converged.append(np.isfinite(values[-1]).all(axis=1))
@@ -78,8 +96,11 @@ def compute(model: Any, X: Matrix, rows: str) -> Outputs:
         np.concatenate(converged),
         np.concatenate(iterations) if iterations else None,
         model.classes_ if classifies else None,
+        audit(limited, model.program_.layers()[-1][1].barrier) if limited else None,
+        infeasible,
     )
-    if failed := np.count_nonzero(~outputs.converged):
+    failures.warn_infeasible("they have no prediction", 3, rows)
+    if failed := np.count_nonzero(~outputs.converged) - len(infeasible):
         message = f"The solver did not converge on {failed:,} of {X.shape[0]:,} {rows}."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return outputs
@@ -87,24 +108,39 @@ def compute(model: Any, X: Matrix, rows: str) -> Outputs:
 
 def score(outputs: Outputs, y: np.ndarray, targets: Sequence[str]) -> dict[str, Any]:
     """The figures for one set of rows, as JSON values. A figure that is undefined is None."""
-    figures: dict[str, Any] = {"rows": len(y), "unconverged": int((~outputs.converged).sum())}
+    figures: dict[str, Any] = {
+        "rows": len(y),
+        "unconverged": int((~outputs.converged).sum()) - len(outputs.infeasible),
+    }
     if outputs.classes is not None:
         places = outputs.places_of(y)
         likelihood = np.where(places < 0, 0, outputs.values[np.arange(len(y)), places])
         loss = -np.log(np.maximum(likelihood, 1e-15)).mean(dtype=float)
         accuracy = np.mean(outputs.values.argmax(axis=1) == places)
         return {"accuracy": float(accuracy), "cross_entropy": finite(loss), **figures}
-    errors = outputs.values - y
-    rmse, mae = np.sqrt(np.mean(errors**2, axis=0)), np.abs(errors).mean(axis=0)
-    defined = len(y) > 1 and np.isfinite(errors).all()
-    r2 = r2_score(y, outputs.values, multioutput="raw_values") if defined else np.nan * rmse
-    columns = {"r2": r2, "rmse": rmse, "mae": mae}
+    by_column = [_errors(*pair) for pair in zip(y.T, outputs.values.T, strict=True)]
+    columns = dict(zip(("r2", "rmse", "mae"), np.array(by_column).T, strict=True))
+    if outputs.constraints is not None:
+        figures["infeasible"] = len(outputs.infeasible)
+        figures["infeasible_rows"] = list(outputs.infeasible[:_MOST_ROWS_LISTED])
+        figures["constraints"] = outputs.constraints
     by_target = {
         target: {name: finite(column[place]) for name, column in columns.items()}
         for place, target in enumerate(targets)
     }
     means = {name: finite(column.mean()) for name, column in columns.items()}
     return {**means, **figures, "by_target": by_target}
+
+
+def _errors(truth: np.ndarray, predicted: np.ndarray) -> tuple[float, float, float]:
+    """R², and the root mean square and mean absolute errors, of the rows that have both values."""
+    both = ~np.isnan(truth + predicted)
+    errors = predicted[both] - truth[both]
+    if not len(errors):
+        return math.nan, math.nan, math.nan
+    defined = len(errors) > 1 and np.isfinite(errors).all()
+    r2 = r2_score(truth[both], predicted[both]) if defined else math.nan
+    return r2, np.sqrt(np.mean(errors**2)), np.abs(errors).mean()
 
 
 def finite(number: float | None) -> float | None:

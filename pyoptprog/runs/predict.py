@@ -12,10 +12,10 @@ from sklearn.base import is_classifier
 from pyoptprog import storage
 from pyoptprog.data import datasets, idx
 from pyoptprog.data.cells import Table
-from pyoptprog.data.matrices import Matrix
-from pyoptprog.data.names import listed
+from pyoptprog.data.matrices import Encoded
 from pyoptprog.data.options import DataOptions, Task
 from pyoptprog.data.tables import read_table
+from pyoptprog.names import fold, listed
 from pyoptprog.runs import outputs
 
 _log = logging.getLogger(__name__)
@@ -37,15 +37,23 @@ def open_model(path: Path, allow_code: bool) -> Any:
     return model
 
 
-def predict(model: Any, source: str, options: DataOptions) -> pd.DataFrame:
-    """For each row of `source` in order: the prediction, any probabilities, and convergence."""
+def predict(model: Any, source: str, options: DataOptions, known: bool = False) -> pd.DataFrame:
+    """For each row of `source` in order: the prediction, any probabilities, and convergence.
+
+    With `known`, the cells that the table has in its target columns are held fixed.
+    """
+    names, fixed = _targets(model, options), None
+    if known and (is_classifier(model) or datasets.holds_images(source)):
+        raise ValueError("--known holds the targets of a regression on a table")
     if datasets.holds_images(source):
         images = idx.read_images(datasets.files_to_test(source)["images"])
         X = _image_inputs(model, images.reshape(len(images), -1), source)
     else:
-        X = _table_inputs(model, _read(source, options), options)
-    result = outputs.compute(model, X, "rows")
-    names = _targets(model, options)
+        read = _read(source, options)
+        X = _table_inputs(model, read, options)
+        if known:
+            fixed = _known(read, _targets_to_read(model, options), _missing(model, options))
+    result = outputs.compute(model, X, "rows", fixed)
     if result.classes is None:
         count = result.values.shape[1]
         if len(names) != count:
@@ -65,7 +73,7 @@ def predict(model: Any, source: str, options: DataOptions) -> pd.DataFrame:
 def evaluate(model: Any, source: str, options: DataOptions) -> dict[str, Any]:
     """The figures of `outputs.score` for the rows of `source`."""
     task: Task = "classification" if is_classifier(model) else "regression"
-    names = _targets(model, options)
+    names = _targets_to_read(model, options)
     if datasets.holds_images(source):
         rows, _ = datasets.image_rows(datasets.files_to_test(source))
         X, names = _image_inputs(model, rows.X, source), ["label"]
@@ -74,8 +82,7 @@ def evaluate(model: Any, source: str, options: DataOptions) -> dict[str, Any]:
         table = _read(source, options)
         if not names:
             raise ValueError("the model does not know its target: use --set data.target=COLUMN")
-        missing = [*options.missing, *(model.table_.missing if _encoding(model) else [])]
-        classes = getattr(model, "classes_", None)
+        missing, classes = _missing(model, options), getattr(model, "classes_", None)
         table, y, notes = datasets.read_targets(table, names, missing, task, classes)
         _say(notes)
         X = _table_inputs(model, table, options)
@@ -90,8 +97,33 @@ def _encoding(model: Any) -> Any:
     return getattr(model, "table_", None)
 
 
+def _missing(model: Any, options: DataOptions) -> list[str]:
+    return [*options.missing, *(model.table_.missing if _encoding(model) else [])]
+
+
+def _known(table: Table, names: list[str], missing: list[str]) -> np.ndarray:
+    """The targets' cells. A target whose column is absent is free in every row."""
+    if not names:
+        raise ValueError("the model does not know its targets: use --set data.target=COLUMN")
+    there = {*map(fold, table.names)}
+    places = [place for place, name in enumerate(names) if fold(name) in there]
+    if not places:
+        raise ValueError(f"--known reads the targets, and {table.name} has none of {listed(names)}")
+    known = np.full((len(table), len(names)), np.nan)
+    for place, cells in zip(
+        places, table.columns([names[p] for p in places], missing), strict=True
+    ):
+        known[:, place] = cells.numbers()
+    return known
+
+
 def _targets(model: Any, options: DataOptions) -> list[str]:
     return options.target or (model.table_.targets if _encoding(model) else [])
+
+
+def _targets_to_read(model: Any, options: DataOptions) -> list[str]:
+    """A model that was fitted to a DataFrame knows its targets without an encoding."""
+    return _targets(model, options) or list(model._target_names or ())
 
 
 def _read(source: str, options: DataOptions) -> Table:
@@ -106,12 +138,12 @@ def _image_inputs(model: Any, X: np.ndarray, source: str) -> np.ndarray:
     return _plain_inputs(model, X, f"each image of {source} has {X.shape[1]:,} pixels")
 
 
-def _table_inputs(model: Any, table: Table, options: DataOptions) -> Matrix:
+def _table_inputs(model: Any, table: Table, options: DataOptions) -> Any:
     if encoding := _encoding(model):
-        missing = [*encoding.missing, *options.missing]
-        X, gaps = encoding.model_copy(update={"missing": missing}).encode(table, dense=False)
+        encoding = encoding.model_copy(update={"missing": _missing(model, options)})
+        X, gaps = encoding.encode(table, dense=False)
         _say(gaps.notes(table.name))
-        return X
+        return Encoded(X, encoding, table)
     # A model fitted in Python takes its columns as they are: by name, or else in order.
     names = getattr(model, "feature_names_in_", None)
     if names is None:
@@ -130,7 +162,9 @@ def _table_inputs(model: Any, table: Table, options: DataOptions) -> Matrix:
 def _plain_inputs(model: Any, X: np.ndarray, found: str) -> np.ndarray:
     if X.shape[1] != model.n_features_in_:
         raise ValueError(f"the model takes {model.n_features_in_:,} inputs, and {found}")
-    return X.astype(next(iter(model.params_.values())).dtype, copy=False)
+    # Limits are read from the inputs, and must not be rounded.
+    limited = model.program_.layers()[-1][1].takes_constraints and not is_classifier(model)
+    return X if limited else X.astype(next(iter(model.params_.values())).dtype, copy=False)
 
 
 def _say(notes: Iterable[str]) -> None:

@@ -12,18 +12,22 @@ from pyoptprog.data.cells import Table
 from pyoptprog.data.datasets import Dataset, Rows, load_dataset
 from pyoptprog.data.encoding import TableEncoding
 from pyoptprog.data.tables import read_table
+from pyoptprog.estimators.checkpoints import began_as
 from pyoptprog.runs.config import Config
 
 
 def resumed_dataset(config: Config, checkpoint: Path) -> Dataset:
     """The run's data. If it began with version 1 of a table's encoding, it keeps that."""
-    stored = storage.read(checkpoint)[0].get("table")
+    header = storage.read(checkpoint)[0]
+    stored, raw = header.get("table"), config.has_constraints
+    # A run of format 1 left out a row that lacked any target, and goes on so.
+    whole_rows = began_as(header) == 1
     if not stored or stored.get("format_version") != 1:
-        return load_dataset(config.data, config.seed)
+        return load_dataset(config.data, config.seed, raw=raw, whole_rows=whole_rows)
     encoding = TableEncoding.from_json(stored)
     # The run got past the question of the header when it began.
     options = config.data.model_copy(update={"header": config.data.header is not False})
-    data = load_dataset(options, config.seed)
+    data = load_dataset(options, config.seed, raw=raw, whole_rows=True)
 
     def encoded(rows: Rows, source: str | None) -> Rows:
         table = _rounded(read_table(Path(source or ""), options), encoding)

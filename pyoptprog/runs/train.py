@@ -11,7 +11,7 @@ from typing import Any
 
 from pyoptprog._version import __version__
 from pyoptprog.data.datasets import Dataset, load_dataset
-from pyoptprog.data.names import listed
+from pyoptprog.names import listed
 from pyoptprog.report.training import training_report
 from pyoptprog.runs import outputs
 from pyoptprog.runs.config import Config, anchor_paths, assign, parse_config, read_values
@@ -58,10 +58,11 @@ def train(
         if resuming and folder.checkpoint.exists():
             data = resumed_dataset(config, folder.checkpoint)
         else:
-            data = load_dataset(config.data, config.seed)
+            data = load_dataset(config.data, config.seed, raw=config.has_constraints)
         model = build_estimator(config, data.task, data.targets, verbose=verbose)
+        model.set_params(encode=data.encoding is not None)
         # Before the notes, so that what the estimator refuses is the only line printed.
-        checked = model._begin(data.train.X, data.train.y, None)
+        checked = model._begin(data.inputs(data.train), data.train.y, None)
         model.table_ = data.encoding
         if data.test:
             data.notes.extend(outputs.unseen_notes(model, data.test.y))
@@ -72,7 +73,7 @@ def train(
         folder.sweep()
         try:
             with nullcontext() if resuming else folder.started(config.to_toml()):
-                model._fit(*checked, folder.checkpoint)
+                model._fit(checked, folder.checkpoint)
             return folder.path, _finish(folder, config, data, model.set_params(verbose=False))
         except (KeyboardInterrupt, OSError):
             if folder.checkpoint.exists():
@@ -150,7 +151,7 @@ def _finish(folder: RunFolder, config: Config, data: Dataset, model: Any) -> dic
     }
     for name, rows in (("train", data.train), ("test", data.test)):
         if rows is not None:
-            shown = rows, outputs.compute(model, rows.X, f"{name} rows")
+            shown = rows, outputs.compute(model, data.inputs(rows), f"{name} rows")
             figures = outputs.score(shown[1], rows.y, data.targets)
             metrics |= {f"{name}_{figure}": value for figure, value in figures.items()}
     # Without test rows their keys are still there, as null.

@@ -2,18 +2,23 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import Bounds
 from sklearn.exceptions import ConvergenceWarning
 
+from pyoptprog.constraints.fitted import Fitted
+from pyoptprog.constraints.regions import Regions
+from pyoptprog.constraints.rules import rules_of
 from pyoptprog.constraints.stated import Constraint
+from pyoptprog.constraints.text import Columns
+from pyoptprog.data.matrices import Encoded
 from pyoptprog.engines.arrays import Params, check_inputs, under
 from pyoptprog.engines.solution import Solution, Status
 from pyoptprog.estimators.base import ProgramEstimator
+from pyoptprog.estimators.limited import regions_of
 from pyoptprog.programs import limits
 from pyoptprog.programs.base import Program
 
@@ -29,16 +34,30 @@ _AXES = 16
 
 @dataclass
 class _Case:
-    """A program with dense float64 arguments, and the tolerance at which its owner solves it."""
+    """A program with dense float64 arguments, and the tolerance at which its owner solves it.
+
+    Its limits follow `X`, unless it has `regions` that were read from a raw table.
+    """
 
     program: Program
     params: Params
     X: np.ndarray
     tol: float | None = None
+    regions: Regions | None = None
 
-    def solve(self, tol: float | None) -> Solution:
+    def solve(self, tol: float | None, max_iter: int | None = None, y0: Any = None) -> Solution:
+        if self.regions:
+            return self.run_solver(tol, max_iter, y0)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            return self.program.solve(self.params, self.X, tol=tol)
+            warnings.filterwarnings("ignore", ".* rows are infeasible")
+            return self.program.solve(self.params, self.X, tol=tol, max_iter=max_iter, y0=y0)
+
+    def run_solver(
+        self, tol: float | None, max_iter: int | None = None, y0: Any = None
+    ) -> Solution:
+        """The solver's own result, whatever a subclass's `solve` makes of it."""
+        regions = self.regions or self.program.regions(self.params, self.X)
+        return self.program.solve_checked(self.params, self.X, regions, tol, max_iter, y0)
 
     def solve_to_convergence(self) -> Solution:
         __tracebackhide__ = True
@@ -53,12 +72,14 @@ class _Case:
 
 def _case(subject: Subject, arguments: tuple[Any, ...]) -> _Case:
     if _is_model(subject, arguments):
-        X = subject._inputs(arguments[0])
+        X, regions = subject._rows_to_solve(arguments[0])
         program, params, tol = subject.program_, subject.params_, subject._inner_tol(subject.tol)
     else:
         program, params, X, tol = subject, arguments[0], check_inputs(arguments[1]), None
+        regions = None
     X = np.asarray(X.toarray() if sparse.issparse(X) else X, np.float64)
-    return _Case(program, program.check_params(params, X.shape[1], X.dtype), X, tol)
+    regions = regions if regions and regions.rules.tabular else None
+    return _Case(program, program.check_params(params, X.shape[1], X.dtype), X, tol, regions)
 
 
 def _is_model(subject: Subject, arguments: tuple[Any, ...]) -> bool:
@@ -93,7 +114,7 @@ def check_gradients(
 
     def loss(name: str | None, value: np.ndarray) -> float:
         params, X = (case.params | {name: value}, case.X) if name else (case.params, value)
-        return float(np.vdot(dY, _Case(case.program, params, X).solve(_EXACT).y))
+        return float(np.vdot(dY, replace(case, params=params, X=X).solve(_EXACT).y))
 
     positive = case.program.positive_names()
     # What the solver's own error adds to a difference, where the true gradient is zero.
@@ -145,13 +166,11 @@ def check_optimal(
     for (prefix, layer), state in zip(layers, states, strict=True):
         params = under(prefix, case.params)
         outputs = layer.sizes(params)[1]
-        point = state["variables"].copy()
+        point, own = state["variables"].copy(), _Case(layer, params, X, case.tol)
         if prefix == layers[-1][0]:
-            point[:, :outputs] = solution.y
-        objective = _objective(layer, params, X, point, case.tol)
-        lowest = np.fmin.reduce(
-            [rival.objective for rival in _rivals(layer, params, X, point, rng)]
-        )
+            point[:, :outputs], own.regions = solution.y, solution._regions
+        objective = _objective(own, point)
+        lowest = np.fmin.reduce([rival.objective for rival in _rivals(own, point, rng)])
         if len(rows := np.flatnonzero(~(objective - lowest <= rtol * (1 + abs(objective))))):
             where = f" in layer {prefix[:-1]}" if prefix else ""
             raise AssertionError(
@@ -161,26 +180,22 @@ def check_optimal(
         X = np.ascontiguousarray(point[:, :outputs])
 
 
-def _objective(
-    layer: Program, params: Params, X: np.ndarray, point: np.ndarray, tol: float | None
-) -> np.ndarray:
+def _objective(case: _Case, point: np.ndarray) -> np.ndarray:
     """The objective at `point`, or the layer's own figure where its solver will not stay there."""
-    still = layer.solve_checked(params, X, None, 0, point)
+    still = case.run_solver(None, 0, point)
     stayed = np.isclose(still.y, point[:, : still.y.shape[1]], rtol=1e-12, atol=1e-12).all(axis=1)
-    return np.where(stayed, still.objective, layer.solve_checked(params, X, tol).objective)
+    return np.where(stayed, still.objective, case.run_solver(case.tol).objective)
 
 
-def _rivals(
-    layer: Program, params: Params, X: np.ndarray, point: np.ndarray, rng: np.random.Generator
-) -> Iterator[Solution]:
+def _rivals(case: _Case, point: np.ndarray, rng: np.random.Generator) -> Iterator[Solution]:
     """Other points, with their objectives. With no iterations, a solver only evaluates."""
-    yield layer.solve_checked(params, X, _EXACT, None, point)
+    yield case.run_solver(_EXACT, None, point)
     n = point.shape[1]
     axes = np.arange(n) == rng.permutation(n)[:_AXES, None]
     directions = np.vstack([axes, rng.normal(size=(_RANDOM_DIRECTIONS, n)) / np.sqrt(n)])
     for radius in _RADII:
         for direction in (*directions, *-directions):
-            yield layer.solve_checked(params, X, None, 0, point + radius * direction)
+            yield case.run_solver(None, 0, point + radius * direction)
 
 
 def check_feasible(
@@ -197,7 +212,8 @@ def check_feasible(
     """
     __tracebackhide__ = True
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model = _is_model(subject, arguments)
+        warnings.filterwarnings("ignore", ".* rows are infeasible")
+        _is_model(subject, arguments)
         solution = subject.solve(*arguments)
     y = solution.y.astype(np.float64)
     if rtol is None:
@@ -206,20 +222,38 @@ def check_feasible(
     if len(rows := np.flatnonzero(~np.isfinite(y).all(axis=1))):
         raise AssertionError(f"{len(rows)} of {len(y)} rows are not finite, first row {rows[0]}")
     if constraints is None:
-        program = subject.program if model else subject
-        constraints = [] if program is None else program.layers()[-1][1].stated_constraints()
+        program = subject.program if isinstance(subject, ProgramEstimator) else subject
+        constraints = getattr(program and program.layers()[-1][1], "constraints", None) or []
     listed = [constraints] if isinstance(constraints, Constraint) else constraints
     for index, constraint in enumerate(listed):
-        if not isinstance(constraint, Constraint):
-            raise TypeError(f"a constraint is a Bounds or a LinearConstraint, not {constraint!r}")
-        A = sparse.identity(y.shape[1]) if isinstance(constraint, Bounds) else constraint.A
-        if A.shape[1] != y.shape[1] or np.size(constraint.lb) not in (1, A.shape[0]):
-            raise ValueError(f"constraint {index} does not fit the {y.shape[1]} outputs")
-        values, allowance = y @ A.T, rtol * (1 + abs(y) @ abs(A).T)
-        excess = np.maximum(constraint.lb - values, values - constraint.ub)
+        regions = _regions(subject, arguments[-1], y.shape[1], constraint, index)
+        excess, allowance = regions.excess(y)[0], rtol * (1 + regions.sizes(y))
         if len(misses := np.argwhere(~(excess <= allowance))):
             row, entry = misses[0]
             raise AssertionError(
                 f"{len(set(misses[:, 0]))} of {len(y)} rows break constraint {index}: row {row} "
                 f"misses its entry {entry} by {excess[row, entry]:.3g}"
             )
+
+
+def _regions(subject: Subject, X: Any, n: int, constraint: Any, index: int) -> Regions:
+    """Those of one constraint, on the subject's outputs and the columns of `X`."""
+    if not isinstance(constraint, Constraint):
+        raise TypeError(
+            "a constraint is text, an InputConstraint, a Bounds or a LinearConstraint, "
+            f"not {constraint!r}"
+        )
+    source, targets, inputs = None, None, None
+    if isinstance(subject, ProgramEstimator):
+        source = X if isinstance(X := subject._encoded(X), Encoded) else None
+        X, targets = subject._inputs(X), subject._target_names
+        inputs = subject._input_columns(X, source)
+    X = check_inputs(X)
+    columns = Columns("y", n, targets), inputs or Columns("x", X.shape[1])
+    fitted = Fitted((), [constraint], *columns, np.zeros(n), np.ones(n), source is not None)
+    try:
+        rules = rules_of(fitted, n)
+    except ValueError as error:
+        raise ValueError(f"constraint {index} does not fit the {n} outputs: {error}") from None
+    assert rules is not None
+    return regions_of(rules, X, source, None)

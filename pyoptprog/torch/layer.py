@@ -57,8 +57,18 @@ class ProgramLayer(torch.nn.Module):
     def _connect(self) -> None:
         """Make what the operator needs, which is neither stored nor shared with a copy."""
         self._handle = operators.new_handle(self._passes)
-        self._widths = state_widths(self.program, self._held())
         self._last: tuple[bytes, Passes] | None = None
+        self._measured = b""
+        self._measure()
+
+    def _measure(self) -> None:
+        """Set the widths of the states, which a compiler must know and constraints change."""
+        layers = [layer for _, layer in self.program.layers()]
+        form = pickle.dumps([getattr(layer, "constraints", None) for layer in layers])
+        if form != self._measured:
+            held, holds = self._held(), layers[-1].takes_constraints
+            self._widths = [state_widths(self.program, held, known) for known in (False, holds)]
+            self._measured = form
 
     def _held(self) -> dict[str, Any]:
         return {name: getattr(self, attribute) for name, attribute in self._attributes.items()}
@@ -67,19 +77,18 @@ class ProgramLayer(torch.nn.Module):
         """Those of the last call, unless an option, a shape or the precision has changed."""
         options = [(type(layer).__name__, vars(layer)) for _, layer in self.program.layers()]
         shapes, dtype = [array.shape for array in arrays[1:]], arrays[0].dtype
-        form, last = (
-            pickle.dumps((options, self.tol, self.max_iter, shapes, dtype.char)),
-            self._last,
-        )
+        choices = self.tol, self.max_iter, arrays[0].shape[1] > self.n_inputs
+        form, last = pickle.dumps((options, choices, shapes, dtype.char)), self._last
         if last is None or last[0] != form:
             params = dict(zip(self._attributes, arrays[1:], strict=True))
-            passes = Passes(self.program, params, self.n_inputs, dtype, self.tol, self.max_iter)
+            passes = Passes(self.program, params, self.n_inputs, dtype, *choices)
             passes.engine.openmp = threads.lent
+            self._measure()
             self._last = last = form, passes
         return last[1]
 
     def __getstate__(self) -> dict[str, Any]:
-        made = ("_handle", "_widths", "_last")
+        made = ("_handle", "_widths", "_measured", "_last")
         return {name: value for name, value in super().__getstate__().items() if name not in made}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -113,18 +122,26 @@ class ProgramLayer(torch.nn.Module):
                     value = value.clamp(min=1e-300).log()
                 getattr(self, self._attributes[name]).copy_(value)
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
+    def forward(self, x: torch.Tensor, known: torch.Tensor | None = None) -> torch.Tensor:
+        """`known` is shaped like the outputs, and holds them fixed where it is not NaN."""
         if x.shape[-1:] != (self.n_inputs,) or not x.is_floating_point():
             raise ValueError(
                 f"the input must hold floats, with {self.n_inputs} in its last dimension: "
                 f"it is {x.dtype} of shape {tuple(x.shape)}"
             )
+        if known is not None and known.shape != (shape := (*x.shape[:-1], self.n_outputs)):
+            raise ValueError(f"known has shape {tuple(known.shape)}, and the outputs have {shape}")
         if x.numel() == 0:
             return x.sum(-1, keepdim=True).expand(*x.shape[:-1], self.n_outputs)
         dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
         given = x if x.dim() == 2 else x.reshape(-1, self.n_inputs), *self.params().values()
         arrays = [a if a.is_cpu and a.dtype == dtype else a.to("cpu", dtype) for a in given]
-        widths = self._widths[torch.is_grad_enabled()]
+        if known is not None:
+            fixed = known.to("cpu", dtype).reshape(-1, self.n_outputs)
+            arrays[0] = torch.cat([arrays[0], fixed], dim=1)
+        if not torch.compiler.is_compiling():
+            self._measure()
+        widths = self._widths[known is not None][torch.is_grad_enabled()]
         y = operators.solve(self._handle, self.n_outputs, widths, *arrays)
         if not x.is_cpu or x.dtype != dtype:
             # Rounding the outputs to 16 bits would carry them past their limits.

@@ -26,7 +26,7 @@ class Link:
     """What a handle stands for. `passes` serve a graph that outlives its layer."""
 
     choose: "weakref.WeakMethod[Choose]"
-    passes: dict[np.dtype, Passes] = field(default_factory=dict)
+    passes: dict[tuple[np.dtype, int], Passes] = field(default_factory=dict)
     solution: Solution | None = None
 
 
@@ -61,9 +61,14 @@ def _solve(
     handle: Tensor, arrays: Sequence[Tensor], outputs: int, widths: list[int]
 ) -> list[Tensor]:
     found, values = link(handle), _numpy(arrays)
+    form = values[0].dtype, values[0].shape[1]
     if choose := found.choose():
-        found.passes[values[0].dtype] = choose(values)
-    passes, rows = found.passes[values[0].dtype], len(values[0])
+        found.passes[form] = choose(values)
+    passes, rows = found.passes[form], len(values[0])
+    if list(widths) not in passes.widths.values():
+        raise ValueError(
+            "the number of limits has changed since the layer was compiled: call it again"
+        )
     passes.check_rows(rows)
     states = [np.empty((rows, width), values[0].dtype) for width in widths]
     solution = found.solution = passes.forward(values, states)
@@ -86,7 +91,8 @@ def _pullback(
     dY, converged, *states = _numpy([dy, *saved])
     values = _numpy(arrays)
     grads = [np.empty(value.shape, dY.dtype) for value in itertools.compress(values, wanted)]
-    link(handle).passes[dY.dtype].backward(values, converged, states, dY, wanted, grads)
+    passes = link(handle).passes[dY.dtype, values[0].shape[1]]
+    passes.backward(values, converged, states, dY, wanted, grads)
     return [torch.from_numpy(array) for array in grads]
 
 

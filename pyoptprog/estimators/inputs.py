@@ -1,0 +1,212 @@
+"""From what users pass to an estimator, a raw table included, to the program's inputs."""
+
+import copy
+import logging
+from dataclasses import replace
+from numbers import Number
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags, check_array, check_consistent_length
+from sklearn.utils.validation import check_non_negative, check_X_y, validate_data
+
+from pyoptprog.constraints.regions import Regions
+from pyoptprog.constraints.text import Columns
+from pyoptprog.data.matrices import Averaged, Encoded
+from pyoptprog.engines.arrays import INPUT_CHECKS, Inputs, check_inputs, is_ready
+
+_log = logging.getLogger(__name__)
+
+
+class Data(NamedTuple):
+    """Checked training data. `weights` have mean 1, or are empty, and only `rows` carry any.
+
+    `inputs` are the columns that constraints may name: those of `source`'s raw table, if any.
+    """
+
+    X: Inputs
+    y: np.ndarray
+    weights: np.ndarray
+    rows: np.ndarray
+    inputs: Columns
+    source: Encoded | None
+    regions: Regions | None = None
+
+
+class Reader(BaseEstimator):
+    """The part of an estimator that knows its columns.
+
+    `table_` is the encoding of a model that takes raw tables. If it was fitted in Python, then
+    `_raw_names` are the columns that it had, and an array is raw too. If not, an array is encoded.
+    """
+
+    encode: bool = False
+    table_: Any
+    _raw_names: list[str] | None = None
+    _names_of_targets: tuple[str, ...] | None = None
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "params_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        takes = tags.input_tags
+        takes.allow_nan = takes.string = takes.categorical = bool(self.encode)
+        takes.sparse = not self.encode
+        return tags
+
+    def _require_fit(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
+
+    @property
+    def _target_names(self) -> tuple[str, ...] | None:
+        encoding = getattr(self, "table_", None)
+        return self._names_of_targets or encoding and tuple(encoding.targets) or None
+
+    def _check_data(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> Data:
+        if reset:
+            self._raw_names, self._names_of_targets = None, column_names(y)
+            X = self._fit_encoding(X)
+        source = X if isinstance(X := self._encoded(X), Encoded) else None
+        try:
+            X, y = self._check_arrays(X if source is None else source.matrix(), y, reset)
+        except ValueError as error:
+            if source is None and column_names(X):
+                error.add_note("For a table with text, dates or empty cells, set encode=True.")
+            raise
+        weights = np.zeros(0) if sample_weight is None else _check_weights(sample_weight, len(y))
+        used = weights > 0 if len(weights) else np.ones(len(y), bool)
+        if not used.any():
+            raise ValueError("every sample weight is zero: at least one must be above zero")
+        if not is_classifier(self):
+            used &= ~np.isnan(y).reshape(len(y), -1).all(axis=1)
+        if not len(rows := np.flatnonzero(used)):
+            raise ValueError("y is NaN in every training row")
+        if len(weights):
+            weights = weights / weights.max()
+            weights = weights / weights[rows].mean()
+        return Data(X, y, weights.astype(X.dtype), rows, self._input_columns(X, source), source)
+
+    def _input_columns(self, X: Inputs, source: Encoded | None) -> Columns:
+        if source is None or source.table is None:
+            names = getattr(self, "feature_names_in_", None)
+            return Columns("x", X.shape[1], None if names is None else tuple(names))
+        others = (name for name in source.table.names if name not in (self._target_names or ()))
+        names = tuple(self._raw_names or others)
+        return Columns("x", len(names), names)
+
+    def _check_arrays(self, X: Any, y: Any, reset: bool) -> tuple[Inputs, np.ndarray]:
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
+        if not self._raw_names:
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        if is_classifier(self):
+            return check_X_y(X, y, estimator=self, **INPUT_CHECKS)
+        X = check_array(X, input_name="X", estimator=self, **INPUT_CHECKS)
+        y = y.toarray() if sparse.issparse(y) else y
+        several = (
+            len(shape := getattr(y, "shape", None) or np.asarray(y).shape) == 2 and shape[1] > 1
+        )
+        finite = "allow-nan" if several or self.encode else True
+        y = check_array(y, dtype=float, ensure_2d=False, ensure_all_finite=finite, input_name="y")
+        check_consistent_length(X, y)
+        return X, y
+
+    def _fit_encoding(self, X: Any) -> Any:
+        if not isinstance(self.encode, bool | np.bool_):
+            raise ValueError(f"encode must be True or False, not {self.encode!r}")
+        if isinstance(X, Encoded):
+            self.table_ = X.encoding
+        elif self.encode:
+            # Reading tables needs pandas, which takes long to import.
+            from pyoptprog.data.encoding import TableEncoding, raw_table
+            from pyoptprog.data.options import DataOptions
+
+            table = raw_table(X, names := column_names(X))
+            self._raw_names, self.n_features_in_ = table.names, len(table.names)
+            if names:
+                self.feature_names_in_ = np.array(names, object)
+            rows, targets = np.arange(len(table)), self._names_of_targets or ()
+            self.table_, notes = TableEncoding.fit(table, rows, targets, DataOptions())
+            for note in notes:
+                _log.info("%s", note)
+        return X
+
+    def _encoded(self, X: Any) -> Any:
+        """`Encoded` for a raw table, and anything else as it is."""
+        encoding = getattr(self, "table_", None)
+        if encoding is None or isinstance(X, Encoded):
+            return X
+        if not (self._raw_names or hasattr(X, "columns")):
+            return X
+        from pyoptprog.data.encoding import raw_table
+
+        named = not self._raw_names or (hasattr(self, "feature_names_in_") and column_names(X))
+        table = raw_table(X, None if named else self._raw_names, by_name=bool(named))
+        return Encoded(encoding.inputs(table, dense=False), encoding, table)
+
+    def _inputs(self, X: Any) -> Inputs:
+        self._require_fit()
+        X = self._encoded(X)
+        if isinstance(X, Encoded):
+            return check_inputs(X.matrix())
+        named = hasattr(self, "feature_names_in_")
+        if not named and is_ready(X) and X.shape[1] == self.n_features_in_:
+            return X
+        return validate_data(self, X, reset=False, **INPUT_CHECKS)
+
+    def _describe_columns(self) -> dict[str, Any]:
+        encoding = getattr(self, "table_", None)
+        return {
+            "feature_names": getattr(self, "feature_names_in_", None),
+            "raw_names": self._raw_names,
+            "target_names": self._names_of_targets,
+            "table": encoding and encoding.to_json(),
+        }
+
+    def _restore_columns(self, header: dict[str, Any], inputs: int) -> None:
+        self._raw_names = header.get("raw_names")
+        self._names_of_targets = tuple(header.get("target_names") or ()) or None
+        self.n_features_in_ = len(self._raw_names) if self._raw_names else inputs
+        if header["feature_names"] is not None:
+            self.feature_names_in_ = np.array(header["feature_names"], object)
+        if header["table"] is not None:
+            from pyoptprog.data.encoding import TableEncoding
+
+            self.table_ = TableEncoding.from_json(header["table"])
+
+
+def column_names(table: Any) -> tuple[str, ...] | None:
+    """Those of a table, or the name of a series, if they are all text."""
+    kinds = [name for name in ("column_names", "columns") if hasattr(type(table), name)]
+    names: list[Any] = [*getattr(table, kinds[0])] if kinds else [getattr(table, "name", None)]
+    return tuple(names) if names and all(isinstance(name, str) for name in names) else None
+
+
+def fold(model: Any, X: Any) -> tuple[Any, Any]:
+    """A model and inputs with the same outputs, and no average left if the program allows it."""
+    if not (isinstance(X, Encoded) and isinstance(X.X, Averaged)):
+        return model, X
+    prefix, first = model.program_.layers()[0]
+    if not first.native:
+        return model, X
+    # A native program sees its inputs only as B x, so an average is one more column of B.
+    folded, B = copy.copy(model), model.params_[f"{prefix}B"]
+    folded.params_ = model.params_ | {f"{prefix}B": (X.X.basis @ B.T).T}
+    return folded, replace(X, X=X.X.entries)
+
+
+def _check_weights(given: Any, rows: int) -> np.ndarray:
+    """A weight for each row. One number stands for all of them."""
+    given = np.full(rows, given) if isinstance(given, Number) else given
+    weights = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, and X needs {(rows,)}")
+    check_non_negative(weights, "`sample_weight`")
+    return weights

@@ -1,0 +1,64 @@
+"""What the regressors share under constraints: the rows' regions, known outputs and the score."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import r2_score
+
+from pyoptprog.constraints.regions import Regions, check_known
+from pyoptprog.constraints.rules import Rules
+from pyoptprog.constraints.text import Columns
+from pyoptprog.data.matrices import Encoded
+from pyoptprog.estimators.inputs import column_names
+from pyoptprog.names import locate
+
+
+def regions_of(rules: Rules, X: Any, source: Encoded | None, known: np.ndarray | None) -> Regions:
+    """Those of the rows of the matrix `X`, which came from `source` unless that is None."""
+    table = None if source is None else source.table
+    missing = source.encoding.missing if source is not None and source.encoding else ()
+    if not rules.tabular:
+        inputs = X[:, rules.columns].astype(float)
+    else:
+        inputs = np.empty((X.shape[0], len(rules.columns)))
+        if len(rules.columns):
+            if table is None:
+                raise ValueError(
+                    "the constraints read raw columns: pass the table, not its encoding"
+                )
+            for place, cells in enumerate(
+                table.columns(map(rules.inputs.name, rules.columns), missing)
+            ):
+                inputs[:, place] = cells.numbers()
+    if table is None:
+        return Regions(rules, inputs, known)
+    return Regions(rules, inputs, known, table.places, table.row_word)
+
+
+def known_values(known: Any, rows: int, targets: Columns) -> np.ndarray:
+    """`known`, checked. A table goes by the targets' names, and may leave some out."""
+    names, shape = column_names(known), (rows, targets.count or 0)
+    known = known.to_pandas() if hasattr(type(known), "to_pandas") else known
+    if hasattr(known, "iloc"):
+        known = known.astype(object).where(known.notna(), np.nan)
+    if not (names and targets.names):
+        return check_known(known, shape)
+    values = np.full(shape, np.nan)
+    places = locate(names, targets.names, "known can hold only targets, and the list of targets")
+    values[:, places] = check_known(known, (rows, len(names)))
+    return values
+
+
+def r2_where_present(y: Any, predicted: np.ndarray, weights: Any) -> float:
+    """`r2_score`, in which a target counts only in the rows that have it and its prediction."""
+    truth = np.asarray(y, float)
+    if truth.size != predicted.size or not np.isnan([truth.ravel(), predicted.ravel()]).any():
+        return r2_score(y, predicted, sample_weight=weights)
+    scores = []
+    for actual, found in zip(
+        *(a.reshape(len(truth), -1).T for a in (truth, predicted)), strict=True
+    ):
+        if (both := ~np.isnan(actual + found)).sum() > 1:
+            own = None if weights is None else np.asarray(weights)[both]
+            scores.append(r2_score(actual[both], found[both], sample_weight=own))
+    return float(np.mean(scores)) if scores else np.nan
