@@ -1,20 +1,15 @@
-"""Predict how households split a budget, with shares that are never negative and sum to one.
+"""Predict what households spend, in amounts that are never negative and sum to each one's total.
 
-Constraints are the same for every row, so the model predicts shares, and each row's amounts are
-its shares times its total. The CSV file is simulated and written to the output folder first.
+The CSV file is simulated and written to the output folder first.
 """
 
 import argparse
 from pathlib import Path
 
-import joblib
 import numpy as np
 import pandas as pd
-from scipy.optimize import Bounds, LinearConstraint
 from scipy.special import softmax
-from sklearn.base import BaseEstimator
-from sklearn.compose import make_column_transformer
-from sklearn.metrics import r2_score
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -23,7 +18,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import pyoptprog as op
 
 ITEMS = ["housing", "food", "transport", "savings"]
-CONSTRAINTS = [Bounds(0, np.inf), LinearConstraint(np.ones((1, len(ITEMS))), 1, 1)]
+CONSTRAINTS = [f"{' + '.join(ITEMS)} == total", *(f"{item} >= 0" for item in ITEMS)]
 
 
 def simulate(path: Path, rows: int = 2000, seed: int = 0) -> None:
@@ -46,24 +41,20 @@ def simulate(path: Path, rows: int = 2000, seed: int = 0) -> None:
 
 
 def read(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The households, and the share of its total that each spends on each item."""
+    """The households, and what each spends."""
     table = pd.read_csv(path)
-    return table.drop(columns=ITEMS), table[ITEMS].div(table["total"], axis=0)
+    return table.drop(columns=ITEMS), table[ITEMS]
 
 
-def pipeline(regressor: BaseEstimator) -> Pipeline:
+def program() -> op.ProgramRegressor:
+    energy = op.TermSum(100, quadratic_rows=10, constraints=CONSTRAINTS)
+    return op.ProgramRegressor(energy, encode=True, random_state=0)
+
+
+def network() -> Pipeline:
     columns = make_column_transformer((OneHotEncoder(), ["area"]), remainder=StandardScaler())
-    return make_pipeline(columns, regressor)
-
-
-def constrained() -> Pipeline:
-    program = op.TermSum(100, quadratic_rows=10, constraints=CONSTRAINTS)
-    return pipeline(op.ProgramRegressor(program, random_state=0))
-
-
-def amounts(model: Pipeline, households: pd.DataFrame) -> pd.DataFrame:
-    shares = pd.DataFrame(model.predict(households), households.index, ITEMS)
-    return shares.mul(households["total"], axis=0)
+    layers = MLPRegressor(hidden_layer_sizes=(100, 100), tol=1e-7, max_iter=1000, random_state=0)
+    return make_pipeline(columns, TransformedTargetRegressor(layers, transformer=StandardScaler()))
 
 
 def main() -> None:
@@ -72,21 +63,28 @@ def main() -> None:
     folder = parser.parse_args().out
     folder.mkdir(parents=True, exist_ok=True)
     simulate(folder / "households.csv")
-    X, held, shares, held_shares = train_test_split(
-        *read(folder / "households.csv"), random_state=0
-    )
+    X, held, Y, held_Y = train_test_split(*read(folder / "households.csv"), random_state=0)
 
-    joblib.dump(constrained().fit(X, shares), folder / "pipeline.joblib")
-    program = joblib.load(folder / "pipeline.joblib")
-    network = MLPRegressor(hidden_layer_sizes=(100, 100), tol=1e-7, max_iter=1000, random_state=0)
-    for name, model in ("program", program), ("network", pipeline(network).fit(X, shares)):
-        predicted = model.predict(held)
-        negative, off = (predicted < 0).any(axis=1), abs(predicted.sum(axis=1) - 1) > 1e-3
+    program().fit(X, Y).save(folder / "model.npz")
+    models = {
+        "program": op.load(folder / "model.npz"),
+        "network": network().fit(X, Y),
+        "network, projected": op.ConstrainedRegressor(network(), CONSTRAINTS).fit(X, Y),
+    }
+    for name, model in models.items():
+        amounts = model.predict(held)
+        negative = (amounts < 0).any(axis=1)
+        off = abs(amounts.sum(axis=1) / held["total"] - 1) > 1e-3
         print(
-            f"{name}: R² {r2_score(held_shares, predicted):.3f}; {negative.mean():.1%} of rows "
-            f"have a negative share, and {off.mean():.1%} miss their total by more than 0.1%"
+            f"{name}: R² {model.score(held, held_Y):.3f}; {negative.mean():.1%} of rows have a "
+            f"negative amount, and {off.mean():.1%} miss their total by more than 0.1%"
         )
-    print(held.join(amounts(program, held)).head().round(2).to_string(index=False))
+
+    print("\nWith the cost of housing known:")
+    amounts = models["program"].predict(held, known=held_Y[["housing"]])
+    print(
+        held.join(pd.DataFrame(amounts, held.index, ITEMS)).head().round(2).to_string(index=False)
+    )
 
 
 if __name__ == "__main__":
