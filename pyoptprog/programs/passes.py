@@ -35,7 +35,7 @@ class Passes:
         dtype: np.dtype,
         tol: float | None,
         max_iter: int | None,
-        known: bool,
+        known: bool = False,
     ) -> None:
         program.check_shapes(params, n_inputs)
         self.program: Program = clone(program)
