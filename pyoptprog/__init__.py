@@ -19,6 +19,7 @@ _MODULES = {
     "load_mnist": "data.idx",
     "plot_planes": "report.planes",
     "reproduce": "experiments.runner",
+    "solve_qp": "quadratic.solving",
     "tabulate": "programs.tabulate",
 }
 

@@ -9,7 +9,7 @@ using LinearAlgebra
 using Random
 
 export ProgramLayer, Stack
-export backward, converged, layer_params, multipliers, solve
+export backward, converged, layer_params, multipliers, solve, solve_qp
 
 # Precompiling the entry points takes most of the set-up time. Developers can turn it off.
 const PRECOMPILE = get(ENV, "OPTPROG_PRECOMPILE", "yes") != "no"
@@ -68,6 +68,17 @@ include("layers/solve.jl")
 include("layers/pullback.jl")
 include("layers/stack.jl")
 include("layers/flux.jl")
+
+include("quadratic/objective.jl")
+include("quadratic/units.jl")
+include("quadratic/face.jl")
+include("quadratic/reduction.jl")
+include("quadratic/certificate.jl")
+include("quadratic/guesses.jl")
+include("quadratic/search.jl")
+include("quadratic/row.jl")
+include("quadratic/batch.jl")
+include("quadratic/solve_qp.jl")
 
 include("training/losses.jl")
 include("training/adam.jl")

@@ -111,7 +111,7 @@ abstract type Solver{T} end
 refresh!(::Union{Energy, Solver}) = nothing
 
 "Why a solver stopped. `DEGENERATE` is a true minimiser at which the derivative is not unique."
-@enum Status::UInt8 CONVERGED MAX_ITER STALLED NON_FINITE DEGENERATE COMPLETED INFEASIBLE
+@enum Status::UInt8 CONVERGED MAX_ITER STALLED NON_FINITE DEGENERATE COMPLETED INFEASIBLE UNBOUNDED
 
 is_converged(status::Status) = status in (CONVERGED, DEGENERATE, COMPLETED)
 

@@ -87,12 +87,12 @@ class JuliaEngine:
     def _solution(
         self, found: Named, states: Sequence[np.ndarray], regions: Regions | None
     ) -> Solution:
-        statuses, solved = _statuses()
+        names, solved = statuses()
         return Solution(
             y=found["y"],
             objective=found["objective"],
             iterations=found["iterations"],
-            status=statuses.take(found["status"]),
+            status=names.take(found["status"]),
             converged=solved.take(found["status"]),
             error_bound=found["error_bound"],
             _states=tuple(states),
@@ -107,7 +107,7 @@ class JuliaEngine:
         """Only the outputs, and how many rows did not converge, for a program without regions."""
         none = _room(X, [0] * len(self.program.layers()))
         found = self._solve(params, X, None, tol, max_iter, None, none)
-        return found["y"], X.shape[0] - int(np.count_nonzero(_statuses()[1][found["status"]]))
+        return found["y"], X.shape[0] - int(np.count_nonzero(statuses()[1][found["status"]]))
 
     def _solve(
         self,
@@ -327,10 +327,10 @@ def _include(path: Path, owner: Hashable) -> None:
 
 
 @functools.cache
-def _statuses() -> tuple[np.ndarray, np.ndarray]:
+def statuses() -> tuple[np.ndarray, np.ndarray]:
     """For each of Julia's codes, the `Status` of its name, and whether that counts as converged."""
     codes = runtime.call("Calls.statuses")
-    statuses = np.empty(max(codes.values()) + 1, object)
+    names = np.empty(max(codes.values()) + 1, object)
     for name, code in codes.items():
-        statuses[code] = Status[name]
-    return statuses, np.array([status in SOLVED for status in statuses])
+        names[code] = Status[name]
+    return names, np.array([status in SOLVED for status in names])

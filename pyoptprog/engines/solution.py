@@ -28,6 +28,8 @@ class Status(IntEnum):
     """A fixed number of steps ran, and the result is finite."""
     INFEASIBLE = 6
     """No point meets the row's limits, or one of them cannot be computed. The outputs are NaN."""
+    UNBOUNDED = 7
+    """The objective of `solve_qp` falls for ever. The outputs are NaN."""
 
 
 SOLVED = (Status.CONVERGED, Status.DEGENERATE, Status.COMPLETED)

@@ -1,5 +1,7 @@
-"""Any program as a PyTorch module. It needs the extra `pyoptprog[torch]`."""
+"""Programs as PyTorch layers. It needs the extra `pyoptprog[torch]`."""
 
+from pyoptprog.torch.cvxpy_layer import CvxpyLayer
 from pyoptprog.torch.layer import ProgramLayer
+from pyoptprog.torch.quadratic import solve_qp
 
-__all__ = ["ProgramLayer"]
+__all__ = ["CvxpyLayer", "ProgramLayer", "solve_qp"]

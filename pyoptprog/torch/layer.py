@@ -12,6 +12,7 @@ from pyoptprog.engines.solution import Solution
 from pyoptprog.programs.base import Program
 from pyoptprog.programs.passes import Passes, state_widths
 from pyoptprog.torch import operators, threads
+from pyoptprog.torch.rules import result_type
 
 
 class ProgramLayer(torch.nn.Module):
@@ -144,8 +145,7 @@ class ProgramLayer(torch.nn.Module):
         widths = self._widths[known is not None][torch.is_grad_enabled()]
         y = operators.solve(self._handle, self.n_outputs, widths, *arrays)
         if not x.is_cpu or x.dtype != dtype:
-            # Rounding the outputs to 16 bits would carry them past their limits.
-            y = y.to(x.device, dtype if torch.is_autocast_enabled(x.device.type) else x.dtype)
+            y = y.to(x.device, result_type(x, dtype))
         return y if x.dim() == 2 else y.reshape(*x.shape[:-1], self.n_outputs)
 
     def extra_repr(self) -> str:

@@ -4,7 +4,6 @@ An operator takes only tensors and numbers, so a layer is known to it by a handl
 and not a number, so that compiled code serves any layer of the same sizes.
 """
 
-import inspect
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
@@ -16,7 +15,8 @@ import torch
 from torch import Tensor
 
 from pyoptprog.engines.solution import Solution
-from pyoptprog.programs.passes import NO_SECOND_DERIVATIVES, Passes
+from pyoptprog.programs.passes import Passes
+from pyoptprog.torch.rules import Pullback, Wanted, as_arrays, is_plain, keep_signatures, one_by_one
 
 Choose = Callable[[list[np.ndarray]], Passes]
 
@@ -60,7 +60,7 @@ torch.library.define(
 def _solve(
     handle: Tensor, arrays: Sequence[Tensor], outputs: int, widths: list[int]
 ) -> list[Tensor]:
-    found, values = link(handle), _numpy(arrays)
+    found, values = link(handle), as_arrays(arrays)
     form = values[0].dtype, values[0].shape[1]
     if choose := found.choose():
         found.passes[form] = choose(values)
@@ -88,8 +88,8 @@ def _solve_shapes(
 def _pullback(
     handle: Tensor, arrays: list[Tensor], saved: list[Tensor], dy: Tensor, wanted: list[bool]
 ) -> list[Tensor]:
-    dY, converged, *states = _numpy([dy, *saved])
-    values = _numpy(arrays)
+    dY, converged, *states = as_arrays([dy, *saved])
+    values = as_arrays(arrays)
     grads = [np.empty(value.shape, dY.dtype) for value in itertools.compress(values, wanted)]
     passes = link(handle).passes[dY.dtype, values[0].shape[1]]
     passes.backward(values, converged, states, dY, wanted, grads)
@@ -107,10 +107,6 @@ torch.library.impl("pyoptprog::solve", "cpu", _solve)
 torch.library.impl("pyoptprog::pullback", "cpu", _pullback)
 
 
-def _numpy(tensors: Sequence[Tensor]) -> list[np.ndarray]:
-    return [tensor.numpy() for tensor in tensors]
-
-
 @dataclass(frozen=True)
 class _Sizes:
     outputs: int
@@ -121,18 +117,9 @@ class _Sizes:
 @torch.compiler.allow_in_graph
 def solve(handle: Tensor, outputs: int, widths: Sequence[int], *arrays: Tensor) -> Tensor:
     """The outputs for `arrays`, which are on the processor and of one type."""
-    if _is_plain(arrays):
+    if is_plain(arrays):
         return _DirectSolve.apply((outputs, widths), handle, *arrays)
     return _Solve.apply(_Sizes(outputs, tuple(widths)), handle, *arrays)[0]
-
-
-def _is_plain(tensors: Sequence[Tensor]) -> bool:
-    """Whether nothing traces or transforms the call, and so nothing needs to see an operator."""
-    return (
-        {Tensor, torch.nn.Parameter}.issuperset(map(type, tensors))
-        and not torch._C._are_functorch_transforms_active()
-        and not torch._C._len_torch_dispatch_stack()
-    )
 
 
 class _DirectSolve(torch.autograd.Function):
@@ -146,7 +133,7 @@ class _DirectSolve(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled() or not _is_plain([dy]):
+        if torch.is_grad_enabled() or not is_plain([dy]):
             return _Solve.backward(ctx, dy)
         (handle, *saved), wanted = ctx.saved_tensors, ctx.needs_input_grad[2:]
         grads = iter(_pullback(handle, saved[: len(wanted)], saved[len(wanted) :], dy, wanted))
@@ -168,56 +155,24 @@ class _Solve(torch.autograd.Function):
     def backward(ctx: Any, dy: Tensor | None, *others: None) -> tuple[Tensor | None, ...]:
         if dy is None:
             return (None,) * len(ctx.needs_input_grad)
-        grads = iter(_Pullback.apply(_Wanted(ctx.needs_input_grad[2:]), dy, *ctx.saved_tensors))
+        grads = iter(_Pullback.apply(Wanted(ctx.needs_input_grad[2:]), dy, *ctx.saved_tensors))
         return tuple(next(grads) if asked else None for asked in ctx.needs_input_grad)
 
     @staticmethod
     def vmap(info: Any, axes: tuple[Any, ...], *inputs: Any) -> tuple[tuple[Tensor, ...], int]:
         sizes, handle, x, *params = inputs
         if any(axis is not None for axis in axes[3:]):
-            return _one_by_one(_Solve.apply, info.batch_size, axes, inputs), 0
+            return one_by_one(_Solve.apply, info.batch_size, axes, inputs), 0
         x = x.movedim(axes[2], 0)
         results = _Solve.apply(sizes, handle, x.flatten(0, 1), *params)
         return tuple(result.unflatten(0, x.shape[:2]) for result in results), 0
 
 
-@dataclass(frozen=True)
-class _Wanted:
-    """No tuple, which vmap would take apart."""
-
-    flags: tuple[bool, ...]
-
-
-class _Pullback(torch.autograd.Function):
+class _Pullback(Pullback):
     @staticmethod
-    def forward(wanted: _Wanted, dy: Tensor, handle: Tensor, *saved: Tensor) -> tuple[Tensor, ...]:
+    def forward(wanted: Wanted, dy: Tensor, handle: Tensor, *saved: Tensor) -> tuple[Tensor, ...]:
         arrays, rest = saved[: len(wanted.flags)], saved[len(wanted.flags) :]
         return tuple(torch.ops.pyoptprog.pullback(handle, arrays, rest, dy, wanted.flags))
 
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-        """Nothing is saved, since there is no derivative to take."""
 
-    @staticmethod
-    def backward(ctx: Any, *cotangents: Tensor) -> None:
-        raise RuntimeError(NO_SECOND_DERIVATIVES)
-
-    @staticmethod
-    def vmap(info: Any, axes: tuple[Any, ...], *inputs: Any) -> tuple[tuple[Tensor, ...], int]:
-        return _one_by_one(_Pullback.apply, info.batch_size, axes, inputs), 0
-
-
-# `apply` asks for these at every call, which would cost as much as solving ten rows.
-for _function in (_Solve.forward, _Pullback.forward):
-    _function.__signature__ = inspect.signature(_function)  # type: ignore[union-attr]
-
-
-def _one_by_one(
-    function: Callable[..., Any], count: int, axes: Sequence[Any], inputs: Sequence[Any]
-) -> tuple[Tensor, ...]:
-    pairs = list(zip(inputs, axes, strict=True))
-    results = [
-        function(*(value if axis is None else value.select(axis, index) for value, axis in pairs))
-        for index in range(count)
-    ]
-    return tuple(torch.stack(parts) for parts in zip(*results, strict=True))
+keep_signatures(_Solve, _Pullback)

@@ -20,8 +20,11 @@ using ..OptProg:
     Prepared,
     PreparedFlux,
     PreparedProgram,
+    PreparedQuadratic,
     PreparedStack,
     Program,
+    QuadraticBatch,
+    QuadraticData,
     RowLimits,
     Rows,
     Shared,
@@ -35,6 +38,7 @@ const Named = Dict{String, Any}
 
 include("objects.jl")
 include("cache.jl")
+include("quadratic.jl")
 
 "Add the definitions in a user's file to the package."
 function include_file(path::String)
@@ -60,14 +64,19 @@ function row_limits(request::Named, key::String)
     return RowLimits(map(own, fieldnames(RowLimits))...)
 end
 
-"Call `action(request, rows)` in the precision of the inputs, on the threads of `\"openmp\"` if given."
+"Call `action(request, rows)` in the precision of the inputs."
 function on_rows(action, request::Named)
     rows = invokelatest(Rows, invokelatest(inputs, request["x"]), row_limits(request, "limits"))
+    return on_threads(() -> invokelatest(action, request, rows), request)
+end
+
+"Call `action` on the threads of the request's `\"openmp\"`, if it has that."
+function on_threads(action::F, request::Named) where {F}
     lent = get(request, "openmp", nothing)
     openmp = lent === nothing ?
         OpenMP(C_NULL, 0) :
         OpenMP(Ptr{Cvoid}((lent::Named)["launch"]::Int), (lent::Named)["threads"]::Int)
-    return OptProg.lending(() -> invokelatest(action, request, rows), openmp)
+    return OptProg.lending(action, openmp)
 end
 
 """

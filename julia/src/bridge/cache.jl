@@ -1,5 +1,5 @@
 # What `prepare` made for recent calls, so that a training loop does not allocate it at every step.
-# Only the memory is used again: each call loads every value anew, so nothing here can go stale.
+# Each call reads every value anew, so nothing here can go stale.
 
 "By the requests' `\"key\"`, which stands for the programs, the sizes and the precision. Oldest first."
 const KEPT = Pair{String, Any}[]
@@ -9,25 +9,30 @@ const MOST_KEPT = 16
 const MOST_BYTES = 2^25
 
 """
-Call `action` with the request's layers, prepared. They are out of the cache meanwhile, because a
-signal handler may make a call of its own, and an error leaves them out.
+Call `action` with `renew(kept)`, where `kept` is what that gave for the last request with this `key`,
+or `nothing`. It is out of the cache meanwhile, because a signal handler may make a call of its own,
+and an error leaves it out.
 """
-function with_prepared(action::F, request::Named, ::Type{T}) where {F, T}
-    key, all, before = request["key"]::String, layers(request), Base.gc_bytes()
-    arrays = Shared{T}[shared(T, layer, "params") for layer in all]
-    position = findlast(entry -> entry.first == key, KEPT)
-    if position === nothing
-        each = Prepared{T}[
-            invokelatest(OptProg.prepare, program(all[index]), arrays[index], T)::Prepared{T}
-            for index in eachindex(all)
-        ]
-        prepared = length(each) == 1 ? each[1] : PreparedStack{T}(each)
-    else
-        prepared = popat!(KEPT, position).second
-        invokelatest(OptProg.reload!, prepared, whole(arrays))
-    end
+function with_kept(action::F, renew::G, key::String) where {F, G}
+    position, before = findlast(entry -> entry.first == key, KEPT), Base.gc_bytes()
+    prepared = renew(position === nothing ? nothing : popat!(KEPT, position).second)
     result = invokelatest(action, prepared)
     Base.gc_bytes() - before <= MOST_BYTES && push!(KEPT, Pair{String, Any}(key, prepared))
     length(KEPT) > MOST_KEPT && popfirst!(KEPT)
     return result
+end
+
+"Call `action` with the request's layers, prepared."
+function with_prepared(action::F, request::Named, ::Type{T}) where {F, T}
+    all = layers(request)
+    arrays = Shared{T}[shared(T, layer, "params") for layer in all]
+    function renew(@nospecialize(kept))
+        kept === nothing || (invokelatest(OptProg.reload!, kept, whole(arrays)); return kept)
+        each = Prepared{T}[
+            invokelatest(OptProg.prepare, program(all[index]), arrays[index], T)::Prepared{T}
+            for index in eachindex(all)
+        ]
+        return length(each) == 1 ? each[1] : PreparedStack{T}(each)
+    end
+    return with_kept(action, renew, request["key"]::String)
 end

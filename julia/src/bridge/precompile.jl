@@ -74,6 +74,23 @@ function exercise(::Type{T}, programs::Vector{Program}) where {T}
     return nothing
 end
 
+function exercise_quadratic()
+    data() = Calls.Named(
+        String(name) => ones(ntuple(Returns(1), ndims(type)))
+        for (name, type) in zip(fieldnames(QuadraticData), fieldtypes(QuadraticData))
+    )
+    request = Calls.Named("key" => "", "data" => data(), "gradients" => data(), "dy" => ones(1, 1))
+    push!(request, "rows" => 1, "smoothing" => 0.5, "precision" => eps())
+    request["state"] = invokelatest(Calls.solve_qp, request)["state"]
+    invokelatest(Calls.pullback_qp, request)
+    precompile(solve_programs!, (Tuple{QuadraticBatch, QuadraticSolution}, Int, Int))
+    foreach(
+        kernel -> precompile(kernel, (QuadraticReversal, Int, Int)),
+        [reverse_programs!, sum_gradients!],
+    )
+    return nothing
+end
+
 if precompiling()
     supervise(C_NULL)
     # Also keep the methods of Base that are only reached by dynamic dispatch.
@@ -94,6 +111,7 @@ if precompiling()
             foreach(kernel -> precompile(kernel, (subject, Int, Int)), kernels)
         end
     end
+    exercise_quadratic()
     precompile(with_lent_threads, (Any, Team))
     precompile(visit, (Ptr{Cvoid},))
     empty!(Calls.KEPT)

@@ -3,7 +3,7 @@
 
 The points that a program's first variables may take. A row of data may have limits of its own, and
 its own values for the entries of `A` at the positions `varying`, which count from zero. `origin` is
-for outputs that were centred: it tells how much of a limit is lost to rounding.
+for outputs that were centred: it tells how much of a limit is lost to rounding. It may be empty.
 """
 struct FeasibleSet
     A::SparseRows{Float64}
@@ -15,20 +15,21 @@ end
 
 function FeasibleSet(A::AbstractMatrix, lower, upper, varying::AbstractMatrix{Bool})
     size(varying) == size(A) || throw(DimensionMismatch("varying must have the size of A"))
-    (m, n), stored = size(A), findall(permutedims((A .!= 0) .| varying))
-    rows = SparseRows(
-        n,
-        [searchsortedlast(stored, CartesianIndex(n, i)) for i in 0:m],
-        Int32[entry[1] - 1 for entry in stored],
-        Float64.(permutedims(A)[stored]),
-    )
+    (m, n), stored = size(A), permutedims((A .!= 0) .| varying)
     positions = findall(permutedims(varying)[stored]) .- 1
+    rows = sparse_rows(permutedims(A), stored)
     return FeasibleSet(rows, zeros(m) .= lower, zeros(m) .= upper, positions, zeros(n))
+end
+
+"A set without limits, whose `A` has room for the entries that are true in its transposed `pattern`."
+function FeasibleSet(pattern::Matrix{Bool})
+    m = size(pattern, 2)
+    return FeasibleSet(sparse_rows(pattern, pattern), fill(-Inf, m), fill(Inf, m), Int[], Float64[])
 end
 
 """
 What each row of data has of its own, in a column, or the gradients of that. An empty array stands for
-the set's. These are Float64 in either precision, so that a limit is the one that was stated.
+the set's, and a single column of limits serves every row. These are Float64 in either precision, so that a limit is the one that was stated.
 """
 struct RowLimits
     lower::Matrix{Float64}

@@ -15,6 +15,7 @@ mutable struct Region
     const varied::Vector{Int} # the rows that have varying entries
     const sparse_rows::Vector{Int}
     const dense_rows::Vector{Int}
+    const places::Vector{Int} # of each row among the dense ones, or 0
     const dense::Matrix{Float64}
     const turned::Matrix{Float64} # the transpose of `dense`
     const gathered::Vector{Float64}
@@ -24,7 +25,8 @@ end
 function Region(set::FeasibleSet, n::Int)
     (; A, varying) = set
     m = size(A, 2)
-    length(set.origin) == size(A, 1) <= n &&
+    length(set.origin) in (0, size(A, 1)) &&
+        size(A, 1) <= n &&
         length(set.lower) == length(set.upper) == m &&
         all(j -> 0 <= j < size(A, 1), A.indices) ||
         throw(DimensionMismatch("the constraints do not fit $n variables"))
@@ -38,6 +40,7 @@ function Region(set::FeasibleSet, n::Int)
         unique!(Int[searchsortedlast(A.offsets, k) for k in varying]),
         filter(!is_dense, 1:m),
         dense_rows,
+        Int[is_dense(i) * searchsortedfirst(dense_rows, i) for i in 1:m],
         zeros(height, n),
         zeros(padded(Float64, n), length(dense_rows)),
         zeros(height),
@@ -52,19 +55,42 @@ Base.length(region::Region) = length(region.lower)
 "Whether row `i` limits a single variable."
 is_bound(region::Region, i::Int) = length(entries(region.G, i)) == 1
 
+"The variable that a bound limits, and its coefficient."
+function bounded(region::Region, i::Int)
+    k = region.G.offsets[i] + 1
+    return region.G.indices[k] + 1, region.G.values[k]
+end
+
 is_equality(region::Region, i::Int) = region.lower[i] == region.upper[i]
 
 function normalise!(region::Region, i::Int)
-    (; G, dense_rows, set) = region
+    (; G, set, dense, turned), place = region, region.places[i]
     values = view(G.values, entries(G, i))
-    size = norm(values)
+    size = safe_length(inner(values, values), values)
     values ./= region.lengths[i] = size == 0 ? 1.0 : size
-    region.shifts[i], region.blur[i] = multiply_row(G, i, set.origin), row_size(G, i, set.origin)
-    for place in searchsorted(dense_rows, i), k in entries(G, i)
+    if !isempty(set.origin)
+        region.shifts[i], region.blur[i] = multiply_row(G, i, set.origin),
+            row_size(G, i, set.origin)
+    end
+    place == 0 && return nothing
+    @inbounds for k in entries(G, i)
         j = G.indices[k] + 1
-        region.dense[place, j] = region.turned[j, place] = G.values[k]
+        dense[place, j] = turned[j, place] = G.values[k]
     end
     return nothing
+end
+
+"Take all entries of the set's pattern from the columns of `A`, which is transposed, times `unit(j)`."
+function load_matrix!(region::Region, A::Matrix{Float64}, unit::F = Returns(1.0)) where {F}
+    G = region.G
+    for i in axes(A, 2)
+        @inbounds for k in entries(G, i)
+            j = G.indices[k] + 1
+            G.values[k] = A[j, i] * unit(j)
+        end
+        normalise!(region, i)
+    end
+    return region
 end
 
 function load_limits!(region::Region, limits::RowLimits, row::Int)
@@ -79,16 +105,33 @@ function load_limits!(region::Region, limits::RowLimits, row::Int)
         )
         foreach(i -> normalise!(region, i), region.varied)
     end
-    for (to, shared, own) in (
-            (region.lower, set.lower, limits.lower),
-            (region.upper, set.upper, limits.upper),
-        )
-        for i in eachindex(to)
-            to[i] = (isempty(own) ? shared[i] : own[i, row]) / lengths[i] - shifts[i]
-        end
+    function load!(to::Vector{Float64}, shared::Vector{Float64}, own::Matrix{Float64})
+        isempty(own) ?
+            copyto!(to, shared) :
+            copyto!(to, 1, own, (min(row, size(own, 2)) - 1) * size(own, 1) + 1, length(to))
+        return to .= to ./ lengths .- shifts
     end
+    load!(region.lower, set.lower, limits.lower)
+    load!(region.upper, set.upper, limits.upper)
     region.changed = true
     return region
+end
+
+"`Gᵢ y`"
+@inline function multiply_row(region::Region, i::Int, y::Vector{Float64})
+    place = @inbounds region.places[i]
+    place == 0 && return multiply_row(region.G, i, y)
+    return @inbounds inner(view(region.turned, 1:size(region.G, 1), place), y)
+end
+
+"`x += α Gᵢ'`"
+@inline function add_row!(x::Vector{Float64}, region::Region, i::Int, α::Float64)
+    place = @inbounds region.places[i]
+    place == 0 && return add_row!(x, region.G, i, α)
+    @inbounds @simd ivdep for j in 1:size(region.G, 1)
+        x[j] = muladd(α, region.turned[j, place], x[j])
+    end
+    return x
 end
 
 "`out = G y`"
@@ -99,7 +142,9 @@ function multiply_rows!(out::Vector{Float64}, region::Region, y::Vector{Float64}
     @inbounds for (place, i) in enumerate(region.dense_rows)
         out[i] = gathered[place]
     end
-    foreach(i -> out[i] = multiply_row(G, i, y), region.sparse_rows)
+    @inbounds for i in region.sparse_rows
+        out[i] = multiply_row(G, i, y)
+    end
     return out
 end
 
@@ -142,7 +187,7 @@ end
 "`a = sign Gᵢ'`, for a padded `a`."
 normal!(a::Vector{Float64}, region::Region, i::Int, sign::Float64 = 1.0) = add_row!(
     fill!(a, 0),
-    region.G,
+    region,
     i,
     sign,
 )

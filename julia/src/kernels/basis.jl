@@ -17,10 +17,12 @@ Base.empty!(basis::Basis) = (basis.count = 0; empty!(basis.lengths); basis)
 
 padded_inner(a::Vector{Float64}, b::Vector{Float64}) = sum_lanes(i -> a[i] * b[i], a)
 
-function padded_length(a::Vector{Float64})
-    square = padded_inner(a, a)
-    return 1.0e-280 < square < Inf ? sqrt(square) : norm(a)
-end
+"The length of `a`, from its `square` unless that has left the range of floats."
+safe_length(square::Float64, a::AbstractVector{Float64}) = 1.0e-280 < square < Inf ?
+    sqrt(square) :
+    norm(a)
+
+padded_length(a::Vector{Float64}) = safe_length(padded_inner(a, a), a)
 
 "`a += factor Q w`"
 function add_columns!(a::Vector{Float64}, basis::Basis, w::Vector{Float64}, factor::Float64 = 1.0)

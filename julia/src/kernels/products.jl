@@ -1,11 +1,17 @@
 # Products with a tall matrix `A`, vectorised down its padded columns.
 
-"`h = z + A y`"
-function affine!(h::Vector{T}, z::Vector{T}, A::Matrix{T}, y::Vector{T}) where {T}
+"`h = z + A y`. Here and below, only the given `columns` of `A` and their entries of `y` take part."
+function affine!(
+    h::Vector{T},
+    z::Vector{T},
+    A::Matrix{T},
+    y::Vector{T},
+    columns = axes(A, 2),
+) where {T}
     checkpoint(length(A))
     each_lane(h) do i
         total = z[i]
-        @inbounds for j in axes(A, 2)
+        @inbounds for j in columns
             total = muladd(A[i, j], y[j], total)
         end
         h[i] = total
@@ -14,13 +20,15 @@ function affine!(h::Vector{T}, z::Vector{T}, A::Matrix{T}, y::Vector{T}) where {
 end
 
 "`h = A y`"
-product!(h::Vector{T}, A::Matrix{T}, y::Vector{T}) where {T} = affine!(fill!(h, 0), h, A, y)
+function product!(h::Vector{T}, A::Matrix{T}, y::Vector{T}, columns = axes(A, 2)) where {T}
+    return affine!(fill!(h, 0), h, A, y, columns)
+end
 
 "`g += A' w`"
-function add_transposed!(g::Vector{T}, A::Matrix{T}, w::Vector{T}) where {T}
+function add_transposed!(g::Vector{T}, A::Matrix{T}, w::Vector{T}, columns = axes(A, 2)) where {T}
     checkpoint(length(A))
-    for before in 0:10:(size(A, 2) - 1)
-        left = size(A, 2) - before
+    for before in (first(columns) - 1):10:(last(columns) - 1)
+        left = last(columns) - before
         @nif 10 (k -> left == k) (k -> add_dots!(g, A, w, before, Val(k)))
     end
     return g
@@ -120,10 +128,10 @@ end
 end
 
 "`G += v y'`"
-function add_outer!(G::Matrix{T}, v::Vector{T}, y::Vector{T}) where {T}
+function add_outer!(G::Matrix{T}, v::Vector{T}, y::Vector{T}, columns = axes(G, 2)) where {T}
     each_lane(v) do i
         factor = v[i]
-        @inbounds for j in axes(G, 2)
+        @inbounds for j in columns
             G[i, j] = muladd(factor, y[j], G[i, j])
         end
     end
@@ -142,7 +150,7 @@ function subtract_outers!(G::Matrix{T}, w::V, u::V, v::V, y::V) where {T, V <: V
 end
 
 "`x' y` for short vectors, where a call of BLAS would cost more than the sum."
-@inline function inner(x::Vector{T}, y::Vector{T}) where {T}
+@inline function inner(x::AbstractVector{T}, y::AbstractVector{T}) where {T}
     total = zero(T)
     @inbounds @simd for j in eachindex(x)
         total = muladd(x[j], y[j], total)

@@ -10,11 +10,23 @@ end
 
 Base.size(X::SparseRows, dimension::Int) = (X.features, length(X.offsets) - 1)[dimension]
 
-entries(G::SparseRows, i::Int) = (G.offsets[i] + 1):G.offsets[i + 1]
+Base.@propagate_inbounds entries(G::SparseRows, i::Int) = (G.offsets[i] + 1):G.offsets[i + 1]
+
+"The entries of `X` that are `stored`. Each column becomes a row."
+function sparse_rows(X::AbstractMatrix, stored::AbstractMatrix{Bool})
+    offsets = cumsum!(zeros(Int, size(X, 2) + 1), [0; map(count, eachcol(stored))])
+    return SparseRows(
+        size(X, 1),
+        offsets,
+        Int32[entry[1] - 1 for entry in findall(stored)],
+        Float64.(X[stored]),
+    )
+end
 
 "`Gᵢ y`"
-function multiply_row(G::SparseRows{Float64}, i::Int, y::Vector{Float64})
-    total = 0.0
+@inline function multiply_row(G::SparseRows{Float64}, i::Int, y::Vector{Float64})
+    total, only = 0.0, @inbounds G.offsets[i + 1]
+    @inbounds only == G.offsets[i] + 1 && return G.values[only] * y[G.indices[only] + 1]
     @inbounds @simd for k in entries(G, i)
         total += G.values[k] * y[G.indices[k] + 1]
     end

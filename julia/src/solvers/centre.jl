@@ -110,7 +110,7 @@ function round_inside!(out::Vector{T}, y::Vector{Float64}, near::Nearest, centre
     fill!(centre.pinned.scale, 1)
     for i in region.sparse_rows
         is_bound(region, i) || continue
-        value, j = multiply_row(G, i, y), G.indices[first(entries(G, i))] + 1
+        value, (j, _) = multiply_row(G, i, y), bounded(region, i)
         min(value - lower[i], upper[i] - value) <= 8 * eps() * abs(value) + NOTHING &&
             (centre.pinned.scale[j] = 1.0e-6)
     end
@@ -157,9 +157,7 @@ end
 
 "Put a variable that is on or past its bound, but for rounding, on the last number that meets it."
 function clamp_bound!(out::Vector{T}, near::Nearest, i::Int) where {T}
-    (; G, lengths) = near.region
-    k = first(entries(G, i))
-    j, direction = G.indices[k] + 1, G.values[k]
+    lengths, (j, direction) = near.region.lengths, bounded(near.region, i)
     direction == 0 && return nothing
     for side in (Side(i, 1), Side(i, -1))
         edge = limit(near.region, side)

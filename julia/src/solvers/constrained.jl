@@ -98,13 +98,18 @@ end
 
 "Return no point. For an empty region the multipliers are the proof."
 function give_up!(solver::ConstrainedSolver{T}, workspace::Workspace{T}, status::Status) where {T}
-    multipliers = solver.multipliers
-    status == INFEASIBLE ? copyto!(multipliers, solver.near.weights) : fill!(multipliers, 0)
-    multipliers ./= max(maximum(abs, multipliers; init = 0.0), floatmin())
-    replace!(weight -> abs(weight) > 1.0e-10 ? weight : 0.0, multipliers)
+    status == INFEASIBLE ?
+        copy_proof!(solver.multipliers, solver.near) :
+        fill!(solver.multipliers, 0)
     save!(workspace, solver)
     fill!(workspace.y, NaN)
     return Outcome{T}(NaN, 0, status, Inf)
+end
+
+"The weights under which the limits in conflict cancel, with the largest 1 and the faint ones 0."
+function copy_proof!(weights::Vector{Float64}, near::Nearest)
+    weights .= near.weights ./ max(maximum(abs, near.weights; init = 0.0), floatmin())
+    return replace!(weight -> abs(weight) > 1.0e-10 ? weight : 0.0, weights)
 end
 
 function save!(workspace::Workspace, solver::ConstrainedSolver)
@@ -198,13 +203,19 @@ function adjoint!(solver::ConstrainedSolver{T}, workspace::Workspace{T}, fresh::
     return solved
 end
 
+"The share of the derivative in the limits of row `i` that falls on the upper one."
+function upper_share(solver::ConstrainedSolver, i::Int)
+    above, below = solver.above[i], solver.below[i]
+    return above == below ? 0.5 : 1 / (1 + (above / below)^2)
+end
+
 "After `adjoint!`, write the gradients of the limits and coefficients of `row` that are wanted."
 function store_limits!(d_limits::RowLimits, solver::ConstrainedSolver, y::Vector, row::Int)
     (; region, multipliers, above, below) = solver
     (; set, lengths), (; x, ν) = region, solver.saddle
     (isempty(d_limits) || isnan(y[1])) && return nothing
     for i in eachindex(ν)
-        share = above[i] == below[i] ? 0.5 : 1 / (1 + (above[i] / below[i])^2)
+        share = upper_share(solver, i)
         isempty(d_limits.upper) || (d_limits.upper[i, row] = share * ν[i] / lengths[i])
         isempty(d_limits.lower) || (d_limits.lower[i, row] = (1 - share) * ν[i] / lengths[i])
     end

@@ -86,7 +86,7 @@ end
 
 "By how much `y` passes the side of `limits`, which are the region or the targets."
 function excess(near::Nearest, limits, side::Side)
-    return side.sign * (multiply_row(near.region.G, side.row, near.y) - limit(limits, side))
+    return side.sign * (multiply_row(near.region, side.row, near.y) - limit(limits, side))
 end
 
 "The excess that is put down to rounding. The share of `near.size` serves limits that are zero."

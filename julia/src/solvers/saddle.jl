@@ -129,7 +129,7 @@ end
 function factorise_soft!(::ConjugateGradients, saddle::Saddle)
     (; region, soft), scale = saddle, fill!(saddle.metric.scale, 1)
     for i in region.sparse_rows
-        is_bound(region, i) && (scale[region.G.indices[first(entries(region.G, i))] + 1] += soft[i])
+        is_bound(region, i) && (scale[first(bounded(region, i))] += soft[i])
     end
     scale .= inv.(sqrt.(scale))
     return true

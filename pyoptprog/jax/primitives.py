@@ -1,0 +1,90 @@
+"""A function that is computed on the host, with its rules for `jit`, `grad` and `vmap`."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import jax
+import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from pyoptprog.programs.passes import NO_SECOND_DERIVATIVES
+from pyoptprog.runtime import relay
+
+
+def on_host(run: Callable[..., None], shapes: list[Any], arrays: Sequence[Any]) -> list[jax.Array]:
+    """The arrays of `shapes`, as `run(results, arrays)` fills them."""
+
+    def in_place(context: Any, results: list[Any], *values: Any) -> None:
+        relay.admit()
+        run(list(map(np.asarray, results)), list(map(np.asarray, values)))
+
+    def copied(*values: Any) -> list[np.ndarray]:
+        results = [np.empty(shape.shape, shape.dtype) for shape in shapes]
+        in_place(None, results, *values)
+        return results
+
+    @jax.custom_jvp
+    def call(*values: Any) -> list[jax.Array]:
+        if jax.default_backend() == "cpu":
+            return buffer_callback(in_place, shapes, vmap_method="sequential")(*values)
+        return jax.pure_callback(copied, shapes, *values, vmap_method="sequential")
+
+    @call.defjvp
+    def refuse(values: Any, tangents: Any) -> NoReturn:
+        raise TypeError(NO_SECOND_DERIVATIVES)
+
+    return call(*arrays)
+
+
+def define(
+    name: str,
+    forward: Callable[[Any, Sequence[Any], bool], list[jax.Array]],
+    backward: Callable[[Any, list[bool], Sequence[Any], Any], list[jax.Array]],
+    shape: Callable[..., Any],
+    batch: Callable[..., tuple[Any, int]],
+) -> Primitive:
+    """A primitive of arrays and its `options`, with one result.
+
+    `forward(options, arrays, reversible)` gives the result, and then what else `backward` needs.
+    `backward(options, wanted, saved, dy)` has the arrays and that in `saved`. A primitive meets
+    vmap before it is differentiated, and so `batch` can join a mapped axis to its rows.
+    """
+    primitive = Primitive(name)
+
+    def evaluate(*arrays: Any, options: Any) -> jax.Array:
+        return forward(options, arrays, False)[0]
+
+    def differentiate(arrays: Sequence[Any], tangents: Sequence[Any], *, options: Any) -> Any:
+        wanted = [type(tangent) is not ad.Zero for tangent in tangents]
+
+        @jax.custom_vjp
+        def function(fixed: Any, moved: Any) -> jax.Array:
+            return primitive.bind(*joined(fixed, moved), options=options)
+
+        def joined(fixed: Any, moved: Any) -> list[Any]:
+            parts = iter(fixed), iter(moved)
+            return [next(parts[asked]) for asked in wanted]
+
+        def saving(fixed: Any, moved: Any) -> tuple[jax.Array, list[Any]]:
+            y, *saved = forward(options, joined(fixed, moved), True)
+            return y, joined(fixed, moved) + saved
+
+        function.defvjp(saving, lambda saved, dy: (None, backward(options, wanted, saved, dy)))
+        fixed = [array for array, asked in zip(arrays, wanted, strict=True) if not asked]
+        moved, along = (list(itertools.compress(values, wanted)) for values in (arrays, tangents))
+        return jax.jvp(functools.partial(function, fixed), (moved,), (along,))
+
+    primitive.def_impl(evaluate)
+    primitive.def_abstract_eval(shape)
+    mlir.register_lowering(primitive, mlir.lower_fun(evaluate, multiple_results=False))
+    ad.primitive_jvps[primitive] = differentiate
+    batching.primitive_batchers[primitive] = batch
+    return primitive
+
+
+def shapes_of(arrays: Sequence[Any], wanted: Sequence[bool]) -> list[jax.ShapeDtypeStruct]:
+    return [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in itertools.compress(arrays, wanted)]

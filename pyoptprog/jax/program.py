@@ -1,0 +1,97 @@
+"""Any program as a pure function."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pyoptprog import runtime
+from pyoptprog.jax.primitives import define, on_host, shapes_of
+from pyoptprog.programs.base import Program
+from pyoptprog.programs.passes import Passes
+
+
+def solve(
+    program: Program,
+    params: Mapping[str, Any],
+    x: Any,
+    *,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    known: Any = None,
+) -> jax.Array:
+    """The solution of `program`, for inputs `x` of shape `(..., n_inputs)`.
+
+    It works under `jit`, `grad` and `vmap`. `params` are the program's own, as `program.init` makes
+    them: train a positive one as its logarithm, and pass its `exp`. A float64 `x` is solved in
+    float64 and any other in float32, on the processor. `tol`, `max_iter` and `known` are as in
+    `program.solve`.
+    """
+    if not isinstance(program, Program):
+        raise ValueError(f"program must be a program such as TermSum, not {program!r}")
+    x = jnp.asarray(x)
+    if x.ndim == 0 or jnp.iscomplexobj(x):
+        raise ValueError(f"x must be real, with a last axis: it is {x.dtype} of shape {x.shape}")
+    dtype = np.dtype(np.float64 if x.dtype == np.float64 else np.float32)
+    arrays: dict[str, Any] = {name: jnp.asarray(params[name], dtype) for name in sorted(params)}
+    passes = Passes(program, arrays, x.shape[-1], dtype, tol, max_iter, known is not None)
+    if x.size == 0:
+        return jnp.zeros((*x.shape[:-1], passes.outputs), dtype)
+    if known is not None:
+        known, shape = jnp.asarray(known, dtype), (*x.shape[:-1], passes.outputs)
+        if known.shape != shape:
+            raise ValueError(f"known has shape {known.shape}, and the outputs have {shape}")
+        x = jnp.concatenate([x.astype(dtype), known], axis=-1)
+    # Here a failure to set up raises its own error, which it could not in a callback.
+    runtime.start()
+    y = _SOLVE.bind(x.astype(dtype).reshape(-1, x.shape[-1]), *arrays.values(), options=passes)
+    return y.reshape(*x.shape[:-1], passes.outputs)
+
+
+def _forward(passes: Passes, arrays: Sequence[Any], reversible: bool) -> list[jax.Array]:
+    """`y`, whether each row converged, and the states."""
+    x, widths = arrays[0], (passes.outputs, *passes.widths[reversible])
+    y, *states = (jax.ShapeDtypeStruct((x.shape[0], width), x.dtype) for width in widths)
+
+    def run(results: list[np.ndarray], values: list[np.ndarray]) -> None:
+        solution = passes.forward(values, results[2:])
+        results[0][...], results[1][...] = solution.y, solution.converged
+
+    passes.check_rows(x.shape[0])
+    return on_host(run, [y, jax.ShapeDtypeStruct(x.shape[:1], bool), *states], arrays)
+
+
+def _backward(passes: Passes, wanted: list[bool], saved: Sequence[Any], dy: Any) -> list[jax.Array]:
+    """`saved` has the arrays, and then what `_forward` gave after `y`."""
+
+    def run(grads: list[np.ndarray], values: list[np.ndarray]) -> None:
+        arrays, (converged, *states, dY) = values[: len(wanted)], values[len(wanted) :]
+        passes.backward(arrays, converged, states, dY, wanted, grads)
+
+    return on_host(run, shapes_of(saved, wanted), [*saved, dy])
+
+
+def _shape(x: Any, *params: Any, options: Passes) -> Any:
+    return x.update(shape=(x.shape[0], options.outputs), weak_type=False)
+
+
+def _batch(
+    arrays: Sequence[Any], axes: Sequence[int | None], *, options: Passes
+) -> tuple[Any, int]:
+    if all(axis is None for axis in axes[1:]):
+        x = jnp.moveaxis(arrays[0], axes[0] or 0, 0)
+        y = _SOLVE.bind(x.reshape(-1, x.shape[-1]), *arrays[1:], options=options)
+        return y.reshape(*x.shape[:2], options.outputs), 0
+
+    def one(mapped: dict[int, Any]) -> jax.Array:
+        return _SOLVE.bind(
+            *(mapped.get(i, array) for i, array in enumerate(arrays)), options=options
+        )
+
+    moved = {i: jnp.moveaxis(arrays[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
+    return jax.lax.map(one, moved), 0
+
+
+_SOLVE = define("pyoptprog_solve", _forward, _backward, _shape, _batch)

@@ -1,0 +1,108 @@
+"""`solve_qp` as a pure function."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pyoptprog import runtime
+from pyoptprog.engines.quadratic import AXES, state_width
+from pyoptprog.jax.primitives import define, on_host, shapes_of
+from pyoptprog.quadratic import batches, passes
+from pyoptprog.quadratic.solving import as_floats
+
+
+def solve_qp(
+    P: Any,
+    q: Any,
+    A: Any,
+    lower: Any,
+    upper: Any,
+    *,
+    smoothing: float = 0.0,
+    return_status: bool = False,
+) -> Any:
+    """The minimiser `y` of `y'P y / 2 + q'y` subject to `lower <= A y <= upper`.
+
+    The arguments are those of `pyoptprog.solve_qp`. It works under `jit`, `vmap`, and `grad` in any
+    of them. `y` has the widest type of the JAX arrays among them, and at least float32. A row that
+    is infeasible or unbounded is NaN, and adds nothing to any gradient.
+
+    With `return_status`, the result is `(y, status)`, with the number of each row's `Status`.
+    """
+    given = P, q, A, lower, upper
+    arrays, batch = batches.flatten(
+        jnp, [as_array(*pair) for pair in zip(AXES, given, strict=True)]
+    )
+    options = _Options(passes.check_smoothing(smoothing), batch, result_type(given))
+    if 0 in batch:
+        found = jnp.zeros((0, arrays[1].shape[1] + 1), options.dtype)
+    else:
+        # Here a failure to set up raises its own error, which it could not in a callback.
+        runtime.start()
+        found = _SOLVE.bind(*arrays, options=options)
+    found = found.reshape(*batch, found.shape[1])
+    return (found[..., :-1], found[..., -1].astype(int)) if return_status else found[..., :-1]
+
+
+def as_array(name: str, value: Any) -> jax.Array:
+    """`value` in float32 if it is of a float type no wider, and otherwise in JAX's widest."""
+    if not isinstance(value, jax.Array):
+        return jnp.asarray(as_floats(name, value))
+    if jnp.iscomplexobj(value):
+        raise ValueError(f"{name} must hold real numbers, not {value.dtype}")
+    narrow = jnp.issubdtype(value.dtype, jnp.floating) and value.dtype != np.float64
+    return value.astype(np.float32 if narrow else float)
+
+
+def result_type(given: Sequence[Any]) -> np.dtype:
+    own = [v for v in given if isinstance(v, jax.Array) and jnp.issubdtype(v.dtype, jnp.floating)]
+    return jnp.result_type(np.float32, *own) if own else jnp.result_type(float)
+
+
+class _Options(NamedTuple):
+    smoothing: float
+    batch: tuple[int, ...]
+    dtype: np.dtype
+
+
+def _shape(*arrays: Any, options: _Options) -> Any:
+    """A primitive's one result: each row's `y`, and then its status."""
+    shape = batches.row_count(arrays), arrays[1].shape[1] + 1
+    return jax.core.ShapedArray(shape, options.dtype)
+
+
+def _forward(options: _Options, arrays: Sequence[Any], reversible: bool) -> list[jax.Array]:
+    def run(results: list[np.ndarray], values: list[np.ndarray]) -> None:
+        found = passes.forward(values, options.batch, options.smoothing)
+        results[0][:, :-1], results[0][:, -1] = found["y"], found["status"]
+        results[1][...] = found["state"].view(np.uint32)
+
+    # The state is float64, which JAX may not allow, so it travels as pairs of words.
+    (m, n), rows = arrays[2].shape[1:], batches.row_count(arrays)
+    result = jax.ShapeDtypeStruct((rows, n + 1), options.dtype)
+    state = jax.ShapeDtypeStruct((rows, 2 * state_width(n, m, options.smoothing)), np.uint32)
+    return on_host(run, [result, state], arrays)
+
+
+def _backward(
+    options: _Options, wanted: list[bool], saved: Sequence[Any], dy: Any
+) -> list[jax.Array]:
+    def run(results: list[np.ndarray], values: list[np.ndarray]) -> None:
+        *arrays, state, dY = values
+        grads = passes.backward(arrays, state.view(float), dY[:, :-1], wanted, options.smoothing)
+        for result, grad in zip(results, grads, strict=True):
+            result[...] = grad
+
+    return on_host(run, shapes_of(saved, wanted), [*saved, dy])
+
+
+def _batch(arrays: Sequence[Any], axes: Sequence[int | None], *, options: _Options) -> Any:
+    flat, batch = batches.joined(jnp, arrays, axes)
+    found = _SOLVE.bind(*flat, options=options._replace(batch=(batch[0], *options.batch)))
+    return found.reshape(*batch, found.shape[1]), 0
+
+
+_SOLVE = define("pyoptprog_solve_qp", _forward, _backward, _shape, _batch)

@@ -1,0 +1,1 @@
+"""Quadratic programs that the caller states, directly or in CVXPY."""

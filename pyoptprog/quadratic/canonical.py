@@ -1,0 +1,157 @@
+"""CVXPY's reduction of a problem, as affine maps from its parameters to a quadratic program.
+
+For a conic solver CVXPY makes `min x'P x / 2 + q'x` with `A x + b` in a product of cones, the zero
+cone first. Each array is a sparse tensor times the parameters, flattened by columns and followed by
+a one. `[A b]` and `[q; offset]` are flattened by columns too.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+MAX_VARIABLES = 1_000
+MAX_ENTRIES = 5_000_000
+"""Of the dense `A`."""
+
+OTHER_CONES = {
+    "soc": "second-order cones, as from a 2-norm or a quadratic constraint",
+    "exp": "exponential cones, as from log, exp or entropy",
+    "psd": "semi-definite cones",
+    "p3d": "power cones",
+    "pnd": "power cones",
+}
+
+
+class Terms(NamedTuple):
+    """`weights` times the entries of a parameter at `sources`, to be added at `places`."""
+
+    places: np.ndarray
+    sources: np.ndarray
+    weights: np.ndarray
+
+
+class AffineMap(NamedTuple):
+    """An array: its `constant`, plus the terms of each parameter by its number. All are by rows."""
+
+    constant: np.ndarray
+    terms: dict[int, Terms]
+
+
+def canonicalise(
+    problem: Any, parameters: Sequence[Any], variables: Sequence[Any]
+) -> tuple[list[AffineMap], list[np.ndarray]]:
+    """The five arguments of `solve_qp`, and for each variable the places of its entries in `y`."""
+    _check_leaves(problem, parameters, variables)
+    _check_size(sum(variable.size for variable in problem.variables()), 0)
+    # CVXPY keeps only some entries of a variable with structure, so a plain one is tied to it.
+    plain = [cp.Variable(v.shape) if _has_structure(v) else v for v in variables]
+    ties = [copy == v for copy, v in zip(plain, variables, strict=True) if copy is not v]
+    whole = cp.Problem(problem.objective, [*problem.constraints, *ties])
+    if whole.is_mixed_integer():
+        raise ValueError("the problem has integer variables, whose solution has no useful gradient")
+    if not whole.is_dpp(quad_form_dpp="qp"):
+        raise ValueError(
+            "the problem must be convex by CVXPY's rules for parameters (DPP). Make each product "
+            "of parameters a parameter of its own, and compute it before the layer."
+        )
+    data, chain, _ = whole.get_problem_data(cp.CLARABEL, enforce_dpp=True, canon_backend="SCIPY")
+    program = data[cp.settings.PARAM_PROB]
+    cones = program.cone_dims
+    if needed := dict.fromkeys(text for name, text in OTHER_CONES.items() if getattr(cones, name)):
+        raise ValueError(
+            f"the problem is no linear or quadratic program: it needs {'; and '.join(needed)}. "
+            "Use cvxpylayers for it. In an objective, sum_squares can often replace a 2-norm."
+        )
+    n, m = program.x.size, cones.zero + cones.nonneg
+    _check_size(n, m)
+    selections = [_selection(parameter, program, chain) for parameter in parameters]
+
+    def affine(tensor: Any, rows: np.ndarray, sign: float = 1) -> AffineMap:
+        if tensor is None or rows.size == 0:
+            return AffineMap(np.zeros(rows.shape), {})
+        part = sign * sparse.csr_array(tensor)[rows.ravel()]
+        products = {k: (part @ selection).tocoo() for k, selection in enumerate(selections)}
+        terms = {
+            k: Terms(product.row.astype(np.int64), product.col.astype(np.int64), product.data)
+            for k, product in products.items()
+            if product.nnz
+        }
+        return AffineMap(part[:, [-1]].toarray().reshape(rows.shape), terms)
+
+    joined = np.arange(m * (n + 1)).reshape(n + 1, m).T
+    lower, equal = (affine(program.A, joined[:count, n], -1) for count in (m, cones.zero))
+    maps = [
+        affine(program.P, np.arange(n * n).reshape(n, n).T),
+        affine(program.q, np.arange(n)),
+        affine(program.A, joined[:, :n]),
+        lower,
+        equal._replace(constant=np.r_[equal.constant, np.full(cones.nonneg, np.inf)]),
+    ]
+    renamed = chain.compose_var_id_map()
+    starts = [program.var_id_to_col[renamed.get(v.id, [v.id])[0]] for v in plain]
+    pairs = zip(starts, plain, strict=True)
+    return maps, [np.arange(at, at + v.size).reshape(v.shape, order="F") for at, v in pairs]
+
+
+def _has_structure(leaf: Any) -> bool:
+    return _is_symmetric(leaf) or leaf.attributes["diag"] or leaf.sparse_idx is not None
+
+
+def _is_symmetric(leaf: Any) -> bool:
+    return any(leaf.attributes[name] for name in ("symmetric", "PSD", "NSD"))
+
+
+def _selection(parameter: Any, program: Any, chain: Any) -> sparse.csr_array:
+    """The matrix that takes the entries of `parameter`, by rows, to CVXPY's vector of parameters.
+
+    That holds half of a symmetric one, which is read from both halves so that its gradient is
+    symmetric too.
+    """
+    numbers = np.arange(parameter.size).reshape(parameter.shape)
+    readings = [numbers, numbers.swapaxes(-1, -2)] if _is_symmetric(parameter) else [numbers]
+    selection = sparse.csr_array((program.total_param_size + 1, parameter.size))
+    for reading in readings:
+        kept = {parameter.id: reading}
+        for reduction in chain.reductions:
+            kept = reduction.param_forward(kept)
+        for key, sources in kept.items():
+            if key in program.param_id_to_col:
+                places = program.param_id_to_col[key] + np.arange(np.size(sources))
+                entries = np.full(len(places), 1 / len(readings)), (places, np.ravel(sources, "F"))
+                selection += sparse.csr_array(entries, shape=selection.shape)
+    return selection
+
+
+def _check_leaves(problem: Any, parameters: Sequence[Any], variables: Sequence[Any]) -> None:
+    if not isinstance(problem, cp.Problem):
+        raise ValueError(f"problem must be a cvxpy.Problem, not {type(problem).__name__}")
+    for kind, given, own in (
+        ("parameters", parameters, problem.parameters()),
+        ("variables", variables, problem.variables()),
+    ):
+        if not isinstance(given, list | tuple):
+            raise ValueError(f"{kind} must be a list, not {type(given).__name__}")
+        for leaf in given:
+            if not any(leaf is other for other in own):
+                raise ValueError(f"{kind} has {leaf}, which is not one of the problem's {kind}")
+        for leaf in own:
+            if leaf.is_complex():
+                raise ValueError(f"{leaf} is complex: state its real and imaginary parts instead")
+    for parameter in problem.parameters():
+        if (count := sum(parameter is other for other in parameters)) != 1:
+            raise ValueError(f"parameters must list {parameter} once, not {count} times")
+    if not variables:
+        raise ValueError("variables must list at least one variable")
+
+
+def _check_size(variables: int, limits: int) -> None:
+    if variables > MAX_VARIABLES or variables * limits > MAX_ENTRIES:
+        size = f"{variables:,} variables" + f" and {limits:,} limits" * (limits > 0)
+        raise ValueError(
+            f"the problem has {size}, which is too large for dense algebra: the most is "
+            f"{MAX_VARIABLES:,} variables, and {MAX_ENTRIES:,} for variables times limits. Use "
+            "cvxpylayers, whose solvers are sparse."
+        )

@@ -1,0 +1,56 @@
+"""`solve_qp` for NumPy."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from pyoptprog.engines.quadratic import AXES
+from pyoptprog.engines.solution import Solution
+from pyoptprog.quadratic import batches, passes
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class QuadraticSolution(Solution):
+    """A `Solution` with the certificate of each row. Every field begins with the batch's axes.
+
+    `primal_residual` is the most by which `A y` passes a limit, and `dual_residual` the largest
+    entry of `P y + q + A'multipliers`. `gap` sums each multiplier's size times the distance to its
+    limit. `ray` is zero, but in an unbounded row a direction in which the objective falls for ever.
+    """
+
+    primal_residual: np.ndarray
+    dual_residual: np.ndarray
+    gap: np.ndarray
+    ray: np.ndarray = field(repr=False)
+
+
+def solve_qp(
+    P: Any, q: Any, A: Any, lower: Any, upper: Any, *, smoothing: float = 0.0
+) -> QuadraticSolution:
+    """Minimise `y'P y / 2 + q'y` subject to `lower <= A y <= upper`.
+
+    `P` is positive semi-definite. Any argument is shared or has leading batch axes, which
+    broadcast. A limit may be one number, infinite, or equal to the other. A row that is infeasible
+    or unbounded has NaN for `y`, and changes no other.
+
+    With `smoothing`, the limits act through a logarithmic barrier of that weight.
+    """
+    given = [as_floats(*pair) for pair in zip(AXES, (P, q, A, lower, upper), strict=True)]
+    arrays, batch = batches.flatten(np, given)
+    found = passes.forward(arrays, batch, passes.check_smoothing(smoothing))
+    del found["state"]
+    found["error_bound"] = np.full_like(found["objective"], np.inf)
+    return QuadraticSolution(**{k: a.reshape(batch + a.shape[1:]) for k, a in found.items()})
+
+
+def as_floats(name: str, value: Any) -> np.ndarray:
+    """`value` as a dense array of float64, unless it is of float32."""
+    try:
+        array = value.toarray() if issparse(value) else np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not an array: {error}") from error
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
+    return array if array.dtype == np.float32 else array.astype(float, copy=False)

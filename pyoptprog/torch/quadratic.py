@@ -1,0 +1,172 @@
+"""`solve_qp` for tensors, through the operators `pyoptprog::solve_qp` and `pullback_qp`."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyoptprog.engines.quadratic import AXES, state_width
+from pyoptprog.quadratic import batches, passes
+from pyoptprog.quadratic.solving import as_floats
+from pyoptprog.torch import threads
+from pyoptprog.torch.rules import (
+    Pullback,
+    Wanted,
+    as_arrays,
+    is_plain,
+    keep_signatures,
+    result_type,
+)
+
+
+def solve_qp(
+    P: Any,
+    q: Any,
+    A: Any,
+    lower: Any,
+    upper: Any,
+    *,
+    smoothing: float = 0.0,
+    return_status: bool = False,
+) -> Any:
+    """The minimiser `y` of `y'P y / 2 + q'y` subject to `lower <= A y <= upper`.
+
+    The arguments are those of `pyoptprog.solve_qp`, and each tensor among them gets a gradient.
+    `y` has the widest type of those tensors, and the device of the first. A row that is infeasible
+    or unbounded is NaN, and adds nothing to any gradient.
+
+    With `return_status`, the result is `(y, status)`, with the number of each row's `Status`.
+    """
+    given = P, q, A, lower, upper
+    tensors = [as_tensor(*pair) for pair in zip(AXES, given, strict=True)]
+    arrays, batch = batches.flatten(torch, tensors)
+    y, status = _solve(passes.check_smoothing(smoothing), batch, *arrays)
+    y, status = as_given(y.reshape(*batch, y.shape[1]), given), status.reshape(batch)
+    return (y, status.to(y.device)) if return_status else y
+
+
+def as_tensor(name: str, value: Any) -> Tensor:
+    """`value` on the processor, in float64 or float32."""
+    if not isinstance(value, Tensor):
+        if isinstance(value, int | float):
+            return torch.tensor(value, dtype=torch.float64)
+        return torch.tensor(np.ascontiguousarray(array := as_floats(name, value))).reshape(
+            array.shape
+        )
+    if value.is_complex():
+        raise ValueError(f"{name} must hold real numbers, not {value.dtype}")
+    narrow = value.is_floating_point() and value.dtype != torch.float64
+    dense = value if value.layout == torch.strided else value.to_dense()
+    return dense.to("cpu", torch.float32 if narrow else torch.float64)
+
+
+def as_given(y: Tensor, given: Sequence[Any]) -> Tensor:
+    """`y` in the widest type of the floating tensors among `given`, on the device of that one."""
+    floats = [value for value in given if isinstance(value, Tensor) and value.is_floating_point()]
+    like = y if not floats else floats[0]
+    for value in floats:
+        like = value if value.element_size() > like.element_size() else like
+    solved = torch.float64 if like.dtype == torch.float64 else torch.float32
+    return y.to(like.device, result_type(like, solved))
+
+
+# `arrays` are flat. The results are `y` in float64, the statuses and the state.
+torch.library.define(
+    "pyoptprog::solve_qp", "(Tensor[] arrays, float smoothing, SymInt[] batch) -> Tensor[]"
+)
+torch.library.define(
+    "pyoptprog::pullback_qp",
+    "(Tensor[] arrays, float smoothing, Tensor state, Tensor dy, bool[] wanted) -> Tensor[]",
+)
+
+
+def _forward(arrays: Sequence[Tensor], smoothing: float, batch: Sequence[int]) -> list[Tensor]:
+    found = passes.forward(as_arrays(arrays), batch, smoothing, threads.lent())
+    results = found["y"], found["status"].astype(np.int64), found["state"]
+    return [torch.from_numpy(array) for array in results]
+
+
+@torch.library.register_fake("pyoptprog::solve_qp")
+def _forward_shapes(arrays: list[Tensor], smoothing: float, batch: list[int]) -> list[Tensor]:
+    A, rows = arrays[2], batches.row_count(arrays)
+    m, n = A.shape[1:]
+    y, state = (
+        A.new_empty(rows, k, dtype=torch.float64) for k in (n, state_width(n, m, smoothing))
+    )
+    return [y, A.new_empty(rows, dtype=torch.int64), state]
+
+
+def _backward(
+    arrays: Sequence[Tensor], smoothing: float, state: Tensor, dy: Tensor, wanted: Sequence[bool]
+) -> list[Tensor]:
+    saved = as_arrays(arrays), state.numpy(), dy.numpy()
+    return list(map(torch.from_numpy, passes.backward(*saved, wanted, smoothing, threads.lent())))
+
+
+@torch.library.register_fake("pyoptprog::pullback_qp")
+def _backward_shapes(
+    arrays: list[Tensor], smoothing: float, state: Tensor, dy: Tensor, wanted: list[bool]
+) -> list[Tensor]:
+    return [array.new_empty(array.shape) for array in itertools.compress(arrays, wanted)]
+
+
+torch.library.impl("pyoptprog::solve_qp", "cpu", _forward)
+torch.library.impl("pyoptprog::pullback_qp", "cpu", _backward)
+
+
+@dataclass(frozen=True)
+class _Options:
+    smoothing: float
+    batch: tuple[int, ...]
+
+
+class _Solve(torch.autograd.Function):
+    @staticmethod
+    def forward(options: _Options, *arrays: Tensor) -> tuple[Tensor, ...]:
+        run = _forward if is_plain(arrays) else torch.ops.pyoptprog.solve_qp
+        return tuple(run(arrays, options.smoothing, options.batch))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        ctx.smoothing = inputs[0].smoothing
+        ctx.mark_non_differentiable(*output[1:])
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(output[2], *inputs[1:])
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor | None, *others: None) -> tuple[Tensor | None, ...]:
+        if dy is None:
+            return (None,) * len(ctx.needs_input_grad)
+        (state, *arrays), wanted = ctx.saved_tensors, ctx.needs_input_grad[1:]
+        if torch.is_grad_enabled() or not is_plain([dy]):
+            grads = iter(_Pullback.apply(Wanted(wanted), ctx.smoothing, state, dy, *arrays))
+        else:
+            grads = iter(_backward(arrays, ctx.smoothing, state, dy, wanted))
+        return tuple(next(grads) if asked else None for asked in ctx.needs_input_grad)
+
+    @staticmethod
+    def vmap(info: Any, axes: tuple[Any, ...], options: _Options, *arrays: Tensor) -> Any:
+        flat, batch = batches.joined(torch, arrays, axes[1:])
+        results = _Solve.apply(_Options(options.smoothing, (batch[0], *options.batch)), *flat)
+        return tuple(result.unflatten(0, batch) for result in results), 0
+
+
+class _Pullback(Pullback):
+    @staticmethod
+    def forward(
+        wanted: Wanted, smoothing: float, state: Tensor, dy: Tensor, *arrays: Tensor
+    ) -> tuple[Tensor, ...]:
+        return tuple(torch.ops.pyoptprog.pullback_qp(arrays, smoothing, state, dy, wanted.flags))
+
+
+keep_signatures(_Solve, _Pullback)
+
+
+# The compiler's front end refuses a rule for vmap, so it leaves this to the back end to trace.
+@torch.compiler.allow_in_graph
+def _solve(smoothing: float, batch: tuple[int, ...], *arrays: Tensor) -> tuple[Tensor, ...]:
+    return _Solve.apply(_Options(smoothing, tuple(batch)), *arrays)[:2]

@@ -1,0 +1,152 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+import pyoptprog as op
+
+cp = pytest.importorskip("cvxpy")
+torch = pytest.importorskip("torch")
+CvxpyLayer = pytest.importorskip("pyoptprog.torch").CvxpyLayer
+pytestmark = pytest.mark.usefixtures("julia")
+
+
+def lasso(rng):
+    x, A, b, weight = (
+        cp.Variable(3),
+        cp.Parameter((5, 3)),
+        cp.Parameter(5),
+        cp.Parameter(nonneg=True),
+    )
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(A @ x - b) + weight * cp.norm1(x)))
+    return (
+        problem,
+        {A: rng.normal(size=(2, 5, 3)), b: rng.normal(size=5), weight: rng.random(2)},
+        [x],
+    )
+
+
+def portfolio(rng):
+    w, mean, risk = cp.Variable(4, nonneg=True), cp.Parameter(4), cp.Parameter((4, 4), PSD=True)
+    problem = cp.Problem(cp.Maximize(mean @ w - cp.quad_form(w, risk)), [cp.sum(w) == 1, w <= 0.6])
+    root = rng.normal(size=(4, 6))
+    return problem, {mean: 3 * rng.normal(size=(2, 4)), risk: root @ root.T}, [w]
+
+
+def controller(rng):
+    x, u = cp.Variable((2, 4)), cp.Variable((1, 3), bounds=[-0.4, 0.5])
+    start, F = cp.Parameter(2), cp.Parameter((2, 2))
+    rules = [x[:, 0] == start, x[:, 1:] == F @ x[:, :-1] + np.ones((2, 1)) @ u]
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(x) + cp.sum(cp.huber(u, 0.3))), rules)
+    return problem, {start: rng.normal(size=(2, 2)), F: rng.normal(size=(2, 2))}, [u, x]
+
+
+def linear(rng):
+    x, t, cost, caps = cp.Variable(3), cp.Variable(), cp.Parameter(3), cp.Parameter(3)
+    problem = cp.Problem(cp.Minimize(cost @ x + 0.1 * t), [cp.abs(x) <= caps, cp.max(x) <= t])
+    return problem, {cost: rng.normal(size=3), caps: 1 + rng.random((2, 3))}, [t, x]
+
+
+def structured(rng):
+    S, D = cp.Variable((3, 3), symmetric=True), cp.Variable((3, 3), diag=True)
+    M, N = cp.Parameter((3, 3)), cp.Parameter((3, 3), symmetric=True)
+    fit = cp.sum_squares(S - M) + cp.sum_squares(D - M) + cp.sum(cp.multiply(N, S))
+    half = rng.normal(size=(2, 3, 3))
+    values = {M: rng.normal(size=(3, 3)), N: half + half.swapaxes(1, 2)}
+    return cp.Problem(cp.Minimize(fit), [cp.trace(S) <= -1]), values, [D, S]
+
+
+def unconstrained(rng):
+    x, c = cp.Variable(2), cp.Parameter(2)
+    return cp.Problem(cp.Minimize(cp.sum_squares(x) + c @ x)), {c: rng.normal(size=(2, 2))}, [x]
+
+
+PROBLEMS = [lasso, portfolio, controller, linear, structured, unconstrained]
+
+
+@pytest.mark.parametrize("make", PROBLEMS)
+def test_it_matches_cvxpy_and_finite_differences(make):
+    problem, values, variables = make(np.random.default_rng(0))
+    layer = CvxpyLayer(problem, parameters=list(values), variables=variables)
+    tensors = [torch.tensor(value, requires_grad=True) for value in values.values()]
+    found = layer(*tensors)
+    for row in range(2):
+        for parameter, value in values.items():
+            parameter.value = value[row] if value.ndim > parameter.ndim else value
+        problem.solve(cp.CLARABEL, tol_gap_abs=1e-12, tol_gap_rel=1e-12, tol_feas=1e-12)
+        for variable, tensor in zip(variables, found, strict=True):
+            assert tensor.shape == (2, *variable.shape)
+            expected = variable.value @ np.eye(3) if variable.attributes["diag"] else variable.value
+            np.testing.assert_allclose(tensor[row].detach(), expected, atol=1e-6)
+    assert torch.autograd.gradcheck(layer, tensors)
+
+
+@pytest.mark.parametrize("make", [lasso, controller])
+def test_jax_agrees_with_pytorch(make):
+    jax = pytest.importorskip("jax")
+    from pyoptprog.jax import CvxpyLayer as JaxLayer
+
+    problem, values, variables = make(np.random.default_rng(0))
+    tensors = [torch.tensor(value, requires_grad=True) for value in values.values()]
+    CvxpyLayer(problem, list(values), variables, smoothing=0.01)(*tensors)[0].sum().backward()
+    layer = JaxLayer(problem, list(values), variables, smoothing=0.01)
+    gradient = jax.jit(jax.grad(lambda given: layer(*given)[0].sum()))
+    for grad, tensor in zip(gradient(list(values.values())), tensors, strict=True):
+        np.testing.assert_allclose(grad, tensor.grad, atol=1e-4)
+
+
+def test_the_call_of_cvxpylayers():
+    problem, values, variables = portfolio(np.random.default_rng(0))
+    layer = CvxpyLayer(problem, list(values), variables, solver="SCS", solver_args={"eps": 1e-3})
+    root = torch.randn(4, 2, generator=torch.manual_seed(0))
+    mean, risk = torch.ones(4), (root @ root.T).requires_grad_()
+    (w,) = layer(mean, risk, solver_args={"eps": 1e-3}, warm_start=True)
+    assert (w.shape, w.dtype) == ((4,), torch.float32) and (w >= 0).all()
+    w.square().sum().backward()
+    assert torch.equal(risk.grad, risk.grad.T)
+    assert layer(mean[None], risk)[0].shape == (1, 4)
+    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    for twin in (copy.deepcopy(layer), pickle.loads(pickle.dumps(layer)), compiled):
+        assert torch.equal(twin(mean, risk)[0], w)
+    with pytest.raises(ValueError, match="each of 2 parameters, and was given 1"):
+        layer(mean)
+    with pytest.raises(ValueError, match=r"parameter 1 .* \(4, 2\), which must end in \(4, 4\)"):
+        layer(mean, root)
+    with pytest.raises(ValueError, match=r"parameter 1 .* batch axes \(3,\)"):
+        layer(mean.expand(2, 4), risk.expand(3, 4, 4))
+    with pytest.raises(ValueError, match="q contains NaN .* row 1"):
+        layer(torch.stack([mean, mean * torch.nan]), risk)
+
+
+def test_rows_without_a_solution():
+    problem, values, variables = linear(np.random.default_rng(0))
+    caps = torch.tensor([[1, 1, 1], [1, -1, 1], [1, torch.inf, 1]])
+    with pytest.warns(UserWarning, match="infeasible|unbounded"):
+        _, x, status = CvxpyLayer(problem, list(values), variables)(
+            torch.ones(3), caps, return_status=True
+        )
+    assert status[1:].tolist() == [op.Status.INFEASIBLE, op.Status.UNBOUNDED]
+    assert x[0].tolist() == pytest.approx([-1] * 3) and x[1:].isnan().all()
+
+
+def test_other_problems_are_refused_with_the_reason():
+    x, c, other = cp.Variable(2, name="x"), cp.Parameter(2, name="c"), cp.Parameter(name="other")
+    wide, whole = cp.Variable(1001), cp.Variable(2, integer=True)
+    for objective, rules, parameters, variables, message in [
+        (cp.norm(x - c), [], [c], [x], "second-order cones.*Use cvxpylayers"),
+        (c @ x, [cp.sum_squares(x) <= 1], [c], [x], "second-order cones"),
+        (c @ x - cp.sum(cp.entr(x)), [], [c], [x], "exponential cones"),
+        (c @ whole, [], [c], [whole], "integer variables"),
+        (other * c @ x, [], [c, other], [x], "DPP"),
+        (cp.sum(wide), [], [], [wide], "1,001 variables, .* too large .* cvxpylayers"),
+        (cp.norm1(np.ones((999, 2)) @ x - other), [], [other], [x], "1,001 variables and 1,998"),
+        (c @ x + other, [], [c], [x], "must list other once, not 0"),
+        (c @ x, [], [c, other], [x], "other, which is not one of the problem's parameters"),
+        (c @ x, [], [c], [2 * x], "not one of the problem's variables"),
+        (c @ x, [], c, [x], "parameters must be a list"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            CvxpyLayer(cp.Problem(cp.Minimize(objective), rules), parameters, variables)
+    with pytest.raises(ValueError, match="geometric program"):
+        CvxpyLayer(cp.Problem(cp.Minimize(c @ x)), [c], [x], gp=True)
