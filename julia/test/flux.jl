@@ -251,4 +251,11 @@ end
     end
 end
 
+@testset "Zygote differentiates solve_qp" begin
+    P, A, q = Float32[2 0; 0 1], [1.0 1.0], Float32[-1 -4; -1 -2]
+    dq, dupper = Flux.gradient((q, upper) -> sum(solve_qp(P, q, A, -Inf, upper).y[1, :]), q, 2.0)
+    @test dq isa Matrix{Float32} && dq ≈ [-1 / 2 -1 / 3; 0 1 / 3] && dupper ≈ 1 / 3
+    @test only(Flux.gradient(q -> sum(solve_qp(P, q, A, 0, 2; smoothing = 0.1).y), q))[2, 2] < 0
+end
+
 end

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pyoptprog import runtime
-from pyoptprog.engines.quadratic import AXES, state_width
+from pyoptprog.engines.quadratic import AXES, row_count, state_width
 from pyoptprog.jax.primitives import define, on_host, shapes_of
 from pyoptprog.quadratic import batches, passes
 from pyoptprog.quadratic.solving import as_floats
@@ -38,7 +38,7 @@ def solve_qp(
     )
     options = _Options(passes.check_smoothing(smoothing), batch, result_type(given))
     if 0 in batch:
-        found = jnp.zeros((0, arrays[1].shape[1] + 1), options.dtype)
+        found = jnp.zeros((0, arrays[1].shape[-1] + 1), options.dtype)
     else:
         # Here a failure to set up raises its own error, which it could not in a callback.
         runtime.start()
@@ -70,7 +70,7 @@ class _Options(NamedTuple):
 
 def _shape(*arrays: Any, options: _Options) -> Any:
     """A primitive's one result: each row's `y`, and then its status."""
-    shape = batches.row_count(arrays), arrays[1].shape[1] + 1
+    shape = row_count(arrays), arrays[1].shape[-1] + 1
     return jax.core.ShapedArray(shape, options.dtype)
 
 
@@ -81,7 +81,7 @@ def _forward(options: _Options, arrays: Sequence[Any], reversible: bool) -> list
         results[1][...] = found["state"].view(np.uint32)
 
     # The state is float64, which JAX may not allow, so it travels as pairs of words.
-    (m, n), rows = arrays[2].shape[1:], batches.row_count(arrays)
+    (m, n), rows = arrays[2].shape[-2:], row_count(arrays)
     result = jax.ShapeDtypeStruct((rows, n + 1), options.dtype)
     state = jax.ShapeDtypeStruct((rows, 2 * state_width(n, m, options.smoothing)), np.uint32)
     return on_host(run, [result, state], arrays)

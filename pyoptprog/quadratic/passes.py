@@ -1,5 +1,6 @@
 """The two passes of `solve_qp` on flat NumPy arrays, with their errors and warnings."""
 
+import functools
 import itertools
 import warnings
 from collections.abc import Sequence
@@ -11,11 +12,11 @@ from pyoptprog.engines import quadratic
 from pyoptprog.engines.julia import Named, OpenMP, statuses
 from pyoptprog.engines.solution import Status
 from pyoptprog.programs import limits
-from pyoptprog.quadratic.batches import row_count
 
 
 def check_smoothing(smoothing: float) -> float:
-    limits.check_number("smoothing", smoothing, zero=True)
+    if type(smoothing) is not float or smoothing:
+        limits.check_number("smoothing", smoothing, zero=True)
     return float(smoothing)
 
 
@@ -24,11 +25,16 @@ def forward(
     batch: Sequence[int],
     smoothing: float,
     lent: OpenMP | None = None,
+    whole: bool = False,
 ) -> Named:
-    """The fields of the solution and its `state`. Messages name a row by its place in `batch`."""
-    found = quadratic.solve(arrays, row_count(arrays), smoothing, lent)
+    """`y`, the number of each `status`, the `state`, and if `whole` all fields of the solution.
+
+    Messages name a row by its place in `batch`.
+    """
+    found = quadratic.solve(arrays, smoothing, lent, whole)
     if "fault" in found:
         array = dict(zip(quadratic.AXES, arrays, strict=True))[found["argument"]]
+        array = array if array.ndim > quadratic.AXES[found["argument"]] else array[None]
         message = f"{found['argument']} {found['fault']}"
         if len(array) > 1:
             message += f" in {_row(found['row'], batch)}"
@@ -37,10 +43,10 @@ def forward(
             least, most = np.linalg.eigvalsh(P / 2 + P.T / 2)[[0, -1]]
             message += f": its eigenvalues run from {least:.3g} to {most:.3g}"
         raise ValueError(message)
-    names, solved = statuses()
+    numbers, solved = _codes()
     codes = found["status"]
-    found["status"], found["converged"] = names.take(codes), solved.take(codes)
-    if not found["converged"].all():
+    found["status"], found["converged"] = numbers.take(codes), solved.take(codes)
+    if np.count_nonzero(found["converged"]) < len(codes):
         _warn(found, batch)
     return found
 
@@ -58,6 +64,12 @@ def backward(
     gradients = {name: np.empty(array.shape) for name, array in asked.items()}
     quadratic.pullback(arrays, smoothing, lent, state, dY, gradients)
     return [gradients[name].astype(array.dtype, copy=False) for name, array in asked.items()]
+
+
+@functools.cache
+def _codes() -> tuple[np.ndarray, np.ndarray]:
+    names, solved = statuses()
+    return names.astype(np.int64), solved
 
 
 def _row(row: int, batch: Sequence[int]) -> str:

@@ -7,8 +7,10 @@ import numpy as np
 from scipy.sparse import issparse
 
 from pyoptprog.engines.quadratic import AXES
-from pyoptprog.engines.solution import Solution
+from pyoptprog.engines.solution import Solution, Status
 from pyoptprog.quadratic import batches, passes
+
+_STATUSES = np.array(sorted(Status), object)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,8 +41,9 @@ def solve_qp(
     """
     given = [as_floats(*pair) for pair in zip(AXES, (P, q, A, lower, upper), strict=True)]
     arrays, batch = batches.flatten(np, given)
-    found = passes.forward(arrays, batch, passes.check_smoothing(smoothing))
+    found = passes.forward(arrays, batch, passes.check_smoothing(smoothing), whole=True)
     del found["state"]
+    found["status"] = _STATUSES.take(found["status"])
     found["error_bound"] = np.full_like(found["objective"], np.inf)
     return QuadraticSolution(**{k: a.reshape(batch + a.shape[1:]) for k, a in found.items()})
 

@@ -16,7 +16,15 @@ from torch import Tensor
 
 from pyoptprog.engines.solution import Solution
 from pyoptprog.programs.passes import Passes
-from pyoptprog.torch.rules import Pullback, Wanted, as_arrays, is_plain, keep_signatures, one_by_one
+from pyoptprog.torch.rules import (
+    Pullback,
+    Wanted,
+    as_arrays,
+    in_places,
+    is_plain,
+    keep_signatures,
+    one_by_one,
+)
 
 Choose = Callable[[list[np.ndarray]], Passes]
 
@@ -136,8 +144,8 @@ class _DirectSolve(torch.autograd.Function):
         if torch.is_grad_enabled() or not is_plain([dy]):
             return _Solve.backward(ctx, dy)
         (handle, *saved), wanted = ctx.saved_tensors, ctx.needs_input_grad[2:]
-        grads = iter(_pullback(handle, saved[: len(wanted)], saved[len(wanted) :], dy, wanted))
-        return None, None, *[next(grads) if asked else None for asked in wanted]
+        arrays, rest = saved[: len(wanted)], saved[len(wanted) :]
+        return in_places(ctx, _pullback(handle, arrays, rest, dy, wanted))
 
 
 class _Solve(torch.autograd.Function):
@@ -155,8 +163,8 @@ class _Solve(torch.autograd.Function):
     def backward(ctx: Any, dy: Tensor | None, *others: None) -> tuple[Tensor | None, ...]:
         if dy is None:
             return (None,) * len(ctx.needs_input_grad)
-        grads = iter(_Pullback.apply(Wanted(ctx.needs_input_grad[2:]), dy, *ctx.saved_tensors))
-        return tuple(next(grads) if asked else None for asked in ctx.needs_input_grad)
+        wanted = Wanted(ctx.needs_input_grad[2:])
+        return in_places(ctx, _Pullback.apply(wanted, dy, *ctx.saved_tensors))
 
     @staticmethod
     def vmap(info: Any, axes: tuple[Any, ...], *inputs: Any) -> tuple[tuple[Tensor, ...], int]:

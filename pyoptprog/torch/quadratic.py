@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from pyoptprog.engines.quadratic import AXES, state_width
+from pyoptprog.engines.quadratic import AXES, row_count, state_width
 from pyoptprog.quadratic import batches, passes
 from pyoptprog.quadratic.solving import as_floats
 from pyoptprog.torch import threads
@@ -17,6 +16,7 @@ from pyoptprog.torch.rules import (
     Pullback,
     Wanted,
     as_arrays,
+    in_places,
     is_plain,
     keep_signatures,
     result_type,
@@ -36,7 +36,7 @@ def solve_qp(
     """The minimiser `y` of `y'P y / 2 + q'y` subject to `lower <= A y <= upper`.
 
     The arguments are those of `pyoptprog.solve_qp`, and each tensor among them gets a gradient.
-    `y` has the widest type of those tensors, and the device of the first. A row that is infeasible
+    `y` has the widest type of those tensors, and that one's device. A row that is infeasible
     or unbounded is NaN, and adds nothing to any gradient.
 
     With `return_status`, the result is `(y, status)`, with the number of each row's `Status`.
@@ -45,18 +45,22 @@ def solve_qp(
     tensors = [as_tensor(*pair) for pair in zip(AXES, given, strict=True)]
     arrays, batch = batches.flatten(torch, tensors)
     y, status = _solve(passes.check_smoothing(smoothing), batch, *arrays)
-    y, status = as_given(y.reshape(*batch, y.shape[1]), given), status.reshape(batch)
-    return (y, status.to(y.device)) if return_status else y
+    y = as_given(y if len(batch) == 1 else y.reshape(*batch, y.shape[1]), given)
+    return (y, status.reshape(batch).to(y.device)) if return_status else y
 
 
 def as_tensor(name: str, value: Any) -> Tensor:
     """`value` on the processor, in float64 or float32."""
+    if isinstance(value, int | float):
+        return torch.tensor(value, dtype=torch.float64)
     if not isinstance(value, Tensor):
-        if isinstance(value, int | float):
-            return torch.tensor(value, dtype=torch.float64)
-        return torch.tensor(np.ascontiguousarray(array := as_floats(name, value))).reshape(
-            array.shape
-        )
+        return torch.from_numpy(as_floats(name, value).copy())
+    if (
+        value.dtype in (torch.float64, torch.float32)
+        and value.is_cpu
+        and value.layout == torch.strided
+    ):
+        return value
     if value.is_complex():
         raise ValueError(f"{name} must hold real numbers, not {value.dtype}")
     narrow = value.is_floating_point() and value.dtype != torch.float64
@@ -65,7 +69,9 @@ def as_tensor(name: str, value: Any) -> Tensor:
 
 
 def as_given(y: Tensor, given: Sequence[Any]) -> Tensor:
-    """`y` in the widest type of the floating tensors among `given`, on the device of that one."""
+    """`y` in the widest type of the floating tensors among `given`, and on that one's device."""
+    if all(isinstance(v, Tensor) and v.dtype == y.dtype and v.is_cpu for v in given):
+        return y
     floats = [value for value in given if isinstance(value, Tensor) and value.is_floating_point()]
     like = y if not floats else floats[0]
     for value in floats:
@@ -86,14 +92,14 @@ torch.library.define(
 
 def _forward(arrays: Sequence[Tensor], smoothing: float, batch: Sequence[int]) -> list[Tensor]:
     found = passes.forward(as_arrays(arrays), batch, smoothing, threads.lent())
-    results = found["y"], found["status"].astype(np.int64), found["state"]
+    results = found["y"], found["status"], found["state"]
     return [torch.from_numpy(array) for array in results]
 
 
 @torch.library.register_fake("pyoptprog::solve_qp")
 def _forward_shapes(arrays: list[Tensor], smoothing: float, batch: list[int]) -> list[Tensor]:
-    A, rows = arrays[2], batches.row_count(arrays)
-    m, n = A.shape[1:]
+    A, rows = arrays[2], row_count(arrays)
+    m, n = A.shape[-2:]
     y, state = (
         A.new_empty(rows, k, dtype=torch.float64) for k in (n, state_width(n, m, smoothing))
     )
@@ -118,17 +124,35 @@ torch.library.impl("pyoptprog::solve_qp", "cpu", _forward)
 torch.library.impl("pyoptprog::pullback_qp", "cpu", _backward)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Options:
     smoothing: float
     batch: tuple[int, ...]
 
 
+class _DirectSolve(torch.autograd.Function):
+    """`_Solve` without the dispatcher, which would take as long as a batch of small programs."""
+
+    @staticmethod
+    def forward(ctx: Any, options: _Options, *arrays: Tensor) -> tuple[Tensor, ...]:
+        y, status, state = _forward(arrays, options.smoothing, options.batch)
+        ctx.smoothing = options.smoothing
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(state, *arrays)
+        return y, status
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor | None, status: None) -> tuple[Tensor | None, ...]:
+        if dy is None or torch.is_grad_enabled() or not is_plain([dy]):
+            return _Solve.backward(ctx, dy)
+        (state, *arrays), wanted = ctx.saved_tensors, ctx.needs_input_grad[1:]
+        return in_places(ctx, _backward(arrays, ctx.smoothing, state, dy, wanted))
+
+
 class _Solve(torch.autograd.Function):
     @staticmethod
     def forward(options: _Options, *arrays: Tensor) -> tuple[Tensor, ...]:
-        run = _forward if is_plain(arrays) else torch.ops.pyoptprog.solve_qp
-        return tuple(run(arrays, options.smoothing, options.batch))
+        return tuple(torch.ops.pyoptprog.solve_qp(arrays, options.smoothing, options.batch))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -141,12 +165,8 @@ class _Solve(torch.autograd.Function):
     def backward(ctx: Any, dy: Tensor | None, *others: None) -> tuple[Tensor | None, ...]:
         if dy is None:
             return (None,) * len(ctx.needs_input_grad)
-        (state, *arrays), wanted = ctx.saved_tensors, ctx.needs_input_grad[1:]
-        if torch.is_grad_enabled() or not is_plain([dy]):
-            grads = iter(_Pullback.apply(Wanted(wanted), ctx.smoothing, state, dy, *arrays))
-        else:
-            grads = iter(_backward(arrays, ctx.smoothing, state, dy, wanted))
-        return tuple(next(grads) if asked else None for asked in ctx.needs_input_grad)
+        (state, *arrays), wanted = ctx.saved_tensors, Wanted(ctx.needs_input_grad[1:])
+        return in_places(ctx, _Pullback.apply(wanted, ctx.smoothing, state, dy, *arrays))
 
     @staticmethod
     def vmap(info: Any, axes: tuple[Any, ...], options: _Options, *arrays: Tensor) -> Any:
@@ -169,4 +189,5 @@ keep_signatures(_Solve, _Pullback)
 # The compiler's front end refuses a rule for vmap, so it leaves this to the back end to trace.
 @torch.compiler.allow_in_graph
 def _solve(smoothing: float, batch: tuple[int, ...], *arrays: Tensor) -> tuple[Tensor, ...]:
-    return _Solve.apply(_Options(smoothing, tuple(batch)), *arrays)[:2]
+    function = _DirectSolve if is_plain(arrays) else _Solve
+    return function.apply(_Options(smoothing, tuple(batch)), *arrays)[:2]

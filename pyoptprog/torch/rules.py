@@ -25,6 +25,12 @@ def is_plain(tensors: Sequence[Tensor]) -> bool:
     )
 
 
+def in_places(ctx: Any, gradients: Sequence[Tensor]) -> tuple[Tensor | None, ...]:
+    """What `backward` returns, from the gradients of those inputs that need one."""
+    each = iter(gradients)
+    return tuple([next(each) if asked else None for asked in ctx.needs_input_grad])
+
+
 def result_type(like: Tensor, solved: torch.dtype) -> torch.dtype:
     """That of `like`, but under autocast: rounding to 16 bits would carry outputs past limits."""
     return solved if torch.is_autocast_enabled(like.device.type) else like.dtype

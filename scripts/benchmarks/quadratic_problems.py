@@ -1,4 +1,4 @@
-"""The problems of `quadratic_speed.py`. Equalities come first, and other rows have no lower limit."""
+"""The problems of `quadratic_speed.py`. Equalities come first, and only they have a lower limit."""
 
 from typing import Any, NamedTuple
 
@@ -58,7 +58,7 @@ def varied(index: int) -> Batch:
 
 
 def box(index: int, turned: bool = False) -> Batch:
-    """The nearest point of a cube in 100 dimensions. If it is `turned`, its bounds are full rows."""
+    """The nearest point of a cube in 100 dimensions. If `turned`, its bounds are full rows."""
     q, none = np.random.default_rng(index).normal(size=(ROWS, 100)), np.zeros((0, 100))
     axes = (
         np.linalg.qr(np.random.default_rng(0).normal(size=(100, 100)))[0] if turned else np.eye(100)
@@ -84,12 +84,12 @@ def in_cvxpy(batch: Batch) -> tuple[Any, dict[str, Any], Any]:
 
 
 def controller(steps: int) -> tuple[Any, Any, Any]:
-    """A sparse problem of 12 variables a step: the problem, its starting state, and its controls."""
+    """A sparse problem of 12 variables a step, its start and dynamics, and its controls."""
     import cvxpy as cp
 
-    rng = np.random.default_rng(0)
-    F, B = np.linalg.qr(rng.normal(size=(8, 8)))[0], rng.normal(0, 0.3, (8, 4))
-    start, x, u = cp.Parameter(8), cp.Variable((8, steps)), cp.Variable((4, steps))
-    before = cp.hstack([start[:, None], x[:, :-1]])
-    limits = [x == F @ before + B @ u, u <= 0.2, u >= -0.2]
-    return cp.Problem(cp.Minimize(cp.sum_squares(x) + cp.sum_squares(u)), limits), start, u
+    B = np.random.default_rng(0).normal(0, 0.3, (8, 4))
+    start, F = cp.Parameter(8), cp.Parameter((8, 8))
+    x, u = cp.Variable((8, steps)), cp.Variable((4, steps))
+    moves = [x[:, 0] == start + B @ u[:, 0], x[:, 1:] == F @ x[:, :-1] + B @ u[:, 1:]]
+    cost = cp.Minimize(cp.sum_squares(x) + cp.sum_squares(u))
+    return cp.Problem(cost, [*moves, u <= 0.2, u >= -0.2]), [start, F], u

@@ -1,7 +1,8 @@
 """Time `solve_qp` and `CvxpyLayer` against every peer that is installed, in µs a row.
 
-The contenders take turns on each batch, and the first batch is not timed. A ratio is the peer's time
-over ours: its median, and its range. A peer's solutions are compared with ours.
+The contenders take turns. In its turn, one solves the first batch for 50 ms, as if in a training
+loop, and is then timed on a new one. A ratio is the peer's time over ours: its median, and its
+range. A peer's solutions are compared with ours.
 """
 
 import argparse
@@ -42,11 +43,14 @@ def race(title: str, steps: dict[str, Any], batches: Iterable[Any]) -> None:
     """The first of `steps` is ours."""
     times: dict[str, list[float]] = {name: [] for name in steps}
     apart = dict.fromkeys(steps, 0.0)
-    for batch in batches:
+    first, *rest = batches
+    for batch in rest:
         ours = None
         for name, step in steps.items():
-            # The threads of the last contender spin for a while.
-            time.sleep(0.05)
+            # Meanwhile the threads of the last contender stop spinning.
+            warm = time.perf_counter() + 0.05
+            while time.perf_counter() < warm:
+                step(first)
             began = time.perf_counter()
             y = step(batch)
             times[name].append((time.perf_counter() - began) / len(y) * 1e6)
@@ -54,9 +58,9 @@ def race(title: str, steps: dict[str, Any], batches: Iterable[Any]) -> None:
             apart[name] = max(apart[name], abs(y - ours).max())
     print(title)
     for name, own in times.items():
-        ratios = np.divide(own, next(iter(times.values())))[1:]
+        ratios = np.divide(own, next(iter(times.values())))
         print(
-            f"  {name:26}{np.median(own[1:]):10.1f}  ratio {np.median(ratios):.2f} "
+            f"  {name:26}{np.median(own):10.1f}  ratio {np.median(ratios):.2f} "
             f"({ratios.min():.2f} to {ratios.max():.2f}), apart by {apart[name]:.0e}",
             flush=True,
         )
@@ -81,19 +85,24 @@ def bounds(repeats: int) -> None:
 
 
 def sizes(repeats: int) -> None:
-    def step(layer: Any, start: torch.Tensor) -> np.ndarray:
-        (u,) = layer(start.clone().requires_grad_())
+    def step(layer: Any, values: list[torch.Tensor]) -> np.ndarray:
+        (u,) = layer(values[0].clone().requires_grad_(), values[1])
         u.backward(u.detach())
         return u.detach().numpy()
 
+    def draw(own: bool) -> list[torch.Tensor]:
+        """Starting states, and rotations for the dynamics, which change with each batch."""
+        turns = torch.linalg.qr(torch.randn(problems.ROWS, 8, 8, dtype=torch.float64))[0]
+        return [2 * torch.randn_like(turns[:, 0]), turns if own else turns[0]]
+
     torch.manual_seed(0)
     makers = {"CvxpyLayer": CvxpyLayer, "cvxpylayers, ipm": ways.cvxpylayers("ipm")}
-    for rows in (problems.ROWS, 1):
-        for horizon in (5, 10, 20, 40, 80):
-            problem, start, u = problems.controller(horizon)
-            steps = {k: partial(step, make(problem, [start], [u])) for k, make in makers.items()}
-            starts = 2 * torch.randn(repeats + 1, rows, 8, dtype=torch.float64)
-            race(f"a controller of {12 * horizon} variables, in batches of {rows}", steps, starts)
+    for own, horizons in ((False, (5, 10, 20, 40, 60, 80)), (True, (5, 10, 15, 20))):
+        for horizon in horizons:
+            problem, parameters, u = problems.controller(horizon)
+            steps = {k: partial(step, make(problem, parameters, [u])) for k, make in makers.items()}
+            title = f"{12 * horizon} variables, dynamics {'for each row' if own else 'shared'}"
+            race(title, steps, [draw(own) for _ in range(min(repeats, 3) + 1)])
 
 
 def main() -> None:

@@ -2,8 +2,8 @@
 
     min y'Q y / 2 + p' sin(y)  subject to  E y = x,  G y <= h
 
-The benchmark is that of Donti, Rolnick and Kolter (2021). The network guesses `y` from `x`, the layer
-moves the guess to the nearest point that meets the constraints, and the objective there is the loss.
+The benchmark is that of Donti, Rolnick and Kolter (2021). The network guesses `y` from `x`, and the
+layer moves the guess to the nearest point that meets the constraints. The objective is the loss.
 """
 
 import argparse

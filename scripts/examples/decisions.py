@@ -41,10 +41,12 @@ def excess(weights: Tensor, x: Tensor, costs: Tensor) -> float:
     return float((route(x @ weights) * costs).sum() / (route(costs) * costs).sum() - 1)
 
 
-def learn_through_routes(start: Tensor, x: Tensor, costs: Tensor, smoothing: float) -> Tensor:
+def learn_through_routes(
+    start: Tensor, x: Tensor, costs: Tensor, smoothing: float, steps: int = 400
+) -> Tensor:
     weights = start.clone().requires_grad_()
     optimizer = torch.optim.Adam([weights], 0.01)
-    for rows in torch.randint(len(x), (600, 64)):
+    for rows in torch.randint(len(x), (steps, 64)):
         optimizer.zero_grad()
         (route(x[rows] @ weights, smoothing) * costs[rows]).mean().backward()
         optimizer.step()
@@ -53,7 +55,7 @@ def learn_through_routes(start: Tensor, x: Tensor, costs: Tensor, smoothing: flo
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
     for seed in range(parser.parse_args().seeds):
         torch.manual_seed(seed)
         parts = (array.split([1000, 500, 2000]) for array in simulate(3500))

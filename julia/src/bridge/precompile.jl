@@ -80,7 +80,7 @@ function exercise_quadratic()
         for (name, type) in zip(fieldnames(QuadraticData), fieldtypes(QuadraticData))
     )
     request = Calls.Named("key" => "", "data" => data(), "gradients" => data(), "dy" => ones(1, 1))
-    push!(request, "rows" => 1, "smoothing" => 0.5, "precision" => eps())
+    push!(request, "all" => true, "rows" => 1, "smoothing" => 0.5, "precision" => eps())
     request["state"] = invokelatest(Calls.solve_qp, request)["state"]
     invokelatest(Calls.pullback_qp, request)
     precompile(solve_programs!, (Tuple{QuadraticBatch, QuadraticSolution}, Int, Int))

@@ -18,15 +18,22 @@ function on_batch(action::F, request::Named) where {F}
     end
 end
 
-"The fields of a `QuadraticSolution`, or the first `\"row\"` whose `\"argument\"` has a `\"fault\"`."
+"""
+A solution's `"y"`, `"status"` and `"state"`, and its other arrays if the request asks for `"all"`. Or
+the first `"row"` whose `"argument"` has a `"fault"`.
+"""
 function solve_qp(request::Named)
     return on_batch(request) do batch
         solution, fault = OptProg.solve(batch), OptProg.first_fault(batch)
         fault === nothing ||
             return Named("row" => fault[1] - 1, "argument" => fault[2], "fault" => fault[3])
-        found = Named("status" => map(UInt8, solution.status))
-        for name in fieldnames(typeof(solution))
-            name === :status || (found[String(name)] = getfield(solution, name))
+        (; y, state, status, ray, objective, primal_residual, dual_residual, gap, iterations) = solution
+        found = Named("y" => y, "status" => map(UInt8, status), "state" => state)
+        request["all"]::Bool || return found
+        for (name, array) in pairs(
+                (; ray, objective, primal_residual, dual_residual, gap, iterations),
+            )
+            found[String(name)] = array
         end
         found
     end

@@ -53,7 +53,7 @@ end
 Base.length(region::Region) = length(region.lower)
 
 "Whether row `i` limits a single variable."
-is_bound(region::Region, i::Int) = length(entries(region.G, i)) == 1
+is_bound(region::Region, i::Int) = region.G.offsets[i + 1] == region.G.offsets[i] + 1
 
 "The variable that a bound limits, and its coefficient."
 function bounded(region::Region, i::Int)

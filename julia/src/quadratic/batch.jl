@@ -1,9 +1,9 @@
 # The rows of `solve_qp`, spread over the threads.
 
 """
-The result of `solve_qp`, with one column or entry for each row. `multipliers` are `λ`, and for an
-`INFEASIBLE` row weights under which the limits in conflict cancel. `ray` is zero, but for an
-`UNBOUNDED` row a direction in which the objective falls for ever. Such rows have NaN for `y`.
+The result of `solve_qp`, with one column or entry for each row. `ray` is zero, but for an `UNBOUNDED`
+row a direction in which the objective falls for ever. That row and an `INFEASIBLE` one have NaN for
+`y`. `state` has `y` and then the `multipliers`, `λ`.
 
 | field | meaning |
 |---|---|
@@ -13,7 +13,6 @@ The result of `solve_qp`, with one column or entry for each row. `multipliers` a
 """
 struct QuadraticSolution
     y::Matrix{Float64}
-    multipliers::Matrix{Float64}
     ray::Matrix{Float64}
     objective::Vector{Float64}
     primal_residual::Vector{Float64}
@@ -22,8 +21,13 @@ struct QuadraticSolution
     iterations::Vector{Int}
     status::Vector{Status}
     state::Matrix{Float64}
+    limits::Int
 end
 
+multipliers(solution::QuadraticSolution) = solution.state[
+    size(solution.y, 1) .+ (1:solution.limits),
+    :,
+]
 converged(solution::QuadraticSolution) = is_converged.(solution.status)
 
 "The threads' solvers, for matrices `A` with the entries of `pattern`. No result depends on their past."
@@ -90,7 +94,7 @@ end
 "Call `action(solver, row)` for each row of block `item` that is sound, once it is loaded."
 function each_row(action::F, batch::QuadraticBatch, item::Int, worker::Int) where {F}
     solver = batch.solvers[worker]
-    for row in portion(batch.count, block_count(batch), item)
+    for row in rows_of(batch, item)
         checkpoint()
         fault = batch.faults[row] = load_row!(
             solver,
@@ -106,18 +110,19 @@ function each_row(action::F, batch::QuadraticBatch, item::Int, worker::Int) wher
 end
 
 block_count(batch::QuadraticBatch) = min(batch.count, 16 * length(batch.begun))
+rows_of(batch::QuadraticBatch, item::Int) = portion(batch.count, block_count(batch), item)
 
 "Solve every row. The result is of no use if `batch.faults` then has one."
 function solve(batch::QuadraticBatch)
     (; count), (n, m) = batch, size(batch.data.A)
     solution = QuadraticSolution(
         Matrix{Float64}(undef, n, count),
-        Matrix{Float64}(undef, m, count),
-        zeros(n, count),
+        Matrix{Float64}(undef, n, count),
         (fill(NaN, count) for _ in 1:4)...,
         zeros(Int, count),
         fill(CONVERGED, count),
         Matrix{Float64}(undef, state_height(n, m, batch.solvers[1].constrained.τ), count),
+        m,
     )
     with_team(
         team -> parallel(solve_programs!, team, (batch, solution), block_count(batch)),
@@ -141,9 +146,10 @@ end
 
 function record!(solution::QuadraticSolution, row::Int, solver::QuadraticSolver, status::Status)
     (; region, y, λ, values, residual, step, value, iterations) = solver.candidate
-    (; state, multipliers), n, m = solution, size(solution.y, 1), length(λ)
+    state, n, m = solution.state, size(solution.y, 1), length(λ)
     units = solver.units
     solution.status[row], solution.iterations[row] = status, iterations
+    fill!(view(solution.ray, :, row), 0)
     if status == UNBOUNDED
         normalize!(view(solution.ray, :, row) .= view(step, 1:n) .* units)
         solution.objective[row] = -Inf
@@ -153,7 +159,7 @@ function record!(solution::QuadraticSolution, row::Int, solver::QuadraticSolver,
     missed = gap = 0.0
     @inbounds @simd for i in 1:m
         slack = min(region.upper[i] - values[i], values[i] - region.lower[i])
-        state[n + i, row] = multipliers[i, row] = λ[i] / region.lengths[i]
+        state[n + i, row] = λ[i] / region.lengths[i]
         missed = max(missed, -slack * region.lengths[i])
         gap += ifelse(λ[i] == 0, 0.0, abs(λ[i] * slack))
     end
@@ -203,9 +209,7 @@ function pullback!(
         gradients,
         state,
         dY,
-        zeros(n, count),
-        zeros(m, count),
-        zeros(m, count),
+        (Matrix{Float64}(undef, height, count) for height in (n, m, m))...
     )
     with_team(length(batch.begun)) do team
         parallel(reverse_programs!, team, job, block_count(batch))
@@ -217,6 +221,7 @@ end
 function reverse_programs!(job::QuadraticReversal, item::Int, worker::Int)
     (; batch, state, dY) = job
     shared = size(batch.data.P, 3) == size(batch.data.A, 3) == 1
+    foreach(array -> fill!(view(array, :, rows_of(batch, item)), 0), (job.x, job.ν, job.shares))
     return each_row(batch, item, worker) do solver, row
         (isnan(state[1, row]) || iszero(view(dY, :, row))) && return nothing
         reverse_row!(solver, view(state, :, row), view(dY, :, row), shared)

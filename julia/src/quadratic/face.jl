@@ -52,6 +52,17 @@ function Face(region::Region, objective::Objective)
     )
 end
 
+"List in `rows` those of `1:count` that pass `test`, without a branch on it."
+@inline function list_rows!(test::F, rows::Vector{Int}, count::Int) where {F}
+    kept = 0
+    resize!(rows, count)
+    @inbounds for i in 1:count
+        rows[kept + 1] = i
+        kept += test(i)
+    end
+    return resize!(rows, kept)
+end
+
 "Hold those of `rows` that are independent of the ones before them, bounds first."
 function open_face!(face::Face, rows::Vector{Int})
     (; region, is_pinned, V) = face
@@ -63,7 +74,9 @@ function open_face!(face::Face, rows::Vector{Int})
         is_pinned[j] || direction == 0 || (is_pinned[j] = true; push!(face.rows, i))
     end
     face.pinned, face.free = length(face.rows), length(is_pinned) - length(face.rows)
-    fill!(view(V, :, 1:face.free), 0)
+    @inbounds @simd for k in 1:(face.free * size(V, 1))
+        V[k] = 0
+    end
     k = 0
     for j in eachindex(is_pinned)
         is_pinned[j] || (V[j, k += 1] = face.objective.scale[j])

@@ -69,7 +69,9 @@ function make_convex!(objective::Objective, room::Metric, precision::Float64)
     while metric!(room, objective, shift) === nothing
         (shift *= 2) > max(1.0e-10, 32 * sqrt(n) * precision) * objective.size && return false
     end
-    shift > least && foreach(j -> diagonal[j] = P[j, j] += shift, 1:n)
+    for j in 1:(n * (shift > least))
+        diagonal[j] = P[j, j] += shift
+    end
     return true
 end
 

@@ -29,7 +29,7 @@ function reduce!(reduction::Reduction, equalities::Vector{Int}, values::Vector{F
             copy!(reduction.equalities, equalities),
         ))
         if flat == 0 && free > 0
-            filter!(i -> !is_equality(region, i), copy!(rows, 1:length(region)))
+            list_rows!(i -> !is_equality(region, i), rows, length(region))
             shape = free, length(rows)
             size(reduction.matrix) == shape ||
                 ((reduction.matrix, reduction.near) = (zeros(shape), dense_nearest(shape...)))

@@ -100,13 +100,15 @@ function load_row!(
     end
     (new_A || new_units) && load_matrix!(region, A, j -> @inbounds units[j])
     solver.reduction.stale |= new_P || new_A || new_units
-    solver.loaded = true
     view(q, eachindex(units)) .*= units
-    load_limits!(region, RowLimits(data.lower, data.upper, EUCLIDEAN.L), row)
-    any(isnan, region.lower) && return BAD_LOWER
-    any(isnan, region.upper) && return BAD_UPPER
-    empty!(equalities)
-    foreach(i -> is_equality(region, i) && push!(equalities, i), 1:length(region))
+    # While the region stays, so does the centre that was found for it.
+    if new_A || new_units || !again || size(data.lower, 2) + size(data.upper, 2) > 2
+        load_limits!(region, RowLimits(data.lower, data.upper, EUCLIDEAN.L), row)
+        any(isnan, region.lower) && return BAD_LOWER
+        any(isnan, region.upper) && return BAD_UPPER
+        list_rows!(i -> is_equality(region, i), equalities, length(region))
+    end
+    solver.loaded = true
     return SOUND
 end
 
@@ -191,7 +193,7 @@ function reverse_row!(
         foreach(i -> ν[i] == 0 || add_row!(residual, region, i, ν[i]), reduction.rows)
     else
         fill!(ν, 0)
-        open_face!(face, filter!(i -> λ[i] != 0, copy!(rows, 1:m)))
+        open_face!(face, list_rows!(i -> λ[i] != 0, rows, m))
         for i in equalities
             λ[i] == 0 && hold!(face, i)
         end

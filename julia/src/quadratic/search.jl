@@ -22,8 +22,8 @@ function search!(
     room::Metric,
     rows::Vector{Int},
 )
-    (; near, centre), y = solver, fill!(release_all!(candidate).y, 0)
-    status = locate!(centre, near, 0.0)
+    (; near, centre), y = locate!(solver), fill!(release_all!(candidate).y, 0)
+    status = centre.status
     status == INFEASIBLE && copy_proof!(candidate.λ, near)
     status == CONVERGED || (y[1] = NaN; return status)
     copyto!(y, centre.y)

@@ -180,9 +180,11 @@ end
 "Aim at `λ s = t`, less a `share` of the second-order term of the last step, if that still descends."
 function correct_step!(solver::ConstrainedSolver, t::Float64, share::Float64, accuracy::Float64)
     (; Δs, Δλ, aim) = duals(solver)
+    # Corrected steps that descend ever less can come to rest short of the minimiser.
+    enough = t == solver.τ ? min(slope(solver, t), 0) / 10 : 0.0
     aim .= t .- share .* Δs .* Δλ
     find_step!(solver, accuracy)
-    slope(solver, t) < 0 || (fill!(aim, t); find_step!(solver, accuracy))
+    slope(solver, t) < enough || (fill!(aim, t); find_step!(solver, accuracy))
     return nothing
 end
 

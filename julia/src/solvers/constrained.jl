@@ -72,14 +72,20 @@ refresh!(solver::ConstrainedSolver) = (ask(ask_refresh, solver.saddle); nothing)
 # How far inside the limits the barrier starts, for outputs of about unit size.
 const START_MARGIN = 0.3
 
+"Find the centre of the region, unless that is the last row's."
+function locate!(solver::ConstrainedSolver)
+    (; τ, region, near, centre) = solver
+    region.changed && locate!(centre, near, τ > 0 ? START_MARGIN : 0.0)
+    region.changed = false
+    return solver
+end
+
 function minimise!(
     solver::ConstrainedSolver{T},
     workspace::Workspace{T},
     limits::Limits{T},
 ) where {T}
-    (; τ, region, near, centre, multipliers, above, below) = solver
-    region.changed && locate!(centre, near, τ > 0 ? START_MARGIN : 0.0)
-    region.changed = false
+    (; τ, near, centre, multipliers, above, below) = locate!(solver)
     foreach(vector -> fill!(vector, Inf), (above, below))
     centre.status == CONVERGED || return give_up!(solver, workspace, centre.status)
     foreach(vector -> fill!(vector, 0), (multipliers, solver.doubtful))
