@@ -204,3 +204,17 @@ def test_errors_name_the_argument_and_the_row(change, message):
     with pytest.raises(ValueError, match=message):
         op.solve_qp(**sound | change)
     np.testing.assert_allclose(op.solve_qp(**sound).y, 0, atol=1e-15)
+
+
+def test_corrected_barrier_steps_do_not_come_to_rest():
+    """The cheapest flow across a grid, with costs at which they can."""
+    corners = list(np.ndindex(5, 5))
+    roads = [
+        (a, b) for a in corners for b in corners if a < b and abs(np.subtract(a, b)).sum() == 1
+    ]
+    flows = [[(a == corner) - (b == corner) for a, b in roads] for corner in corners[:-1]]
+    text = """-183 77 1407 388 642 382 912 62 1292 539 1141 449 109 -219 565 1182 444 -165 733 1091
+    1428 -121 843 -60 484 1344 1207 1689 -16 900 814 1133 1090 1360 1587 353 1329 1592 572 1186"""
+    q, lower = np.array(text.split(), float) / 1000, np.eye(64)[0]
+    A, upper = np.r_[flows, np.eye(40)], np.r_[lower[:24], np.full(40, INF)]
+    assert op.solve_qp(np.zeros((40, 40)), q, A, lower, upper, smoothing=0.01).converged

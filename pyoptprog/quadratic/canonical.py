@@ -49,7 +49,7 @@ def canonicalise(
     # CVXPY keeps only some entries of a variable with structure, so a plain one is tied to it.
     plain = [cp.Variable(v.shape) if _has_structure(v) else v for v in variables]
     ties = [copy == v for copy, v in zip(plain, variables, strict=True) if copy is not v]
-    whole = cp.Problem(problem.objective, [*problem.constraints, *ties])
+    whole: Any = cp.Problem(problem.objective, [*problem.constraints, *ties])
     if whole.is_mixed_integer():
         raise ValueError("the problem has integer variables, whose solution has no useful gradient")
     if not whole.is_dpp(quad_form_dpp="qp"):

@@ -47,7 +47,7 @@ class ReducedProblem:
         """Those of `solve_qp`. One is shared unless a parameter with batch axes enters it."""
         xp, constant = framework.xp, framework.constant
         flat, batch = self._flatten(framework, values)
-        arrays = []
+        arrays: list[Any] = []
         for start, terms in self.maps:
             # `P` stays in float32, by whose rounding its convexity must then be judged.
             narrow = not arrays and terms and all(flat[k].dtype == xp.float32 for k in terms)

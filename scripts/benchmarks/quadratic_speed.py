@@ -31,10 +31,7 @@ CONTESTS: dict[str, dict[str, Callable[[problems.Batch], ways.Step]]] = {
     "forward": {"solve_qp": partial(ways.ours, reverse=False), "DAQP": ways.daqp},
     "cvxpy": {
         "CvxpyLayer": ways.cvxpy_layer,
-        **{
-            f"cvxpylayers, {b}": lambda first, b=b: ways.cvxpy_layer(first, ways.cvxpylayers(b))  # type: ignore[misc]
-            for b in BACKENDS
-        },
+        **{f"cvxpylayers, {b}": partial(ways.with_cvxpylayers, backend=b) for b in BACKENDS},
     },
 }
 

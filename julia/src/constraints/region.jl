@@ -14,6 +14,7 @@ mutable struct Region
     const blur::Vector{Float64}
     const varied::Vector{Int} # the rows that have varying entries
     const sparse_rows::Vector{Int}
+    const bounds::Vector{Int} # those of them that limit a single variable
     const dense_rows::Vector{Int}
     const places::Vector{Int} # of each row among the dense ones, or 0
     const dense::Matrix{Float64}
@@ -39,6 +40,7 @@ function Region(set::FeasibleSet, n::Int)
         (zeros(m) for _ in 1:5)...,
         unique!(Int[searchsortedlast(A.offsets, k) for k in varying]),
         filter(!is_dense, 1:m),
+        filter(i -> length(entries(A, i)) == 1, 1:m),
         dense_rows,
         Int[is_dense(i) * searchsortedfirst(dense_rows, i) for i in 1:m],
         zeros(height, n),
@@ -53,15 +55,15 @@ end
 Base.length(region::Region) = length(region.lower)
 
 "Whether row `i` limits a single variable."
-is_bound(region::Region, i::Int) = region.G.offsets[i + 1] == region.G.offsets[i] + 1
+is_bound(region::Region, i::Int) = @inbounds region.G.offsets[i + 1] == region.G.offsets[i] + 1
 
 "The variable that a bound limits, and its coefficient."
 function bounded(region::Region, i::Int)
-    k = region.G.offsets[i] + 1
-    return region.G.indices[k] + 1, region.G.values[k]
+    k = @inbounds region.G.offsets[i] + 1
+    return @inbounds region.G.indices[k] + 1, region.G.values[k]
 end
 
-is_equality(region::Region, i::Int) = region.lower[i] == region.upper[i]
+is_equality(region::Region, i::Int) = @inbounds region.lower[i] == region.upper[i]
 
 function normalise!(region::Region, i::Int)
     (; G, set, dense, turned), place = region, region.places[i]

@@ -99,17 +99,20 @@ error in the conditions of optimality.
 """
 function certify!(candidate::Candidate, face::Face)
     (; region, objective, y, residual, λ, sides, targets) = candidate
-    for i in region.sparse_rows
-        is_bound(region, i) || continue
+    @inbounds for i in region.bounds
         j, direction = bounded(region, i)
         direction == 0 && continue
-        value = λ[i] == 0 ? clamp(direction * y[j], region.lower[i], region.upper[i]) : targets[i]
+        value = ifelse(
+            λ[i] == 0,
+            clamp(direction * y[j], region.lower[i], region.upper[i]),
+            targets[i],
+        )
         y[j] = direction * value + 0.0
     end
     gradient!(residual, objective, y)
     candidate.value = (padded_inner(residual, y) + padded_inner(objective.q, y)) / 2
     foreach(i -> λ[i] = 0, face.rows)
-    foreach(i -> λ[i] == 0 || add_row!(residual, region, i, λ[i]), eachindex(λ))
+    foreach(i -> @inbounds(λ[i] == 0 || add_row!(residual, region, i, λ[i])), eachindex(λ))
     absorb!(λ, face, residual)
     forces = force_size(candidate)
     for i in face.rows

@@ -78,8 +78,9 @@ function open_face!(face::Face, rows::Vector{Int})
         V[k] = 0
     end
     k = 0
-    for j in eachindex(is_pinned)
-        is_pinned[j] || (V[j, k += 1] = face.objective.scale[j])
+    @inbounds for j in eachindex(is_pinned)
+        V[j, k + 1] = ifelse(is_pinned[j], 0.0, face.objective.scale[j])
+        k += !is_pinned[j]
     end
     foreach(i -> is_bound(region, i) || hold!(face, i), rows)
     return face
@@ -153,7 +154,7 @@ own_column(face::Face, k::Int) = size(face.V, 2) - k + 1
 "Move `y` until each row that is held has its entry of `targets` as its value."
 function place!(y::Vector{Float64}, face::Face, targets::Vector{Float64})
     (; region, V) = face
-    for (k, i) in enumerate(face.rows)
+    @inbounds for (k, i) in enumerate(face.rows)
         if k <= face.pinned
             j, direction = bounded(region, i)
             y[j] = direction * targets[i]
@@ -175,7 +176,7 @@ end
 "Set `λ` for the rows that are held, to cancel all that they can of `residual`, and add `G'λ` to that."
 function absorb!(λ::Vector{Float64}, face::Face, residual::Vector{Float64})
     (; region, rows, V) = face
-    for k in length(rows):-1:1
+    @inbounds for k in length(rows):-1:1
         i = rows[k]
         if k <= face.pinned
             j, direction = bounded(region, i)

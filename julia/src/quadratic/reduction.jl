@@ -10,48 +10,58 @@ mutable struct Reduction
     const implied::Vector{Bool} # by the equalities, for each of `rows`
     matrix::Matrix{Float64}
     near::Nearest
-    stale::Bool
+    stale::Bool     # the face
+    projected::Bool # the region, for that face
 end
 
 dense_nearest(n::Int, m::Int) = Nearest(Region(FeasibleSet(ones(Bool, n, m)), n))
 
 function Reduction(region::Region, objective::Objective)
-    return Reduction(Face(region, objective), [], [], [], zeros(0, 0), dense_nearest(0, 0), true)
+    return Reduction(
+        Face(region, objective),
+        [],
+        [],
+        [],
+        zeros(0, 0),
+        dense_nearest(0, 0),
+        true,
+        false,
+    )
+end
+
+"The face of the `equalities`, which is found again only if they or a matrix have changed."
+function equality_face!(reduction::Reduction, equalities::Vector{Int})
+    if reduction.stale || reduction.equalities != equalities
+        reduction.stale, reduction.projected = true, false
+        conjugate!(open_face!(reduction.face, append!(empty!(reduction.equalities), equalities)))
+        reduction.stale = false
+    end
+    return reduction.face
 end
 
 "Bring the reduction up to date, with `values` as scratch. Returns whether it can be used."
 function reduce!(reduction::Reduction, equalities::Vector{Int}, values::Vector{Float64})
-    (; face, rows, implied) = reduction
-    if reduction.stale || reduction.equalities != equalities
-        reduction.stale = true
-        (; region, T, column, free, flat) = conjugate!(open_face!(
-            face,
-            copy!(reduction.equalities, equalities),
-        ))
-        if flat == 0 && free > 0
-            list_rows!(i -> !is_equality(region, i), rows, length(region))
-            shape = free, length(rows)
-            size(reduction.matrix) == shape ||
-                ((reduction.matrix, reduction.near) = (zeros(shape), dense_nearest(shape...)))
-            matrix, longest = reduction.matrix, 0.0
-            for j in 1:free
-                multiply_rows!(values, region, copy_columns!(column, 1, T, j, length(column)))
-                longest = max(longest, padded_inner(column, column))
-                @inbounds for (place, i) in enumerate(rows)
-                    matrix[j, place] = values[i]
-                end
-            end
-            lengths, least = load_matrix!(reduction.near.region, matrix).lengths,
-                DEPENDENT * sqrt(longest)
-            map!(
-                place -> lengths[place] <= least || iszero(view(matrix, :, place)),
-                resize!(implied, length(rows)),
-                eachindex(rows),
-            )
-        end
-        reduction.stale = false
+    (; rows, implied) = reduction
+    (; region, T, column, free, flat) = equality_face!(reduction, equalities)
+    flat == 0 && free > 0 || return false
+    reduction.projected && return true
+    shape = free, length(list_rows!(i -> !is_equality(region, i), rows, length(region)))
+    if size(reduction.matrix) != shape
+        reduction.matrix, reduction.near = zeros(shape), dense_nearest(shape...)
     end
-    return face.flat == 0 && face.free > 0
+    matrix, longest = reduction.matrix, 0.0
+    for j in 1:free
+        multiply_rows!(values, region, copy_columns!(column, 1, T, j, length(column)))
+        longest = max(longest, padded_inner(column, column))
+        @inbounds for (place, i) in enumerate(rows)
+            matrix[j, place] = values[i]
+        end
+    end
+    lengths, least = load_matrix!(reduction.near.region, matrix).lengths, DEPENDENT * sqrt(longest)
+    for place in eachindex(resize!(implied, length(rows)))
+        implied[place] = lengths[place] <= least || iszero(view(matrix, :, place))
+    end
+    return reduction.projected = true
 end
 
 "Move `y` from `y₀`, where the rows have `values`, to the solution. Returns whether one was found."

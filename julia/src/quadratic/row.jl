@@ -116,12 +116,8 @@ function solve_row!(solver::QuadraticSolver)
     (; candidate, face, reduction, constrained, rows) = solver
     candidate.travelled, candidate.iterations = 0, 0
     constrained.τ > 0 && return smooth_row!(solver)
-    status = suits_exchanges(candidate) &&
-        guess_by_exchanges!(candidate, face, rows) &&
-        certify!(candidate, face) <= AIM ||
-        guess_by_reduction!(candidate, reduction) && certify!(candidate, reduction.face) <= AIM ?
-        CONVERGED :
-        search!(solver)
+    guessed = suits_exchanges(candidate) && guess_by_exchanges!(candidate, reduction, face, rows)
+    status = guessed || guess_by_reduction!(candidate, reduction) ? CONVERGED : search!(solver)
     return status == CONVERGED && candidate.degenerate ? DEGENERATE : status
 end
 

@@ -108,8 +108,7 @@ function round_inside!(out::Vector{T}, y::Vector{Float64}, near::Nearest, centre
     (; G, lower, upper, blur) = region
     copyto!(near.y, y)
     fill!(centre.pinned.scale, 1)
-    for i in region.sparse_rows
-        is_bound(region, i) || continue
+    for i in region.bounds
         value, (j, _) = multiply_row(G, i, y), bounded(region, i)
         min(value - lower[i], upper[i] - value) <= 8 * eps() * abs(value) + NOTHING &&
             (centre.pinned.scale[j] = 1.0e-6)
@@ -137,7 +136,7 @@ function round_inside!(out::Vector{T}, y::Vector{Float64}, near::Nearest, centre
         stays = centre.pinned.scale[j] < 1 && abs(near.y[j] - y[j]) <= 1.0e-9 * eps(T) * near.size
         out[j] = stays ? y[j] : near.y[j]
     end
-    foreach(i -> is_bound(region, i) && clamp_bound!(out, near, i), region.sparse_rows)
+    foreach(i -> clamp_bound!(out, near, i), region.bounds)
     return meets_limits(near, out)
 end
 

@@ -217,7 +217,7 @@ end
 
 "After `adjoint!`, write the gradients of the limits and coefficients of `row` that are wanted."
 function store_limits!(d_limits::RowLimits, solver::ConstrainedSolver, y::Vector, row::Int)
-    (; region, multipliers, above, below) = solver
+    (; region, multipliers) = solver
     (; set, lengths), (; x, ν) = region, solver.saddle
     (isempty(d_limits) || isnan(y[1])) && return nothing
     for i in eachindex(ν)

@@ -128,9 +128,7 @@ end
 
 function factorise_soft!(::ConjugateGradients, saddle::Saddle)
     (; region, soft), scale = saddle, fill!(saddle.metric.scale, 1)
-    for i in region.sparse_rows
-        is_bound(region, i) && (scale[first(bounded(region, i))] += soft[i])
-    end
+    foreach(i -> scale[first(bounded(region, i))] += soft[i], region.bounds)
     scale .= inv.(sqrt.(scale))
     return true
 end

@@ -19,10 +19,8 @@ Step = Callable[[Batch], np.ndarray]
 
 
 def through(layer: Callable[..., Any], batch: Batch, reverse: bool = True) -> np.ndarray:
-    tensors = Batch(*map(torch.from_numpy, batch))
-    for tensor in (tensors.q, tensors.upper):
-        tensor.requires_grad_(reverse)  # type: ignore[attr-defined]
-    y = layer(*tensors)
+    P, q, A, lower, upper = map(torch.from_numpy, batch)
+    y = layer(P, q.requires_grad_(reverse), A, lower, upper.requires_grad_(reverse))
     if reverse:
         y.backward(y.detach())
     return y.detach().numpy()
@@ -45,6 +43,10 @@ def cvxpylayers(backend: str) -> Callable[..., Any]:
     if backend == "diffcp":
         return functools.partial(CvxpyLayer, solver="DIFFCP", solver_args={"eps": 1e-8})
     return functools.partial(CvxpyLayer, solver="MOREAU", solver_args={"solver": backend})
+
+
+def with_cvxpylayers(first: Batch, backend: str) -> Step:
+    return cvxpy_layer(first, cvxpylayers(backend))
 
 
 def moreau(first: Batch, method: str) -> Step:
