@@ -77,7 +77,11 @@ def contest(name: str, repeats: int) -> None:
 def bounds(repeats: int) -> None:
     pairs = [(problems.box(k), problems.box(k, turned=True)) for k in range(repeats + 1)]
     step, axes = ways.ours(pairs[0][0]), pairs[0][1].A[:100]
-    steps = {"bounds": lambda pair: step(pair[0]), "full rows": lambda pair: step(pair[1]) @ axes.T}
+    steps = {
+        "bounds": lambda pair: step(pair[0]),
+        # A matrix product would leave the threads of BLAS spinning.
+        "full rows": lambda pair: np.einsum("rj,ij->ri", step(pair[1]), axes),
+    }
     race("a cube, as bounds and turned", steps, pairs)
 
 
