@@ -154,6 +154,7 @@ def test_a_new_process_compiles_nothing_of_optprog(fresh_python, script, threads
     code = """
         from scipy.sparse import csr_array
         from pyoptprog.programs.passes import Passes
+        from pyoptprog.quadratic import passes as quadratic
 
         programs = [
             model.program,
@@ -176,6 +177,11 @@ def test_a_new_process_compiles_nothing_of_optprog(fresh_python, script, threads
             states = [np.empty((len(X), width)) for width in passes.widths[True]]
             solution, grads = passes.forward(arrays, states), list(map(np.empty_like, arrays))
             passes.backward(arrays, solution.converged, states, solution.y, [1] * len(grads), grads)
+        for P, smoothing in [(np.eye(20), 0), (np.ones((20, 20)), 0), (np.eye(20), 0.1)]:
+            arrays = [P, np.ones((64, 20)), np.tri(20), -np.ones(20), np.ones(20)]
+            op.solve_qp(*arrays, smoothing=smoothing)
+            found = quadratic.forward(arrays, (64,), float(smoothing))
+            quadratic.backward(arrays, found["state"], found["y"], [True] * 5, float(smoothing))
     """
     fresh_python(script(code), PYOPTPROG_THREADS=threads, PYTHON_JULIACALL_TRACE_COMPILE="stderr")
     start, work = fresh_python.stderr.split("started\n")

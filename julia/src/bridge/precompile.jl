@@ -81,6 +81,7 @@ function exercise_quadratic()
     )
     request = Calls.Named("key" => "", "data" => data(), "gradients" => data(), "dy" => ones(1, 1))
     push!(request, "all" => true, "rows" => 1, "smoothing" => 0.5, "precision" => eps())
+    request["data"]["lower"][1] = 0
     request["state"] = invokelatest(Calls.solve_qp, request)["state"]
     invokelatest(Calls.pullback_qp, request)
     precompile(solve_programs!, (Tuple{QuadraticBatch, QuadraticSolution}, Int, Int))

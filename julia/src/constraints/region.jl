@@ -67,6 +67,7 @@ is_equality(region::Region, i::Int) = @inbounds region.lower[i] == region.upper[
 
 function normalise!(region::Region, i::Int)
     (; G, set, dense, turned), place = region, region.places[i]
+    checkpoint(length(dense))
     values = view(G.values, entries(G, i))
     size = safe_length(inner(values, values), values)
     values ./= region.lengths[i] = size == 0 ? 1.0 : size

@@ -14,13 +14,16 @@ Base.@propagate_inbounds entries(G::SparseRows, i::Int) = (G.offsets[i] + 1):G.o
 
 "The entries of `X` that are `stored`. Each column becomes a row."
 function sparse_rows(X::AbstractMatrix, stored::AbstractMatrix{Bool})
-    offsets = cumsum!(zeros(Int, size(X, 2) + 1), [0; map(count, eachcol(stored))])
-    return SparseRows(
-        size(X, 1),
-        offsets,
-        Int32[entry[1] - 1 for entry in findall(stored)],
-        Float64.(X[stored]),
-    )
+    total, k = count(stored), 0
+    G = SparseRows(size(X, 1), zeros(Int, size(X, 2) + 1), zeros(Int32, total), zeros(total))
+    for i in axes(X, 2)
+        checkpoint(length(X))
+        for j in axes(X, 1)
+            stored[j, i] && (k += 1; G.indices[k] = j - 1; G.values[k] = X[j, i])
+        end
+        G.offsets[i + 1] = k
+    end
+    return G
 end
 
 "`Gᵢ y`"

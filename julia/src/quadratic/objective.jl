@@ -31,6 +31,7 @@ function load_matrix!(objective::Objective, P::Matrix{Float64}, units::Vector{Fl
     (; diagonal, scale), n = objective, size(P, 1)
     largest, count = 0, 0
     @inbounds for j in 1:n
+        checkpoint(length(P))
         @simd for i in 1:n
             entry = objective.P[i, j] = (P[i, j] / 2 + P[j, i] / 2) * units[i] * units[j]
             largest, count = max(largest, reinterpret(Int64, abs(entry))), count + (entry != 0)
