@@ -93,6 +93,20 @@ def test_a_row_without_a_solution_adds_nothing_to_any_gradient(smoothing):
         assert torch.allclose(ours.grad[[0, 2]] if len(ours) == 3 else ours.grad, theirs.grad)
 
 
+@pytest.mark.parametrize("smoothing", [0, 0.05])
+def test_an_overflow_in_the_loss_passes_through_and_leaves_no_trace(smoothing):
+    arrays = leaves(problem(("q",)))
+
+    def gradient(first):
+        dy = torch.ones(3, 4, dtype=torch.float64)
+        dy[0] = first
+        return torch.autograd.grad(solve_qp(*arrays, smoothing=smoothing), arrays, dy)
+
+    before, spoilt = gradient(1), gradient(torch.inf)
+    assert not spoilt[2].isfinite().all() and torch.equal(spoilt[1][1:], before[1][1:])
+    assert all(map(torch.equal, gradient(1), before))
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_results_and_gradients_keep_their_types(dtype):
     (q,) = leaves([[[-3.0, 0.25]]], dtype)

@@ -82,6 +82,14 @@ doubtful_slope(candidate::Candidate) = 4 *
     candidate.precision *
     padded_length(candidate.objective.q)
 
+"Set `value`, and `residual` to the gradient."
+function evaluate!(candidate::Candidate)
+    (; objective, y, residual) = candidate
+    gradient!(residual, objective, y)
+    candidate.value = (padded_inner(residual, y) + padded_inner(objective.q, y)) / 2
+    return nothing
+end
+
 "Move `y` to the minimiser on `face`, which has no flat direction."
 function minimise_on!(candidate::Candidate, face::Face)
     (; objective, y, residual, step) = candidate
@@ -98,7 +106,7 @@ Put `y` within its bounds, choose the multipliers of the rows of `face`, and ret
 error in the conditions of optimality.
 """
 function certify!(candidate::Candidate, face::Face)
-    (; region, objective, y, residual, λ, sides, targets) = candidate
+    (; region, y, residual, λ, sides, targets) = candidate
     @inbounds for i in region.bounds
         j, direction = bounded(region, i)
         direction == 0 && continue
@@ -109,8 +117,7 @@ function certify!(candidate::Candidate, face::Face)
         )
         y[j] = direction * value + 0.0
     end
-    gradient!(residual, objective, y)
-    candidate.value = (padded_inner(residual, y) + padded_inner(objective.q, y)) / 2
+    evaluate!(candidate)
     foreach(i -> λ[i] = 0, face.rows)
     foreach(i -> @inbounds(λ[i] == 0 || add_row!(residual, region, i, λ[i])), eachindex(λ))
     absorb!(λ, face, residual)

@@ -146,8 +146,7 @@ function smooth_row!(solver::QuadraticSolver)
     candidate.iterations = outcome.iterations
     isnan(y[1]) && return outcome.status
     foreach(i -> above[i] > 0 && (λ[i] = τ / above[i] - τ / below[i]), eachindex(λ))
-    gradient!(residual, objective, y)
-    candidate.value = (padded_inner(residual, y) + padded_inner(objective.q, y)) / 2
+    evaluate!(candidate)
     add_rows!(combine!(residual, residual, ridge(objective), y), region, λ)
     multiply_rows!(candidate.values, region, y)
     error = share_of(padded_length(residual), force_size(candidate))
