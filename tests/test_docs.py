@@ -32,7 +32,9 @@ def text(page):
     ],
 )
 def test_examples_run(page, tmp_path, monkeypatch, julia):
-    for extra in re.findall(r"^import (torch|jax|optax|cvxpy)\b", text(page), re.MULTILINE):
+    for extra in re.findall(
+        r"^(?:import|from) (torch|jax|optax|cvxpy|mapie)\b", text(page), re.MULTILINE
+    ):
         pytest.importorskip(extra)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(ROOT))

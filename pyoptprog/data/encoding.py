@@ -14,7 +14,7 @@ from pyoptprog.data import categories, limits
 from pyoptprog.data.cells import Cells, Table
 from pyoptprog.data.matrices import Block, Matrix, join_dense, join_sparse
 from pyoptprog.data.options import DataOptions
-from pyoptprog.names import listed
+from pyoptprog.names import listed, locate
 
 _OTHER_USES = "; to use the column otherwise, list it in data.categorical or data.ignore"
 
@@ -66,8 +66,11 @@ class Standardised(_Stored):
         scale = max(values.std() * size, np.finfo(float).tiny)
         return cls(kind=kind, name=cells.name, mean=values.mean() * size, scale=scale)
 
+    def read(self, cells: Cells) -> np.ndarray:
+        return cells.days() if self.kind == "date" else cells.numbers()
+
     def encode(self, cells: Cells, dtype: str, gaps: Gaps) -> Block:
-        values = cells.days() if self.kind == "date" else cells.numbers()
+        values = self.read(cells)
         empty = np.isnan(values)
         with np.errstate(all="ignore"):
             inputs = np.where(empty | (self.scale == 0), 0, (values - self.mean) / self.scale)
@@ -77,6 +80,12 @@ class Standardised(_Stored):
         if empty.any():
             gaps.empty[self.name] = int(empty.sum())
         return Block(np.zeros(len(inputs), int), inputs, [0.0])
+
+    def pull(self, cells: Cells, d_inputs: np.ndarray) -> np.ndarray:
+        """The gradient in each cell, from those in its inputs along the last axis."""
+        return np.where(
+            np.isnan(self.read(cells)), np.nan, d_inputs[..., 0] / (self.scale or np.inf)
+        )
 
 
 class OneHot(_Stored):
@@ -113,6 +122,9 @@ class OneHot(_Stored):
         if "" in texts:
             gaps.empty[self.name] = int((codes == texts.index("")).sum())
         return Block(found[codes], np.ones(len(codes), dtype), self.shares)
+
+    def pull(self, cells: Cells, d_inputs: np.ndarray) -> np.ndarray:
+        return np.full(d_inputs.shape[:-1], np.nan)
 
 
 class TableEncoding(_Stored):
@@ -174,6 +186,21 @@ class TableEncoding(_Stored):
         gaps, pairs = Gaps(), zip(self.columns, found, strict=True)
         blocks = (column.encode(cells, self.dtype, gaps) for column, cells in pairs)
         return (join_dense if dense else join_sparse)(blocks, shape, self.dtype), gaps
+
+    def pull(self, table: Table, dX: np.ndarray, direct: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Gradients in the columns of `table`, from `dX` in the inputs. Both are on the last axis.
+
+        `direct` adds those of columns that are also read as they stand. Text, an empty cell and a
+        column that is not read have NaN.
+        """
+        found, start = dict(direct), 0
+        read = table.columns((column.name for column in self.columns), self.missing)
+        for column, cells in zip(self.columns, read, strict=True):
+            own = column.pull(cells, dX[..., start : (start := start + column.width)])
+            found[column.name] = own + found.get(column.name, 0)
+        gradients = np.full((*dX.shape[:-1], len(table.names)), np.nan)
+        gradients[..., locate(found, table.names, table.name)] = np.stack([*found.values()], -1)
+        return gradients
 
     def transform(self, frame: Any) -> np.ndarray:
         """The inputs for a raw pandas, polars or Arrow table, with a warning of unseen values."""

@@ -141,8 +141,12 @@ class JuliaEngine:
         grads: Params,
         dX: np.ndarray | None,
         d_known: np.ndarray | None = None,
+        d_raw: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Fill `dX`, `d_known` and the `grads` that are there. Returns which rows failed."""
+        """Fill `dX`, `d_known` and the `grads` that are there. Returns which rows failed.
+
+        `d_raw` is for the columns that constraints read from a raw table, and not from `X`.
+        """
         request, turned = self._request(params, X, regions), []
         if request["limits"] and dX is not None:
             request["d_limits"] = {k: np.empty_like(a) for k, a in request["limits"].items()}
@@ -163,6 +167,8 @@ class JuliaEngine:
             d_inputs, by_known = regions.pull(d_limits)
             if not regions.rules.tabular:
                 dX[:, regions.rules.columns] += d_inputs
+            elif d_raw is not None:
+                d_raw[...] = d_inputs
             if d_known is not None:
                 d_known[...] = by_known
         return failed

@@ -8,6 +8,7 @@ from sklearn.utils import check_random_state
 
 from pyoptprog import storage
 from pyoptprog.constraints.regions import Regions
+from pyoptprog.data.matrices import Encoded
 from pyoptprog.engines.arrays import Inputs, Params, under
 from pyoptprog.engines.julia import mean_loss
 from pyoptprog.engines.losses import Loss
@@ -16,6 +17,7 @@ from pyoptprog.estimators import settings
 from pyoptprog.estimators.checkpoints import Checkpoint
 from pyoptprog.estimators.epochs import run_epochs
 from pyoptprog.estimators.inputs import Data, Reader, fold
+from pyoptprog.estimators.sensitivity import sensitivities
 from pyoptprog.estimators.training import State, Task
 from pyoptprog.programs.base import Program
 from pyoptprog.programs.description import build, describe
@@ -57,6 +59,10 @@ class ProgramEstimator(Reader):
         raise NotImplementedError
 
     def _score_outputs(self, outputs: np.ndarray, y: np.ndarray, weights: Any) -> float:
+        raise NotImplementedError
+
+    def _cotangent(self, outputs: np.ndarray, k: int) -> np.ndarray:
+        """The gradient of each row's prediction `k` in the program's `outputs`."""
         raise NotImplementedError
 
     def _validation_rows(self, y: np.ndarray, rows: np.ndarray, size: int, seed: int) -> np.ndarray:
@@ -234,6 +240,18 @@ class ProgramEstimator(Reader):
         params = self.program_.check_params(self.params_, X.shape[1], X.dtype)
         tol = self._inner_tol(self.tol if tol is None else tol)
         return self.program_.solve_checked(params, X, regions, tol, max_iter)
+
+    def sensitivity(self, X: Any) -> np.ndarray:
+        """The derivative of each prediction in each column of `X`: `(rows, outputs, columns)`.
+
+        It is that of a regressor's `predict`, or of a classifier's `predict_proba`, in your units
+        and through the encoding and the constraints. A date counts in days. Text, an empty cell, a
+        column that the model does not read and an infeasible row have NaN.
+        """
+        self._require_fit()
+        source = encoded if isinstance(encoded := self._encoded(X), Encoded) else None
+        rows = self._rows_to_solve(encoded)
+        return sensitivities(self.program_, self.params_, *rows, source, self._cotangent)
 
     def save(self, path: storage.StrPath) -> None:
         """Write the fitted model to `path`, atomically. `pyoptprog.load` opens it."""

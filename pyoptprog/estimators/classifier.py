@@ -128,6 +128,10 @@ class ProgramClassifier(ClassifierMixin, ProgramEstimator):
     def _score_outputs(self, outputs: np.ndarray, y: np.ndarray, weights: Any) -> float:
         return accuracy_score(y, self.classes_[outputs.argmax(axis=1)], sample_weight=weights)
 
+    def _cotangent(self, outputs: np.ndarray, k: int) -> np.ndarray:
+        chances = softmax(outputs, axis=1)
+        return chances[:, k, None] * ((np.arange(len(self.classes_)) == k) - chances)
+
     def _validation_rows(self, y: np.ndarray, rows: np.ndarray, size: int, seed: int) -> np.ndarray:
         # Evenly spaced rows of a list sorted by class are stratified, however rare a class is.
         shuffled = np.random.default_rng(seed).permutation(rows)

@@ -1,6 +1,6 @@
 """The reinforcement-learning proposal of section 5.3 of the thesis."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 from pyoptprog.estimators.classifier import ProgramClassifier
 from pyoptprog.programs import limits
@@ -97,6 +97,9 @@ class PolicyClassifier(ProgramClassifier):
 
     engine = "native"
     tol = None
+
+    def sensitivity(self, X: Any) -> NoReturn:
+        raise ValueError("a policy takes discrete steps, so its predictions have no derivative")
 
     def _unfitted_program(self) -> Program:
         return Policy(self.units, self.steps, self.step_size, self.rollouts, self.entropy)

@@ -260,6 +260,11 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
             return np.nan
         return r2_where_present(y, self._rescale(outputs), weights)
 
+    def _cotangent(self, outputs: np.ndarray, k: int) -> np.ndarray:
+        gradient = np.zeros_like(outputs)
+        gradient[:, k] = self.target_scale_[k]
+        return gradient
+
     def _describe_targets(self) -> tuple[dict[str, Any], storage.Arrays]:
         arrays = {"target_mean": self.target_mean_, "target_scale": self.target_scale_}
         if (covariance := getattr(self, "covariance_", None)) is not None:
