@@ -54,3 +54,12 @@ def fresh_python(tmp_path):
     for process in runner.processes:
         with process:
             process.kill()
+
+
+@pytest.fixture
+def x64():
+    jax = pytest.importorskip("jax")
+    before = jax.config.jax_enable_x64
+    jax.config.update("jax_enable_x64", True)
+    yield
+    jax.config.update("jax_enable_x64", before)

@@ -21,14 +21,6 @@ PROGRAMS = [
 ]
 
 
-@pytest.fixture
-def x64():
-    before = jax.config.jax_enable_x64
-    jax.config.update("jax_enable_x64", True)
-    yield
-    jax.config.update("jax_enable_x64", before)
-
-
 def loss(program, params, x):
     return (solve(program, params, x, tol=1e-12 if x.dtype == float else None) ** 2).sum() / 2
 

@@ -144,9 +144,11 @@ def test_compiling_and_transforms():
         torch.autograd.functional.hessian(lambda q: loss(P, q, A, lower, upper), q)
 
 
-@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize("wide", [False, True])
 @pytest.mark.parametrize("smoothing", [0, 0.05])
-def test_jax_agrees_with_pytorch(x64, smoothing):
+def test_jax_agrees_with_pytorch(wide, smoothing, request):
+    if wide:
+        request.getfixturevalue("x64")
     jax = pytest.importorskip("jax")
     from pyoptprog.jax import solve_qp as in_jax
 
@@ -160,7 +162,7 @@ def test_jax_agrees_with_pytorch(x64, smoothing):
     def mapped(*arrays):
         return jax.vmap(loss, (None, 0, 0, None, 0))(*arrays).sum()
 
-    with warnings.catch_warnings(), jax.enable_x64(x64):
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         solve_qp(*tensors, smoothing=smoothing).square().nansum().backward()
         given = list(map(jax.numpy.asarray, arrays))
@@ -169,5 +171,5 @@ def test_jax_agrees_with_pytorch(x64, smoothing):
         for function in (loss, mapped):
             grads = jax.jit(jax.grad(function, range(5)))(*given)
             for grad, tensor in zip(grads, tensors, strict=True):
-                np.testing.assert_allclose(grad, tensor.grad, atol=1e-10 if x64 else 1e-4)
+                np.testing.assert_allclose(grad, tensor.grad, atol=1e-10 if wide else 1e-4)
         assert in_jax(given[0], given[1][:0], given[2][0], -1, 1).shape == (0, 4)

@@ -51,7 +51,7 @@ def solve_qp(
 
 def as_tensor(name: str, value: Any) -> Tensor:
     """`value` on the processor, in float64 or float32."""
-    if isinstance(value, int | float):
+    if isinstance(value, (int, float)):
         return torch.tensor(value, dtype=torch.float64)
     if not isinstance(value, Tensor):
         return torch.from_numpy(as_floats(name, value).copy())
