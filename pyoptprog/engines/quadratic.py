@@ -1,12 +1,13 @@
 """The requests that `solve_qp` makes of Julia."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from pyoptprog import runtime
-from pyoptprog.engines.julia import Named, OpenMP, inputs
+from pyoptprog.engines.julia import Named, OpenMP, inputs, statuses
 
 AXES = {"P": 2, "q": 1, "A": 2, "lower": 1, "upper": 1}
 """The arguments in their order, with the number of axes that each has in one program."""
@@ -22,6 +23,8 @@ def solve(
     if "state" in found:
         m, n = arrays[2].shape[-2:]
         found["multipliers"] = found["state"][:, n : n + m]
+        (numbers, solved), codes = _codes(), found["status"]
+        found["status"], found["converged"] = numbers.take(codes), solved.take(codes)
     return found
 
 
@@ -53,6 +56,13 @@ def state_width(variables: int, limits: int, smoothing: float) -> int:
 
 
 _UNWANTED = {name: np.empty((0,) * (axes + 1)) for name, axes in AXES.items()}
+
+
+@functools.cache
+def _codes() -> tuple[np.ndarray, np.ndarray]:
+    """`statuses`, with a number in place of each `Status`."""
+    names, solved = statuses()
+    return names.astype(np.int64), solved
 
 
 def _batched(name: str, array: np.ndarray) -> np.ndarray:

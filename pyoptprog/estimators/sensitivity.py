@@ -31,7 +31,8 @@ def sensitivities(
     (count, width), outputs = X.shape, program.sizes(params)[1]
     table = None if source is None else source.table
     result = np.empty((count, outputs, width if table is None else len(table.names)))
-    limited = regions.rules.columns if regions and regions.rules.tabular else ()
+    rules = regions.rules if regions else None
+    limited = list(map(rules.inputs.name, rules.columns)) if rules and rules.tabular else []
     states = sum(program.state_widths(params))
     step = max(_VALUES_AT_ONCE // (outputs * width + states), 1)
     failures, doubtful = Failures(), np.zeros(count, bool)
@@ -41,14 +42,14 @@ def sensitivities(
         solution = program.solve_checked(params, inputs, own, None)
         failures, y = failures.joined(Failures.of(solution)), solution.y
         dX, d_raw = (np.zeros((outputs, len(y), size)) for size in (width, len(limited)))
+        finite = np.nan_to_num(y)
         for k in range(outputs):
-            dY = cotangent(np.nan_to_num(y), k)
+            dY = cotangent(finite, k)
             doubtful[rows] |= engine.pullback(
                 params, inputs, own, solution._states, dY, {}, dX[k], d_raw=d_raw[k]
             )
         if source is not None and table is not None:
-            names = [regions.rules.inputs.name(column) for column in limited] if regions else []
-            direct: dict[str, Any] = dict(zip(names, np.moveaxis(d_raw, 2, 0), strict=True))
+            direct: dict[str, Any] = dict(zip(limited, np.moveaxis(d_raw, 2, 0), strict=True))
             dX = source.encoding.pull(table.take(rows), dX, direct)
         result[rows] = np.where(np.isnan(y[:, :1, None]), np.nan, dX.swapaxes(0, 1))
     failures.warn(stacklevel=4)

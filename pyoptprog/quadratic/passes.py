@@ -1,6 +1,5 @@
 """The two passes of `solve_qp` on flat NumPy arrays, with their errors and warnings."""
 
-import functools
 import itertools
 import warnings
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from pyoptprog.engines import quadratic
-from pyoptprog.engines.julia import Named, OpenMP, statuses
+from pyoptprog.engines.julia import Named, OpenMP
 from pyoptprog.engines.solution import Status
 from pyoptprog.programs import limits
 
@@ -43,10 +42,7 @@ def forward(
             least, most = np.linalg.eigvalsh(P / 2 + P.T / 2)[[0, -1]]
             message += f": its eigenvalues run from {least:.3g} to {most:.3g}"
         raise ValueError(message)
-    numbers, solved = _codes()
-    codes = found["status"]
-    found["status"], found["converged"] = numbers.take(codes), solved.take(codes)
-    if np.count_nonzero(found["converged"]) < len(codes):
+    if np.count_nonzero(found["converged"]) < len(found["y"]):
         _warn(found, batch)
     return found
 
@@ -64,12 +60,6 @@ def backward(
     gradients = {name: np.empty(array.shape) for name, array in asked.items()}
     quadratic.pullback(arrays, smoothing, lent, state, dY, gradients)
     return [gradients[name].astype(array.dtype, copy=False) for name, array in asked.items()]
-
-
-@functools.cache
-def _codes() -> tuple[np.ndarray, np.ndarray]:
-    names, solved = statuses()
-    return names.astype(np.int64), solved
 
 
 def _row(row: int, batch: Sequence[int]) -> str:

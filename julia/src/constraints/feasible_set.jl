@@ -29,7 +29,8 @@ end
 
 """
 What each row of data has of its own, in a column, or the gradients of that. An empty array stands for
-the set's, and a single column of limits serves every row. These are Float64 in either precision, so that a limit is the one that was stated.
+the set's, and a single column of limits serves every row. These are Float64 in either precision, so
+that a limit is the one that was stated.
 """
 struct RowLimits
     lower::Matrix{Float64}
