@@ -50,6 +50,10 @@ class Table:
         """The rows at these positions."""
         return replace(self, rows=np.arange(len(self.frame))[self.rows][rows])
 
+    def copy(self) -> "Table":
+        """The same rows, without a hold on the memory of those that were not taken."""
+        return replace(self, frame=self.frame.iloc[self.rows], rows=slice(None))
+
 
 def spell(value: object) -> str:
     """A cell as text, without stray spaces. A stored 3.0 is "3", as a spreadsheet shows it."""

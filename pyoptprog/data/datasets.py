@@ -1,7 +1,7 @@
 """What the command line's DATA stands for: rows to train on, to test on, or to predict."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,22 +18,30 @@ from pyoptprog.data.tables import read_table
 from pyoptprog.names import listed
 
 _FOR_IMAGES = {"source", "test", "test_fraction", "dtype", "task"}
+_ROWS_IN_EXCERPT = 20_000
 
 
 @dataclass(frozen=True)
 class Rows:
     """Inputs and their targets. `places` are the rows' lines in their file, or image numbers.
 
-    The raw `table` is there only if it was asked for.
+    The raw `table` is there only if it was asked for. A copy of the `sampled` rows of it always is,
+    as the `excerpt`.
     """
 
     X: Matrix
     y: np.ndarray
     places: np.ndarray
     table: Table | None = None
+    excerpt: Table | None = None
 
     def __len__(self) -> int:
         return len(self.y)
+
+    @property
+    def sampled(self) -> np.ndarray:
+        """The positions of a bounded number of evenly spaced rows."""
+        return np.arange(0, len(self), -(-len(self) // _ROWS_IN_EXCERPT))
 
     def take(self, rows: np.ndarray) -> "Rows":
         whole = len(rows) == len(self)
@@ -53,27 +61,42 @@ class Dataset:
     row_word: str = "image"
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def ramped(self) -> bool:
+        return self.encoding is not None and not self.encoding.plain
+
+    @property
+    def outputs(self) -> int:
+        """The number of classes, or else of targets."""
+        return len(pd.unique(y)) if (y := self.train.y).ndim == 1 else y.shape[1]
+
     def inputs(self, rows: Rows) -> Any:
         """What an estimator takes for `rows`."""
         return rows.X if self.encoding is None else Encoded(rows.X, self.encoding, rows.table)
 
 
 def load_dataset(
-    options: DataOptions, seed: int, *, raw: bool = False, whole_rows: bool = False
+    options: DataOptions,
+    seed: int,
+    *,
+    raw: bool = False,
+    whole_rows: bool = False,
+    plain: bool = False,
 ) -> Dataset:
     """Read `options.source`. Without test data, hold out rows that `seed` chooses.
 
     With `raw`, rows keep their table. With `whole_rows`, one that lacks any target is left out.
+    `plain` is for `TableEncoding.fit`.
     """
     if options.source is None:
         raise ValueError("name the data: mnist, a folder of IDX files, or a table")
     if holds_images(options.source):
         data = _load_images(options.source, options, seed)
     else:
-        data = _load_table(options.source, options, seed, raw, whole_rows)
+        data = _load_table(options.source, options, seed, raw, whole_rows, plain)
     # Arrow would keep the memory of the file's text, on top of what training takes.
     pa.default_memory_pool().release_unused()
-    if data.task == "classification" and len(pd.unique(data.train.y)) < 2:
+    if data.task == "classification" and data.outputs < 2:
         raise ValueError(
             f"{listed(data.targets)} of {options.source} has the one class "
             f"{str(data.train.y[0])!r}, and classification needs two"
@@ -140,7 +163,8 @@ def hold_out(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The positions of training rows and of test rows. Every class keeps a training row."""
     order = np.random.default_rng(seed).permutation(len(y))
-    groups = pd.factorize(y[order])[0] if task == "classification" else np.zeros(len(y), np.intp)
+    by_class = task == "classification" and y.ndim == 1
+    groups = pd.factorize(y[order])[0] if by_class else np.zeros(len(y), np.intp)
     sizes = np.bincount(groups)
     quotas = np.minimum(np.round(fraction * sizes), sizes - 1)
     held = pd.Series(groups).groupby(groups).cumcount().to_numpy() < quotas[groups]
@@ -176,7 +200,7 @@ def _load_images(source: str, options: DataOptions, seed: int) -> Dataset:
 
 
 def _load_table(
-    source: str, options: DataOptions, seed: int, raw: bool, whole_rows: bool
+    source: str, options: DataOptions, seed: int, raw: bool, whole_rows: bool, plain: bool
 ) -> Dataset:
     table = read_table(Path(source), options)
     columns = list(table.columns(options.target or table.names[-1:], options.missing))
@@ -191,23 +215,34 @@ def _load_table(
     if not options.target:
         notes.append(f"The target is the last column, {names[0]!r}; --target chooses another.")
     table, y, dropped = read_targets(table, names, options.missing, task, None, whole_rows)
-    notes += dropped + (categories.lookalike_notes(columns[0]) if task == "classification" else [])
+    notes += dropped
+    answers = []
+    if len(names) == 1:
+        notes += categories.lookalike_notes(columns[0]) if task == "classification" else []
+    elif task == "classification":
+        answers = [targets.spellings(cells) or ["0", "1"] for cells in columns]
+    elif not options.task and np.isin(y[~np.isnan(y)], (0, 1)).all():
+        notes.append(
+            "The targets are all 0 or 1: --set data.task=classification makes them labels."
+        )
     del columns
 
     kept, held = hold_out(y, task, 0 if options.test else options.test_fraction, seed)
-    encoding, left_out = TableEncoding.fit(table, kept, names, options)
+    encoding, left_out = TableEncoding.fit(table, kept, names, options, plain)
+    encoding = encoding.model_copy(update={"answers": answers})
     notes += left_out
 
     def encoded(part: Table, part_targets: np.ndarray, name: str) -> Rows:
         X, gaps = encoding.encode(part, dense=False)
         notes.extend(gaps.notes(name))
-        return Rows(X, part_targets, part.places, part if raw else None)
+        rows = Rows(X, part_targets, part.places, part if raw else None)
+        return replace(rows, excerpt=part.take(rows.sampled).copy())
 
     train = encoded(table.take(kept), y[kept], "the training rows")
     test = encoded(table.take(held), y[held], "the test rows") if len(held) else None
     if options.test:
         other = read_table(Path(options.test), options)
-        classes = pd.unique(y) if task == "classification" else None
+        classes = pd.unique(y) if y.ndim == 1 else None
         other, other_y, dropped = read_targets(other, names, options.missing, task, classes)
         notes += dropped
         test = encoded(other, other_y, "the test rows")

@@ -1,151 +1,61 @@
-"""From a table's columns to a model's inputs, by plain means, scales and categories."""
+"""From a table's columns to a model's inputs, with a code for each column."""
 
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field
 from scipy import sparse
 
 from pyoptprog.data import categories, limits
 from pyoptprog.data.cells import Cells, Table
-from pyoptprog.data.matrices import Block, Matrix, join_dense, join_sparse
+from pyoptprog.data.codes import Gaps, OneHot, Ramps, Standardised, Stored
+from pyoptprog.data.matrices import Matrix, join_dense, join_sparse
 from pyoptprog.data.options import DataOptions
 from pyoptprog.names import listed, locate
 
-_OTHER_USES = "; to use the column otherwise, list it in data.categorical or data.ignore"
+Code = Standardised | Ramps | OneHot
+
+_MOST_RAMPS = 48
+_ROWS_PER_RAMP = 16
+# In all columns together: the first bounds the time of a row, and the second the memory of a fit.
+_RAMPS_IN_A_ROW = 512
+_RAMPS_IN_A_TABLE = 2**26
+_SMALL_MATRIX = 2**24
 
 
-@dataclass
-class Gaps:
-    """By column, how many empty cells were filled, and which values training had not seen."""
-
-    empty: dict[str, int] = field(default_factory=dict)
-    unseen: dict[str, list[str]] = field(default_factory=dict)
-
-    def notes(self, rows: str) -> list[str]:
-        """The gaps in sentences, about the rows that `rows` names."""
-        notes = [
-            f"Column {name!r} has unseen categories in {rows}, which count as the average "
-            f"category: {listed(values)}."
-            for name, values in self.unseen.items()
-        ]
-        if self.empty:
-            counts = [f"{count:,} in {name!r}" for name, count in self.empty.items()]
-            more = f" and {len(counts) - 8:,} more columns" if len(counts) > 8 else ""
-            notes.append(f"Empty cells filled in {rows}: {', '.join(counts[:8])}{more}.")
-        return notes
-
-
-class _Stored(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
-
-
-class Standardised(_Stored):
-    """Numbers, or dates as days: one input, `(value - mean) / scale`, and 0 for an empty cell."""
-
-    kind: Literal["number", "date"]
-    name: str
-    mean: float
-    # 0 marks a column that never varied in training, whose input is always 0.
-    scale: float = Field(ge=0)
-    width: ClassVar[int] = 1
-
-    @classmethod
-    def fit(cls, cells: Cells, kind: Literal["number", "date"], rows: np.ndarray) -> "Standardised":
-        values = (cells.days if kind == "date" else cells.numbers)(_OTHER_USES)[rows]
-        values = values[~np.isnan(values)]
-        # Squares of the values themselves could overflow or vanish.
-        size = np.abs(values).max(initial=0)
-        values = values / (size or 1)
-        if size == 0 or np.ptp(values) <= 4 * np.finfo(float).eps:
-            return cls(kind=kind, name=cells.name, mean=values[0] * size if size else 0, scale=0)
-        scale = max(values.std() * size, np.finfo(float).tiny)
-        return cls(kind=kind, name=cells.name, mean=values.mean() * size, scale=scale)
-
-    def read(self, cells: Cells) -> np.ndarray:
-        return cells.days() if self.kind == "date" else cells.numbers()
-
-    def encode(self, cells: Cells, dtype: str, gaps: Gaps) -> Block:
-        values = self.read(cells)
-        empty = np.isnan(values)
-        with np.errstate(all="ignore"):
-            inputs = np.where(empty | (self.scale == 0), 0, (values - self.mean) / self.scale)
-            inputs = inputs.astype(dtype)
-        if np.isinf(inputs).any():
-            cells.refuse(np.isinf(inputs), "is too far from the training values to compute with")
-        if empty.any():
-            gaps.empty[self.name] = int(empty.sum())
-        return Block(np.zeros(len(inputs), int), inputs, [0.0])
-
-    def pull(self, cells: Cells, d_inputs: np.ndarray) -> np.ndarray:
-        """The gradient in each cell, from those in its inputs along the last axis."""
-        return np.where(
-            np.isnan(self.read(cells)), np.nan, d_inputs[..., 0] / (self.scale or np.inf)
-        )
-
-
-class OneHot(_Stored):
-    """Text: one input for each category. Any other value gets the categories' training shares."""
-
-    kind: Literal["category"] = "category"
-    name: str
-    categories: list[str] = Field(min_length=1, max_length=limits.MAX_CATEGORIES)
-    shares: list[float]
-
-    @model_validator(mode="after")
-    def _one_share_each(self) -> "OneHot":
-        if len(self.shares) != len(self.categories):
-            raise ValueError("each category needs one share")
-        return self
-
-    @classmethod
-    def fit(cls, cells: Cells, rows: np.ndarray) -> "OneHot":
-        codes, texts = cells.words
-        counts = np.bincount(codes[rows], minlength=len(texts))
-        seen = sorted(np.flatnonzero(counts), key=texts.__getitem__)
-        shares = (counts[seen] / len(rows)).tolist()
-        return cls(name=cells.name, categories=[texts[code] for code in seen], shares=shares)
-
-    @property
-    def width(self) -> int:
-        return len(self.categories)
-
-    def encode(self, cells: Cells, dtype: str, gaps: Gaps) -> Block:
-        codes, texts = cells.words
-        found = categories.match(texts, self.categories, cells.table.notation)
-        if unseen := [text for text, place in zip(texts, found, strict=True) if text and place < 0]:
-            gaps.unseen[self.name] = unseen
-        if "" in texts:
-            gaps.empty[self.name] = int((codes == texts.index("")).sum())
-        return Block(found[codes], np.ones(len(codes), dtype), self.shares)
-
-    def pull(self, cells: Cells, d_inputs: np.ndarray) -> np.ndarray:
-        return np.full(d_inputs.shape[:-1], np.nan)
-
-
-class TableEncoding(_Stored):
+class TableEncoding(Stored):
     """What a model knows of its table: how columns become inputs, and what its targets are."""
 
-    # Version 1 has no scale of 0, and was always trained on dense inputs.
-    format_version: Literal[1, 2] = 2
-    columns: list[Annotated[Standardised | OneHot, Field(discriminator="kind")]]
+    # Version 1 has no scale of 0, and was always trained on dense inputs. Version 3 has ramps.
+    format_version: Literal[1, 2, 3] = 3
+    columns: list[Annotated[Code, Field(discriminator="kind")]]
     targets: list[str]
     missing: list[str] = []
     dtype: Literal["float32", "float64"] = "float64"
+    # For several yes-or-no targets, how each spells no and yes.
+    answers: list[list[str]] = Field(default_factory=list)
 
     @classmethod
     def fit(
-        cls, table: Table, rows: np.ndarray, targets: Sequence[str], options: DataOptions
+        cls,
+        table: Table,
+        rows: np.ndarray,
+        targets: Sequence[str],
+        options: DataOptions,
+        plain: bool = False,
     ) -> tuple["TableEncoding", list[str]]:
-        """Learn an encoding from the rows at positions `rows`, with notes on what it leaves out."""
+        """Learn an encoding from the rows at positions `rows`, with notes on what it leaves out.
+
+        A `plain` one is of version 2, and only standardises numbers.
+        """
         unused = {*targets, *(cells.name for cells in table.columns(options.ignore))}
         categorical = {cells.name for cells in table.columns(options.categorical)}
-        columns: list[Standardised | OneHot] = []
-        notes = []
+        columns: list[Code] = []
+        notes, numbers = [], []
         for cells in table.columns((n for n in table.names if n not in unused), options.missing):
             kind = "category" if cells.name in categorical else cells.kind()
             if kind == "category":
@@ -154,9 +64,13 @@ class TableEncoding(_Stored):
             if kind == "empty":
                 notes.append(f"{about} is empty, and is left out.")
             elif kind != "category":
-                columns.append(column := Standardised.fit(cells, kind, rows))
-                if not column.scale:
+                column = Standardised.fit(cells, kind, rows)
+                values, flagged = _sample(column.read(cells)[rows])
+                if not plain and len(values) and (column.scale or flagged):
+                    numbers.append((len(columns), column, values, flagged))
+                elif not column.scale:
                     notes.append(f"{about} is constant in the training rows, and has no effect.")
+                columns.append(column)
             elif categories.identifies(cells, rows, cells.name in categorical):
                 notes.append(f"{about} differs in every row, or nearly: left out as an identifier.")
             else:
@@ -168,24 +82,57 @@ class TableEncoding(_Stored):
                 f"{''.join(note + ' ' for note in notes[:3])}If its columns were not told apart, "
                 "name their separator with --set data.separator=CHARACTER"
             )
-        dtype = options.dtype or "float64"
-        return cls(columns=columns, targets=[*targets], missing=options.missing, dtype=dtype), notes
+        for place, column, values, flagged in numbers:
+            columns[place] = Ramps.fit(column, values, flagged, _ramps(len(rows), len(numbers)))
+        encoding = cls(
+            format_version=2 if plain else 3,
+            columns=columns,
+            targets=[*targets],
+            missing=options.missing,
+            dtype=options.dtype or "float64",
+        )
+        return encoding, notes
+
+    @property
+    def plain(self) -> bool:
+        """Whether numbers are only standardised. Such inputs train as an array does."""
+        return self.format_version < 3
+
+    @property
+    def spans(self) -> list[slice]:
+        """Where each column's inputs lie."""
+        ends = accumulate((column.width for column in self.columns), initial=0)
+        return [slice(*pair) for pair in pairwise(ends)]
 
     @property
     def width(self) -> int:
         """The number of inputs."""
         return sum(column.width for column in self.columns)
 
-    def encode(self, table: Table, *, dense: bool = True) -> tuple[Matrix, Gaps]:
-        """The inputs for each row, by column name. Unless `dense`, sparse if mostly zero."""
+    def pairs(self, table: Table) -> Iterator[tuple[Code, Cells]]:
+        """Each code, with the column of its name."""
         found = table.columns((column.name for column in self.columns), self.missing)
-        dense = dense or self.width <= max(8 * len(self.columns), 64)
-        shape = len(table), self.width if dense else len(self.columns)
+        return zip(self.columns, found, strict=True)
+
+    def rates(self, rows: int, detail: float = 1.0) -> np.ndarray:
+        """How fast each input should learn from so many rows. `detail` is the ramps' factor."""
+        return np.concatenate([column.rates(rows, detail) for column in self.columns])
+
+    def encode(self, table: Table, *, dense: bool = True) -> tuple[Matrix, Gaps]:
+        """The inputs for each row, by column name. Unless `dense`, in the form that is smaller."""
+        pairs = self.pairs(table)
+        rows, width, entries = len(table), self.width, sum(c.entries for c in self.columns)
+        filled = sum(1 if isinstance(c, OneHot) else c.width for c in self.columns)
+        full = width <= max(8 * filled, 64)
+        # Many rows of ramps are predicted from their factors, and never written out.
+        dense = dense or (full and (rows * filled <= _SMALL_MATRIX or filled <= 3 * entries))
         what = f"{table.name}, with a column for each category,"
-        limits.check_shape(what, len(table), self.width, stored=shape[1])
-        gaps, pairs = Gaps(), zip(self.columns, found, strict=True)
+        limits.check_shape(what, rows, width, stored=width if dense else entries)
+        gaps = Gaps()
         blocks = (column.encode(cells, self.dtype, gaps) for column, cells in pairs)
-        return (join_dense if dense else join_sparse)(blocks, shape, self.dtype), gaps
+        if dense:
+            return join_dense(blocks, self.spans, rows, self.dtype), gaps
+        return join_sparse(blocks, (rows, entries), self.dtype, full), gaps
 
     def pull(self, table: Table, dX: np.ndarray, direct: Mapping[str, np.ndarray]) -> np.ndarray:
         """Gradients in the columns of `table`, from `dX` in the inputs. Both are on the last axis.
@@ -193,11 +140,9 @@ class TableEncoding(_Stored):
         `direct` adds those of columns that are also read as they stand. Text, an empty cell and a
         column that is not read have NaN.
         """
-        found, start = dict(direct), 0
-        read = table.columns((column.name for column in self.columns), self.missing)
-        for column, cells in zip(self.columns, read, strict=True):
-            own = column.pull(cells, dX[..., start : (start := start + column.width)])
-            found[column.name] = own + found.get(column.name, 0)
+        found = dict(direct)
+        for (column, cells), span in zip(self.pairs(table), self.spans, strict=True):
+            found[column.name] = column.pull(cells, dX[..., span]) + found.get(column.name, 0)
         gradients = np.full((*dX.shape[:-1], len(table.names)), np.nan)
         gradients[..., locate(found, table.names, table.name)] = np.stack([*found.values()], -1)
         return gradients
@@ -221,6 +166,22 @@ class TableEncoding(_Stored):
     def from_json(cls, values: Mapping[str, Any]) -> "TableEncoding":
         """The encoding that `to_json` described."""
         return cls.model_validate(values)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"__dict__": {"answers": []} | state["__dict__"]})
+
+
+def _sample(values: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Evenly spaced ones of the sorted values, from end to end, and whether any is empty."""
+    filled = np.sort(values[~np.isnan(values)])
+    places = np.linspace(0, len(filled) - 1, min(len(filled), 20_000)).round().astype(int)
+    return filled[places], len(filled) < len(values)
+
+
+def _ramps(rows: int, columns: int) -> int:
+    """How many a column of numbers may have."""
+    in_a_row = min(_RAMPS_IN_A_ROW, _RAMPS_IN_A_TABLE // rows)
+    return min(_MOST_RAMPS, rows // _ROWS_PER_RAMP, in_a_row // columns)
 
 
 def raw_table(X: Any, names: Sequence[str] | None, by_name: bool = False) -> Table:

@@ -19,4 +19,11 @@ class SquaredError(NamedTuple):
     weights: np.ndarray
 
 
-Loss = CrossEntropy | SquaredError
+class BinaryCrossEntropy(NamedTuple):
+    """Of the logistic function of each output against its target, which is NaN if unknown."""
+
+    targets: np.ndarray
+    weights: np.ndarray
+
+
+Loss = CrossEntropy | SquaredError | BinaryCrossEntropy

@@ -53,9 +53,10 @@ class Checkpoint:
             raise ValueError(f"{self.path} is not a checkpoint: give another path")
         try:
             stored = header["identity"]
-            if began_as(header) == 1:
+            self.version = began_as(header)
+            if self.version == 1:
                 # The identity of such a run holds no sparse matrix.
-                self.version, self.identity["program"] = 1, _in_full(self.identity["program"])
+                self.identity["program"] = _in_full(self.identity["program"])
             changed = [name for name in stored if stored[name] != self.identity.get(name)]
             groups = {group: under(f"{group}/", arrays) for group in _GROUPS}
             state = State(
@@ -75,6 +76,17 @@ class Checkpoint:
         if _layout(state) != _layout(fresh):
             raise ValueError(f"the checkpoint {self.path} is damaged: its arrays do not fit")
         return state
+
+
+def stored_header(path: storage.StrPath | None) -> dict[str, Any]:
+    """That of the checkpoint at `path`. If there is none yet, it has only the present version."""
+    begun = path is not None and os.path.exists(path)
+    return storage.read(path)[0] if path and begun else {"format_version": storage.FORMAT_VERSION}
+
+
+def is_plain(header: dict[str, Any]) -> bool:
+    """Whether the run began before ramps, trials and calibration, and so goes on without them."""
+    return began_as(header) < 3
 
 
 def began_as(header: dict[str, Any]) -> int:

@@ -5,18 +5,27 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from pyoptprog.engines.losses import CrossEntropy
+from pyoptprog.engines.losses import SquaredError
 from pyoptprog.estimators import training
 from pyoptprog.estimators.settings import learning_rates
 from pyoptprog.estimators.training import State, Task
 
-Validate = Callable[[], tuple[float, float]]
-"""The present loss and score on the validation rows."""
+
+class Validation(NamedTuple):
+    """Rows that are scored after each of the first `epochs`, and trained on only after those.
+
+    `score` gives their present loss and score, and `finish` is called once they have served.
+    """
+
+    rows: np.ndarray
+    epochs: int
+    score: Callable[[], tuple[float, float]]
+    finish: Callable[[], None]
 
 
 def run_epochs(
@@ -24,19 +33,23 @@ def run_epochs(
     state: State,
     rows: np.ndarray,
     *,
-    validate: Validate | None = None,
+    validation: Validation | None = None,
     after_epoch: Callable[[], None] | None = None,
     verbose: bool = False,
 ) -> None:
     """Train on `rows` until `state.history` has every epoch, or patience runs out."""
     epochs, patience = task.settings["epochs"], task.settings["patience"]
+    others = np.setdiff1d(rows, validation.rows) if validation else rows
     with _progress(verbose, epochs) as show:
         while len(state.history) < epochs:
             if patience and _epochs_since_best(state) >= patience:
                 break
-            record = _run_epoch(task, state, rows, show)
-            if validate:
-                record["validation_loss"], record["validation_score"] = validate()
+            held = validation if validation and len(state.history) < validation.epochs else None
+            record = _run_epoch(task, state, others if held else rows, show)
+            if held:
+                record["validation_loss"], record["validation_score"] = held.score()
+                if record["epoch"] == held.epochs < epochs:
+                    held.finish()
             state.history.append(record)
             if patience and _epochs_since_best(state) == 0:
                 state.best = {name: array.copy("F") for name, array in state.params.items()}
@@ -46,7 +59,9 @@ def run_epochs(
             if _is_stuck(task, state):
                 break
     state.params.update(state.best)
-    _warn(task, state, len(rows))
+    if validation and (validation.epochs == epochs or len(state.history) < validation.epochs):
+        validation.finish()
+    _warn(task, state, len(others))
 
 
 def _is_stuck(task: Task, state: State) -> bool:
@@ -80,7 +95,7 @@ def _run_epoch(
     return {
         "epoch": epoch + 1,
         "loss": loss,
-        "accuracy": accuracy if isinstance(task.loss, CrossEntropy) else None,
+        "accuracy": None if isinstance(task.loss, SquaredError) else accuracy,
         "validation_loss": None,
         "validation_score": None,
         "iterations": state.count("iterations") / len(rows),

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_non_negative, check_X_y, validate_dat
 
 from pyoptprog.constraints.regions import Regions
 from pyoptprog.constraints.text import Columns
-from pyoptprog.data.matrices import Averaged, Encoded
+from pyoptprog.data.matrices import Encoded, Factored, expanded
 from pyoptprog.engines.arrays import INPUT_CHECKS, Inputs, check_inputs, is_ready
 
 _log = logging.getLogger(__name__)
@@ -34,6 +34,18 @@ class Data(NamedTuple):
     inputs: Columns
     source: Encoded | None
     regions: Regions | None = None
+
+    @property
+    def ramped(self) -> bool:
+        """Whether the inputs are a table's, in the encoding that trials are made for."""
+        return self.source is not None and not self.source.encoding.plain
+
+    def take(self, rows: np.ndarray, dtype: Any = None) -> "Data":
+        """Only these rows, in the precision `dtype`."""
+        X = self.X[rows].astype(dtype or self.X.dtype, copy=False)
+        weights = (self.weights[rows] if len(self.weights) else self.weights).astype(X.dtype)
+        source, regions = self.source and self.source[rows], self.regions and self.regions[rows]
+        return Data(X, self.y[rows], weights, np.arange(len(rows)), self.inputs, source, regions)
 
 
 class Reader(BaseEstimator):
@@ -67,13 +79,15 @@ class Reader(BaseEstimator):
         encoding = getattr(self, "table_", None)
         return self._names_of_targets or encoding and tuple(encoding.targets) or None
 
-    def _check_data(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> Data:
+    def _check_data(
+        self, X: Any, y: Any, sample_weight: Any, *, reset: bool, plain: bool = False
+    ) -> Data:
         if reset:
             self._raw_names, self._names_of_targets = None, column_names(y)
-            X = self._fit_encoding(X)
+            X = self._fit_encoding(X, plain)
         source = X if isinstance(X := self._encoded(X), Encoded) else None
         try:
-            X, y = self._check_arrays(X if source is None else source.matrix(), y, reset)
+            X, y = self._check_arrays(X if source is None else expanded(source.X), y, reset)
         except ValueError as error:
             if source is None and column_names(X):
                 error.add_note("For a table with text, dates or empty cells, set encode=True.")
@@ -82,7 +96,7 @@ class Reader(BaseEstimator):
         used = weights > 0 if len(weights) else np.ones(len(y), bool)
         if not used.any():
             raise ValueError("every sample weight is zero: at least one must be above zero")
-        if not is_classifier(self):
+        if y.ndim == 2 or not is_classifier(self):
             used &= ~np.isnan(y).reshape(len(y), -1).all(axis=1)
         if not len(rows := np.flatnonzero(used)):
             raise ValueError("y is NaN in every training row")
@@ -106,19 +120,24 @@ class Reader(BaseEstimator):
             )
         if not self._raw_names:
             validate_data(self, X, reset=reset, skip_check_array=True)
-        if is_classifier(self):
+        y = y.toarray() if sparse.issparse(y) else y
+        several = has_columns(y)
+        if is_classifier(self) and not several:
             return check_X_y(X, y, estimator=self, **INPUT_CHECKS)
         X = check_array(X, input_name="X", estimator=self, **INPUT_CHECKS)
-        y = y.toarray() if sparse.issparse(y) else y
-        several = (
-            len(shape := getattr(y, "shape", None) or np.asarray(y).shape) == 2 and shape[1] > 1
-        )
         finite = "allow-nan" if several or self.encode else True
-        y = check_array(y, dtype=float, ensure_2d=False, ensure_all_finite=finite, input_name="y")
+        try:
+            y = check_array(
+                y, dtype=float, ensure_2d=False, ensure_all_finite=finite, input_name="y"
+            )
+        except ValueError as error:
+            if is_classifier(self):
+                error.add_note("Several labels are an indicator matrix, of 0 and 1.")
+            raise
         check_consistent_length(X, y)
         return X, y
 
-    def _fit_encoding(self, X: Any) -> Any:
+    def _fit_encoding(self, X: Any, plain: bool) -> Any:
         if not isinstance(self.encode, bool | np.bool_):
             raise ValueError(f"encode must be True or False, not {self.encode!r}")
         if isinstance(X, Encoded):
@@ -133,7 +152,7 @@ class Reader(BaseEstimator):
             if names:
                 self.feature_names_in_ = np.array(names, object)
             rows, targets = np.arange(len(table)), self._names_of_targets or ()
-            self.table_, notes = TableEncoding.fit(table, rows, targets, DataOptions())
+            self.table_, notes = TableEncoding.fit(table, rows, targets, DataOptions(), plain)
             for note in notes:
                 _log.info("%s", note)
         return X
@@ -155,7 +174,7 @@ class Reader(BaseEstimator):
         self._require_fit()
         X = self._encoded(X)
         if isinstance(X, Encoded):
-            return check_inputs(X.matrix())
+            return check_inputs(expanded(X.X))
         named = hasattr(self, "feature_names_in_")
         if not named and is_ready(X) and X.shape[1] == self.n_features_in_:
             return X
@@ -189,14 +208,19 @@ def column_names(table: Any) -> tuple[str, ...] | None:
     return tuple(names) if names and all(isinstance(name, str) for name in names) else None
 
 
+def has_columns(y: Any) -> bool:
+    """Whether there are several targets."""
+    return len(shape := getattr(y, "shape", None) or np.asarray(y).shape) == 2 and shape[1] > 1
+
+
 def fold(model: Any, X: Any) -> tuple[Any, Any]:
-    """A model and inputs with the same outputs, and no average left if the program allows it."""
-    if not (isinstance(X, Encoded) and isinstance(X.X, Averaged)):
+    """A model and inputs with the same outputs, and no factors left to multiply if the program allows it."""
+    if not (isinstance(X, Encoded) and isinstance(X.X, Factored)):
         return model, X
     prefix, first = model.program_.layers()[0]
     if not first.native:
         return model, X
-    # A native program sees its inputs only as B x, so an average is one more column of B.
+    # A native program sees its inputs only as B x, so the second factor can go into B.
     folded, B = copy.copy(model), model.params_[f"{prefix}B"]
     folded.params_ = model.params_ | {f"{prefix}B": (X.X.basis @ B.T).T}
     return folded, replace(X, X=X.X.entries)

@@ -74,6 +74,7 @@ class PolicyClassifier(ProgramClassifier):
         dropout: float | None = None,
         validation_fraction: float = 0.0,
         patience: int | None = None,
+        calibrate: bool = True,
         encode: bool = False,
         verbose: bool = False,
         random_state: Any = None,
@@ -91,6 +92,7 @@ class PolicyClassifier(ProgramClassifier):
         self.dropout = dropout
         self.validation_fraction = validation_fraction
         self.patience = patience
+        self.calibrate = calibrate
         self.encode = encode
         self.verbose = verbose
         self.random_state = random_state
@@ -101,5 +103,5 @@ class PolicyClassifier(ProgramClassifier):
     def sensitivity(self, X: Any) -> NoReturn:
         raise ValueError("a policy takes discrete steps, so its predictions have no derivative")
 
-    def _unfitted_program(self) -> Program:
+    def _unfitted_program(self, table: bool = False, outputs: int = 1) -> Program:
         return Policy(self.units, self.steps, self.step_size, self.rollouts, self.entropy)

@@ -218,8 +218,8 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         self.target_scale_ = np.where(spread > 1e-14, spread * unit, 1.0)
         return targets.shape[1]
 
-    def _fit_program(self, data: Data) -> Program:
-        program = self._unfitted_program()
+    def _fit_program(self, data: Data, outputs: int) -> Program:
+        program = super()._fit_program(data, outputs)
         last: Any = program.layers()[-1][1]
         targets, mean, scale = self._units()
         if last.takes_constraints and stated(last.constraints):

@@ -15,7 +15,7 @@ from pyoptprog.data.options import DataOptions
 from pyoptprog.programs import limits
 from pyoptprog.programs.description import describe
 from pyoptprog.runs import outputs
-from pyoptprog.runs.config import Training, anchor_paths, parse_config
+from pyoptprog.runs.config import Config, Training, anchor_paths, parse_config
 from pyoptprog.runs.models import build_estimator
 
 QUICK = {"rows": 512, "test_rows": 512, "training": {"epochs": 2}}
@@ -37,12 +37,15 @@ def prepare(settings: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], 
         limits.check_count(name, count, 1, limits.MAX_VALUES)
     if "seed" in values:
         raise ValueError("list the seeds under `seeds`, not among the settings")
-    config = parse_config(values)
+    # An experiment's results must not move with the defaults, unless it asks for the newer ones.
+    config = parse_config({"format_version": 1} | values)
     # The data decides the task and names the targets, and neither changes the other options.
     model = build_estimator(config.model_copy(update={"constraints": []}), "classification")
     options = model.get_params(deep=False)
     values = config.to_values() | subsets
     del values["seed"]
+    # The task decides whether there is anything to calibrate.
+    options["calibrate"] = config.training.calibrate
     values["training"] = {
         name: options[name] for name in Training.model_fields if options.get(name) is not None
     }
@@ -83,16 +86,16 @@ def train(
     seed: int, files: Files, rows: int | None = None, test_rows: int | None = None, **values: Any
 ) -> dict[str, Any]:
     """Fit to the first `rows` training rows, and score on those and the first `test_rows`."""
-    config = parse_config(values | {"seed": seed})
-    data = _load(config.data, seed, files) if files else _mnist(config.data.model_dump_json())
+    config = parse_config({"format_version": 1} | values | {"seed": seed})
+    data = _load(config, files) if files else _mnist(config.data.model_dump_json())
     fitted = _first(data.train, rows)
-    model = build_estimator(config, data.task, data.targets).fit(fitted.X, fitted.y)
+    model = build_estimator(config, data.task, data.targets).fit(data.inputs(fitted), fitted.y)
 
     figures: dict[str, Any] = {}
     for name, part in ("train", fitted), ("test", data.test and _first(data.test, test_rows)):
         if part is not None:
             score = outputs.score(
-                outputs.compute(model, part.X, f"{name} rows"), part.y, data.targets
+                outputs.compute(model, data.inputs(part), f"{name} rows"), part.y, data.targets
             )
             figures |= {f"{name}_{key}": score[key] for key in score if key != "by_target"}
     seconds = [epoch["seconds"] for epoch in model.history_]
@@ -116,14 +119,14 @@ def _mnist(options: str) -> Dataset:
     return load_dataset(DataOptions.model_validate_json(options), 0)
 
 
-def _load(options: DataOptions, seed: int, files: Files) -> Dataset:
+def _load(config: Config, files: Files) -> Dataset:
     with tempfile.TemporaryDirectory() as folder:
         for name, content in files.items():
             Path(folder, name).parent.mkdir(exist_ok=True)
             Path(folder, name).write_bytes(content)
-        values = {"data": options.model_dump()}
+        values = {"data": config.data.model_dump()}
         anchor_paths(values, Path(folder))
         try:
-            return load_dataset(DataOptions(**values["data"]), seed)
+            return load_dataset(DataOptions(**values["data"]), config.seed, plain=config.plain)
         except ValueError as error:
             raise ValueError(str(error).replace(f"{Path(folder).resolve()}/", "")) from error

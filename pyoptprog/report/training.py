@@ -10,9 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from pyoptprog.data.datasets import Dataset, Rows
-from pyoptprog.report.page import picture, plot, render
+from pyoptprog.report.page import plot, render
+from pyoptprog.report.worst import worst_rows
 
-_WORST = 24
+_MOST_CONFUSIONS = 24
 _MOST_CLASSES = 30
 _MOST_TARGETS = 8
 _MOST_POINTS = 3000
@@ -28,6 +29,7 @@ def training_report(
     metrics: Mapping[str, Any],
     values: np.ndarray,
     truth: np.ndarray,
+    calibration: np.ndarray | None,
     classes: np.ndarray | None,
     iterations: np.ndarray | None,
     config: str,
@@ -35,7 +37,7 @@ def training_report(
     """The page, about the test rows of `data`, or its training rows if it has no others.
 
     `values` are those rows' probabilities or predictions, and `truth` their positions among
-    `classes` (-1 for an unseen class) or their targets.
+    `classes` (-1 for an unseen class) or their targets. `calibration` is `Outputs.calibration`.
     """
     part = "train" if data.test is None else "test"
     rows = data.test or data.train
@@ -51,19 +53,32 @@ def training_report(
             (f"Iterations on the {part} rows", plot(partial(_iterations, iterations))),
             *_curves(history, {"mean iterations": {"training": "iterations"}}),
         ]
-    details = (
-        _regression(data.targets, values, truth)
-        if classes is None
-        else _classification(rows, data.image_shape, values, truth, classes)
+    if classes is None:
+        template, details = "regression.html", _regression(data.targets, values, truth)
+    elif truth.ndim == 2:
+        template, details = "labels.html", {}
+    else:
+        template = "classification.html"
+        details = _classification(rows, values, truth, classes)
+    trials = metrics["trials"]
+    chosen = min(
+        (t for t in trials if t["loss"] is not None), key=lambda t: t["loss"], default=None
     )
     return render(
-        "regression.html" if classes is None else "classification.html",
+        template,
         title=title,
         summary=summary,
         metrics=metrics,
         part=part,
         row_word=data.row_word,
+        measure=score,
         curves=_curves(history, curves),
+        chosen=chosen,
+        trial_curves=_curves(chosen["history"], curves) if chosen else [],
+        calibration=calibration is not None
+        and [("Calibration", plot(partial(_calibration, calibration)))],
+        sampled=len(data.train.sampled) < len(data.train) or len(rows.sampled) < len(rows),
+        worst=worst_rows(data, values, truth, classes, [*metrics["importance"]]),
         solver=solver,
         config=config,
         **details,
@@ -95,6 +110,13 @@ def _curves(history: History, plots: Mapping[str, Mapping[str, str]]) -> list[tu
     return figures
 
 
+def _calibration(bins: np.ndarray, axes: Axes) -> None:
+    shares, confidence, accuracy = bins
+    axes.axline((1, 1), slope=1, color="grey", lw=1)
+    axes.scatter(confidence, accuracy, s=10 + 300 * shares, alpha=0.8, lw=0)
+    axes.set(xlabel="probability given to the answer", ylabel="share of right answers")
+
+
 def _iterations(iterations: np.ndarray, axes: Axes) -> None:
     counts, rows = np.unique(iterations, return_counts=True)
     axes.bar(counts, rows)
@@ -104,7 +126,6 @@ def _iterations(iterations: np.ndarray, axes: Axes) -> None:
 
 def _classification(
     rows: Rows,
-    image_shape: tuple[int, ...] | None,
     probabilities: np.ndarray,
     truth: np.ndarray,
     classes: np.ndarray,
@@ -117,25 +138,7 @@ def _classification(
         confusion = list(zip(classes, counts.tolist(), strict=True))
     wrong = np.flatnonzero(predicted != truth)
     mistakes = Counter(zip(rows.y[wrong], classes[predicted[wrong]], strict=True))
-    likelihood = np.where(truth[wrong] < 0, 0, probabilities[wrong, truth[wrong]])
-    worst = [
-        {
-            "place": rows.places[row],
-            "label": rows.y[row],
-            "predicted": classes[predicted[row]],
-            "probability": probabilities[row, predicted[row]],
-            "picture": image_shape and _picture(rows.X[row], image_shape),
-        }
-        for row in wrong[np.argsort(likelihood, kind="stable")[:_WORST]]
-    ]
-    return {"confusion": confusion, "mistakes": mistakes.most_common(_WORST), "worst": worst}
-
-
-def _picture(pixels: np.ndarray, shape: tuple[int, ...]) -> str | None:
-    if len(shape) == 3 and shape[2] == 1:
-        shape = shape[:2]
-    drawable = len(shape) == 2 or shape[2:] == (3,)
-    return picture(pixels.reshape(shape)) if drawable else None
+    return {"confusion": confusion, "mistakes": mistakes.most_common(_MOST_CONFUSIONS)}
 
 
 def _regression(targets: Sequence[str], values: np.ndarray, truth: np.ndarray) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 from pyoptprog.constraints.text import check_syntax
 from pyoptprog.data.options import DataOptions, Names, Section
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _FOR_TRAINING = {"source", "test", "test_fraction", "dtype", "task", "categorical"}
 
@@ -32,6 +32,7 @@ class Training(Section):
     label_smoothing: float | None = Field(default=None, ge=0, lt=1)
     validation_fraction: float | None = Field(default=None, ge=0, lt=1)
     patience: int | None = Field(default=None, ge=1)
+    calibrate: bool | None = None
     tol: float | None = Field(default=None, gt=0)
     engine: Literal["auto", "native", "flux"] | None = None
 
@@ -107,6 +108,11 @@ class Config(Section):
         if self.policy is not None and (self.program is not None or self.constraints):
             raise ValueError("a policy has no program and no constraints: keep one or the other")
         return self
+
+    @property
+    def plain(self) -> bool:
+        """Version 1 gives the results that it gave: with no ramps, trials or calibration."""
+        return self.format_version < 2
 
     @property
     def has_constraints(self) -> bool:

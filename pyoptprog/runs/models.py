@@ -5,16 +5,17 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from pyoptprog.data.datasets import Dataset
 from pyoptprog.data.options import Task
 from pyoptprog.estimators.classifier import ProgramClassifier
 from pyoptprog.estimators.policy import PolicyClassifier
 from pyoptprog.estimators.regressor import ProgramRegressor
+from pyoptprog.estimators.settings import default_program
 from pyoptprog.names import locate
 from pyoptprog.programs import registry
 from pyoptprog.programs.description import build, describe
 from pyoptprog.runs.config import Config, Constraint, Training, parse_config, unknown_key
 
-_DEFAULT_PROGRAM = {"kind": "TermSum", "terms": 500, "activation": "q", "quadratic_rows": 100}
 _SET_ELSEWHERE = {*Training.model_fields, "encode", "random_state", "verbose"}
 
 
@@ -37,6 +38,8 @@ def build_estimator(
             keys += [f"training.{name}" for name in Training.model_fields]
             raise ValueError(unknown_key(f"policy.{unknown[0]}", keys))
         model.set_params(**config.policy)
+    if config.plain and task == "classification":
+        model.set_params(calibrate=False)
     options = config.training.model_dump(exclude_none=True)
     if unknown := sorted(options.keys() - model.get_params()):
         raise ValueError(f"training.{unknown[0]} does not apply to a {type(model).__name__}")
@@ -62,10 +65,17 @@ def _policy_options(model: Any) -> list[str]:
     return [name for name in model.get_params(deep=False) if name not in _SET_ELSEWHERE]
 
 
-def _program(config: Config) -> dict[str, Any]:
+def with_program(config: Config, data: Dataset) -> Config:
+    """`config`, with the default program for `data` under whatever keys it gives."""
+    if config.policy is not None:
+        return config
+    return config.model_copy(update={"program": _program(config, data.ramped, data.outputs)})
+
+
+def _program(config: Config, table: bool = False, outputs: int = 1) -> dict[str, Any]:
     """A program without a kind is the default one, changed by the keys that are given."""
     given = copy.deepcopy(config.program or {})
-    return given if "kind" in given else _DEFAULT_PROGRAM | given
+    return given if "kind" in given else describe(default_program(table, outputs)) | given
 
 
 def _constrained(

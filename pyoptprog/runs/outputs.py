@@ -8,23 +8,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import r2_score
 
 from pyoptprog.constraints.audit import audit
 from pyoptprog.data.cells import spell
-from pyoptprog.data.matrices import Averaged, Encoded
+from pyoptprog.data.matrices import Factored, Encoded
 from pyoptprog.engines.solution import Failures, Status
 from pyoptprog.estimators.inputs import fold
 from pyoptprog.names import listed
 
 # A solution keeps what its gradient would need, which can be far larger than its outputs.
 _ROWS_AT_ONCE = 8192
-# Rows with averages that could not be folded are written out in full.
+# Factored rows that could not be folded are written out in full.
 _VALUES_AT_ONCE = 2**22
 _MOST_ROWS_LISTED = 100
+_CONFIDENCE_BINS = 15
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,18 @@ class Outputs:
         assert self.classes is not None
         return _places(labels, self.classes)
 
+    def calibration(self, y: np.ndarray) -> np.ndarray:
+        """For each bin of confidence in use: its share of the answers, its mean, and its accuracy."""
+        if y.ndim == 1:
+            sure, right = self.values.max(axis=1), self.values.argmax(axis=1) == self.places_of(y)
+        else:
+            chances = self.values[known := ~np.isnan(y)]
+            sure, right = np.maximum(chances, 1 - chances), (chances > 0.5) == y[known]
+        bins = np.minimum(np.nan_to_num(sure) * _CONFIDENCE_BINS, _CONFIDENCE_BINS - 1).astype(int)
+        sums = np.array([np.bincount(bins, each) for each in (None, sure, right)], float)
+        counts, *totals = sums[:, sums[0] > 0]
+        return np.array([counts / len(bins), *(total / counts for total in totals)])
+
 
 def _places(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     known = {spell(label): place for place, label in enumerate(classes.tolist())}
@@ -55,7 +67,7 @@ def _places(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 def unseen_notes(model: Any, y: np.ndarray) -> list[str]:
     """A note on the labels of `y` that a classifier cannot predict."""
-    unseen = pd.unique(y[_places(y, model.classes_) < 0]).tolist() if is_classifier(model) else []
+    unseen = pd.unique(y[_places(y, model.classes_) < 0]).tolist() if y.ndim == 1 else []
     note = f"Rows of classes that the model has not seen count as wrong: {listed(unseen)}."
     return [note] if unseen else []
 
@@ -64,8 +76,8 @@ def compute(model: Any, X: Any, rows: str, known: np.ndarray | None = None) -> O
     """Solve every row of `X` once, with one warning about any of these `rows` that fail."""
     classifies = is_classifier(model)
     model, X = fold(model, X)
-    averaged = isinstance(X, Encoded) and isinstance(X.X, Averaged)
-    step = _VALUES_AT_ONCE // X.shape[1] if averaged else _ROWS_AT_ONCE
+    factored = isinstance(X, Encoded) and isinstance(X.X, Factored)
+    step = _VALUES_AT_ONCE // X.shape[1] if factored else _ROWS_AT_ONCE
     values, converged, iterations, infeasible, limited = [], [], [], [], []
     failures = Failures()
     with warnings.catch_warnings():
@@ -79,7 +91,7 @@ def compute(model: Any, X: Any, rows: str, known: np.ndarray | None = None) -> O
                     part, None if known is None else known[start : start + step]
                 )
                 y = solution.y.reshape(part.shape[0], -1)
-                values.append(softmax(y, axis=1) if classifies else y)
+                values.append(model._chances(y) if classifies else y)
                 converged.append(solution.converged)
                 iterations.append(solution.iterations)
                 if (regions := solution._regions) is not None:
@@ -113,11 +125,16 @@ def score(outputs: Outputs, y: np.ndarray, targets: Sequence[str]) -> dict[str, 
         "unconverged": int((~outputs.converged).sum()) - len(outputs.infeasible),
     }
     if outputs.classes is not None:
+        shares, confidence, accuracy = outputs.calibration(y)
+        error = {"calibration_error": finite(shares @ abs(confidence - accuracy))}
+        if y.ndim == 2:
+            by_target = {
+                name: _answers(y[:, [k]], outputs.values[:, [k]]) for k, name in enumerate(targets)
+            }
+            return {**_answers(y, outputs.values), **error, **figures, "by_target": by_target}
         places = outputs.places_of(y)
         likelihood = np.where(places < 0, 0, outputs.values[np.arange(len(y)), places])
-        loss = -np.log(np.maximum(likelihood, 1e-15)).mean(dtype=float)
-        accuracy = np.mean(outputs.values.argmax(axis=1) == places)
-        return {"accuracy": float(accuracy), "cross_entropy": finite(loss), **figures}
+        return {**_hits(outputs.values.argmax(axis=1) == places, likelihood), **error, **figures}
     by_column = [_errors(*pair) for pair in zip(y.T, outputs.values.T, strict=True)]
     columns = dict(zip(("r2", "rmse", "mae"), np.array(by_column).T, strict=True))
     if outputs.constraints is not None:
@@ -130,6 +147,20 @@ def score(outputs: Outputs, y: np.ndarray, targets: Sequence[str]) -> dict[str, 
     }
     means = {name: finite(column.mean()) for name, column in columns.items()}
     return {**means, **figures, "by_target": by_target}
+
+
+def _hits(right: np.ndarray, likelihood: np.ndarray) -> dict[str, float | None]:
+    if not len(right):
+        return {"accuracy": None, "cross_entropy": None}
+    loss = -np.log(np.maximum(likelihood, 1e-15)).mean(dtype=float)
+    return {"accuracy": float(right.mean()), "cross_entropy": finite(loss)}
+
+
+def _answers(truth: np.ndarray, chances: np.ndarray) -> dict[str, float | None]:
+    """A row is right if all of its labels that are known are."""
+    known = ~np.isnan(truth)
+    right = ((chances > 0.5) == truth) | ~known
+    return _hits(right.all(axis=1)[known.any(axis=1)], abs(1 - truth - chances)[known])
 
 
 def _errors(truth: np.ndarray, predicted: np.ndarray) -> tuple[float, float, float]:

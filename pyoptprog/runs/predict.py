@@ -54,11 +54,16 @@ def predict(model: Any, source: str, options: DataOptions, known: bool = False) 
         if known:
             fixed = _known(read, _targets_to_read(model, options), _missing(model, options))
     result = outputs.compute(model, X, "rows", fixed)
-    if result.classes is None:
+    if result.classes is None or model._several:
         count = result.values.shape[1]
         if len(names) != count:
             names = [f"prediction_{place + 1}" for place in range(count)]
         columns = list(zip(names, result.values.T, strict=True))
+        if result.classes is not None:
+            words = np.array(getattr(_encoding(model), "answers", None) or [[0, 1]] * count, object)
+            said = np.where(result.values > 0.5, words[:, 1], words[:, 0])
+            chances = [(f"probability_{name}", values) for name, values in columns]
+            columns = [*zip(names, said.T, strict=True), *chances]
     else:
         columns = [((names or ["label"])[0], result.classes[result.values.argmax(axis=1)])]
         columns += zip((f"probability_{c}" for c in result.classes), result.values.T, strict=True)
@@ -87,8 +92,9 @@ def evaluate(model: Any, source: str, options: DataOptions) -> dict[str, Any]:
         _say(notes)
         X = _table_inputs(model, table, options)
     result = outputs.compute(model, X, "rows")
-    if task == "regression" and result.values.shape != y.shape:
-        raise ValueError(f"the model has {result.values.shape[1]} targets, not {listed(names)}")
+    count = result.values.shape[1] if task == "regression" or model._several else 1
+    if len(names) != count:
+        raise ValueError(f"the model has {count} targets, not {listed(names)}")
     _say(outputs.unseen_notes(model, y))
     return outputs.score(result, y, names)
 

@@ -2,32 +2,41 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pyoptprog import storage
 from pyoptprog.data.cells import Table
 from pyoptprog.data.datasets import Dataset, Rows, load_dataset
 from pyoptprog.data.encoding import TableEncoding
 from pyoptprog.data.tables import read_table
-from pyoptprog.estimators.checkpoints import began_as
+from pyoptprog.estimators.checkpoints import began_as, is_plain, stored_header
 from pyoptprog.runs.config import Config
 
 
-def resumed_dataset(config: Config, checkpoint: Path) -> Dataset:
-    """The run's data. If it began with version 1 of a table's encoding, it keeps that."""
-    header = storage.read(checkpoint)[0]
-    stored, raw = header.get("table"), config.has_constraints
+def resumed(config: Config, checkpoint: Path) -> tuple[Config, Dataset]:
+    """The run's config and data, by the rules of the version in which it began."""
+    header = stored_header(checkpoint)
+    if is_plain(header):
+        config = config.model_copy(update={"format_version": 1})
+    return config, _dataset(config, header)
+
+
+def _dataset(config: Config, header: dict[str, Any]) -> Dataset:
+    """If the run began with version 1 of a table's encoding, it keeps that."""
+    stored = header.get("table")
     # A run of format 1 left out a row that lacked any target, and goes on so.
     whole_rows = began_as(header) == 1
+    load = partial(load_dataset, seed=config.seed, raw=config.has_constraints, plain=config.plain)
     if not stored or stored.get("format_version") != 1:
-        return load_dataset(config.data, config.seed, raw=raw, whole_rows=whole_rows)
+        return load(config.data, whole_rows=whole_rows)
     encoding = TableEncoding.from_json(stored)
     # The run got past the question of the header when it began.
     options = config.data.model_copy(update={"header": config.data.header is not False})
-    data = load_dataset(options, config.seed, raw=raw, whole_rows=True)
+    data = load(options, whole_rows=True)
 
     def encoded(rows: Rows, source: str | None) -> Rows:
         table = _rounded(read_table(Path(source or ""), options), encoding)

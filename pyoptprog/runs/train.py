@@ -13,11 +13,11 @@ from pyoptprog._version import __version__
 from pyoptprog.data.datasets import Dataset, load_dataset
 from pyoptprog.names import listed
 from pyoptprog.report.training import training_report
-from pyoptprog.runs import outputs
+from pyoptprog.runs import judging, outputs
 from pyoptprog.runs.config import Config, anchor_paths, assign, parse_config, read_values
 from pyoptprog.runs.folder import RunFolder
-from pyoptprog.runs.models import build_estimator, complete_config
-from pyoptprog.runs.resuming import resumed_dataset
+from pyoptprog.runs.models import build_estimator, complete_config, with_program
+from pyoptprog.runs.resuming import resumed
 from pyoptprog.storage import write_text
 
 METRICS_VERSION = 1
@@ -55,10 +55,8 @@ def train(
         elif not overwrite:
             _refuse_to_overwrite(folder)
 
-        if resuming and folder.checkpoint.exists():
-            data = resumed_dataset(config, folder.checkpoint)
-        else:
-            data = load_dataset(config.data, config.seed, raw=config.has_constraints)
+        config, data = resumed(config, folder.checkpoint) if resuming else (config, load(config))
+        config = with_program(config, data)
         model = build_estimator(config, data.task, data.targets, verbose=verbose)
         model.set_params(encode=data.encoding is not None)
         # Before the notes, so that what the estimator refuses is the only line printed.
@@ -81,12 +79,18 @@ def train(
             raise
 
 
+def load(config: Config) -> Dataset:
+    return load_dataset(config.data, config.seed, raw=config.has_constraints, plain=config.plain)
+
+
 def describe_data(data: Dataset) -> str:
     """The task and the sizes, in a sentence."""
-    classes = f" into {len(set(data.train.y)):,} classes" if data.task == "classification" else ""
+    classes = f" into {data.outputs:,} classes" if data.train.y.ndim == 1 else ""
+    width = f"{len(data.encoding.columns):,} columns as " if data.encoding and data.ramped else ""
     return (
-        f"Task: {data.task} of {listed(data.targets)}{classes}, from {data.train.X.shape[1]:,} "
-        f"inputs; {len(data.train):,} training rows and {len(data.test or ()):,} test rows."
+        f"Task: {data.task} of {listed(data.targets)}{classes}, from {width}"
+        f"{data.train.X.shape[1]:,} inputs; {len(data.train):,} training rows and "
+        f"{len(data.test or ()):,} test rows."
     )
 
 
@@ -136,13 +140,7 @@ def _refuse_to_overwrite(folder: RunFolder) -> None:
 
 
 def _finish(folder: RunFolder, config: Config, data: Dataset, model: Any) -> dict[str, Any]:
-    history = [
-        {
-            name: value if isinstance(value, int) else outputs.finite(value)
-            for name, value in row.items()
-        }
-        for row in model.history_
-    ]
+    history, results = _history(model.history_), {}
     metrics: dict[str, Any] = {
         "format_version": METRICS_VERSION,
         "pyoptprog": __version__,
@@ -151,8 +149,8 @@ def _finish(folder: RunFolder, config: Config, data: Dataset, model: Any) -> dic
     }
     for name, rows in (("train", data.train), ("test", data.test)):
         if rows is not None:
-            shown = rows, outputs.compute(model, data.inputs(rows), f"{name} rows")
-            figures = outputs.score(shown[1], rows.y, data.targets)
+            result = results[name] = outputs.compute(model, data.inputs(rows), f"{name} rows")
+            figures = outputs.score(result, rows.y, data.targets)
             metrics |= {f"{name}_{figure}": value for figure, value in figures.items()}
     # Without test rows their keys are still there, as null.
     metrics |= {f"test_{figure}": None for figure in figures if data.test is None}
@@ -163,6 +161,9 @@ def _finish(folder: RunFolder, config: Config, data: Dataset, model: Any) -> dic
         "parameters": sum(array.size for array in model.params_.values()),
         "notes": data.notes,
         "history": history,
+        "trials": [trial | {"history": _history(trial["history"])} for trial in model.trials_],
+        **model._calibration(),
+        **judging.judge(model, data, results),
     }
 
     resolved: dict[str, Any] = {"task": data.task, "dtype": data.train.X.dtype.name}
@@ -170,14 +171,15 @@ def _finish(folder: RunFolder, config: Config, data: Dataset, model: Any) -> dic
         resolved["target"] = config.data.target or data.targets
     config = config.model_copy(update={"data": config.data.model_copy(update=resolved)})
     toml = complete_config(config, model).to_toml()
-    rows, result = shown
+    rows = data.test or data.train
     page = training_report(
         title=Path(config.data.source or "").name,
         summary=describe_data(data),
         data=data,
         metrics=metrics,
         values=result.values,
-        truth=rows.y if result.classes is None else result.places_of(rows.y),
+        truth=rows.y if rows.y.ndim == 2 else result.places_of(rows.y),
+        calibration=None if result.classes is None else result.calibration(rows.y),
         classes=result.classes,
         iterations=result.iterations,
         config=toml,
@@ -190,4 +192,16 @@ def _finish(folder: RunFolder, config: Config, data: Dataset, model: Any) -> dic
             "metrics.json": partial(write_text, text=json.dumps(metrics, indent=2) + "\n"),
         }
     )
+    for warning in metrics["warnings"]:
+        _log.warning("warning: %s", warning)
     return metrics
+
+
+def _history(epochs: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    return [
+        {
+            key: value if isinstance(value, int) else outputs.finite(value)
+            for key, value in row.items()
+        }
+        for row in epochs
+    ]

@@ -9,6 +9,7 @@ using LinearAlgebra
 using Optimisers: Optimisers
 using OptProg:
     OptProg,
+    BinaryCrossEntropy,
     CrossEntropy,
     FluxDescent,
     FluxProgram,

@@ -12,21 +12,21 @@ function targets(loss::CrossEntropy{T}, rows) where {T}
     (; classes, smoothing) = loss
     return (1 - smoothing) .* ((0:(classes - 1)) .== loss.labels[rows]') .+ smoothing / classes
 end
-targets(loss::SquaredError, rows) = loss.targets[:, rows]
+targets(loss::Union{SquaredError, BinaryCrossEntropy}, rows) = loss.targets[:, rows]
 
 "The loss of each column."
 row_losses(::CrossEntropy, Y, target) = vec(Flux.logitcrossentropy(Y, target; agg = identity))
 
 # A target may be empty, and so may a row's region. Outputs that overflowed show in their status.
-function row_losses(::SquaredError, Y, target)
+function row_losses(loss::Union{SquaredError, BinaryCrossEntropy}, Y, target)
     absent = ignore_derivatives(() -> isnan.(target) .| isnan.(Y))
-    squares = Flux.mse(
-        ifelse.(absent, zero(Y), Y),
-        ifelse.(absent, zero(target), target);
-        agg = identity,
-    )
-    return vec(sum(squares; dims = 1)) ./ size(Y, 1)
+    present(values) = ifelse.(absent, zero(values), values)
+    losses = entry_loss(loss)(present(Y), present(target); agg = identity)
+    return vec(sum(present(losses); dims = 1)) ./ size(Y, 1)
 end
+
+entry_loss(::SquaredError) = Flux.mse
+entry_loss(::BinaryCrossEntropy) = Flux.logitbinarycrossentropy
 
 function OptProg.flux_train!(
     programs::Vector{Program},

@@ -60,7 +60,11 @@ function exercise(::Type{T}, programs::Vector{Program}) where {T}
             invokelatest(Calls.solve, request)
             reversible && invokelatest(Calls.pullback, request)
         end
-        for loss in (CrossEntropy{T}([0], 2, 0, T[]), SquaredError{T}(Y, T[]))
+        for loss in (
+                CrossEntropy{T}([0], 2, 0, T[]),
+                SquaredError(Y, T[]),
+                BinaryCrossEntropy(Y, T[]),
+            )
             request["loss"] = Calls.describe(loss)
             loss isa CrossEntropy && (request["loss"]["smoothing"] = 0.0)
             for trainer in (reversible ? ["train!", "line_search!"] : ["train!"])

@@ -6,8 +6,9 @@ select_weights(loss::Loss, rows::Vector{Int}) = isempty(loss.weights) ?
 function select_rows(loss::CrossEntropy, rows::Vector{Int})
     return CrossEntropy(loss.labels[rows], loss.classes, loss.smoothing, select_weights(loss, rows))
 end
-function select_rows(loss::SquaredError, rows::Vector{Int})
-    return SquaredError(loss.targets[:, rows], select_weights(loss, rows))
+function select_rows(loss::L, rows::Vector{Int}) where {L <:
+    Union{SquaredError, BinaryCrossEntropy}}
+    return L(loss.targets[:, rows], select_weights(loss, rows))
 end
 
 """

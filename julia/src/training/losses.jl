@@ -19,7 +19,13 @@ struct SquaredError{T}
     weights::Vector{T}
 end
 
-const Loss{T} = Union{CrossEntropy{T}, SquaredError{T}}
+"The mean over the outputs of `log(1 + exp(y)) - target y`. A target that is NaN adds nothing."
+struct BinaryCrossEntropy{T}
+    targets::Matrix{T}
+    weights::Vector{T}
+end
+
+const Loss{T} = Union{CrossEntropy{T}, SquaredError{T}, BinaryCrossEntropy{T}}
 
 weight(loss::Loss{T}, row::Int) where {T} = isempty(loss.weights) ? one(T) : loss.weights[row]
 
@@ -49,9 +55,25 @@ function score!(dy::Vector{T}, loss::SquaredError{T}, y::Vector{T}, row::Int) wh
     return total / outputs
 end
 
+function score!(dy::Vector{T}, loss::BinaryCrossEntropy{T}, y::Vector{T}, row::Int) where {T}
+    outputs, total = size(loss.targets, 1), zero(T)
+    for j in 1:outputs
+        target, tail = loss.targets[j, row], exp(-abs(y[j]))
+        dy[j] = isnan(target) ? 0 : ((y[j] < 0 ? tail : one(T)) / (1 + tail) - target) / outputs
+        total += isnan(target) ? zero(T) : log1p(tail) + max(y[j], 0) - target * y[j]
+    end
+    return total / outputs
+end
+
 function is_correct(loss::CrossEntropy{T}, y::Vector{T}, row::Int) where {T}
     label = loss.labels[row] + 1
     return all(j -> j < label ? y[j] < y[label] : y[j] <= y[label], 1:loss.classes)
+end
+function is_correct(loss::BinaryCrossEntropy{T}, y::Vector{T}, row::Int) where {T}
+    return !any(
+        j -> y[j] > 0 ? 2 * loss.targets[j, row] < 1 : 2 * loss.targets[j, row] > 1,
+        axes(loss.targets, 1),
+    )
 end
 is_correct(::SquaredError, ::Vector, ::Int) = false
 

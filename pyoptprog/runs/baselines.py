@@ -1,0 +1,100 @@
+"""What a user would try first: a constant, a linear model and boosted trees, from scikit-learn."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegression, Ridge
+
+from pyoptprog.data.cells import Table
+from pyoptprog.data.codes import Gaps, OneHot, Ramps
+from pyoptprog.data.datasets import Dataset, Rows
+from pyoptprog.data.encoding import TableEncoding
+from pyoptprog.data.matrices import expanded
+from pyoptprog.estimators.importance import MOST_COLUMNS
+from pyoptprog.runs.outputs import Outputs
+
+# Beyond these, a baseline would take longer than the model, and is left out.
+_MOST_LINEAR_OUTPUTS, _MOST_TREE_OUTPUTS = 100, 12
+_LEAST_TREE_ROWS = 200
+_MOST_TREE_CATEGORIES = 255
+
+
+def predictions(
+    data: Dataset, parts: Sequence[Rows], classes: np.ndarray | None
+) -> Iterator[tuple[str, list[Outputs]]]:
+    """Each baseline's name and outputs for the sampled rows of `parts`. The first part trains."""
+    y, classifies = parts[0].y[parts[0].sampled], classes is not None
+    for name, model, inputs in _baselines(data, parts, classifies):
+        # What scikit-learn says of a baseline's fit is nothing that a user could act on.
+        with warnings.catch_warnings(action="ignore"):
+            if y.ndim == 2:
+                columns = [_one_target(model, inputs, column, classifies) for column in y.T]
+                values = [np.column_stack(each) for each in zip(*columns, strict=True)]
+            else:
+                assert classes is not None
+                values = _chances(model, inputs, np.searchsorted(classes, y), len(classes))
+        yield name, [Outputs(each, np.ones(len(each), bool), None, classes) for each in values]
+
+
+def _baselines(
+    data: Dataset, parts: Sequence[Rows], classifies: bool
+) -> Iterator[tuple[str, Any, list[Any]]]:
+    nothing = [np.zeros((len(rows.sampled), 1)) for rows in parts]
+    yield "constant", DummyClassifier() if classifies else DummyRegressor(), nothing
+    encoding, tables = data.encoding, [rows.excerpt for rows in parts if rows.excerpt]
+    if data.outputs <= _MOST_LINEAR_OUTPUTS:
+        inputs = _standardised(encoding, tables) if encoding else [r.X[r.sampled] for r in parts]
+        linear = LogisticRegression(tol=1e-3, max_iter=200) if classifies else Ridge(1e-3)
+        yield "linear", linear, inputs
+    small = data.outputs <= _MOST_TREE_OUTPUTS and len(parts[0]) >= _LEAST_TREE_ROWS
+    if encoding and small and len(encoding.columns) <= MOST_COLUMNS:
+        kinds = [
+            isinstance(c, OneHot) and c.width <= _MOST_TREE_CATEGORIES for c in encoding.columns
+        ]
+        trees = HistGradientBoostingClassifier if classifies else HistGradientBoostingRegressor
+        model = trees(categorical_features=kinds, early_stopping=False, random_state=0)
+        yield "trees", model, [_as_they_are(encoding, table) for table in tables]
+
+
+def _standardised(encoding: TableEncoding, tables: Sequence[Table]) -> list[Any]:
+    """With ramps, a linear model would be an additive one."""
+    pairs = encoding.pairs(tables[0])
+    codes = [code.standardised(cells) if isinstance(code, Ramps) else code for code, cells in pairs]
+    plain = encoding.model_copy(update={"columns": codes, "dtype": "float64"})
+    return [expanded(plain.encode(table, dense=False)[0]) for table in tables]
+
+
+def _as_they_are(encoding: TableEncoding, table: Table) -> np.ndarray:
+    """A column for each of the table's, with NaN for an empty number and a place for a category."""
+    return np.column_stack(
+        [
+            code.encode(cells, "float64", Gaps()).places
+            if isinstance(code, OneHot)
+            else code.read(cells)
+            for code, cells in encoding.pairs(table)
+        ]
+    ).astype(float)
+
+
+def _one_target(model: Any, inputs: list[Any], y: np.ndarray, labels: bool) -> list[np.ndarray]:
+    if not len(known := np.flatnonzero(~np.isnan(y))):
+        return [np.full(X.shape[0], np.nan) for X in inputs]
+    X, y = inputs[0][known], y[known]
+    if labels:
+        return [each[:, 1] for each in _chances(model, [X, *inputs], y.astype(int), 2)[1:]]
+    fitted = clone(model).fit(X, y)
+    return [fitted.predict(X) for X in inputs]
+
+
+def _chances(model: Any, inputs: list[Any], y: np.ndarray, classes: int) -> list[np.ndarray]:
+    """The probabilities of all classes, of which the rows that train may lack some."""
+    fitted = (clone(model) if np.ptp(y) else DummyClassifier()).fit(inputs[0], y)
+    found = [np.zeros((X.shape[0], classes), np.float32) for X in inputs]
+    for chances, X in zip(found, inputs, strict=True):
+        chances[:, fitted.classes_] = fitted.predict_proba(X)
+    return found

@@ -1,0 +1,114 @@
+"""Whether a trained model is any good: beside baselines, and on rows that it has not seen."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pyoptprog.data.datasets import Dataset, Rows
+from pyoptprog.data.matrices import Encoded, expanded
+from pyoptprog.estimators import importance
+from pyoptprog.names import listed
+from pyoptprog.runs import baselines, outputs
+from pyoptprog.runs.outputs import Outputs
+
+Scores = dict[str, Any]
+"""The accuracy or R² on the `train` and the `test` rows, and `by_target` on the last of them."""
+
+# How a warning names each baseline, and by how much the model must trail it.
+_BASELINES = {
+    "constant": ("no better than a constant", 0),
+    "linear": ("worse than a linear model", 0.01),
+    "trees": ("worse than boosted trees", 0.02),
+}
+_UNDERFIT, _OVERFIT = 0.02, 0.1
+
+
+def judge(model: Any, data: Dataset, results: Mapping[str, Outputs]) -> dict[str, Any]:
+    """The `comparison`, `importance` and `warnings` of the metrics, from the sampled rows."""
+    parts = [rows for rows in (data.train, data.test) if rows is not None]
+    own = [
+        Outputs(each.values[rows.sampled], each.converged[rows.sampled], None, each.classes)
+        for each, rows in zip(results.values(), parts, strict=True)
+    ]
+    comparison = {"model": _scores(data, parts, own)}
+    for name, found in baselines.predictions(data, parts, own[0].classes):
+        comparison[name] = _scores(data, parts, found)
+    measure = "R²" if data.task == "regression" else "accuracy"
+    return {
+        "comparison": comparison,
+        "importance": _importance(model, data, parts[-1]),
+        "warnings": [*_fit_warnings(comparison, measure), *_baseline_warnings(comparison, measure)],
+    }
+
+
+def _scores(data: Dataset, parts: list[Rows], found: list[Outputs]) -> Scores:
+    key, scores = "r2" if data.task == "regression" else "accuracy", {"test": None}
+    for name, rows, each in zip(("train", "test"), parts, found, strict=False):
+        figures = outputs.score(each, rows.y[rows.sampled], data.targets)
+        scores[name] = figures[key]
+    by_target = figures.get("by_target") or {data.targets[0]: figures}
+    return scores | {"by_target": {target: own[key] for target, own in by_target.items()}}
+
+
+def _fit_warnings(comparison: Mapping[str, Scores], measure: str) -> Iterator[str]:
+    train, test = comparison["model"]["train"], comparison["model"]["test"]
+    if train is None:
+        return
+    # Trees can learn their training rows by heart, so only their test rows show what is there.
+    reached = [
+        scores["test"] if test is not None else None if name == "trees" else scores["train"]
+        for name, scores in comparison.items()
+        if name != "model"
+    ]
+    best = max((score for score in reached if score is not None), default=train)
+    if max(train, train if test is None else test) < best - _UNDERFIT:
+        yield (
+            f"The model underfits: even on its training rows its {measure} is {train:.3f}, where a "
+            f"baseline reaches {best:.3f}. Try more epochs, more terms or less weight decay."
+        )
+    if test is not None and train - test > _OVERFIT:
+        yield (
+            f"The model overfits: its {measure} is {train:.3f} on the training rows and {test:.3f} "
+            "on the test rows. Try more weight decay, fewer epochs or more rows."
+        )
+
+
+def _baseline_warnings(comparison: Mapping[str, Scores], measure: str) -> Iterator[str]:
+    own, tested = comparison["model"]["by_target"], comparison["model"]["test"] is not None
+    for name, (verdict, margin) in _BASELINES.items():
+        if name not in comparison or (name == "trees" and not tested):
+            continue
+        other = comparison[name]["by_target"]
+        behind = [t for t in own if None not in (own[t], other[t]) and own[t] <= other[t] - margin]
+        if behind:
+            first = behind[0]
+            yield (
+                f"The model does {verdict} on {listed(behind)}: its {measure}"
+                f"{f' for {first!r}' if behind[1:] else ''} is {own[first]:.3f}, "
+                f"against {other[first]:.3f}."
+            )
+
+
+def _importance(model: Any, data: Dataset, rows: Rows) -> dict[str, float | None]:
+    """For each column, most needed first: the cross-entropy gained or the R² lost by shuffling."""
+    encoding = data.encoding
+    if not (encoding and rows.excerpt) or len(encoding.columns) > importance.MOST_COLUMNS:
+        return {}
+    some = importance.rows_to_shuffle(np.arange(len(rows.excerpt)), len(encoding.columns))
+    places = rows.sampled[some]
+    source = Encoded(expanded(rows.X[places]), encoding, rows.excerpt.take(some))
+
+    def loss(X: Any) -> float:
+        found = outputs.compute(model, replace(source, X=X), "rows")
+        figures = outputs.score(found, rows.y[places], data.targets)
+        value = np.array(figures.get("cross_entropy", figures.get("r2")), float)
+        return float(-value if data.task == "regression" else value)
+
+    # The same rows have been warned of already.
+    with warnings.catch_warnings(action="ignore"):
+        costs = importance.shuffling_costs(loss, source.X, encoding.spans)
+    order = np.argsort(-costs, kind="stable")
+    return {encoding.columns[at].name: outputs.finite(costs[at]) for at in order}
