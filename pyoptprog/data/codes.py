@@ -1,8 +1,9 @@
 """How one column of a table becomes some of a model's inputs."""
 
+import math
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -95,18 +96,29 @@ class Standardised(Stored):
         return np.ones(1)
 
 
+class Line(Stored):
+    """`(value - mean) / scale`, for a value that is first clipped to lie from `low` to `high`."""
+
+    mean: float
+    scale: float = Field(gt=0)
+    low: float
+    high: float
+
+
 class Ramps(Stored):
     """Numbers, or dates as days, in a code with which a smooth model can follow steps and spikes.
 
-    The first input is `z / sqrt(1 + (z / 3)²)`, for `z = (value - middle) / scale`. One more rises
-    from 0 to 1 between each two `knots`, less its mean in training. If `flagged`, the last is 1 for
-    an empty cell, whose other inputs are 0.
+    The first input is `z / sqrt(1 + (z / 3)²)`, for `z = (value - middle) / scale`, which no
+    outlier upsets. The `line`, if any, follows a long tail. One more input rises from 0 to 1
+    between each two `knots`, less its mean. If `flagged`, the last is 1 for an empty cell, whose
+    other inputs are 0.
     """
 
     kind: Literal["number ramps", "date ramps"]
     name: str
     middle: float
     scale: float = Field(gt=0)
+    line: Line | None
     knots: list[float]
     means: list[float]
     flagged: bool
@@ -120,28 +132,39 @@ class Ramps(Stored):
     @classmethod
     def fit(cls, plain: Standardised, values: np.ndarray, flagged: bool, ramps: int) -> "Ramps":
         """The code with up to `ramps` ramps, for the sorted `values` of the column `plain`."""
-        low, middle, high = np.quantile(values, [0.25, 0.5, 0.75], method="nearest").tolist()
+        quartiles = np.quantile(values, [0, 0.25, 0.5, 0.75, 1], method="nearest")
+        least, low, middle, high, most = quartiles.tolist()
         # Between the quartiles of a normal distribution lie 1.349 standard deviations.
-        scale = max(high / 1.349 - low / 1.349 or plain.scale, np.finfo(float).tiny)
-        knots = _knots(values, ramps if plain.scale else 0)
+        scale = max(high / 1.349 - low / 1.349 or plain.scale, float(np.finfo(float).tiny))
+        knots, line = _knots(values, ramps if plain.scale else 0), None
+        # A trend goes on for half the range of the training values, and a typo does bounded harm.
+        ends = least - (most - least) / 2, most + (most - least) / 2
+        long_tail = high > low and max(most - middle, middle - least) > 2 * _REACH * scale
+        if plain.scale and (len(knots) or long_tail) and math.isfinite(ends[1] - ends[0]):
+            line = Line(mean=plain.mean, scale=plain.scale, low=ends[0], high=ends[1])
         return cls(
             kind="date ramps" if plain.kind == "date" else "number ramps",
             name=plain.name,
             middle=middle,
             # Of a constant column, only the empty cells may have an effect.
             scale=scale if plain.scale else np.finfo(float).max,
+            line=line,
             knots=knots.tolist(),
             means=[np.interp(values, pair, [0, 1]).mean() for pair in pairwise(knots)],
             flagged=flagged,
         )
 
     @property
+    def _smooth(self) -> int:
+        return 2 if self.line else 1
+
+    @property
     def width(self) -> int:
-        return 1 + len(self.means) + self.flagged
+        return self._smooth + len(self.means) + self.flagged
 
     @property
     def entries(self) -> int:
-        return 1 + (2 if self.knots else self.flagged)
+        return self._smooth + self.flagged + (2 if self.knots else 0)
 
     def read(self, cells: Cells) -> np.ndarray:
         return cells.days() if self.kind == "date ramps" else cells.numbers()
@@ -157,36 +180,47 @@ class Ramps(Stored):
             return np.arctan((values - self.middle) / self.scale / _REACH)
 
     def encode(self, cells: Cells, dtype: str, gaps: Gaps) -> Block:
-        values, ramps = self.read(cells), len(self.means)
+        values, ramps, line = self.read(cells), len(self.means), self.line
         if (empty := np.isnan(values)).any():
             gaps.empty[self.name] = int(empty.sum())
         values = np.where(empty, self.middle, values)
-        first, zeros = _REACH * np.sin(self._angles(values)), np.zeros(len(values), int)
-        if self.width == 1:
-            return Single(zeros, first, [0.0])
-        # Its rows: the first input, the flag, and then the ramps as they stand at each knot.
-        basis = np.zeros((2 + len(self.knots), self.width))
-        basis[0, 0], basis[1, -1] = 1, self.flagged
-        if not ramps:
-            return Blend(np.c_[zeros, zeros + 1], np.c_[first, empty], basis)
-        basis[2:, 1 : 1 + ramps] = np.tri(ramps + 1, ramps, -1) - self.means
-        place = np.interp(values, self.knots, np.arange(ramps + 1))
-        below = np.minimum(place.astype(int), ramps - 1)
-        share = np.where(empty, 0, place - below)
-        places = np.c_[zeros, np.where(empty, 1, 2 + below), 3 + below]
-        return Blend(places, np.c_[first, 1 - share, share], basis)
+        # Each entry is a place in the basis and a value. The ramps at each knot are its last rows.
+        basis = np.eye(self.width)
+        entries: list[tuple[Any, np.ndarray]] = [(0, _REACH * np.sin(self._angles(values)))]
+        if line:
+            entries.append(
+                (1, ~empty * (values.clip(line.low, line.high) - line.mean) / line.scale)
+            )
+        if self.flagged:
+            entries.append((self.width - 1, empty))
+        if ramps:
+            place = np.interp(values, self.knots, np.arange(ramps + 1))
+            below = np.minimum(place.astype(int), ramps - 1)
+            at_knots = (np.tri(ramps + 1, ramps, -1) - self.means) @ basis[self._smooth :][:ramps]
+            basis = np.vstack([basis, at_knots])
+            entries.append((self.width + below, ~empty * (below + 1 - place)))
+            entries.append((self.width + below + 1, ~empty * (place - below)))
+        places = np.column_stack([np.broadcast_to(at, len(values)) for at, _ in entries])
+        return Blend(places, np.column_stack([each for _, each in entries]), basis)
 
     def pull(self, cells: Cells, d_inputs: np.ndarray) -> np.ndarray:
         """At a knot, where the slope changes, this is the mean of the two."""
-        values, knots = self.read(cells), np.array(self.knots)
-        rising = (np.sign(values[:, None] - knots[:-1]) - np.sign(values[:, None] - knots[1:])) / 2
-        slopes = np.c_[np.cos(self._angles(values)) ** 3 / self.scale, rising / np.diff(knots)]
-        return (d_inputs[..., : slopes.shape[1]] * slopes).sum(axis=-1)
+        values, knots = self.read(cells)[:, None], np.array(self.knots)
+
+        def between(low: Any, high: Any) -> np.ndarray:
+            return (np.sign(values - low) - np.sign(values - high)) / 2
+
+        slopes = [np.cos(self._angles(values)) ** 3 / self.scale]
+        if self.line:
+            slopes.append(between(self.line.low, self.line.high) / self.line.scale)
+        slopes.append(between(knots[:-1], knots[1:]) / np.diff(knots))
+        return (d_inputs[..., : self.width - self.flagged] * np.hstack(slopes)).sum(axis=-1)
 
     def rates(self, rows: int, detail: float) -> np.ndarray:
         """How fast each input's weights should learn. `detail` is the factor of the ramps."""
         ramp = detail * np.sqrt(16 / max(len(self.means), 16))
-        return np.r_[2, np.full(len(self.means), ramp), np.ones(int(self.flagged))]
+        first = [1.5, 1] if self.line else [2]
+        return np.r_[first, np.full(len(self.means), ramp), np.ones(int(self.flagged))]
 
 
 def _knots(values: np.ndarray, ramps: int) -> np.ndarray:

@@ -242,7 +242,7 @@ class ProgramEstimator(Reader):
             data = self._begin(X, y, sample_weight, targets)
         given = {name: value for name, value in self._options().items() if value is not None}
         one_epoch = {"epochs": len(self.history_) + 1, "schedule": "constant", "patience": None}
-        chosen = settings.choose(self.settings_ | given, data.X.shape, is_classifier(self), False)
+        chosen = settings.choose(self.settings_ | given, data.X.shape, is_classifier(self))
         run_epochs(self._task(data, chosen | one_epoch), self._state, data.rows)
         self._learn_residuals(data)
         return self

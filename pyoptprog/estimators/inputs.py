@@ -214,7 +214,7 @@ def has_columns(y: Any) -> bool:
 
 
 def fold(model: Any, X: Any) -> tuple[Any, Any]:
-    """A model and inputs with the same outputs, and no factors left to multiply if the program allows it."""
+    """A model and inputs with the same outputs, and only one factor if the program allows it."""
     if not (isinstance(X, Encoded) and isinstance(X.X, Factored)):
         return model, X
     prefix, first = model.program_.layers()[0]

@@ -23,7 +23,7 @@ def default_program(table: bool, outputs: int) -> TermSum:
 
 
 def choose(
-    options: Mapping[str, Any], shape: tuple[int, int], classifying: bool, table: bool
+    options: Mapping[str, Any], shape: tuple[int, int], classifying: bool, table: bool = False
 ) -> Settings:
     """`options`, checked, with a value in place of each None that depends on the data."""
     given = {name: value for name, value in options.items() if value is not None}
@@ -35,7 +35,7 @@ def choose(
         if given.get("weight_decay") or given.get("dropout"):
             raise ValueError("weight_decay and dropout need optimizer='adam'")
         chosen |= {"epochs": 500, "learning_rate": 1.0, "weight_decay": 0.0, "dropout": 0.0}
-        given |= {"batch_size": rows, "schedule": "constant"}
+        given |= {"batch_size": shape[0], "schedule": "constant"}
     return {**options, **chosen, **given}
 
 

@@ -32,7 +32,6 @@ _VISITS, _USUAL_WIDTH = 500_000, 400
 _PROBE = 0.3
 # What is left of the ramps' rate where they only add noise.
 _SMOOTH = 0.1
-MARGIN = 0.95
 
 
 class Split(NamedTuple):
@@ -99,15 +98,8 @@ def probe(split: Split) -> tuple[np.ndarray, Trial]:
             needs = np.clip(needs / np.sqrt(np.mean(needs**2)), 0.05, 3)
     needs = np.repeat(needs, [column.width for column in encoding.columns])
     rates = [needs * encoding.rates(split.all_rows, detail) for detail in (1, _SMOOTH)]
-    detailed, smooth = (split.fit(chosen, each, _PROBE)[0] for each in rates)
-    import os
-
-    if os.environ.get("V"):
-        print("smooth/detailed", round(_loss(smooth) / _loss(detailed), 3))
-    # So short a trial is kinder to the smooth code than the real fit is.
-    if _loss(smooth) < MARGIN * _loss(detailed):
-        return rates[1], smooth
-    return rates[0], detailed
+    tried = [(each, split.fit(chosen, each, _PROBE)[0]) for each in rates]
+    return min(tried, key=lambda pair: _loss(pair[1]))
 
 
 def search(split: Split, scales: np.ndarray, free: Collection[str], probed: Trial) -> list[Trial]:

@@ -29,7 +29,7 @@ def xor(program: dict[str, Any], iterations: int = 500, seed: int = 0) -> dict[s
     params = {name: rng.normal(size=array.shape) for name, array in model.init(2, 1).items()}
     options = ProgramRegressor(optimizer="line_search", epochs=iterations)._options()
     loss = SquaredError(_XOR, np.zeros(0))
-    task = Task(model.engine(), _CORNERS, loss, settings.choose(options, 4, 2, False), 1e-8)
+    task = Task(model.engine(), _CORNERS, loss, settings.choose(options, (4, 2), False), 1e-8)
     state = State.begin(seed, params, np.ones(2))
     run_epochs(task, state, np.arange(4))
     y = model.solve(state.params, _CORNERS).y

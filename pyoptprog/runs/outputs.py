@@ -14,7 +14,7 @@ from sklearn.metrics import r2_score
 
 from pyoptprog.constraints.audit import audit
 from pyoptprog.data.cells import spell
-from pyoptprog.data.matrices import Factored, Encoded
+from pyoptprog.data.matrices import Encoded, Factored
 from pyoptprog.engines.solution import Failures, Status
 from pyoptprog.estimators.inputs import fold
 from pyoptprog.names import listed
@@ -47,7 +47,7 @@ class Outputs:
         return _places(labels, self.classes)
 
     def calibration(self, y: np.ndarray) -> np.ndarray:
-        """For each bin of confidence in use: its share of the answers, its mean, and its accuracy."""
+        """For each bin of confidence in use: its share of the answers, its mean, its accuracy."""
         if y.ndim == 1:
             sure, right = self.values.max(axis=1), self.values.argmax(axis=1) == self.places_of(y)
         else:

@@ -86,9 +86,8 @@ def load(config: Config) -> Dataset:
 def describe_data(data: Dataset) -> str:
     """The task and the sizes, in a sentence."""
     classes = f" into {data.outputs:,} classes" if data.train.y.ndim == 1 else ""
-    width = f"{len(data.encoding.columns):,} columns as " if data.encoding and data.ramped else ""
     return (
-        f"Task: {data.task} of {listed(data.targets)}{classes}, from {width}"
+        f"Task: {data.task} of {listed(data.targets)}{classes}, from "
         f"{data.train.X.shape[1]:,} inputs; {len(data.train):,} training rows and "
         f"{len(data.test or ()):,} test rows."
     )

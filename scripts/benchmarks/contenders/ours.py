@@ -22,6 +22,7 @@ class Model:
             weight_decay=0,
             dropout=0,
             label_smoothing=0,
+            calibrate=False,
             random_state=0,
         )
 
