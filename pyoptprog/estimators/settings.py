@@ -19,7 +19,7 @@ _MANY = 10**9
 def default_program(table: bool, outputs: int) -> TermSum:
     """`table` says whether the inputs are a table's encoding with ramps."""
     small = table and outputs <= 10
-    return TermSum(200 if small else 500, "q", quadratic_rows=10 if small else 100)
+    return TermSum(100 if small else 500, "q", quadratic_rows=10 if small else 100)
 
 
 def choose(
