@@ -259,7 +259,7 @@ def test_constraints_go_by_the_names_of_targets(run):
         constraints = [{ sum = ["Food", "rent"], equals = 100 }, { each = ["food"], lower = 2 }]
         """
     )
-    run(f"train shares.csv --config limits.toml --epochs 3 {SMALL} --out run")
+    run(f"train shares.csv --config limits.toml --epochs 60 {SMALL} --out run")
     pd.DataFrame({"size": [-1000, 0, 1000]}).to_csv("far.csv", index=False)
     predicted = pd.read_csv(io.StringIO(run("predict run far.csv").out))
     np.testing.assert_allclose(predicted["rent"] + predicted["food"], 100, rtol=1e-9)

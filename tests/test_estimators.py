@@ -46,6 +46,8 @@ def iris():
     [
         op.ProgramClassifier(SMALL, tol=1e-9, **FULL_BATCH),
         op.ProgramRegressor(SMALL, tol=1e-9, **FULL_BATCH),
+        op.ProgramClassifier(),
+        op.ProgramRegressor(),
     ]
 )
 def test_scikit_learn_checks(estimator, check):

@@ -116,6 +116,29 @@ def test_an_unfinished_run_on_a_table_resumes_with_its_own_encoding(stored, monk
     np.testing.assert_allclose(found, fees(1), atol=1e-6)
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_classifier_of_a_table_goes_on_by_the_rules_that_it_began_with(stored, version):
+    expected, table = (
+        json.loads(Path(f"birds-{version}.json").read_text()),
+        pd.read_csv("birds.csv"),
+    )
+    pickled = pickle.loads(Path(f"birds-{version}.pickle").read_bytes())
+    checkpoint = f"birds-checkpoint-{version}.npz"
+    resumed = clone(pickled).fit(table[["size", "town"]], table.kind, checkpoint=checkpoint)
+    pickled.save("again.npz")
+    for model in pickled, resumed, op.load("again.npz"):
+        np.testing.assert_allclose(model.predict_proba(table[:4]), expected["fit"], atol=1e-6)
+    assert main(["train", "birds.csv", "--out", f"unfinished-{version}", "--resume"]) == 0
+    found = op.load(f"unfinished-{version}/model.npz").predict_proba(table[:4])
+    np.testing.assert_allclose(found, expected["run"], atol=1e-6)
+
+
+def test_a_model_of_several_labels_predicts_as_it_did(stored):
+    expected = json.loads(Path("birds-3.json").read_text())["labels"]
+    found = op.load("labels-3.npz").predict_proba(pd.read_csv("birds.csv")[:4])
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
 def test_an_experiment_its_runs_and_its_report_open(stored):
     assert len(make_plan("experiment-1.toml", quick=False).variants) == 2
     assert store.earlier_sources(Path("reproduction-1"), quick=False) == ["experiment-1.toml"]

@@ -15,6 +15,7 @@ from pyoptprog.data.cells import Table
 from pyoptprog.data.datasets import hold_out, load_dataset
 from pyoptprog.data.encoding import TableEncoding
 from pyoptprog.data.export import write_table
+from pyoptprog.data.matrices import expanded
 from pyoptprog.data.options import DataOptions
 from pyoptprog.data.tables import read_table
 
@@ -30,11 +31,13 @@ SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
 
 @pytest.fixture
 def load(tmp_path):
-    def load(content, name="table.csv", **options):
+    """By default with the plain encoding, in which what was read is easy to see."""
+
+    def load(content, name="table.csv", plain=True, **options):
         if content is not None:
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         options = {"test_fraction": 0, **options}
-        return load_dataset(DataOptions(source=str(tmp_path / name), **options), seed=0)
+        return load_dataset(DataOptions(source=str(tmp_path / name), **options), 0, plain=plain)
 
     return load
 
@@ -171,7 +174,7 @@ def test_durations_are_seconds(load, tmp_path, name):
 
 @pytest.mark.parametrize(("trained", "later"), [(500, 550), (0.1, 0.2), ("flat", "steep")])
 def test_a_column_that_never_varied_has_no_effect(load, trained, later):
-    data = load("x,fee,y\n" + "".join(f"{n},{trained},{2 * n}\n" for n in range(7)))
+    data = load("x,fee,y\n" + "".join(f"{n},{trained},{2 * n}\n" for n in range(7)), plain=False)
     with warnings.catch_warnings(action="ignore"):
         X = data.encoding.transform(pd.DataFrame({"x": range(7), "fee": later}))
     np.testing.assert_array_equal(X, data.train.X)
@@ -189,7 +192,7 @@ def test_many_categories_stay_sparse_and_mean_the_same(load):
     table = Table(pd.DataFrame({"c": ["c7", "new", None], "x": [1, 2, None]}))
     X, _ = data.encoding.encode(table, dense=False)
     assert X.entries.nnz <= 6
-    np.testing.assert_allclose(X.expand().toarray(), data.encoding.encode(table)[0])
+    np.testing.assert_allclose(expanded(X).toarray(), data.encoding.encode(table)[0])
 
 
 @pytest.mark.parametrize("name", ["table.parquet", "table.xlsx", "table.xls"])

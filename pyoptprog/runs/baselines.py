@@ -9,6 +9,7 @@ from sklearn.base import clone
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
+from threadpoolctl import threadpool_limits
 
 from pyoptprog.data.cells import Table
 from pyoptprog.data.codes import Gaps, OneHot, Ramps
@@ -30,8 +31,9 @@ def predictions(
     """Each baseline's name and outputs for the sampled rows of `parts`. The first part trains."""
     y, classifies = parts[0].y[parts[0].sampled], classes is not None
     for name, model, inputs in _baselines(data, parts, classifies):
-        # What scikit-learn says of a baseline's fit is nothing that a user could act on.
-        with warnings.catch_warnings(action="ignore"):
+        # What scikit-learn says of a baseline's fit is nothing that a user could act on. Its
+        # threads wait by spinning, which on a busy machine takes fifty times as long as one thread.
+        with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
             if y.ndim == 2:
                 columns = [_one_target(model, inputs, column, classifies) for column in y.T]
                 values = [np.column_stack(each) for each in zip(*columns, strict=True)]

@@ -1,0 +1,93 @@
+"""What held-out rows decide: the settings for a table, and the temperature."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit, softmax
+from sklearn.base import clone
+
+import pyoptprog as op
+from pyoptprog.estimators import training
+
+pytestmark = pytest.mark.usefixtures("julia")
+
+SMALL = op.TermSum(20, quadratic_rows=3)
+
+
+def table(rows=900):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(rows, 3)), columns=["x", "gap", "noise"])
+    X.loc[rng.random(rows) < 0.3, "gap"] = np.nan
+    return X, 2.0 * (X.x > 0.3) + X.gap.isna() + 0.1 * rng.normal(size=rows)
+
+
+def coins(rows=4000):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, 2))
+    return X, rng.random(rows) < expit(3 * X[:, 0])
+
+
+def test_defaults_follow_a_step_and_an_empty_cell_past_outliers():
+    X, y = table()
+    X.loc[[5, 700], "noise"] = 1e9
+    model = op.ProgramRegressor(encode=True, random_state=0).fit(X[:600], y[:600])
+    assert model.score(X[600:], y[600:]) > 0.95
+    best = min(model.trials_, key=lambda trial: trial["loss"])
+    assert len(model.trials_) > 2 and len(model.history_) == best["epochs"]
+    assert model.settings_["weight_decay"] == best["weight_decay"]
+    rates = [model._state.input_scales[span][0] for span in model.table_.spans]
+    assert rates[0] > 10 * rates[2]
+
+
+def test_options_that_are_given_stay_and_stating_the_choice_repeats_it():
+    X, y = table(200)
+    model = op.ProgramClassifier(SMALL, epochs=7, encode=True, random_state=0).fit(X, y > 1)
+    assert {trial["epochs"] for trial in model.trials_} == {7}
+    chosen = {name: model.settings_[name] for name in ("learning_rate", "weight_decay")}
+    again = clone(model).set_params(**chosen).fit(X, y > 1)
+    assert len(again.trials_) == 1 and again.temperature_ != 1
+    np.testing.assert_array_equal(again.predict_proba(X), model.predict_proba(X))
+
+
+def test_a_rate_that_diverges_gives_way_to_a_lower_one(monkeypatch):
+    advance = training.advance
+
+    def fragile(task, *arguments):
+        own = task.engine.program.terms == SMALL.terms
+        return not (own and task.settings["learning_rate"] > 0.01) and advance(task, *arguments)
+
+    monkeypatch.setattr(training, "advance", fragile)
+    model = op.ProgramRegressor(SMALL, epochs=3, encode=True).fit(*table(100))
+    assert model.trials_[0]["loss"] is None and model.settings_["learning_rate"] < 0.01
+
+
+@pytest.mark.parametrize("options", [{}, {"encode": True}, {"validation_fraction": 0.1}], ids=str)
+def test_probabilities_are_calibrated_with_the_same_likeliest_class(options, tmp_path):
+    X, y = coins()
+    model = op.ProgramClassifier(SMALL, epochs=8, label_smoothing=0.4, random_state=0, **options)
+    model.fit(X, y).save(tmp_path / "model.npz")
+    chances, truth = op.load(tmp_path / "model.npz").predict_proba(X), expit(3 * X[:, 0])
+    raw = softmax(model.solve(X).y, axis=1)
+    assert abs(chances[:, 1] - truth).mean() < 0.04 < 0.1 < abs(raw[:, 1] - truth).mean()
+    np.testing.assert_array_equal(chances.argmax(axis=1), raw.argmax(axis=1))
+    assert model.set_params(calibrate=False).fit(X, y).temperature_ == 1
+
+
+@pytest.mark.parametrize("encode", [False, True])
+@pytest.mark.parametrize("stop", [2, 8])
+def test_a_checkpoint_keeps_the_trials_and_the_temperature(encode, stop, tmp_path, monkeypatch):
+    X, y = coins(300)
+    model = op.ProgramClassifier(SMALL, epochs=10, encode=encode, random_state=0)
+    unbroken, advance, path = clone(model).fit(X, y), training.advance, tmp_path / "state.npz"
+
+    def interrupted(task, state, *arguments):
+        if path.exists() and len(state.history) == stop:
+            raise KeyboardInterrupt
+        return advance(task, state, *arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(training, "advance", interrupted)
+        model.fit(X, y, checkpoint=path)
+    resumed = clone(model).fit(X, y, checkpoint=path)
+    assert list(resumed.trials_) == list(model.trials_)
+    np.testing.assert_array_equal(resumed.predict_proba(X), unbroken.predict_proba(X))
