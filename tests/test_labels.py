@@ -76,7 +76,18 @@ def test_the_command_line_takes_yes_or_no_targets(tmp_path, monkeypatch, capsys)
     )
     frame.loc[::9, "late"] = None
     frame.to_csv("orders.csv", index=False)
-    train = "train orders.csv --epochs 40 --overwrite --out run --target paid --target".split()
+    train = [
+        "train",
+        "orders.csv",
+        "--epochs",
+        "40",
+        "--overwrite",
+        "--out",
+        "run",
+        "--target",
+        "paid",
+        "--target",
+    ]
     assert main([*train, "late", "--target", "lost"]) == 0
     metrics = json.loads(Path("run/metrics.json").read_text())
     assert (

@@ -21,6 +21,8 @@ from pyoptprog.estimators.inputs import Data, has_columns
 from pyoptprog.programs import limits
 from pyoptprog.programs.base import Program
 
+_LEAST_TO_CALIBRATE = 200
+
 
 class ProgramClassifier(ClassifierMixin, ProgramEstimator):
     """A classifier whose logits are the solution of `program`, trained on cross-entropy.
@@ -147,9 +149,19 @@ class ProgramClassifier(ClassifierMixin, ProgramEstimator):
             raise ValueError(f"calibrate must be True or False, not {self.calibrate!r}")
         return bool(self.calibrate)
 
+    def _calibration_rows(self, data: Data) -> np.ndarray:
+        rows = data.rows
+        if not self._several:
+            # The only row of a class must train from the start.
+            _, places, counts = np.unique(data.y[rows], return_inverse=True, return_counts=True)
+            rows = rows[counts[places] > 1]
+        if len(rows) < _LEAST_TO_CALIBRATE:
+            return rows[:0]
+        return self._hold_out(data._replace(rows=rows), min(len(rows) // 10, 2000))
+
     def _calibrate(self, held: Data) -> None:
         logits = self._held_outputs(held)
-        if not (self.calibrate and np.isfinite(logits).all()):
+        if not np.isfinite(logits).all():
             return
         loss = self._loss(held.y, held.weights, {"label_smoothing": 0})
 

@@ -111,14 +111,14 @@ def _warn(task: Task, state: State, rows: int) -> None:
             f"in the last epoch, {dead:.0%} of the rows were in a dead zone of the linear program, "
             "where the gradient is zero. A smooth program, such as TermSum, has no dead zones.",
             ConvergenceWarning,
-            stacklevel=5,
+            stacklevel=6,
         )
     if unconverged := int(state.count("unconverged")):
         warnings.warn(
             f"in the last epoch, the forward or backward solve of {unconverged} of {rows} rows did "
             "not converge. Raise tol, lower learning_rate, scale the inputs, or use float64.",
             ConvergenceWarning,
-            stacklevel=5,
+            stacklevel=6,
         )
 
 

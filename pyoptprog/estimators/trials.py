@@ -18,7 +18,7 @@ from pyoptprog.estimators.inputs import Data
 from pyoptprog.estimators.settings import Settings
 
 if TYPE_CHECKING:
-    from pyoptprog.estimators.base import ProgramEstimator
+    from pyoptprog.estimators.fitting import Learner
 
 Trial = dict[str, Any]
 """Its `VARIED` options, `loss` on the held-out rows (None if it diverged) and `history`."""
@@ -37,13 +37,13 @@ _SMOOTH = 0.1
 class Split(NamedTuple):
     """A bounded sample of a model's `all_rows` training rows, and those of it that are `held`."""
 
-    model: "ProgramEstimator"
+    model: "Learner"
     data: Data
     held: np.ndarray
     all_rows: int
 
     @classmethod
-    def of(cls, model: "ProgramEstimator", data: Data) -> "Split":
+    def of(cls, model: "Learner", data: Data) -> "Split":
         rows = model._hold_out(data, min(len(data.rows), _MOST_ROWS))
         # Single precision ranks the trials as well, in less time.
         sample = data.take(rows, data.X.dtype if data.regions else np.float32)
@@ -63,9 +63,11 @@ class Split(NamedTuple):
         decay = settings.decay(total, own, len(self.data.rows) - len(self.held))
         model.settings_ = own | {"weight_decay": decay}
         model._start(self.data, scales)
+        model._keep_solutions(self.data)
+        validation = model._validation(self.data, self.held, epochs, calibrates=True)
         try:
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                model._train(self.data, model._validation(self.data, self.held, epochs))
+                model._train(model._task(self.data, model.settings_), self.data.rows, validation)
             loss = model._held_loss(self.data.take(self.held))
         except FloatingPointError:
             loss = math.nan

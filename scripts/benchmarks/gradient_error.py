@@ -36,7 +36,9 @@ def main() -> None:
     X, labels = op.load_mnist("train")
     batches = np.arange(20 * 128).reshape(20, -1)
     for program in op.TermSum(500, quadratic_rows=100), op.LogSumExp(100):
-        model = op.ProgramClassifier(program, epochs=4, schedule="constant", random_state=0)
+        model = op.ProgramClassifier(
+            program, epochs=4, schedule="constant", calibrate=False, random_state=0
+        )
         last = model.fit(X, labels).solve(X).y
         model.partial_fit(X, labels)
         for tol in None, 5e-5:

@@ -11,7 +11,9 @@ import pyoptprog as op
 def test_the_gradient_of_training_is_near_the_exact_one(program, tol, bound):
     X, labels = load_digits(return_X_y=True)
     X = X / 16
-    model = op.ProgramClassifier(program, epochs=4, schedule="constant", tol=tol, random_state=0)
+    model = op.ProgramClassifier(
+        program, epochs=4, schedule="constant", calibrate=False, tol=tol, random_state=0
+    )
     last = model.fit(X, labels).solve(X[:128]).y
     model.partial_fit(X, labels)
     for starts in last, 0 * last:
