@@ -70,6 +70,13 @@ def test_a_long_table_is_judged_on_a_sample(frame, monkeypatch):
     assert "evenly spaced" in page and "<h2>Calibration</h2>" in page
 
 
+def test_a_column_with_no_training_value_does_not_end_the_run(frame):
+    frame.insert(0, "late", np.nan)
+    frame.loc[datasets.hold_out(frame.y.to_numpy(), "regression", 0.2, 0)[1], "late"] = 1e9
+    metrics, _ = trained(frame, "--epochs 20")
+    assert metrics["test_r2"] > 0.9 and metrics["importance"]["late"] == 0
+
+
 def test_the_calibration_error_weighs_each_bin_by_its_rows():
     chances = np.array([[0.9, 0.1]] * 4 + [[0.45, 0.55]])
     outputs = Outputs(chances, np.ones(5, bool), None, np.array(["a", "b"]))

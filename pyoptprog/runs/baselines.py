@@ -29,18 +29,24 @@ def predictions(
     data: Dataset, parts: Sequence[Rows], classes: np.ndarray | None
 ) -> Iterator[tuple[str, list[Outputs]]]:
     """Each baseline's name and outputs for the sampled rows of `parts`. The first part trains."""
-    y, classifies = parts[0].y[parts[0].sampled], classes is not None
-    for name, model, inputs in _baselines(data, parts, classifies):
+    y = parts[0].y[parts[0].sampled]
+    for name, model, inputs in _baselines(data, parts, classes is not None):
         # What scikit-learn says of a baseline's fit is nothing that a user could act on. Its
         # threads wait by spinning, which on a busy machine takes fifty times as long as one thread.
-        with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
-            if y.ndim == 2:
-                columns = [_one_target(model, inputs, column, classifies) for column in y.T]
-                values = [np.column_stack(each) for each in zip(*columns, strict=True)]
-            else:
-                assert classes is not None
-                values = _chances(model, inputs, np.searchsorted(classes, y), len(classes))
+        try:
+            with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
+                values = _values(model, inputs, y, classes)
+        except ValueError:
+            # Data that a baseline refuses, such as a column without a value, must not end the run.
+            continue
         yield name, [Outputs(each, np.ones(len(each), bool), None, classes) for each in values]
+
+
+def _values(model: Any, inputs: list[Any], y: np.ndarray, classes: Any) -> list[np.ndarray]:
+    if y.ndim == 1:
+        return _chances(model, inputs, np.searchsorted(classes, y), len(classes))
+    columns = [_one_target(model, inputs, column, classes is not None) for column in y.T]
+    return [np.column_stack(each) for each in zip(*columns, strict=True)]
 
 
 def _baselines(

@@ -31,14 +31,7 @@ SPLITS = {
     "plant": ShuffleSplit(1, train_size=4000, test_size=8000, random_state=0),
     "correlated": ShuffleSplit(1, train_size=4000, test_size=8000, random_state=0),
 }
-RECIPES: list[dict[str, Any]] = [
-    {},
-    {"weight_decay": 1},
-    {"validation_fraction": 0.1, "patience": 10},
-    {"learning_rate": 0.03, "epochs": 200},
-]
-
-
+RECIPES: list[dict[str, Any]] = [{}, {"epochs": 200, "learning_rate": 0.02, "weight_decay": 0.02}]
 FEW_ROWS = 2000
 """Below this, one validation split is too noisy to choose by, and programs need more restraint."""
 
@@ -46,7 +39,7 @@ FEW_ROWS = 2000
 def programs(constraints: Any, rows: int) -> Iterator[Any]:
     if rows < FEW_ROWS:
         shapes: list[Any] = [{"activation": activation} for activation in ("q", "logistic")]
-        recipes = [{"epochs": 20, "weight_decay": decay} for decay in (0.3, 1, 3)]
+        recipes = [{"epochs": 20, "learning_rate": 0.01, "weight_decay": w} for w in (0.3, 1, 3)]
     else:
         shapes, recipes = [{"barrier": 0.01}, {"barrier": 0}][: 2 if constraints else 1], RECIPES
     for shape, recipe in itertools.product(shapes, recipes):
@@ -84,12 +77,12 @@ def best(candidates: Any, X: pd.DataFrame, Y: pd.DataFrame) -> Any:
     return max(candidates, key=score)
 
 
-def contenders(problem: problems.Problem, X: Any, Y: Any) -> Iterator[tuple[str, Any]]:
+def contenders(problem: problems.Problem, X: Any, Y: Any, alone: bool) -> Iterator[tuple[str, Any]]:
     yield "program", best(programs(problem.constraints, len(X)), X, Y)
-    default = op.TermSum(500, quadratic_rows=100, constraints=problem.constraints)
+    default = op.TermSum(100, quadratic_rows=10, constraints=problem.constraints)
     yield "program, untuned", op.ProgramRegressor(default, encode=True, random_state=0)
     peers = {"MLP": networks(), "boosted trees": trees(), "linear": [LinearRegression()]}
-    for name, candidates in peers.items():
+    for name, candidates in () if alone else peers.items():
         yield name, (chosen := best(candidates, X, Y))
         yield f"{name}, projected", op.ConstrainedRegressor(chosen, problem.constraints)
 
@@ -101,7 +94,7 @@ def conditioned(model: Any, X: Any, Y: np.ndarray, known: np.ndarray) -> float:
     return rmse(Y[np.isnan(known)], predicted[np.isnan(known)])
 
 
-def compare(name: str) -> None:
+def compare(name: str, alone: bool) -> None:
     problem: problems.Problem = getattr(problems, name)()
     figures: dict[str, list[dict[str, float]]] = defaultdict(list)
     for train, test in SPLITS[name].split(problem.X):
@@ -109,7 +102,7 @@ def compare(name: str) -> None:
         truth = problem.Y.iloc[test].to_numpy()
         half = np.broadcast_to(np.arange(Y.shape[1]) < Y.shape[1] / 2, truth.shape)
         known = np.where(np.random.default_rng(0).permuted(half, axis=1), truth, np.nan)
-        for label, model in contenders(problem, X, Y):
+        for label, model in contenders(problem, X, Y, alone):
             found = {"RMSE": rmse(truth, predicted := model.fit(X, Y).predict(X_test))}
             found |= problem.figures(X_test.to_numpy(float), truth, predicted)
             if problem.constraints is None:
@@ -130,12 +123,14 @@ def compare(name: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problems", nargs="*", help=f"any of {', '.join(SPLITS)}; all by default")
-    names = parser.parse_args().problems or list(SPLITS)
+    parser.add_argument("--alone", action="store_true", help="leave the peers out")
+    arguments = parser.parse_args()
+    names = arguments.problems or list(SPLITS)
     if not set(names) <= set(SPLITS):
         parser.error(f"choose from {', '.join(SPLITS)}")
     warnings.simplefilter("once")
     for name in names:
-        compare(name)
+        compare(name, arguments.alone)
 
 
 if __name__ == "__main__":
