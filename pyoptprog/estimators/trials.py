@@ -30,8 +30,9 @@ _MOST_ROWS = 20_000
 _VISITS, _USUAL_WIDTH = 500_000, 400
 # A probe is a trial of the default program, for this share of the epochs.
 _PROBE = 0.3
+_FAIR_STEPS = 1500
 # What is left of the ramps' rate where they only add noise.
-_SMOOTH = 0.1
+_SMOOTH = 0.02
 
 
 class Split(NamedTuple):
@@ -100,7 +101,10 @@ def probe(split: Split) -> tuple[np.ndarray, Trial]:
             needs = np.clip(needs / np.sqrt(np.mean(needs**2)), 0.05, 3)
     needs = np.repeat(needs, [column.width for column in encoding.columns])
     rates = [needs * encoding.rates(split.all_rows, detail) for detail in (1, _SMOOTH)]
-    tried = [(each, split.fit(chosen, each, _PROBE)[0]) for each in rates]
+    # Ramps learn sooner than the smooth inputs, so too few steps would favour them.
+    steps = split.epochs(chosen["epochs"]) * len(data.rows) / chosen["batch_size"]
+    share = min(max(_PROBE, _FAIR_STEPS / steps), 1)
+    tried = [(each, split.fit(chosen, each, share)[0]) for each in rates]
     return min(tried, key=lambda pair: _loss(pair[1]))
 
 
