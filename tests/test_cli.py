@@ -125,6 +125,21 @@ def test_sparse_inputs_give_the_dense_predictions(run):
     np.testing.assert_allclose(written.sales, expected.ravel(), atol=1e-6)
 
 
+@pytest.mark.parametrize("shops", [2, 600])
+def test_inputs_in_factors_train_and_predict_as_the_full_matrix(run, monkeypatch, shops):
+    monkeypatch.setattr("pyoptprog.data.encoding._SMALL_MATRIX", 0)
+    size = np.random.default_rng(0).normal(size=3000)
+    frame = pd.DataFrame({"shop": [f"s{n % shops}" for n in range(3000)], "size": size})
+    frame.assign(sales=abs(size)).to_csv("shops.csv", index=False)
+    run(f"train shops.csv --epochs 3 {SMALL} --set data.test_fraction=0 --out run")
+    assert metrics()["train_r2"] > 0.9
+    model = op.load("run/model.npz")
+    expected = model.predict(model.table_.transform(frame))
+    np.testing.assert_allclose(model.predict(frame), expected, atol=1e-6)
+    slopes = model.sensitivity(frame)[:, 0, 1]
+    assert np.median(slopes * np.sign(size)) == pytest.approx(1, abs=0.2)
+
+
 def test_the_written_config_repeats_the_run(run):
     run(f"{TRAIN} --seed 5 --set training.validation_fraction=0.2")
     config = tomllib.loads(files()["config.toml"].decode())

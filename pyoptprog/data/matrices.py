@@ -56,6 +56,10 @@ class Factored:
     def shape(self) -> tuple[int, int]:
         return self.entries.shape[0], self.basis.shape[1]
 
+    @property
+    def dtype(self) -> np.dtype:
+        return self.entries.dtype
+
     def __getitem__(self, rows: Any) -> "Factored":
         return Factored(self.entries[rows], self.basis, self.dense)
 
