@@ -39,7 +39,8 @@ def fitted():
     # Large enough for a team of threads.
     program = op.TermSum(64, "q", quadratic_rows=4)
     options = {"epochs": 10, "learning_rate": 0.02, "schedule": "constant", "random_state": 0}
-    model = op.ProgramClassifier(program, **options).fit(X, labels)
+    # Calibration would hold rows out for a share of the epochs, of which the tests set several.
+    model = op.ProgramClassifier(program, calibrate=False, **options).fit(X, labels)
     return model, X, labels, model.predict_proba(X)
 
 
