@@ -31,6 +31,8 @@ _VISITS, _USUAL_WIDTH = 500_000, 400
 # A probe is a trial of the default program, for this share of the epochs.
 _PROBE = 0.3
 _FAIR_STEPS = 1500
+# Fewer held-out rows rank the columns less surely, and half as many cannot vouch for ramps.
+_ENOUGH_HELD = 200
 # What is left of the ramps' rate where they only add noise.
 _SMOOTH = 0.02
 
@@ -89,7 +91,7 @@ def probe(split: Split) -> tuple[np.ndarray, Trial]:
     split = split._replace(model=model, data=data)
     options = {"optimizer": "adam", "schedule": "cosine", "tol": None}
     chosen = settings.choose(options, (split.all_rows, encoding.width), is_classifier(model), True)
-    needs = np.ones(len(encoding.columns))
+    needs, trust = np.ones(len(encoding.columns)), min(len(split.held) / _ENOUGH_HELD, 1)
     if 1 < len(needs) <= importance.MOST_COLUMNS:
         fitted = split.fit(chosen, encoding.rates(split.all_rows), _PROBE)[1]
         part = data.take(importance.rows_to_shuffle(split.held, len(needs)))
@@ -97,10 +99,11 @@ def probe(split: Split) -> tuple[np.ndarray, Trial]:
             lambda X: fitted._held_loss(part._replace(X=X)), part.X, encoding.spans
         )
         if np.isfinite(costs).all() and (costs > 0).any():
-            needs = (np.maximum(costs, 0) / costs.max()) ** 0.75
+            needs = (np.maximum(costs, 0) / costs.max()) ** (0.75 * trust)
             needs = np.clip(needs / np.sqrt(np.mean(needs**2)), 0.05, 3)
     needs = np.repeat(needs, [column.width for column in encoding.columns])
-    rates = [needs * encoding.rates(split.all_rows, detail) for detail in (1, _SMOOTH)]
+    details = (1, _SMOOTH) if trust > 0.5 else (_SMOOTH,)
+    rates = [needs * encoding.rates(split.all_rows, detail) for detail in details]
     # Ramps learn sooner than the smooth inputs, so too few steps would favour them.
     steps = split.epochs(chosen["epochs"]) * len(data.rows) / chosen["batch_size"]
     share = min(max(_PROBE, _FAIR_STEPS / steps), 1)
