@@ -64,7 +64,7 @@ def assert_same_model(first, second):
 
 
 def test_a_table_is_trained_on_predicted_and_evaluated(run):
-    printed = run(TRAIN)
+    printed = run(f"{TRAIN} --set training.batch_size=16")
     assert sorted(files()) == sorted(RESULTS)
     assert "Task: classification of 'kind'" in printed.err
     assert float(figures(printed.out)["test_accuracy"]) == pytest.approx(metrics()["test_accuracy"])
