@@ -8,10 +8,18 @@ import pytest
 from hypothesis import settings
 
 import pyoptprog
+from pyoptprog.runtime.bridge import calls
 
 # A first example may wait for Julia to compile, and a run must be repeatable.
 settings.register_profile("project", deadline=None, derandomize=True, database=None)
 settings.load_profile("project")
+
+
+@pytest.fixture(scope="session")
+def julia():
+    """The plugin's, with every part compiled, so that no child process has to do that."""
+    calls.require_all()
+    return pyoptprog.runtime
 
 
 class FreshPython:

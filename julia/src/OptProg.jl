@@ -11,12 +11,6 @@ using Random
 export ProgramLayer, Stack
 export backward, converged, layer_params, multipliers, solve, solve_qp
 
-# Precompiling the entry points takes most of the set-up time. Developers can turn it off.
-const PRECOMPILE = get(ENV, "OPTPROG_PRECOMPILE", "yes") != "no"
-
-# `true` while a workload should run so that its methods land in the package image.
-precompiling() = PRECOMPILE && ccall(:jl_generating_output, Cint, ()) == 1
-
 # A new energy or program needs no line here: its file exports its name.
 function include_folder(folder::String)
     include_dependency(folder)
@@ -89,9 +83,16 @@ include("training/line_search.jl")
 include("training/reinforce.jl")
 
 include("bridge/Calls.jl")
-include("bridge/precompile.jl")
 
 include("linear/Linear.jl")
 include("logic/Logic.jl")
+include("bridge/Workloads.jl")
+
+# What all parts of `Workloads` share.
+precompile(supervise, (Ptr{Cvoid},))
+precompile(Calls.statuses, ())
+precompile(with_lent_threads, (Any, Team))
+precompile(visit, (Ptr{Cvoid},))
+wait(enlist(with_team(identity, 1), 1))
 
 end

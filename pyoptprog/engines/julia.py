@@ -20,6 +20,7 @@ from pyoptprog.constraints.rules import Rules
 from pyoptprog.engines.arrays import Inputs, Params, under
 from pyoptprog.engines.losses import Loss
 from pyoptprog.engines.solution import SOLVED, Solution, Status
+from pyoptprog.runtime.bridge import calls
 
 if TYPE_CHECKING:
     from pyoptprog.programs.base import Program
@@ -225,7 +226,7 @@ class JuliaEngine:
         self, params: Params, X: Inputs, regions: Regions | None, limits: Named | None = None
     ) -> Named:
         if not self._layers:
-            self._describe(params, X.dtype, regions)
+            self.prepare(params, X.dtype, None if regions is None else regions.rules)
         layers = []
         for program, names in self._layers:
             arrays, by_rows = {}, False
@@ -241,15 +242,19 @@ class JuliaEngine:
         rows = {"x": inputs(X), "limits": limits or _limits(regions)}
         return {"key": self._key, "layers": layers, "openmp": openmp, **rows}
 
-    def _describe(self, params: Params, dtype: np.dtype, regions: Regions | None) -> None:
-        """Each layer's Julia object and its parameters' names in and outside it, and their key."""
-        layers, last = [], self.program.layers()[-1][0]
+    def prepare(self, params: Params, dtype: np.dtype, rules: Rules | None) -> None:
+        """Do the set-up that the first call would wait for, with the last layer's `rules`.
+
+        It keeps each layer's Julia object, its parameters' names in and outside it, and their key.
+        """
+        found, last = [], self.program.layers()[-1][0]
         for prefix, layer in self.program.layers():
             own = under(prefix, params)
             n = layer.sizes(own)[1]
-            rules = regions.rules if regions is not None and prefix == last else layer.rules(n)
-            program = _program(layer, n, self.name, rules)
-            layers.append((program, [(prefix + name, name) for name in own]))
+            held = rules if rules is not None and prefix == last else layer.rules(n)
+            found.append((layer, n, held, [(prefix + name, name) for name in own]))
+        calls.require(*(_part(layer, held, dtype) for layer, _, held, _ in found))
+        layers = [(_program(layer, n, self.name, held), names) for layer, n, held, names in found]
         form = layers, [array.shape for array in params.values()], dtype.char
         self._key = hashlib.blake2b(pickle.dumps(form), digest_size=16).hexdigest()
         self._layers = layers
@@ -291,6 +296,13 @@ def _object(fields: Any) -> Named:
 
 def _arrays(params: Params, dtype: np.dtype) -> Params:
     return {name: np.asarray(array, dtype, order="F").T for name, array in params.items()}
+
+
+def _part(layer: "Program", rules: Rules | None, dtype: np.dtype) -> tuple[str, ...]:
+    """What set-up compiles for a layer. The part of a precision includes `TermSum`."""
+    precision, family = dtype.name.title(), layer.julia_type if rules is None else "Constrained"
+    own = layer.native and not layer.julia_file and family != "TermSum"
+    return (precision, family) if own else (precision,)
 
 
 def _program(layer: "Program", n_outputs: int, engine: str, rules: Rules | None = None) -> Named:

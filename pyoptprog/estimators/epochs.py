@@ -40,6 +40,9 @@ def run_epochs(
     """Train on `rows` until `state.history` has every epoch, or patience runs out."""
     epochs, patience = task.settings["epochs"], task.settings["patience"]
     others = np.setdiff1d(rows, validation.rows) if validation else rows
+    # Set-up is no part of the first epoch's time.
+    rules = None if task.regions is None else task.regions.rules
+    task.engine.prepare(state.params, task.X.dtype, rules)
     with _progress(verbose, epochs) as show:
         while len(state.history) < epochs:
             if patience and _epochs_since_best(state) >= patience:

@@ -16,6 +16,7 @@ from pyoptprog.experiments import measures
 from pyoptprog.experiments.plan import Run
 from pyoptprog.experiments.training import Files
 from pyoptprog.runs.outputs import finite
+from pyoptprog.runtime.bridge import calls
 
 FORMAT_VERSION = 1
 DONE, FAILED, NOT_RUN = "done", "failed", "not run"
@@ -55,6 +56,8 @@ def execute(run: Run, files: Files) -> Record:
         )
     with _one_at_a_time, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        # No figure may count set-up, and few runs could tell beforehand what they need.
+        calls.require_all()
         machine = _machine()
         if run.engine == "flux":
             try:

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pyoptprog import runtime
 from pyoptprog.jax.primitives import define, on_host, shapes_of
 from pyoptprog.programs.base import Program
 from pyoptprog.programs.passes import Passes
@@ -45,7 +44,7 @@ def solve(
             raise ValueError(f"known has shape {known.shape}, and the outputs have {shape}")
         x = jnp.concatenate([x.astype(dtype), known], axis=-1)
     # Here a failure to set up raises its own error, which it could not in a callback.
-    runtime.start()
+    passes.engine.prepare(arrays, dtype, passes.rules)
     y = _SOLVE.bind(x.astype(dtype).reshape(-1, x.shape[-1]), *arrays.values(), options=passes)
     return y.reshape(*x.shape[:-1], passes.outputs)
 

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pyoptprog import runtime
 from pyoptprog.engines.quadratic import AXES, row_count, state_width
 from pyoptprog.jax.primitives import define, on_host, shapes_of
 from pyoptprog.quadratic import batches, passes
 from pyoptprog.quadratic.solving import as_floats
+from pyoptprog.runtime.bridge import calls
 
 
 def solve_qp(
@@ -41,7 +41,7 @@ def solve_qp(
         found = jnp.zeros((0, arrays[1].shape[-1] + 1), options.dtype)
     else:
         # Here a failure to set up raises its own error, which it could not in a callback.
-        runtime.start()
+        calls.require(("Quadratic",))
         found = _SOLVE.bind(*arrays, options=options)
     found = found.reshape(*batch, found.shape[1])
     return (found[..., :-1], found[..., -1].astype(int)) if return_status else found[..., :-1]

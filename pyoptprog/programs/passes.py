@@ -41,8 +41,8 @@ class Passes:
         self.program: Program = clone(program)
         self.names, self.outputs = tuple(params), program.sizes(params)[1]
         self.widths = state_widths(program, params, known)
-        self._inputs, self._rules = n_inputs, program.rules(self.outputs, known)
-        if self._rules and self._rules.tabular and len(self._rules.columns):
+        self._inputs, self.rules = n_inputs, program.rules(self.outputs, known)
+        if self.rules and self.rules.tabular and len(self.rules.columns):
             raise ValueError("the constraints read a raw table, and a layer has none")
         self._most_rows = limits.MAX_VALUES // sum(self.widths[False])
         self._stopping = check_stopping(tol, max_iter, dtype)
@@ -54,7 +54,7 @@ class Passes:
             limits.check_saved(self.widths[False], rows)
 
     def _split(self, arrays: Sequence[np.ndarray]) -> tuple[Params, np.ndarray, Regions | None]:
-        params, rules = dict(zip(self.names, arrays[1:], strict=True)), self._rules
+        params, rules = dict(zip(self.names, arrays[1:], strict=True)), self.rules
         if rules is None:
             return params, np.ascontiguousarray(arrays[0]), None
         X, rest = np.ascontiguousarray(arrays[0][:, : self._inputs]), arrays[0][:, self._inputs :]

@@ -1,7 +1,6 @@
 """What `pyoptprog doctor` reports. Julia starts in a child process, where a crash is a finding."""
 
 import json
-import os
 import platform
 import ssl
 import sys
@@ -11,7 +10,7 @@ from importlib.metadata import version
 from pyoptprog._version import __version__
 from pyoptprog.runtime import threads
 from pyoptprog.runtime.errors import SetupError
-from pyoptprog.runtime.setup import cache, children, ways
+from pyoptprog.runtime.setup import cache, children, precompile, ways
 
 # The first imports load libstdc++ and OpenSSL before Julia does, as a user's program would.
 _PROBE = """
@@ -65,7 +64,7 @@ def diagnose() -> Diagnosis:
             check()
         except SetupError as error:
             diagnosis.problems.append(str(error))
-    if os.environ.get("OPTPROG_PRECOMPILE") == "no":
+    if not precompile.enabled():
         diagnosis.notes.append("OPTPROG_PRECOMPILE=no makes every run compile. Unset it.")
     return diagnosis
 
@@ -82,7 +81,7 @@ def _examine_julia(diagnosis: Diagnosis) -> None:
     if diagnosis.problems:
         return
     output = children.Child(
-        [sys.executable, "-c", _PROBE],
+        [*children.PYTHON, "-c", _PROBE],
         failure="Julia does not start",
         remedy=f"Delete {cache.folder()} and run `pyoptprog setup`.",
         variables=children.same_imports(),

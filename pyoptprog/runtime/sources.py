@@ -10,8 +10,7 @@ BRIDGE = _PYTHON_PACKAGE / "runtime" / "OptProgBridge"
 STANDINS = OPTPROG / "standins"
 
 
-def files(package: Path, folders: tuple[str, ...] = ("src",)) -> list[Path]:
+def files(package: Path, folder: str = "src") -> list[Path]:
     """The files that a Julia package is compiled from."""
-    found = (file for folder in folders for file in (package / folder).rglob("*"))
-    code = [file for file in found if file.suffix in (".jl", ".toml")]
+    code = [file for file in (package / folder).rglob("*") if file.suffix in (".jl", ".toml")]
     return [package / "Project.toml", *sorted(code)]

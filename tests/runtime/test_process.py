@@ -39,7 +39,7 @@ def script(code):
 def own_environment():
     installation = calls.installation()
     return {
-        **installation.variables,
+        **precompile.variables(installation),
         "PYTHON_JULIACALL_EXE": installation.julia.executable,
         "PYTHON_JULIACALL_PROJECT": installation.project,
     }
@@ -122,6 +122,29 @@ def test_python_exits_cleanly_while_a_daemon_thread_is_calling(fresh_python):
     """
     fresh_python(script(code))
     assert fresh_python.stderr == ""
+
+
+def test_julias_exit_hooks_run_and_nothing_waits_for_its_threads(fresh_python, tmp_path):
+    # A thread that reaches no safepoint would hold up Julia's own exit for ever.
+    (tmp_path / "busy.jl").write_text("""
+        atexit(() -> print("hook"))
+        const ASLEEP = Threads.Atomic{Bool}(false)
+        stuck() = (ASLEEP[] = true; while true ccall(:sleep, Cuint, (Cuint,), 100) end)
+        hold() = (GC.enable(false); Threads.@spawn(stuck()); while !ASLEEP[] yield() end)
+        nothing
+    """)
+    code = 'runtime.call("Main.include", os.path.abspath("busy.jl")); runtime.call("Main.hold")'
+    assert fresh_python(script(code), PYOPTPROG_THREADS=3) == "hook"
+
+
+def test_a_failed_start_ends_the_command_with_one_error(fresh_python, tmp_path):
+    (tmp_path / "empty").mkdir()
+    broken = {**own_environment(), "PYTHON_JULIACALL_PROJECT": tmp_path / "empty"}
+    code = "import sys; from pyoptprog.cli import main; sys.exit(main(['setup']))"
+    process = fresh_python.start(code, **broken | {"JULIA_LOAD_PATH": "@"})
+    said = process.communicate(timeout=120)[1]
+    assert process.returncode == 2
+    assert said.splitlines()[-1].startswith("error: Julia did not start")
 
 
 @posix_only

@@ -1,6 +1,7 @@
 """Set-up, against servers on this machine only. The slow compilations are left out."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -19,7 +20,7 @@ from pyoptprog.runtime.setup.installation import Installation
 
 QUICK_SETUP = """
 from pyoptprog.runtime.setup import installation, mirror, precompile, ways
-installation._EMBED = mirror._COMPILE = precompile._SCRIPT = ""
+installation._EMBED = precompile._COMPILE = ""
 """
 
 
@@ -80,7 +81,7 @@ def installers(empty_cache, installed, server, monkeypatch):
         ran, broken = [], set()
 
     def replace(module, way):
-        def install():
+        def install(parts):
             Installers.ran.append(way)
             if way in Installers.broken:
                 raise SetupError(f"{way} failed.")
@@ -148,17 +149,58 @@ def test_moving_to_flux_leaves_the_mirror_in_use_until_it_succeeds(installers, s
     assert ways.prepare_with_flux().way == ways.prepare().way == "registry"
 
 
-def test_juliapkg_takes_the_mirrors_julia_if_it_cannot_get_its_own(
-    empty_cache, installed, tmp_path, monkeypatch
-):
+@pytest.fixture
+def offline_registry(empty_cache, installed, monkeypatch):
+    """The registry way with the real juliapkg, which downloads nothing, and no compiling."""
     monkeypatch.setenv("PYTHON_JULIAPKG_OFFLINE", "yes")
-    monkeypatch.setenv("PYTHON_JULIAPKG_PROJECT", str(tmp_path / "project"))
-    monkeypatch.setattr(registry, "_FIND_JULIA", "1 / 0")
-    monkeypatch.setattr(conda, "find_julia", lambda newest_minor: installed.julia)
-    monkeypatch.setattr(precompile, "ensure", lambda *arguments, **options: None)
-    assert registry.install() == Installation(
-        "registry", installed.julia, str(tmp_path / "project")
-    )
+    monkeypatch.setenv("PYOPTPROG_SETUP", "registry")
+    monkeypatch.setenv("JULIA_DEPOT_PATH", f"{empty_cache.parent / 'depot'}{os.pathsep}")
+    monkeypatch.setattr(precompile, "_COMPILE", "")
+    monkeypatch.setattr(precompile, "_WITH_PKG", "")
+    monkeypatch.setattr("pyoptprog.runtime.setup.installation._EMBED", "")
+
+
+def test_the_registry_way_stands_apart_from_a_clone_and_names_a_conflict(
+    offline_registry, empty_cache, installed, tmp_path, monkeypatch
+):
+    clone, other = tmp_path / "clone" / "pyoptprog", tmp_path / "site" / "other"
+    for folder in clone, other:
+        folder.mkdir(parents=True)
+        (folder / "juliapkg.json").write_text('{"julia": "~1.6"}')
+    monkeypatch.chdir(clone.parent)
+    monkeypatch.setattr(sys, "path", [path for path in sys.path if path])
+    monkeypatch.setenv("PYTHON_JULIAPKG_EXE", str(tmp_path / "no-julia"))
+    working = ways.prepare()
+    assert working.julia == installed.julia
+    assert Path(working.project).is_relative_to(empty_cache)
+    assert working.variables["JULIA_DEPOT_PATH"].startswith(str(tmp_path / "depot"))
+
+    monkeypatch.syspath_prepend(other.parent)
+    with pytest.raises(SetupError, match=r"other.juliapkg\.json.*conflict") as caught:
+        ways.prepare()
+    assert "network" not in str(caught.value)
+    (other / "juliapkg.json").unlink()
+    assert ways.existing() == working
+
+
+def test_any_julia_on_the_path_can_name_the_server(empty_cache, server, tmp_path, monkeypatch):
+    newer = tmp_path / "julia"
+    newer.write_text(f"#!/bin/sh\nprintf {server.address}")
+    newer.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("PYOPTPROG_CONDA_CHANNEL", f"{server.address}/channel")
+    monkeypatch.delenv("JULIA_PKG_SERVER", raising=False)
+    assert network.obstacle() is None
+    assert server.paths == ["/registries"]
+
+
+def test_a_record_whose_packages_are_gone_is_set_up_again(archive, monkeypatch):
+    monkeypatch.setattr(precompile, "ensure", lambda *arguments: None)
+    package = Path(ways.prepare().project).with_name("packages") / "Tables"
+    shutil.rmtree(package)
+    assert ways.existing() is None
+    assert ways.prepare() == ways.existing()
+    assert (package / "src" / "Tables.jl").exists()
 
 
 def test_a_damaged_record_is_set_up_again(installers, empty_cache):
@@ -250,11 +292,11 @@ def test_of_two_first_runs_one_sets_up_and_the_other_waits(archive, fresh_python
     hold = """
 import pathlib, time
 assemble = mirror._assemble
-def held(packages):
+def held(*arguments):
     print("installing")
     while not pathlib.Path("go").exists():
         time.sleep(0.01)
-    assemble(packages)
+    assemble(*arguments)
 mirror._assemble = held
 print(ways.prepare().project)
 """

@@ -17,7 +17,7 @@ function train_once(::Type{T}, program::Program, loss::Loss{T}) where {T}
     )
 end
 
-if OptProg.precompiling()
+if get(ENV, "OPTPROG_PRECOMPILE", "") != "no" && ccall(:jl_generating_output, Cint, ()) == 1
     let network = Flux.Chain(
         Flux.Parallel(+, Flux.Dense(3 => 4), Flux.Dense(2 => 4)),
         Flux.Dense(4 => 1, tanh),

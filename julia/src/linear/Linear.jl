@@ -7,15 +7,7 @@ returns `(; objective, optimality, iterations, converged, stalled)` and what it 
 module Linear
 
 using LinearAlgebra
-using ..OptProg:
-    Calls,
-    SparseRows,
-    add_row!,
-    checkpoint,
-    entries,
-    multiply_row,
-    precompiling,
-    select_rows
+using ..OptProg: Calls, SparseRows, add_row!, checkpoint, entries, multiply_row, select_rows
 
 include("factorizations.jl")
 include("design.jl")
@@ -29,6 +21,6 @@ include("hinge.jl")
 include("interior_point.jl")
 include("measurements.jl")
 include("recovery.jl")
-include("precompile.jl")
+include("workload.jl")
 
 end

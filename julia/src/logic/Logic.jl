@@ -8,12 +8,12 @@ module Logic
 
 using LinearAlgebra
 using Random
-using ..OptProg: adam!, checkpoint, precompiling
+using ..OptProg: adam!, checkpoint
 
 include("predicates.jl")
 include("contrast.jl")
 include("training.jl")
 include("elimination.jl")
-include("precompile.jl")
+include("workload.jl")
 
 end

@@ -10,14 +10,21 @@ from typing import TYPE_CHECKING, Any
 from pyoptprog.runtime.errors import SetupError
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from concurrent.futures import Future
 
     from pyoptprog.runtime.bridge.connection import Entry
     from pyoptprog.runtime.setup.installation import Installation
+    from pyoptprog.runtime.setup.precompile import Part
 
 _lock = threading.RLock()
 _attempt: "tuple[Installation, Future[Entry]] | None" = None
 _entry: "Entry | None" = None
+_hosted = False
+_loaded: "set[Part]" = set()
+# The calls whose names say which part they need.
+_PARTS = {"Linear.": "Linear", "Logic.": "Logic", "Calls.solve_qp": "Quadratic"}
+_called: set[str] = set()
 
 
 def call(name: str, *arguments: Any) -> Any:
@@ -30,7 +37,31 @@ def call(name: str, *arguments: Any) -> Any:
     Signal handlers run during a long call, and an exception that one raises ends it.
     """
     with _lock:
+        if name not in _called:
+            require(*((part,) for prefix, part in _PARTS.items() if name.startswith(prefix)))
+            _called.add(name)
         return (_entry or _start())(name, arguments)
+
+
+def require(*parts: "Part") -> None:
+    """Start Julia with the machine code of `parts`, which is compiled now if it never was."""
+    with _lock:
+        if not (new := [part for part in parts if part not in _loaded]):
+            return
+        from pyoptprog.runtime.setup import precompile
+
+        new = new if precompile.enabled() else []
+        entry = _entry or _start(new)
+        for package in precompile.available(installation(), new):
+            entry(".load", (package,))
+        _loaded.update(parts)
+
+
+def require_all() -> None:
+    """`require` every part."""
+    # The longest to compile, which a first set-up can begin before Julia has listed the rest.
+    require(("Float32",), ("Float64",))
+    require(*map(tuple, call("Workloads.parts")))
 
 
 def start() -> None:
@@ -45,8 +76,8 @@ def installation() -> "Installation":
     return _attempt[0]
 
 
-def _start() -> "Entry":
-    global _attempt, _entry
+def _start(parts: "Sequence[Part]" = ()) -> "Entry":
+    global _attempt, _entry, _hosted
     from pyoptprog.runtime import threads
     from pyoptprog.runtime.bridge import guest, host
     from pyoptprog.runtime.setup import precompile, ways
@@ -54,28 +85,13 @@ def _start() -> "Entry":
     # Julia starts only once, so after Ctrl-C the next call waits for the same attempt.
     if _attempt is None:
         count = threads.count()
-        found = ways.prepare()
-        precompile.ensure(found)
-        running = "juliacall" in sys.modules
-        _attempt = found, guest.join(found) if running else host.launch(found, count)
+        found = ways.prepare(parts)
+        precompile.available(found, parts)
+        _hosted = "juliacall" not in sys.modules
+        _attempt = found, host.launch(found, count) if _hosted else guest.join(found)
     _entry = _attempt[1].result()
     atexit.register(_close)
-    _release_visitors_at_exit(sys.modules["juliacall"].CONFIG["lib"])
     return _entry
-
-
-def _release_visitors_at_exit(library: Any) -> None:
-    """From 1.11 on, Julia's exit freezes the threads that it has seen. Their pool may join them."""
-    shut_down = library.jl_atexit_hook
-
-    def hook(status: int) -> None:
-        shut_down(status)
-        for thread in range(ctypes.c_int.in_dll(library, "jl_n_threads").value):
-            if ctypes.c_int8(library.jl_threadpoolid(thread)).value < 0:
-                library.jl_safepoint_resume_thread(thread)
-
-    if hasattr(library, "jl_safepoint_resume_thread"):
-        library.jl_atexit_hook = hook
 
 
 def _refuse(reason: str) -> None:
@@ -88,17 +104,19 @@ def _refuse(reason: str) -> None:
 
 
 def _close() -> None:
-    """End a running call before juliacall shuts Julia down."""
+    """End a running call before Julia shuts down."""
     from pyoptprog.runtime.bridge import conversion
 
     conversion.refusal = "Julia has shut down, because Python is exiting."
     with _lock:
+        if _hosted:
+            call(".finish")
         _refuse(conversion.refusal)
 
 
 def _after_fork() -> None:
-    global _lock
-    _lock = threading.RLock()
+    global _lock, _hosted
+    _lock, _hosted = threading.RLock(), False
     juliacall = sys.modules.get("juliacall")
     if juliacall or _attempt:
         _refuse("Julia cannot run after a fork. Use multiprocessing's 'spawn' start method.")

@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from pyoptprog.runtime import sources
 from pyoptprog.runtime.bridge import conversion
 from pyoptprog.runtime.setup import precompile, remedies
 from pyoptprog.runtime.setup.installation import Installation
@@ -16,15 +15,20 @@ Entry = Callable[[str, tuple[Any, ...]], Any]
 
 def connect(installation: Installation) -> Entry:
     """Return OptProgBridge's `call`, as a C function that takes and returns Python objects."""
-    # Appending leaves the user's own packages and depots first, and nothing is bound in `Main`.
+    # The user's own packages and depots stay first, and nothing is bound in `Main`. Only OptProg
+    # must come from this depot, since its parts were compiled on that copy.
+    depot = _literal(precompile.depot(installation))
+    folders = ", ".join(map(_literal, precompile.load_path(installation)))
     answer = evaluate(
         f"""try
-            push!(DEPOT_PATH, {_literal(precompile.depot(installation))})
-            push!(LOAD_PATH, {_literal(sources.OPTPROG)})
-            push!(LOAD_PATH, {_literal(sources.BRIDGE)})
+            append!(LOAD_PATH, [{folders}])
+            pushfirst!(DEPOT_PATH, {depot})
+            local bridge, package = Base.require(Main, :OptProgBridge), Base.require(Main, :OptProg)
+            popfirst!(DEPOT_PATH)
+            {depot} in DEPOT_PATH || push!(DEPOT_PATH, {depot})
             invokelatest(
-                invokelatest(getglobal, Base.require(Main, :OptProgBridge), :connect),
-                Base.require(Main, :OptProg),
+                invokelatest(getglobal, bridge, :connect),
+                package,
                 UInt({ctypes.pythonapi._handle}),
                 UInt({id(conversion.OBJECTS)}),
             )

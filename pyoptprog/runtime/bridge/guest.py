@@ -14,6 +14,7 @@ from pyoptprog.runtime.bridge import connection
 from pyoptprog.runtime.bridge.connection import Entry
 from pyoptprog.runtime.errors import SetupError
 from pyoptprog.runtime.relay import Relay, settle
+from pyoptprog.runtime.setup import precompile
 from pyoptprog.runtime.setup.installation import Installation
 
 
@@ -43,13 +44,32 @@ class _Guest:
         address = connection.evaluate("string(UInt(cglobal(:jl_gc_safe_enter)))")
         self._step_aside = ctypes.PYFUNCTYPE(ctypes.c_int8)(int(address))
         self._relay = Relay()
+        self._release_visitors_at_exit()
+        # Later, the call that needs a part may come from a thread that cannot load it.
+        for package in precompile.finished(installation):
+            self._entry(".load", (package,))
         return self._enter
+
+    def _release_visitors_at_exit(self) -> None:
+        """From 1.11 on, Julia's exit freezes the threads it has seen. Their pool may join them."""
+        library, shut_down = self._julia, self._julia.jl_atexit_hook
+
+        def hook(status: int) -> None:
+            shut_down(status)
+            for thread in range(ctypes.c_int.in_dll(library, "jl_n_threads").value):
+                if ctypes.c_int8(library.jl_threadpoolid(thread)).value < 0:
+                    library.jl_safepoint_resume_thread(thread)
+
+        if hasattr(library, "jl_safepoint_resume_thread"):
+            library.jl_atexit_hook = hook
 
     def _enter(self, name: str, arguments: tuple[Any, ...]) -> Any:
         if name == ".load_flux":
             self.require_owner("require_flux")
         if self._known_thread():
             return self._entry(name, arguments)
+        if name == ".load":
+            return None
         return self._relay.submit(self._enter_paused, name, arguments).result()
 
     def _enter_paused(self, name: str, arguments: tuple[Any, ...]) -> Any:

@@ -6,11 +6,12 @@ Julia through a C function pointer, and outside it Julia's collector never waits
 """
 
 import faulthandler
+import importlib.util
+import sys
 import threading
 import warnings
 from concurrent.futures import Future
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 from pyoptprog.runtime import process
@@ -18,7 +19,7 @@ from pyoptprog.runtime.bridge import connection
 from pyoptprog.runtime.bridge.connection import Entry
 from pyoptprog.runtime.errors import SetupError
 from pyoptprog.runtime.relay import Relay, is_resident
-from pyoptprog.runtime.setup import remedies
+from pyoptprog.runtime.setup import precompile, remedies
 from pyoptprog.runtime.setup.installation import Installation
 
 
@@ -26,7 +27,7 @@ def launch(installation: Installation, threads: int) -> Future[Entry]:
     # Julia 1.12 adds an interactive thread unless given 0, which older versions reject.
     pools = f"{threads},0" if installation.julia.release >= (1, 12) else str(threads)
     variables = {
-        **installation.variables,
+        **precompile.variables(installation),
         "PYTHON_JULIACALL_EXE": installation.julia.executable,
         "PYTHON_JULIACALL_PROJECT": installation.project,
         "PYTHON_JULIACALL_LIB": installation.julia.library,
@@ -47,7 +48,7 @@ def _host(installation: Installation, variables: dict[str, str], started: Future
         with process.environment(variables):
             with process.preserved(), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "torch was imported before juliacall")
-                import_module("juliacall")
+                _import_juliacall()
             entry = connection.connect(installation)
         entry(".single_threaded_blas", ())
         started.set_result(partial(_enter, entry, Relay()))
@@ -57,6 +58,22 @@ def _host(installation: Installation, variables: dict[str, str], started: Future
         started.set_exception(remedies.explain("Julia did not start", str(cause)))
     else:
         entry(".serve", ())
+
+
+def _import_juliacall() -> None:
+    """Import it without its exit handler, which tears Julia down and waits for Julia's threads.
+
+    That races with this thread's event loop, and never ends if this thread has failed.
+    """
+    spec = importlib.util.find_spec("juliacall")
+    assert spec and spec.loader
+    juliacall = sys.modules["juliacall"] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(juliacall)
+    finally:
+        # A failed import would have hidden the module, and with it the library.
+        if library := getattr(juliacall, "CONFIG", {}).get("lib"):
+            library.jl_atexit_hook = lambda status: None
 
 
 def _enter(entry: Entry, relay: Relay, name: str, arguments: tuple[Any, ...]) -> Any:

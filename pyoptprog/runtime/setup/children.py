@@ -8,11 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from pyoptprog.runtime.errors import SetupError
-from pyoptprog.runtime.process import streams_preserved
 from pyoptprog.runtime.setup import remedies
+
+PYTHON = (sys.executable, "-P")
+"""Without that option, a clone in the working folder would shadow the installed package."""
 
 
 @dataclass
@@ -21,48 +23,45 @@ class Child:
     failure: str
     remedy: str
     variables: Mapping[str, str] = field(default_factory=dict)
-    shows_progress: bool = False
-    """Whether its standard error reaches the user. It must then print why it failed."""
 
     def run(self) -> str:
         """Wait for the program, and return its standard output."""
-        with self.alongside() as output:
-            pass
-        return output[0]
+        with self.started() as running:
+            return running.result()
 
     @contextmanager
-    def alongside(self) -> Iterator[list[str]]:
-        """Run the program during a block, and wait for it. The list then holds its output."""
-        output: list[str] = []
-        with (
-            streams_preserved(),
-            tempfile.TemporaryFile() as stdout,
-            tempfile.TemporaryFile() as stderr,
-        ):
-            process = self._start(stdout, None if self.shows_progress else stderr)
+    def started(self) -> Iterator["Running"]:
+        """Run the program during a block, and no longer."""
+        with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
             try:
-                yield output
-                process.wait()
+                process = subprocess.Popen(
+                    self.command,
+                    env={**os.environ, **self.variables},
+                    stdin=subprocess.DEVNULL,
+                    stdout=stdout,
+                    stderr=stderr,
+                )
+            except OSError as cause:
+                raise SetupError(f"{self.failure} ({cause}). {self.remedy}") from cause
+            try:
+                yield Running(self, process, stdout, stderr)
             finally:
                 process.kill()
                 process.wait()
-            output.append(_text(stdout))
-            if process.returncode != 0:
-                said = _text(stderr) or output[0] or f"exit code {process.returncode}"
-                raise remedies.explain(self.failure, said, self.remedy)
 
-    def _start(self, stdout: IO[bytes], stderr: IO[bytes] | None) -> subprocess.Popen[bytes]:
-        environment = {**os.environ, **self.variables}
-        try:
-            return subprocess.Popen(
-                self.command,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=stdout,
-                stderr=stderr,
-            )
-        except OSError as cause:
-            raise SetupError(f"{self.failure} ({cause}). {self.remedy}") from cause
+
+class Running(NamedTuple):
+    child: Child
+    process: subprocess.Popen[bytes]
+    stdout: IO[bytes]
+    stderr: IO[bytes]
+
+    def result(self) -> str:
+        """Wait for the program, and return its standard output."""
+        if (code := self.process.wait()) != 0:
+            said = _text(self.stderr) or _text(self.stdout) or f"exit code {code}"
+            raise remedies.explain(self.child.failure, said, self.child.remedy)
+        return _text(self.stdout)
 
 
 def same_imports() -> dict[str, str]:

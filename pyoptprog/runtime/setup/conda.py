@@ -1,12 +1,14 @@
 """Julia from PATH, or else from conda-forge."""
 
 import shutil
-import sys
 
 from pyoptprog.runtime.errors import SetupError
 from pyoptprog.runtime.setup import cache
-from pyoptprog.runtime.setup.children import Child
+from pyoptprog.runtime.setup.children import PYTHON, Child
 from pyoptprog.runtime.setup.installation import Julia
+
+_NEWEST = 12
+"""The last minor version of Julia 1 that is supported."""
 
 # In its own process, because rattler's threads must not outlive the download. It takes its own
 # lock, because it goes on writing if its parent is killed. Conda packages hold their own path, so
@@ -34,28 +36,30 @@ os._exit(0)
 """
 
 
-def find_julia(newest_minor: int = 12) -> Julia:
-    """A Julia from 1.10.3 to 1.`newest_minor` that runs inside this Python."""
+def find_julia() -> Julia:
+    """A Julia of a supported version that runs inside this Python."""
     if executable := shutil.which("julia"):
         try:
-            return _usable(executable, newest_minor)
+            return _usable(executable)
         except SetupError as error:
             cache.notify(f"skipping the Julia on PATH: {error}")
-    prefix = cache.folder() / f"julia-1.{newest_minor}"
+    prefix = cache.folder() / f"julia-1.{_NEWEST}"
+    if not (prefix / "bin" / "julia").exists():
+        (prefix / "complete").unlink(missing_ok=True)
     if not (prefix / "complete").exists():
         cache.notify("downloading Julia from conda-forge")
         Child(
-            [sys.executable, "-c", _INSTALL, f"julia >=1.10.3,<1.{newest_minor + 1}", prefix],
+            [*PYTHON, "-c", _INSTALL, f"julia >=1.10.3,<1.{_NEWEST + 1}", prefix],
             failure="No usable Julia is on PATH, and conda-forge did not supply one",
-            remedy=f"Put Julia 1.10 to 1.{newest_minor} on PATH, "
+            remedy=f"Put Julia 1.10 to 1.{_NEWEST} on PATH, "
             "or set PYOPTPROG_CONDA_CHANNEL to a mirror of conda-forge.",
         ).run()
-    return _usable(str(prefix / "bin" / "julia"), newest_minor)
+    return _usable(str(prefix / "bin" / "julia"))
 
 
-def _usable(executable: str, newest_minor: int) -> Julia:
+def _usable(executable: str) -> Julia:
     julia = Julia.at(executable)
-    if not (1, 10, 3) <= julia.release < (1, newest_minor + 1):
-        raise SetupError(f"Julia {julia.version} is not between 1.10.3 and 1.{newest_minor}.")
+    if not (1, 10, 3) <= julia.release < (1, _NEWEST + 1):
+        raise SetupError(f"Julia {julia.version} is not between 1.10.3 and 1.{_NEWEST}.")
     julia.check_embedding()
     return julia

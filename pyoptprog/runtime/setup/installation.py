@@ -3,12 +3,11 @@
 import json
 import os
 import re
-import sys
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from pyoptprog.runtime.setup import cache
-from pyoptprog.runtime.setup.children import Child
+from pyoptprog.runtime.setup.children import PYTHON, Child
 
 _RECORD_VERSION = 1
 _DESCRIBE = """
@@ -40,11 +39,17 @@ class Julia:
     def check_embedding(self) -> None:
         """Start this Julia inside a child Python, since a clash of libraries ends the process."""
         Child(
-            [sys.executable, "-c", _EMBED, self.library, self.bindir],
+            [*PYTHON, "-c", _EMBED, self.library, self.bindir],
             failure=f"Julia {self.version} in {self.bindir} cannot run inside this Python",
             remedy="Put another Julia first on PATH.",
             variables={"PATH": os.pathsep.join([self.bindir, *os.get_exec_path()])},
         ).run()
+
+    def command(
+        self, code: str, *arguments: str | Path, project: str | None = None
+    ) -> list[str | Path]:
+        within = [f"--project={project}"] if project else []
+        return [self.executable, *within, "--startup-file=no", "-e", code, *arguments]
 
     @property
     def release(self) -> tuple[int, ...]:
@@ -67,10 +72,8 @@ class Installation:
     project: str
     variables: dict[str, str] = field(default_factory=dict)
     """Environment variables that Julia needs in order to find this installation's packages."""
-
-    def script(self, code: str, *arguments: str | Path, failure: str, remedy: str) -> Child:
-        julia = [self.julia.executable, f"--project={self.project}", "--startup-file=no"]
-        return Child([*julia, "-e", code, *arguments], failure, remedy, self.variables)
+    needs: list[str] = field(default_factory=list, repr=False)
+    """The files and folders without which it must be set up again."""
 
     def save(self, name: str) -> None:
         from pyoptprog.storage import atomic_write
@@ -87,7 +90,7 @@ class Installation:
             found = cls(**{**fields, "julia": Julia(**fields["julia"])})
         except (OSError, ValueError, TypeError, KeyError):
             return None
-        needed = (found.julia.executable, found.julia.library, found.project)
+        needed = (found.julia.executable, found.julia.library, found.project, *found.needs)
         return found if all(map(os.path.exists, needed)) else None
 
 

@@ -2,23 +2,18 @@
 
 import os
 import shutil
-import sys
 import tarfile
 import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
 from pyoptprog.runtime import sources
 from pyoptprog.runtime.errors import SetupError
 from pyoptprog.runtime.setup import cache, conda, precompile
-from pyoptprog.runtime.setup.children import Child
+from pyoptprog.runtime.setup.children import PYTHON, Child
 from pyoptprog.runtime.setup.installation import Installation
-
-# Importing PythonCall.jl outside Python would make it look for an interpreter.
-_COMPILE = """
-package = Base.identify_package("PythonCall")
-Base.isprecompiled(package) || Base.compilecache(package)
-"""
 
 
 def _standins() -> list[Path]:
@@ -30,13 +25,19 @@ def record_name() -> str:
     return f"mirror-{version('juliacall')}-{cache.digest(contents)}"
 
 
-def install() -> Installation:
+def install(parts: Iterable[precompile.Part]) -> Installation:
     """Every step can be repeated, so a run that was killed is repaired by the next."""
-    julia = conda.find_julia()
     home = cache.folder() / record_name()
     project, packages = home / "project", home / "packages"
-    if not packages.exists():
-        _assemble(packages)
+    names = ["PythonCall", *(package.name for package in _standins())]
+    needs = [str(packages / name / "Project.toml") for name in names]
+    if all(map(os.path.exists, needs)):
+        julia = conda.find_julia()
+    else:
+        archive = cache.folder() / f"juliacall-{version('juliacall')}.tar.gz"
+        with _downloading(archive):
+            julia = conda.find_julia()
+        _assemble(archive, packages)
     project.mkdir(exist_ok=True)
     (project / "Project.toml").touch()
     variables = {
@@ -44,19 +45,12 @@ def install() -> Installation:
         # The empty entry stands for the depots that ship with Julia.
         "JULIA_DEPOT_PATH": os.pathsep.join([str(home / "depot"), ""]),
     }
-    installation = Installation("mirror", julia, str(project), variables)
-    cache.notify(f"compiling PythonCall.jl with Julia {julia.version} (once, about a minute)")
-    with installation.script(
-        _COMPILE,
-        failure="PythonCall.jl did not compile",
-        remedy=f"Delete {home} and run `pyoptprog setup`.",
-    ).alongside():
-        precompile.ensure(installation)
+    installation = Installation("mirror", julia, str(project), variables, needs)
+    precompile.ensure(installation, parts)
     return installation
 
 
-def _assemble(packages: Path) -> None:
-    archive = _source_archive()
+def _assemble(archive: Path, packages: Path) -> None:
     staging = packages.with_name("staging")
     shutil.rmtree(staging, ignore_errors=True)
     try:
@@ -67,20 +61,24 @@ def _assemble(packages: Path) -> None:
     (staging / archive.name.removesuffix(".tar.gz")).rename(staging / "PythonCall")
     for package in _standins():
         shutil.copytree(package, staging / package.name)
+    shutil.rmtree(packages, ignore_errors=True)
     staging.rename(packages)
 
 
-def _source_archive() -> Path:
-    release = version("juliacall")
-    archive = cache.folder() / f"juliacall-{release}.tar.gz"
-    if not archive.exists():
-        cache.notify("downloading PythonCall.jl, in juliacall's source distribution")
-        with tempfile.TemporaryDirectory(prefix="download-", dir=cache.folder()) as download:
-            pip = [sys.executable, "-m", "pip", "download", "--no-input", "--no-deps"]
-            Child(
-                [*pip, "--no-binary=juliacall", f"--dest={download}", f"juliacall=={release}"],
-                failure="pip could not download juliacall's source distribution",
-                remedy=f"Point pip at an index that has it, or copy that file to {archive}.",
-            ).run()
-            Path(download, archive.name).rename(archive)
-    return archive
+@contextmanager
+def _downloading(archive: Path) -> Iterator[None]:
+    """Fetch juliacall's source distribution during the block, unless it is there."""
+    if archive.exists():
+        yield
+        return
+    cache.notify("downloading PythonCall.jl, in juliacall's source distribution")
+    with tempfile.TemporaryDirectory(prefix="download-", dir=cache.folder()) as download:
+        pip = [*PYTHON, "-m", "pip", "download", "--no-input", "--no-deps", f"--dest={download}"]
+        with Child(
+            [*pip, "--no-binary=juliacall", f"juliacall=={version('juliacall')}"],
+            failure="pip could not download juliacall's source distribution",
+            remedy=f"Point pip at an index that has it, or copy that file to {archive}.",
+        ).started() as running:
+            yield
+            running.result()
+        Path(download, archive.name).rename(archive)

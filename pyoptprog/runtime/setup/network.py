@@ -3,15 +3,17 @@
 import os
 import shutil
 import subprocess
-import sys
 import urllib.request
 from concurrent.futures import Future
+from contextlib import suppress
 from http.client import HTTPException
 from threading import Thread
 from urllib.parse import urlsplit
 
+from pyoptprog.runtime.errors import SetupError
 from pyoptprog.runtime.relay import settle
 from pyoptprog.runtime.setup import conda
+from pyoptprog.runtime.setup.children import PYTHON
 from pyoptprog.runtime.setup.installation import evaluate
 
 _PATIENCE_SECONDS = 5
@@ -21,10 +23,7 @@ def obstacle() -> str | None:
     """Why Julia's package server cannot be used, or None if nothing shows that it cannot."""
     server = os.environ.get("JULIA_PKG_SERVER")
     if server is None:
-        # Only a Julia knows the default server. Without one, its download site answers for both.
-        if not shutil.which("julia") and _lists_julias():
-            return None
-        server = evaluate(conda.find_julia().executable, "import Pkg; print(Pkg.pkg_server())")
+        server = _default_server()
     if not server:
         # An empty setting tells Julia to use Git instead of a server.
         return None
@@ -34,11 +33,20 @@ def obstacle() -> str | None:
     return failure and f"Julia's package server, {host}, cannot be reached ({failure})"
 
 
+def _default_server() -> str | None:
+    """Only a Julia knows it, of any version. Without one, its download site answers for both."""
+    code = "import Pkg; print(Pkg.pkg_server())"
+    if executable := shutil.which("julia"):
+        with suppress(SetupError):
+            return evaluate(executable, code)
+    return None if _lists_julias() else evaluate(conda.find_julia().executable, code)
+
+
 def _lists_julias() -> bool:
     """In a child, because juliapkg prints to standard output and waits without a limit."""
     code = "from juliapkg.install_julia import all_julia_versions; all_julia_versions()"
     try:
-        command = [sys.executable, "-c", code]
+        command = [*PYTHON, "-c", code]
         subprocess.run(command, capture_output=True, check=True, timeout=2 * _PATIENCE_SECONDS)
     except subprocess.SubprocessError:
         return False

@@ -1,49 +1,199 @@
-"""Compiling the bundled Julia code in a child process, where Ctrl-C can stop it."""
+"""Compiling the Julia code that a run needs, in children that Ctrl-C can stop, and only once."""
 
+import functools
 import os
+import uuid
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from pyoptprog.runtime import sources
-from pyoptprog.runtime.setup import cache
+from pyoptprog.runtime.setup import cache, jobs, processor
+from pyoptprog.runtime.setup.children import Child
 from pyoptprog.runtime.setup.installation import Installation
 
-_PACKAGES = (sources.OPTPROG, sources.BRIDGE)
-_SCRIPT = """
+Part = tuple[str, ...]
+"""A name that Julia's `Workloads` knows, such as `("Float32", "LogSumExp")`."""
+
+_OPTPROG = uuid.UUID("714a8190-85dd-4ac5-b504-d65b9f0e69d3")
+_FIRST = """
 get!(ENV, "JULIA_IMAGE_THREADS", string(min(Sys.CPU_THREADS, 4)))
 pushfirst!(DEPOT_PATH, ARGS[1])
-append!(LOAD_PATH, ARGS[2:end])
-import OptProgBridge, OptProg
+append!(LOAD_PATH, ARGS[3:end])
 """
+# Not by importing: outside Python, PythonCall.jl would look for an interpreter.
+_COMPILE = """
+package = Base.identify_package(ARGS[2])
+Base.isprecompiled(package) || Base.compilecache(package)
+"""
+# Pkg compiles the packages that it needs side by side.
+_WITH_PKG = "import Pkg; Pkg.precompile(ARGS[2])"
+_FLUX = "import OptProg, Flux"
+
+
+class _Unit(NamedTuple):
+    """A package to compile, with a stamp whose `name` begins with that of what it is built on."""
+
+    name: str
+    package: str
+    subject: str
+    after: str = ""
+    script: str = _COMPILE
+    part: Part = ()
+
+
+def enabled() -> bool:
+    return os.environ.get("OPTPROG_PRECOMPILE") != "no"
+
+
+def package(part: Part) -> str:
+    return "OptProg" + "".join(part)
 
 
 def depot(installation: Installation) -> Path:
-    """Each copy of the package compiles into its own depot, so copies never evict each other."""
-    workload = os.environ.get("OPTPROG_PRECOMPILE") != "no"
-    name = cache.digest(installation.julia, installation.project, sources.OPTPROG, workload)
-    return cache.folder() / "compiled" / name
+    """One for each Julia, copy of the package and kind of processor, so none evicts another."""
+    shared = cache.folder() / "compiled" / cache.digest(installation.julia, sources.OPTPROG)
+    own = shared / cache.digest(processor.kind(), enabled())
+    if own.exists() or os.access(shared, os.W_OK):
+        return own
+    # An image that was prepared on another processor. Julia judges whether its code runs here.
+    return min(shared.glob("*"), default=own)
 
 
-def ensure(installation: Installation, *, flux: bool = False) -> None:
-    """Compile if a source file has changed. Otherwise write nothing and take no lock."""
+def load_path(installation: Installation) -> list[Path]:
+    return [sources.OPTPROG, sources.BRIDGE, depot(installation) / "parts"]
+
+
+def variables(installation: Installation) -> dict[str, str]:
+    """The installation's own, and where its PythonCall.jl is compiled."""
+    found = dict(installation.variables)
+    if installation.way != "own":
+        found["JULIA_DEPOT_PATH"] += os.pathsep + str(depot(installation))
+    return found
+
+
+def finished(installation: Installation) -> list[str]:
+    """The packages of all parts that are compiled."""
     target = depot(installation)
-    kind, subject = ("flux", "OptProg's Flux extension") if flux else ("core", "OptProg")
-    folders = ("src", "ext") if flux else ("src",)
-    files = [file for package in _PACKAGES for file in sources.files(package, folders)]
-    stamp = target / f"{kind}-{cache.digest([file.read_bytes() for file in files])}.stamp"
-    if stamp.exists():
+    return [path.name for path in target.glob("parts/*") if _stamp(target, path.name).exists()]
+
+
+def available(installation: Installation, parts: Sequence[Part]) -> list[str]:
+    """`ensure` them and return their packages. A read-only cache gives those that it has."""
+    packages, target = [package(part) for part in parts], depot(installation)
+    if os.access(target, os.W_OK) or not _stamp(target, "OptProg").exists():
+        ensure(installation, parts)
+        return packages
+    compiled = finished(installation)
+    if not set(packages) <= set(compiled):
+        cache.notify(f"{target} is read-only, so each run compiles. `pyoptprog setup` avoids that.")
+    return [name for name in packages if name in compiled]
+
+
+def ensure(
+    installation: Installation,
+    parts: Iterable[Part] = (),
+    *,
+    flux: bool = False,
+    installing: jobs.Job | None = None,
+) -> None:
+    """Compile what is missing. If nothing is, write nothing and take no lock.
+
+    What does not need the installation's packages runs beside the job that is `installing` them.
+    """
+    target, units = depot(installation), _units(installation, parts, flux)
+
+    def missing() -> list[_Unit]:
+        return [
+            unit
+            for unit in units
+            if not _stamp(target, unit.name).exists() or (installing and unit.after == "packages")
+        ]
+
+    if not missing():
         return
-    with cache.locked(target.name):
-        if stamp.exists():
-            return
-        cache.notify(f"compiling {subject} (once for each version)")
-        target.mkdir(parents=True, exist_ok=True)
-        for old in target.glob("flux-*.stamp" if flux else "*.stamp"):
-            old.unlink()
-        installation.script(
-            _SCRIPT + ("import Flux" if flux else ""),
+    with cache.locked(target.parent.name + target.name):
+        (target / "compiled").mkdir(parents=True, exist_ok=True)
+        # Whatever was built on a package is out of date once that is compiled again.
+        for unit in missing():
+            for stamp in target.glob(f"compiled/{unit.name}*.stamp"):
+                stamp.unlink()
+        first = [installing._replace(name="packages")] if installing else []
+        if steps := first + [_job(installation, unit) for unit in missing()]:
+            cache.notify("preparing Julia code for this run, which later runs will reuse")
+            jobs.run(steps)
+
+
+def _units(installation: Installation, parts: Iterable[Part], flux: bool) -> list[_Unit]:
+    """In the order in which they should start: the longest chains first."""
+    units, project = [_Unit("OptProg", "OptProg", "OptProg")], cache.digest(installation)
+    if installation.way != "own":
+        script = _WITH_PKG if installation.way == "registry" else _COMPILE
+        units += [_Unit(f"PythonCall{project}", "PythonCall", "PythonCall.jl", "packages", script)]
+    needed = {part[:length] for part in parts for length in range(1, len(part) + 1)}
+    for part in sorted(needed, key=lambda part: (len(part), part)):
+        name = package(part)
+        units += [_Unit(name, name, _subject(part), package(part[:-1]), part=part)]
+    units += [_Unit("OptProgBridge", "OptProgBridge", "the bridge to Python")]
+    if flux:
+        name = f"OptProgFlux{project}{_sources('ext')}"
+        units += [_Unit(name, "Flux", "Flux, which takes several minutes", "OptProg", _FLUX)]
+    return units
+
+
+def _subject(part: Part) -> str:
+    if part[0].startswith("Float"):
+        return f"{part[1] if part[1:] else 'the layers and the trainer'} in {part[0].lower()}"
+    return f"the {part[0].lower()} programs"
+
+
+def _job(installation: Installation, unit: _Unit) -> jobs.Job:
+    target, failure = depot(installation), f"{unit.package} did not compile"
+    if unit.part:
+        _write_package(target / "parts" / unit.package, unit.part)
+    # OptProg's code is compiled apart from any project, so that it serves with each.
+    alone = unit.package.startswith("OptProg")
+    child = Child(
+        installation.julia.command(
+            _FIRST + unit.script,
             target,
-            *_PACKAGES,
-            failure=f"{subject} did not compile",
-            remedy="Run `pyoptprog doctor`.",
-        ).run()
-        stamp.touch()
+            unit.package,
+            *load_path(installation),
+            project=None if alone else installation.project,
+        ),
+        failure,
+        "Run `pyoptprog doctor`.",
+        {"JULIA_LOAD_PATH": "@stdlib", "JULIA_DEPOT_PATH": str(target)}
+        if alone
+        else installation.variables,
+    )
+    stamp = _stamp(target, unit.name)
+    return jobs.Job(unit.name, f"compiling {unit.subject}", child, unit.after, stamp.touch)
+
+
+def _write_package(folder: Path, part: Part) -> None:
+    """A package with no code of its own, whose image keeps what the part's workload compiles."""
+    needs = {package(part[:length]): _uuid(part[:length]) for length in range(len(part))}
+    words = ", ".join(f'"{word}"' for word in part)
+    (folder / "src").mkdir(parents=True, exist_ok=True)
+    (folder / "Project.toml").write_text(
+        f'name = "{folder.name}"\nuuid = "{_uuid(part)}"\n\n[deps]\n'
+        + "".join(f'{name} = "{identity}"\n' for name, identity in needs.items())
+    )
+    body = f"import {', '.join(needs)}\nOptProg.Workloads.compile({words})"
+    (folder / "src" / f"{folder.name}.jl").write_text(f"module {folder.name}\n{body}\nend\n")
+
+
+def _uuid(part: Part) -> uuid.UUID:
+    return uuid.uuid5(_OPTPROG, package(part)) if part else _OPTPROG
+
+
+def _stamp(target: Path, name: str) -> Path:
+    """It lies among the compiled code, and so is deleted with that."""
+    return target / "compiled" / f"{name}-{_sources('src')}.stamp"
+
+
+@functools.cache
+def _sources(folder: str) -> str:
+    packages = sources.OPTPROG, sources.BRIDGE
+    return cache.digest([f.read_bytes() for p in packages for f in sources.files(p, folder)])

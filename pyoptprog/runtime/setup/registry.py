@@ -1,32 +1,19 @@
 """Set-up from Julia's own servers: juliapkg installs what `juliapkg.json` declares."""
 
 import json
-import sys
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pyoptprog.runtime import sources
 from pyoptprog.runtime.errors import SetupError
-from pyoptprog.runtime.setup import cache, children, conda, precompile
-from pyoptprog.runtime.setup.installation import Installation, Julia
+from pyoptprog.runtime.setup import cache, children, conda, jobs, precompile, resolver
+from pyoptprog.runtime.setup.children import Child
+from pyoptprog.runtime.setup.installation import Installation, Julia, evaluate
 
-# juliapkg runs in a child, because it reads its options once and prints to standard output.
-_STEP = """
-import json, os, sys
-result = os.fdopen(os.dup(1), "w")
-os.dup2(2, 1)
-try:
-    import juliapkg
-    from juliapkg.deps import STATE, find_julia, find_requirements
-    json.dump({}, result)
-except Exception as error:
-    print(type(error).__name__, str(error).partition("\\n")[0][:200], sep=": ", file=result)
-    sys.exit(1)
-finally:
-    result.flush()
-"""
-_FIND_JULIA = 'find_julia(find_requirements()[0], STATE["install"], upgrade=True)[0]'
-# Forced, because juliapkg does not notice a change to OptProg's Project.toml.
-_RESOLVE = "juliapkg.resolve(force=True) and [juliapkg.executable(), juliapkg.project()]"
+_NETWORK = "Check the network and JULIA_PKG_SERVER, or set PYOPTPROG_SETUP=mirror."
 
 
 def record_name() -> str:
@@ -35,30 +22,64 @@ def record_name() -> str:
 
     files = [*map(Path, sorted(deps_files())), sources.OPTPROG / "Project.toml"]
     requirements = [(file, file.read_bytes()) for file in files]
-    return f"registry-{cache.digest(STATE['project'], STATE['override_executable'], requirements)}"
+    chosen = _chosen_project(), STATE["override_executable"], os.environ.get("JULIA_DEPOT_PATH")
+    return f"registry-{cache.digest(chosen, requirements)}"
 
 
-def install() -> Installation:
+def install(parts: Iterable[precompile.Part]) -> Installation:
+    """Each set of requirements has a project of its own, so a conflict harms none that works."""
     from juliapkg.deps import openssl_compat
 
-    cache.notify("installing Julia, PythonCall.jl and Flux (once, several minutes)")
-    variables = children.same_imports()
+    home, julia = cache.folder() / record_name(), _find_julia()
+    project = Path(_chosen_project() or home / "project")
+    home.mkdir(exist_ok=True)
+    # Named here, so that the packages are found under another user's HOME too.
+    depots = evaluate(julia.executable, f"join(stdout, DEPOT_PATH, '{os.pathsep}')")
+    variables = {"JULIA_DEPOT_PATH": depots or str(home / "depot") + os.pathsep}
+    installation = Installation("registry", julia, str(project), variables)
+    # CondaPkg loads Pkg, which from Julia 1.12 on cannot share a process with an older OpenSSL.
+    clashes = julia.release >= (1, 12) and openssl_compat()[1] is not None
+    listing = home / "needs.json"
+    child = _resolver(
+        ["install", julia.executable, project, listing, *([_standin(home)] if clashes else [])],
+        "juliapkg could not install the Julia packages",
+        variables,
+    )
+    job = jobs.Job("", "installing PythonCall.jl and Flux from Julia's registry", child)
+    precompile.ensure(installation, parts, installing=job)
+    return replace(installation, needs=json.loads(listing.read_bytes()))
+
+
+def _chosen_project() -> str | None:
+    from juliapkg.deps import STATE
+
+    return STATE["project"] if STATE["project_is_shared"] else None
+
+
+def _find_julia() -> Julia:
+    cache.notify("looking for Julia, and downloading it if need be")
+    # A conflict is no reason to look elsewhere.
+    _resolver(["check"], "juliapkg could not combine the requirements").run()
     try:
-        _step(_FIND_JULIA, "juliapkg could not get Julia", variables)
+        step = ["find", str(cache.folder() / "julia-official")]
+        julia = Julia.at(_resolver(step, "juliapkg could not get Julia").run().splitlines()[-1])
+        julia.check_embedding()
     except SetupError as error:
         cache.notify(f"{error} Trying PATH and conda-forge.")
-        capped = openssl_compat()[1] is not None
-        variables["PYTHON_JULIAPKG_EXE"] = conda.find_julia(11 if capped else 12).executable
-    remedy = "Check the network and JULIA_PKG_SERVER, or set PYOPTPROG_SETUP=mirror."
-    output = _step(_RESOLVE, "juliapkg could not install the Julia packages", variables, remedy)
-    executable, project = json.loads(output)
-    installation = Installation("registry", Julia.at(executable), project)
-    installation.julia.check_embedding()
-    precompile.ensure(installation)
-    precompile.ensure(installation, flux=True)
-    return installation
+        return conda.find_julia()
+    return julia
 
 
-def _step(expression: str, failure: str, variables: dict[str, str], remedy: str = "") -> str:
-    command = [sys.executable, "-c", _STEP.format(expression)]
-    return children.Child(command, failure, remedy, variables, shows_progress=True).run()
+def _standin(home: Path) -> Path:
+    """A copy of the mirror's CondaPkg, with a version that PythonCall.jl accepts."""
+    copy = shutil.copytree(sources.STANDINS / "CondaPkg", home / "CondaPkg", dirs_exist_ok=True)
+    project = copy / "Project.toml"
+    project.write_text(project.read_text().replace('"0.0.0"', '"0.2.999"'))
+    return copy
+
+
+def _resolver(
+    arguments: Sequence[str | Path], failure: str, variables: dict[str, str] | None = None
+) -> Child:
+    command = [*children.PYTHON, resolver.__file__, *arguments]
+    return Child(command, failure, _NETWORK, children.same_imports() | (variables or {}))

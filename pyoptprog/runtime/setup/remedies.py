@@ -19,6 +19,14 @@ _CAUSES = {
         "Add PythonCall.jl, at juliacall's version, to the project in PYTHON_JULIACALL_PROJECT, or "
         "unset that variable and PYTHON_JULIACALL_EXE."
     ),
+    r"empty intersection|entries.* are not unique|Unsatisfiable requirements": (
+        "Two installed Python packages ask for Julia packages that conflict, each in its "
+        "juliapkg.json. Remove or upgrade one, or give pyoptprog an environment of its own."
+    ),
+    r"Read-only file system": (
+        "Set PYOPTPROG_CACHE to a writable folder. For a read-only one, run `pyoptprog setup` "
+        "beforehand, with a JULIA_CPU_TARGET that every machine supports."
+    ),
     r"No space left on device": "Free some disk space, or set PYOPTPROG_CACHE to another disk.",
 }
 

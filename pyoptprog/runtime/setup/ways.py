@@ -1,11 +1,13 @@
 """Choosing one of the three ways to set Julia up."""
 
 import os
+from collections.abc import Collection
 from types import ModuleType
 
 from pyoptprog.runtime.errors import SetupError
 from pyoptprog.runtime.setup import cache, mirror, own, registry
 from pyoptprog.runtime.setup.installation import Installation
+from pyoptprog.runtime.setup.precompile import Part
 
 _WAYS = {"auto": (registry, mirror), "registry": (registry,), "mirror": (mirror,)}
 
@@ -23,12 +25,17 @@ def existing() -> Installation | None:
     return own.find() or next(filter(None, records), None)
 
 
-def prepare() -> Installation:
-    """The environment to start from, which one process sets up while any others wait."""
+def prepare(parts: Collection[Part] = ()) -> Installation:
+    """The environment to start from, which one process sets up while any others wait.
+
+    A set-up compiles `parts` beside its other steps.
+    """
     if found := existing():
         return found
     with cache.locked("setup"):
-        return existing() or (_choose() if choice() == "auto" else _install(_WAYS[choice()][0]))
+        if found := existing():
+            return found
+        return _choose(parts) if choice() == "auto" else _install(_WAYS[choice()][0], parts)
 
 
 def prepare_with_flux() -> Installation:
@@ -46,22 +53,22 @@ def prepare_with_flux() -> Installation:
         return Installation.recorded(registry.record_name()) or _install(registry)
 
 
-def _choose() -> Installation:
+def _choose(parts: Collection[Part]) -> Installation:
     from pyoptprog.runtime.setup import network
 
     obstacle = network.obstacle()
     if obstacle is None:
         cache.notify("setting up from Julia's registry, since nothing blocks Julia's servers")
         try:
-            return _install(registry)
+            return _install(registry, parts)
         except SetupError as error:
             obstacle = str(error).rstrip(".")
     cache.notify(f"{obstacle}. Setting up from mirrors instead, without Flux.")
-    return _install(mirror)
+    return _install(mirror, parts)
 
 
-def _install(way: ModuleType) -> Installation:
+def _install(way: ModuleType, parts: Collection[Part] = ()) -> Installation:
     # The record is written last, so a run that fails or is killed changes nothing that is in use.
-    installation = way.install()
+    installation = way.install(parts)
     installation.save(way.record_name())
     return installation

@@ -12,11 +12,11 @@ end
 
 function without_gil(name::String, arguments::Vector{Any})
     haskey(TARGETS, name) || store!(TARGETS, name, resolve(name))
-    thread = PyEval_SaveThread()
+    target, thread = TARGETS[name], PyEval_SaveThread()
     try
         # This module's own functions never stop, and `serve` runs beside all other calls.
-        startswith(name, '.') && return invokelatest(TARGETS[name], arguments...)
-        return supervised(TARGETS[name], arguments, thread)
+        startswith(name, '.') && return invokelatest(target, arguments...)
+        return supervised(target, arguments, thread)
     finally
         restore_gil(thread)
     end

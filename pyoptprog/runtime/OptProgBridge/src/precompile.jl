@@ -1,8 +1,9 @@
 # Python is absent while this package precompiles, so methods are listed instead of run.
 
 precompile(connect, (Module, UInt, UInt))
+precompile(load, (String,))
 precompile(call, (PyPtr, PyPtr))
-for action in (ready, serve, should_stop, single_threaded_blas, flux_available, load_flux, info)
+for action in (ready, serve, should_stop, single_threaded_blas, flux_available, finish, info)
     precompile(action, ())
 end
 for T in (

@@ -28,7 +28,15 @@ end
 single_threaded_blas() = (BLAS.set_num_threads(1); nothing)
 
 flux_available() = Base.locate_package(FLUX) !== nothing
+load(name::String) = (Base.require(Main, Symbol(name)); nothing)
 load_flux() = (Base.require(FLUX); nothing)
+
+"What is left of Julia's exit when its threads and its event loop are not torn down."
+function finish()
+    Base._atexit(Cint(0))
+    foreach(stream -> isopen(stream) && flush(stream), (stdout, stderr))
+    return nothing
+end
 
 function info()
     return (

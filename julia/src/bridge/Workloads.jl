@@ -1,0 +1,80 @@
+"""
+What set-up compiles ahead. Loading OptProg compiles none of it.
+
+Each *part* is an empty package that calls `compile` with the part's name while its image is built,
+and so keeps the machine code. A name is a precision, a precision and a family, or one of `OTHERS`.
+The part of a family builds on that of its precision, which has the layers, the trainer and `TermSum`.
+"""
+module Workloads
+
+# This code runs once, and only what it calls is worth compiling.
+Base.Experimental.@compiler_options compile = min optimize = 0 infer = false
+
+using ..OptProg: OptProg, Calls, Constrained, Policy, Program, RowLimits, TermSum
+using ..Calls: Named
+
+const PRECISIONS = Dict("Float32" => Float32, "Float64" => Float64)
+
+"The name of every part."
+function parts()
+    families = setdiff(map(family, programs()), ["TermSum"])
+    return Any[
+        (Any[name] for name in keys(OTHERS))...,
+        (Any[precision, name] for precision in keys(PRECISIONS), name in families)...
+    ]
+end
+
+function compile(name::String)
+    haskey(OTHERS, name) && return OTHERS[name]()
+    return exercise_core(PRECISIONS[name])
+end
+
+function compile(precision::String, name::String)
+    for program in programs()
+        family(program) == name && exercise(PRECISIONS[precision], Program[program])
+    end
+    return nothing
+end
+
+"Call `entry`, and have the image that is being built keep all that this compiles."
+function keep(entry, arguments...)
+    @static if VERSION >= v"1.12"
+        ccall(:jl_tag_newly_inferred_enable, Cvoid, ())
+        result = invokelatest(entry, arguments...)
+        ccall(:jl_tag_newly_inferred_disable, Cvoid, ())
+    else
+        inferred = (VERSION >= v"1.11" ? Base : Core.Compiler).newly_inferred
+        before = length(inferred)
+        result = invokelatest(entry, arguments...)
+        for code in inferred[(before + 1):end]
+            precompile(code.def.specTypes)
+        end
+    end
+    return result
+end
+
+family(program::Program) = String(nameof(typeof(program)))
+
+"The `examples` of every family, and each smooth one under constraints."
+function programs()
+    found = Program[]
+    for name in names(OptProg; all = true)
+        type = isdefined(OptProg, name) ? getglobal(OptProg, name) : nothing
+        type isa DataType && type <: Program && append!(found, OptProg.examples(type))
+    end
+    for program in copy(found)
+        hasmethod(OptProg.energy, Tuple{typeof(program), OptProg.Workspace{Float64}}) &&
+            push!(found, Constrained(program, [1.0 0.0]; upper = 1, varying = [true false]))
+    end
+    return found
+end
+
+include("requests.jl")
+
+const OTHERS = Dict{String, Any}(
+    "Quadratic" => exercise_quadratic,
+    "Linear" => () -> OptProg.Linear.exercise(keep),
+    "Logic" => () -> OptProg.Logic.exercise(keep),
+)
+
+end

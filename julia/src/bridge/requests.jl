@@ -1,0 +1,98 @@
+# Tiny requests that reach every entry point of `Calls`.
+
+function example_layer(T::Type, program::Program)
+    layer = Named("program" => Calls.describe(program))
+    for key in ("params", "first", "second", "gradients")
+        layer[key] = Named()
+        for (name, shape) in pairs(OptProg.shapes(program, 2, 2, 2))
+            layer[key][String(name)] = ones(T, shape)
+        end
+    end
+    layer["starts"], layer["input_scales"] = zeros(T, 0, 0), ones(T, 2)
+    return layer
+end
+
+"An array for each field of `type`."
+filled(array, type::Type) = Named(
+    String(name) => array(fieldtype(type, name))
+    for name in fieldnames(type)
+)
+
+function exercise(T::Type, programs::Vector{Program})
+    layers, Y = Any[example_layer(T, program) for program in programs], ones(T, 2, 1)
+    reversible, request = !(last(programs) isa Policy), Named()
+    request["layers"], request["key"] = layers, string(T, programs)
+    request["tol"], request["max_iter"] = 0.01, 5
+    request["y"], request["dy"], request["dx"] = Y, Y, copy(Y)
+    request["order"], request["rates"] = [0], [0.01]
+    request["options"] = Calls.describe(OptProg.TrainingOptions(; batch_size = 1, tol = 0.01))
+    if last(programs) isa Constrained
+        request["limits"] = filled(_ -> ones(1, 1), RowLimits)
+        request["d_limits"] = filled(_ -> ones(1, 1), RowLimits)
+    end
+    for X in (Y, Calls.describe(OptProg.SparseRows(2, [0, 1], Int32[0], T[1])))
+        request["x"] = X
+        foreach(layer -> layer["by_rows"] = false, layers)
+        for (layer, parts) in zip(layers, keep(Calls.state_parts, request))
+            layer["state"] = zeros(T, maximum(last, values(parts)), 1)
+        end
+        for by_rows in (false, true), start in (nothing, Y)
+            for layer in layers
+                layer["by_rows"], layer["start"] = by_rows, start
+            end
+            request["check"], request["resume"] = X isa Matrix, start !== nothing
+            keep(Calls.solve, request)
+            reversible && keep(Calls.pullback, request)
+        end
+        for loss in (
+                OptProg.CrossEntropy{T}([0], 2, 0, T[]),
+                OptProg.SquaredError(Y, T[]),
+                OptProg.BinaryCrossEntropy(Y, T[]),
+            )
+            request["loss"] = Calls.describe(loss)
+            loss isa OptProg.CrossEntropy && (request["loss"]["smoothing"] = 0.0)
+            for trainer in (reversible ? ["train!", "line_search!"] : ["train!"])
+                request["trainer"], request["tally"] = trainer, filled(_ -> [0.0], OptProg.Tally)
+                keep(Calls.train, request)
+            end
+            keep(Calls.mean_loss, request)
+        end
+    end
+    return nothing
+end
+
+function exercise_core(T::Type)
+    program = only(OptProg.examples(TermSum))
+    exercise(T, Program[program])
+    exercise(T, Program[program, program])
+    # Only a team of several threads calls these by their own types.
+    for (subject, kernels) in (
+            :InputWeights => [:pack_item!],
+            :Affine => [:multiply_item!],
+            :Layer => [:gather_chunk!, :reverse_chunk!],
+            :Solving => [:solve_block!, :begin_block!, :stream_panel!, :finish_block!],
+            :Reversing => [:reverse_item!, :add_panel!],
+            :Learner => [:advance_chunk!, :learn_chunk!, :update_item!],
+        )
+        keep_kernels(getglobal(OptProg, subject){T}, kernels)
+    end
+    return nothing
+end
+
+function keep_kernels(subject::Type, kernels::Vector{Symbol})
+    for kernel in kernels
+        keep(precompile, getglobal(OptProg, kernel), (subject, Int, Int))
+    end
+    return nothing
+end
+
+function exercise_quadratic()
+    data() = filled(type -> ones(fill(1, ndims(type))...), OptProg.QuadraticData)
+    request = Named("key" => "", "data" => data(), "gradients" => data(), "dy" => ones(1, 1))
+    push!(request, "all" => true, "rows" => 1, "smoothing" => 0.5, "precision" => eps())
+    request["data"]["lower"][1] = 0
+    request["state"] = keep(Calls.solve_qp, request)["state"]
+    keep(Calls.pullback_qp, request)
+    keep_kernels(Tuple{OptProg.QuadraticBatch, OptProg.QuadraticSolution}, [:solve_programs!])
+    return keep_kernels(OptProg.QuadraticReversal, [:reverse_programs!, :sum_gradients!])
+end

@@ -1,0 +1,43 @@
+"""Running the steps of set-up side by side, each once the step that it builds on is done."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from pyoptprog.runtime.setup import cache
+from pyoptprog.runtime.setup.children import Child, Running
+
+# A compiler needs about a gigabyte.
+_MOST_AT_ONCE = 4
+
+
+class Job(NamedTuple):
+    name: str
+    doing: str
+    child: Child
+    after: str = ""
+    """The name of a job that must come first, if it is among those that run."""
+    finish: Callable[[], object] = lambda: None
+
+
+def run(jobs: Sequence[Job]) -> None:
+    """Start them in their order, as cores become free. A failure or Ctrl-C stops them all."""
+    from joblib import cpu_count
+
+    waiting, unfinished = list(jobs), {job.name for job in jobs}
+    running: list[tuple[Job, Running]] = []
+    room = min(cpu_count(), _MOST_AT_ONCE)
+    with ExitStack() as stack:
+        while unfinished:
+            for job in [job for job in waiting if job.after not in unfinished]:
+                if len(running) < room:
+                    waiting.remove(job)
+                    cache.notify(f"step {len(jobs) - len(waiting)} of {len(jobs)}: {job.doing}")
+                    running.append((job, stack.enter_context(job.child.started())))
+            time.sleep(0.05)
+            for job, child in [pair for pair in running if pair[1].process.poll() is not None]:
+                child.result()
+                job.finish()
+                running.remove((job, child))
+                unfinished.remove(job.name)

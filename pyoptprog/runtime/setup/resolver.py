@@ -1,0 +1,63 @@
+"""The steps that juliapkg takes for the registry way.
+
+They run as a script, because juliapkg keeps its options in globals and prints to standard output.
+"""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+_LIST = """
+import Pkg
+folders = [package.source for package in values(Pkg.dependencies())]
+join(stdout, filter(ispath, [folders; joinpath(DEPOT_PATH[1], "artifacts")]), '\\0')
+"""
+
+
+def check() -> None:
+    from juliapkg import deps
+
+    deps.find_requirements()
+
+
+def find(prefix: str) -> None:
+    """Print the Julia to use. One that juliapkg has downloaded for this Python still serves."""
+    from juliapkg import deps
+
+    if os.path.isdir(deps.STATE["install"]):
+        prefix = deps.STATE["install"]
+    print(deps.find_julia(deps.find_requirements()[0], prefix, install=True)[0])
+
+
+def install(julia: str, project: str, listing: str, condapkg: str = "") -> None:
+    """Install every requirement into `project`, compile none, and list where they are."""
+    from juliapkg import deps
+
+    compat, packages = deps.find_requirements()
+    if condapkg:
+        packages = [package for package in packages if package.name != "OpenSSL_jll"]
+        identity = "992eb4ea-22a4-4c89-a5bb-47a3300528ab"
+        packages.append(deps.PkgSpec("CondaPkg", identity, dev=True, path=condapkg))
+    run = deps.run_script
+
+    def without_compiling(script: list[str], **options: Any) -> Any:
+        return run([line for line in script if line != "Pkg.precompile()"], **options)
+
+    # juliapkg has no option for either.
+    deps.run_script, deps.find_requirements = without_compiling, lambda: (compat, packages)
+    os.environ["JULIA_PKG_PRECOMPILE_AUTO"] = "0"
+    meta = os.path.join(project, "pyjuliapkg", "meta.json")
+    deps.STATE.update(override_executable=julia, project=project, meta=meta)
+    deps.resolve(force=True)
+    found = run([_LIST], capture_output=True, encoding="utf-8").stdout.split("\0")
+    manifests = map(str, Path(project).glob("*Manifest*.toml"))
+    Path(listing).write_text(json.dumps([*manifests, *found]))
+
+
+if __name__ == "__main__":
+    try:
+        globals()[sys.argv[1]](*sys.argv[2:])
+    except Exception as error:
+        sys.exit(f"{type(error).__name__}: {' '.join(str(error).split())[:600]}")
