@@ -154,6 +154,8 @@ def test_torch_is_imported_before_or_after(fresh_python, script, order):
 def test_a_new_process_compiles_nothing_of_optprog(fresh_python, script, threads):
     code = """
         from scipy.sparse import csr_array
+        from pyoptprog.linear import LeastSquares
+        from pyoptprog.logic import Theory
         from pyoptprog.programs.passes import Passes
         from pyoptprog.quadratic import passes as quadratic
 
@@ -162,6 +164,7 @@ def test_a_new_process_compiles_nothing_of_optprog(fresh_python, script, threads
             op.LogSumExp(8),
             op.UnrolledDescent(8, 2, 0.1),
             op.CoordinateCycling(8, 2),
+            op.QuadraticProgram(8),
             op.Stack([op.Dense(), op.TermSum(8, "logistic", hidden=1)], [4]),
         ]
         runtime.start()
@@ -178,6 +181,11 @@ def test_a_new_process_compiles_nothing_of_optprog(fresh_python, script, threads
             states = [np.empty((len(X), width)) for width in passes.widths[True]]
             solution, grads = passes.forward(arrays, states), list(map(np.empty_like, arrays))
             passes.backward(arrays, solution.converged, states, solution.y, [1] * len(grads), grads)
+        for inputs in (X, X.astype(np.float32)):
+            limited = op.ProgramRegressor(op.LogSumExp(8, constraints="y0 <= 9 + x0"), epochs=1)
+            limited.fit(inputs, labels).sensitivity(inputs[:2])
+        LeastSquares().fit(X, labels).predict(X)
+        Theory(steps=1).fit([("p", "a", "b"), ("p", "b", "c")])
         for P, smoothing in [(np.eye(20), 0), (np.ones((20, 20)), 0), (np.eye(20), 0.1)]:
             arrays = [P, np.ones((64, 20)), np.tri(20), -np.ones(20), np.ones(20)]
             op.solve_qp(*arrays, smoothing=smoothing)

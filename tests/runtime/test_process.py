@@ -127,13 +127,21 @@ def test_python_exits_cleanly_while_a_daemon_thread_is_calling(fresh_python):
 def test_julias_exit_hooks_run_and_nothing_waits_for_its_threads(fresh_python, tmp_path):
     # A thread that reaches no safepoint would hold up Julia's own exit for ever.
     (tmp_path / "busy.jl").write_text("""
-        atexit(() -> print("hook"))
+        hook() = ccall(:puts, Cint, (Cstring,), "hook")
+        precompile(hook, ())
+        atexit(hook)
         const ASLEEP = Threads.Atomic{Bool}(false)
         stuck() = (ASLEEP[] = true; while true ccall(:sleep, Cuint, (Cuint,), 100) end)
         hold() = (GC.enable(false); Threads.@spawn(stuck()); while !ASLEEP[] yield() end)
         nothing
     """)
-    code = 'runtime.call("Main.include", os.path.abspath("busy.jl")); runtime.call("Main.hold")'
+    code = """
+        from pyoptprog.runtime.bridge import host
+
+        host._EXIT_SECONDS = 2
+        runtime.call("Main.include", os.path.abspath("busy.jl"))
+        runtime.call("Main.hold")
+    """
     assert fresh_python(script(code), PYOPTPROG_THREADS=3) == "hook"
 
 

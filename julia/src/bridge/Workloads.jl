@@ -13,25 +13,53 @@ Base.Experimental.@compiler_options compile = min optimize = 0 infer = false
 using ..OptProg: OptProg, Calls, Constrained, Policy, Program, RowLimits, TermSum
 using ..Calls: Named
 
-const PRECISIONS = Dict("Float32" => Float32, "Float64" => Float64)
+include("requests.jl")
 
-"The name of every part."
+"The `examples` of every family, and each smooth one under constraints."
+function examples()
+    found = Program[]
+    for name in names(OptProg; all = true)
+        type = isdefined(OptProg, name) ? getglobal(OptProg, name) : nothing
+        type isa DataType && type <: Program && append!(found, OptProg.examples(type))
+    end
+    for program in copy(found)
+        hasmethod(OptProg.energy, Tuple{typeof(program), OptProg.Workspace{Float64}}) &&
+            push!(found, Constrained(program, [1.0 0.0]; upper = 1, varying = [true false]))
+    end
+    return found
+end
+
+family(program::Program) = String(nameof(typeof(program)))
+
+# Rebuilt as a request would be: a part cannot add machine code to what this image has only inferred.
+const EXAMPLES = Program[Calls.build(Calls.describe(program)) for program in examples()]
+const PRECISIONS = (Float32 = Float32, Float64 = Float64)
+const OTHERS = (
+    Linear = () -> OptProg.Linear.exercise(keep),
+    Quadratic = exercise_quadratic,
+    Logic = () -> OptProg.Logic.exercise(keep),
+)
+
+"The names of all parts, some of them twice, but for the precisions alone."
 function parts()
-    families = setdiff(map(family, programs()), ["TermSum"])
-    return Any[
-        (Any[name] for name in keys(OTHERS))...,
-        (Any[precision, name] for precision in keys(PRECISIONS), name in families)...
-    ]
+    found = Any[]
+    for name in keys(OTHERS)
+        push!(found, Any[name])
+    end
+    for program in EXAMPLES, precision in keys(PRECISIONS)
+        program isa TermSum || push!(found, Any[precision, family(program)])
+    end
+    return found
 end
 
 function compile(name::String)
-    haskey(OTHERS, name) && return OTHERS[name]()
-    return exercise_core(PRECISIONS[name])
+    haskey(OTHERS, Symbol(name)) && return OTHERS[Symbol(name)]()
+    return exercise_core(PRECISIONS[Symbol(name)])
 end
 
 function compile(precision::String, name::String)
-    for program in programs()
-        family(program) == name && exercise(PRECISIONS[precision], Program[program])
+    for program in EXAMPLES
+        family(program) == name && exercise(PRECISIONS[Symbol(precision)], Program[program])
     end
     return nothing
 end
@@ -52,29 +80,5 @@ function keep(entry, arguments...)
     end
     return result
 end
-
-family(program::Program) = String(nameof(typeof(program)))
-
-"The `examples` of every family, and each smooth one under constraints."
-function programs()
-    found = Program[]
-    for name in names(OptProg; all = true)
-        type = isdefined(OptProg, name) ? getglobal(OptProg, name) : nothing
-        type isa DataType && type <: Program && append!(found, OptProg.examples(type))
-    end
-    for program in copy(found)
-        hasmethod(OptProg.energy, Tuple{typeof(program), OptProg.Workspace{Float64}}) &&
-            push!(found, Constrained(program, [1.0 0.0]; upper = 1, varying = [true false]))
-    end
-    return found
-end
-
-include("requests.jl")
-
-const OTHERS = Dict{String, Any}(
-    "Quadratic" => exercise_quadratic,
-    "Linear" => () -> OptProg.Linear.exercise(keep),
-    "Logic" => () -> OptProg.Logic.exercise(keep),
-)
 
 end

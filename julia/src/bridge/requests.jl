@@ -21,16 +21,16 @@ filled(array, type::Type) = Named(
 function exercise(T::Type, programs::Vector{Program})
     layers, Y = Any[example_layer(T, program) for program in programs], ones(T, 2, 1)
     reversible, request = !(last(programs) isa Policy), Named()
-    request["layers"], request["key"] = layers, string(T, programs)
+    request["layers"], request["key"] = layers, string(objectid(layers))
     request["tol"], request["max_iter"] = 0.01, 5
     request["y"], request["dy"], request["dx"] = Y, Y, copy(Y)
     request["order"], request["rates"] = [0], [0.01]
-    request["options"] = Calls.describe(OptProg.TrainingOptions(; batch_size = 1, tol = 0.01))
+    request["options"] = Calls.describe(keep(OptProg.TrainingOptions, 1, 0.01, 0.0, 0.0, 0, Inf))
     if last(programs) isa Constrained
         request["limits"] = filled(_ -> ones(1, 1), RowLimits)
         request["d_limits"] = filled(_ -> ones(1, 1), RowLimits)
     end
-    for X in (Y, Calls.describe(OptProg.SparseRows(2, [0, 1], Int32[0], T[1])))
+    for X in (Y, Calls.describe(keep(OptProg.SparseRows, 2, [0, 1], Int32[0], T[1])))
         request["x"] = X
         foreach(layer -> layer["by_rows"] = false, layers)
         for (layer, parts) in zip(layers, keep(Calls.state_parts, request))
@@ -45,9 +45,9 @@ function exercise(T::Type, programs::Vector{Program})
             reversible && keep(Calls.pullback, request)
         end
         for loss in (
-                OptProg.CrossEntropy{T}([0], 2, 0, T[]),
-                OptProg.SquaredError(Y, T[]),
-                OptProg.BinaryCrossEntropy(Y, T[]),
+                keep(OptProg.CrossEntropy{T}, [0], 2, 0, T[]),
+                keep(OptProg.SquaredError, Y, T[]),
+                keep(OptProg.BinaryCrossEntropy, Y, T[]),
             )
             request["loss"] = Calls.describe(loss)
             loss isa OptProg.CrossEntropy && (request["loss"]["smoothing"] = 0.0)

@@ -46,7 +46,7 @@ def call(name: str, *arguments: Any) -> Any:
 def require(*parts: "Part") -> None:
     """Start Julia with the machine code of `parts`, which is compiled now if it never was."""
     with _lock:
-        if not (new := [part for part in parts if part not in _loaded]):
+        if not (new := [part for part in dict.fromkeys(parts) if part not in _loaded]):
             return
         from pyoptprog.runtime.setup import precompile
 
@@ -60,7 +60,7 @@ def require(*parts: "Part") -> None:
 def require_all() -> None:
     """`require` every part."""
     # The longest to compile, which a first set-up can begin before Julia has listed the rest.
-    require(("Float32",), ("Float64",))
+    require(("Float32",), ("Float64",), ("Linear",))
     require(*map(tuple, call("Workloads.parts")))
 
 

@@ -10,7 +10,7 @@ import importlib.util
 import sys
 import threading
 import warnings
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,8 @@ from pyoptprog.runtime.errors import SetupError
 from pyoptprog.runtime.relay import Relay, is_resident
 from pyoptprog.runtime.setup import precompile, remedies
 from pyoptprog.runtime.setup.installation import Installation
+
+_EXIT_SECONDS = 5
 
 
 def launch(installation: Installation, threads: int) -> Future[Entry]:
@@ -55,6 +57,8 @@ def _host(installation: Installation, variables: dict[str, str], started: Future
     except SetupError as error:
         started.set_exception(error)
     except BaseException as cause:
+        # juliacall's own report lacks a line end.
+        print(file=sys.stderr)
         started.set_exception(remedies.explain("Julia did not start", str(cause)))
     else:
         entry(".serve", ())
@@ -80,6 +84,9 @@ def _enter(entry: Entry, relay: Relay, name: str, arguments: tuple[Any, ...]) ->
     # Julia stops its threads for a collection with a SIGSEGV, which this would make fatal.
     if faulthandler.is_enabled():
         faulthandler.disable()
+    if name == ".finish":
+        # Julia's own exit hooks wait for its event loop, and that wait is not sure to end.
+        return wait([relay.submit(entry, name, arguments)], _EXIT_SECONDS)
     if is_resident():
         return entry(name, arguments)
     return relay.submit(entry, name, arguments).result()

@@ -120,7 +120,7 @@ def ensure(
                 stamp.unlink()
         first = [installing._replace(name="packages")] if installing else []
         if steps := first + [_job(installation, unit) for unit in missing()]:
-            cache.notify("preparing Julia code for this run, which later runs will reuse")
+            cache.notify("preparing Julia code that later runs will reuse")
             jobs.run(steps)
 
 

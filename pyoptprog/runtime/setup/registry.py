@@ -65,7 +65,7 @@ def _find_julia() -> Julia:
         julia = Julia.at(_resolver(step, "juliapkg could not get Julia").run().splitlines()[-1])
         julia.check_embedding()
     except SetupError as error:
-        cache.notify(f"{error} Trying PATH and conda-forge.")
+        cache.notify(f"{str(error).removesuffix(_NETWORK).strip()} Trying PATH and conda-forge.")
         return conda.find_julia()
     return julia
 

@@ -53,7 +53,7 @@ def install(julia: str, project: str, listing: str, condapkg: str = "") -> None:
     deps.resolve(force=True)
     found = run([_LIST], capture_output=True, encoding="utf-8").stdout.split("\0")
     manifests = map(str, Path(project).glob("*Manifest*.toml"))
-    Path(listing).write_text(json.dumps([*manifests, *found]))
+    Path(listing).write_text(json.dumps([*manifests, *filter(None, found)]))
 
 
 if __name__ == "__main__":

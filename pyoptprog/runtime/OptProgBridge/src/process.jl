@@ -34,7 +34,8 @@ load_flux() = (Base.require(FLUX); nothing)
 "What is left of Julia's exit when its threads and its event loop are not torn down."
 function finish()
     Base._atexit(Cint(0))
-    foreach(stream -> isopen(stream) && flush(stream), (stdout, stderr))
+    isopen(stdout) && flush(stdout)
+    isopen(stderr) && flush(stderr)
     return nothing
 end
 
