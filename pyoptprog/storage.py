@@ -54,6 +54,10 @@ class UntrustedCodeError(ValueError):
     """The file holds Julia source, and the caller has not agreed to run it."""
 
 
+class UnsupportedError(ValueError):
+    """The model is sound, but the NumPy engine cannot do what is asked."""
+
+
 @contextmanager
 def atomic_write(path: StrPath) -> Iterator[IO[bytes]]:
     """Open a file that takes the place of `path` only once it is whole and on disk."""
@@ -114,20 +118,28 @@ def read(path: StrPath) -> tuple[dict[str, Any], Arrays]:
     return header, arrays
 
 
-def load(path: StrPath, *, allow_code: bool = False) -> Any:
+def load(path: StrPath, *, allow_code: bool = False, engine: str = "julia") -> Any:
     """Open a model written by its `save` method.
 
     A model with a `FluxProgram` holds Julia source that runs when the model is used. Such a
     file opens only with `allow_code=True`: pass that only for files that you trust.
+
+    With `engine="numpy"` the model predicts and solves without Julia, and cannot train or give
+    derivatives. A model that this engine does not cover is refused here.
     """
+    if engine not in ("julia", "numpy"):
+        raise ValueError(f"engine must be 'julia' or 'numpy', not {engine!r}")
     header, arrays = read(path)
     try:
         kind = header["kind"]
         if kind not in _MODULES:
             raise ValueError(f"this release has no model of the kind {kind!r}")
+        if engine == "numpy" and kind not in ("ProgramClassifier", "ProgramRegressor"):
+            raise UnsupportedError(f"only Julia runs a {kind}: load it without the NumPy engine")
         model_class = getattr(import_module(f"pyoptprog.{_MODULES[kind]}"), kind)
-        return model_class._restore(header, arrays, allow_code=allow_code)
-    except UntrustedCodeError:
+        options = {"on_numpy": True} if engine == "numpy" else {}
+        return model_class._restore(header, arrays, allow_code=allow_code, **options)
+    except (UnsupportedError, UntrustedCodeError):
         raise
     except (
         ArithmeticError,

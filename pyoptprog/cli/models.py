@@ -23,6 +23,9 @@ Reading = Annotated[
 AllowCode = Annotated[
     bool, Option("--allow-code", help="Run the Julia source of a FluxProgram in MODEL.")
 ]
+Engine = Annotated[
+    str, Option(metavar="NAME", help="julia, or numpy to predict without setting Julia up.")
+]
 
 _SUMMARY = ("train_accuracy", "test_accuracy", "train_r2", "test_r2", "test_rmse")
 
@@ -78,6 +81,7 @@ def predict(
         bool,
         Option("--known", help="Keep the filled cells of DATA's targets, and predict the rest."),
     ] = False,
+    engine: Engine = "julia",
 ) -> None:
     """Print a prediction for each row, as CSV."""
     from pyoptprog.data import export
@@ -87,7 +91,7 @@ def predict(
     options = parse_reading_options(assignments or [])
     if out:
         export.check_destination(out, Path(data))
-    table = runs.predict(runs.open_model(model, allow_code), data, options, known)
+    table = runs.predict(runs.open_model(model, allow_code, engine), data, options, known)
     if out:
         export.write_table(table, out)
     else:
@@ -95,11 +99,15 @@ def predict(
 
 
 def evaluate(
-    model: Model, data: Data, assignments: Reading = None, allow_code: AllowCode = False
+    model: Model,
+    data: Data,
+    assignments: Reading = None,
+    allow_code: AllowCode = False,
+    engine: Engine = "julia",
 ) -> None:
     """Print how well a model predicts rows whose targets are known."""
     from pyoptprog.runs import predict as runs
     from pyoptprog.runs.config import parse_reading_options
 
     options = parse_reading_options(assignments or [])
-    print_figures(runs.evaluate(runs.open_model(model, allow_code), data, options))
+    print_figures(runs.evaluate(runs.open_model(model, allow_code, engine), data, options))

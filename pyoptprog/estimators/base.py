@@ -8,9 +8,10 @@ from pyoptprog import storage
 from pyoptprog.constraints.regions import Regions
 from pyoptprog.data.matrices import Encoded
 from pyoptprog.engines.arrays import Inputs, under
+from pyoptprog.engines.numpy import NumpyEngine
 from pyoptprog.engines.solution import Failures, Solution
 from pyoptprog.estimators.fitting import Learner
-from pyoptprog.estimators.inputs import fold
+from pyoptprog.estimators.inputs import Data, fold
 from pyoptprog.estimators.sensitivity import sensitivities
 from pyoptprog.estimators.training import State
 from pyoptprog.programs.description import build, describe
@@ -18,6 +19,9 @@ from pyoptprog.programs.description import build, describe
 
 class ProgramEstimator(Learner):
     """A subclass says how outputs become predictions."""
+
+    _solves_with = "auto"
+    """The engine of predictions. `load` may set it, and a copy keeps it, but no file does."""
 
     def _cotangent(self, outputs: np.ndarray, k: int) -> np.ndarray:
         """The gradient of each row's prediction `k` in the program's `outputs`."""
@@ -35,7 +39,9 @@ class ProgramEstimator(Learner):
     def _outputs(self, X: Any) -> tuple[np.ndarray, Regions | None]:
         model, X = fold(self, self._encoded(X))
         (X, regions), tol = model._rows_to_solve(X), self._inner_tol(self.tol)
-        outputs, failures = self.program_.outputs(model.params_, X, regions, tol)
+        outputs, failures = self.program_.outputs(
+            model.params_, X, regions, tol, engine=self._solves_with
+        )
         failures.warn(stacklevel=4)
         return outputs, regions
 
@@ -52,7 +58,24 @@ class ProgramEstimator(Learner):
         X, regions = self._rows_to_solve(X, known)
         params = self.program_.check_params(self.params_, X.shape[1], X.dtype)
         tol = self._inner_tol(self.tol if tol is None else tol)
-        return self.program_.solve_checked(params, X, regions, tol, max_iter)
+        return self.program_.solve_checked(
+            params, X, regions, tol, max_iter, engine=self._solves_with
+        )
+
+    def _require_julia(self, action: str) -> None:
+        if self._solves_with == "numpy":
+            raise storage.UnsupportedError(
+                f"{action} needs Julia, and this model was loaded with engine='numpy': "
+                "load it again without that"
+            )
+
+    def _check_data(self, *arguments: Any, **options: Any) -> Data:
+        self._require_julia("training")
+        return super()._check_data(*arguments, **options)
+
+    def _begin(self, *arguments: Any, **options: Any) -> Data:
+        self._require_julia("training")
+        return super()._begin(*arguments, **options)
 
     def sensitivity(self, X: Any) -> np.ndarray:
         """The derivative of each prediction in each column of `X`: `(rows, outputs, columns)`.
@@ -62,6 +85,7 @@ class ProgramEstimator(Learner):
         column that the model does not read and an infeasible row have NaN.
         """
         self._require_fit()
+        self._require_julia("sensitivity")
         source = encoded if isinstance(encoded := self._encoded(X), Encoded) else None
         rows = self._rows_to_solve(encoded)
         return sensitivities(self.program_, self.params_, *rows, source, self._cotangent)
@@ -96,9 +120,18 @@ class ProgramEstimator(Learner):
         return type(self).__name__, header, arrays
 
     @classmethod
-    def _restore(cls, header: dict[str, Any], arrays: storage.Arrays, *, allow_code: bool) -> Self:
+    def _restore(
+        cls,
+        header: dict[str, Any],
+        arrays: storage.Arrays,
+        *,
+        allow_code: bool,
+        on_numpy: bool = False,
+    ) -> Self:
         options = dict(header["options"])
         program = build(header["program"])
+        # This refuses a Flux model before its shapes are asked of Julia.
+        engine = NumpyEngine(program) if on_numpy else None
         if options.get("program") is not None:
             options["program"] = build(options["program"])
         for stored in (program, options.get("program") or program):
@@ -121,4 +154,7 @@ class ProgramEstimator(Learner):
         state = State.begin(int(header["seed"]), params, scales)
         state.history = list(header["history"])
         model._adopt(state)
+        if engine:
+            engine.layers(params)
+            model._solves_with = "numpy"
         return model

@@ -54,7 +54,9 @@ def residual_covariance(Y: np.ndarray, predicted: np.ndarray, weights: np.ndarra
     return correlation * np.outer(spread * unit, spread * unit)
 
 
-def project(free: np.ndarray, regions: Regions, covariance: np.ndarray) -> Solution:
+def project(
+    free: np.ndarray, regions: Regions, covariance: np.ndarray, engine: str = "auto"
+) -> Solution:
     """The nearest point to each row of `free` in its region. All are in the stated units.
 
     With known outputs alone, that is the conditional mean of a normal distribution.
@@ -69,7 +71,7 @@ def project(free: np.ndarray, regions: Regions, covariance: np.ndarray) -> Solut
     params = {"A": axes * (variances.max() / variances) @ axes.T, "B": -np.eye(len(scale))}
     start, parts = np.ascontiguousarray((free - given.mean) / scale), []
     for rows, block in replace(regions, rules=rules).blocks():
-        found = program.solve_checked(params, start[rows], block, 0.0, _STEPS)
+        found = program.solve_checked(params, start[rows], block, 0.0, _STEPS, engine=engine)
         y = block.restored(found.y, exact=True)
         parts.append(replace(found, y=y, _states=()))
     joined: dict[str, Any] = {

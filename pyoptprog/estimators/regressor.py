@@ -137,7 +137,8 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         regions, free = self._rows_to_solve(X, known)[1], self._solve(X, None, tol, max_iter)
         assert regions is not None and regions.known is not None
         finite = np.isfinite(free.y)
-        moved = project(np.where(finite, free.y, self.target_mean_), regions, self.covariance_)
+        start = np.where(finite, free.y, self.target_mean_)
+        moved = project(start, regions, self.covariance_, self._solves_with)
         stays = np.isnan(regions.known).all(axis=1) | ~finite.all(axis=1)
         free = replace(free, multipliers=np.c_[free.multipliers, np.zeros(free.y.shape)])
         for name in ("y", "objective", "iterations", "error_bound", "multipliers"):

@@ -13,6 +13,7 @@ from pyoptprog.constraints.regions import Regions, check_known
 from pyoptprog.constraints.rules import Rules
 from pyoptprog.engines.arrays import Inputs, Params, check_finite, check_inputs, under
 from pyoptprog.engines.julia import JuliaEngine, Starts
+from pyoptprog.engines.numpy import NumpyEngine
 from pyoptprog.engines.solution import Failures, Solution, Status, warn_doubtful
 from pyoptprog.programs import defaults, limits, registry
 
@@ -156,7 +157,8 @@ class Program(BaseEstimator):
         float32 input is computed in float32, with `tol` 1e-3 by default; anything else in
         float64, with 1e-8. `y0` is an array of starting outputs or an earlier `Solution`. A row
         that does not converge is flagged and warned of, and changes no other row. `known` is shaped
-        like the outputs, and holds them fixed where it is not NaN.
+        like the outputs, and holds them fixed where it is not NaN. `engine="numpy"` solves without
+        Julia, and its solution cannot go to `backward`.
         """
         X = check_inputs(X)
         checked = self.check_params(params, X.shape[1], X.dtype)
@@ -186,6 +188,8 @@ class Program(BaseEstimator):
         layers = self.layers()
         if not isinstance(solution, Solution) or len(solution._states) != len(layers):
             raise ValueError("solution must come from this program's solve")
+        if solution._engine == "numpy":
+            raise ValueError("the NumPy engine has no derivatives: solve with engine='auto'")
         if solution._of_format_1 and self.state_widths(checked) != [
             s.shape[1] for s in solution._states
         ]:
@@ -261,7 +265,9 @@ class Program(BaseEstimator):
         engine: str = "auto",
     ) -> Solution:
         """`solve` for checked `params` and `X`, with no warning."""
-        chosen, stopping = self.engine(engine), check_stopping(tol, max_iter, X.dtype)
+        limits.check_choice("engine", engine, ("auto", "native", "flux", "numpy"))
+        chosen = NumpyEngine(self) if engine == "numpy" else self.engine(engine)
+        stopping = check_stopping(tol, max_iter, X.dtype)
         limits.check_saved(
             self.state_widths(params, bool(regions and regions.rules.known)), X.shape[0]
         )
@@ -275,16 +281,18 @@ class Program(BaseEstimator):
         regions: Regions | None,
         tol: float | None,
         max_iter: int | None = None,
+        engine: str = "auto",
     ) -> tuple[np.ndarray, Failures]:
         """Only `y` for checked `params` and `X`, in little memory."""
         # A model predicts with the native kernels wherever they exist, whatever trained it.
-        engine, stopping = JuliaEngine(self, "native"), check_stopping(tol, max_iter, X.dtype)
+        chosen = NumpyEngine(self) if engine == "numpy" else JuliaEngine(self, "native")
+        stopping = check_stopping(tol, max_iter, X.dtype)
         if regions is None:
-            y, unconverged = engine.predict(params, X, *stopping)
+            y, unconverged = chosen.predict(params, X, *stopping)
             return y, Failures(len(y), unconverged)
         outputs, failures = [], Failures()
         for rows, block in regions.blocks():
-            solution = engine.solve(params, X[rows], block, *stopping)
+            solution = chosen.solve(params, X[rows], block, *stopping)
             outputs.append(solution.y)
             failures = failures.joined(Failures.of(solution))
         return np.concatenate(outputs), failures

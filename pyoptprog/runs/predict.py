@@ -21,12 +21,12 @@ from pyoptprog.runs import outputs
 _log = logging.getLogger(__name__)
 
 
-def open_model(path: Path, allow_code: bool) -> Any:
+def open_model(path: Path, allow_code: bool, engine: str = "julia") -> Any:
     """A saved classifier or regressor, from its file or from the folder of its run."""
     if path.is_dir():
         path /= "model.npz"
     try:
-        model = storage.load(path, allow_code=allow_code)
+        model = storage.load(path, allow_code=allow_code, engine=engine)
     except storage.UntrustedCodeError:
         raise ValueError(
             f"{path} holds Julia source, which runs when the model is used: "

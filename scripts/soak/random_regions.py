@@ -77,7 +77,7 @@ def margin(G: np.ndarray, h: np.ndarray, equal: np.ndarray) -> float:
     return found.x[n] if found.success else np.nan
 
 
-def check_family(seed: int, counts: Counter, *sizes: int) -> None:
+def check_family(seed: int, counts: Counter, *sizes: int, engine: str = "auto") -> None:
     rng, dtype = np.random.default_rng(seed), (np.float64, np.float32)[seed % 2]
     family, barrier = draw(rng, dtype, *sizes), (0.01, 0.0)[seed // 2 % 2]
     (m, n), eps = family.A.shape, float(np.finfo(dtype).eps)
@@ -88,9 +88,9 @@ def check_family(seed: int, counts: Counter, *sizes: int) -> None:
     params = {name: rng.normal(size=shape).astype(dtype) for name, shape in shapes.items()}
     params["B"][:, INPUTS:] = 0
     X = np.c_[rng.normal(size=(ROWS, INPUTS)).astype(dtype), family.shifts]
-    solution = program.solve(params, X)
+    solution = program.solve(params, X, engine=engine)
     # Only a start for the reference, which checks the conditions for itself.
-    starts = program.solve(params, X.astype(float)).y
+    starts = program.solve(params, X.astype(float), engine=engine).y
 
     def count(what: str, row: int) -> None:
         counts[what] += 1
@@ -134,10 +134,11 @@ def main() -> None:
     parser.add_argument("--first", type=int, default=0, help="the seed of the first family")
     parser.add_argument("--outputs", type=int, default=8, help="at most")
     parser.add_argument("--limits", type=int, default=14, help="at most")
+    parser.add_argument("--engine", default="auto", choices=["auto", "numpy"])
     arguments, counts = parser.parse_args(), Counter[str]()
     warnings.simplefilter("ignore")
     for seed in range(arguments.first, arguments.first + arguments.regions // ROWS):
-        check_family(seed, counts, arguments.outputs, arguments.limits)
+        check_family(seed, counts, arguments.outputs, arguments.limits, engine=arguments.engine)
     for what, count in sorted(counts.items()):
         print(f"{count:8,}  {what}")
     sys.exit(any(what.startswith("FAILED") for what in counts))

@@ -1,0 +1,281 @@
+"""Minimising an energy within each row's limits, in NumPy.
+
+The problem is `min f(y) - τ Σ log s` over the slacks `s` of the *soft* sides, subject to the *hard*
+ones. Without a barrier every side is hard. With one, only those are that leave no room, as an
+equality does. Each of Newton's steps minimises the quadratic model subject to the hard sides.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pyoptprog.constraints.regions import Regions
+from pyoptprog.engines.energies import Energy, Point
+from pyoptprog.engines.nearest import Sides, inside, is_bound, listed, nearest, net
+from pyoptprog.engines.newton import EPS, Outcome, Progress, norm, put, search, take
+from pyoptprog.engines.solution import Status
+
+# The barrier's force is lost to rounding where a slack is below this, so such a side is hard.
+_THIN = 3e-10
+# How far inside the limits the barrier starts, and the furthest that it goes to get there.
+_MARGIN, _FAR = 0.3, 100.0
+# Above this curvature, the barrier holds a point to its side much as a hard side does.
+_STIFF = 1e4
+
+
+class _Duals(NamedTuple):
+    """Each side's multiplier, and its slack `s` if it is `soft`, or else 1.
+
+    A slack moves along with `y` and is not computed from it, so a tiny one keeps its digits.
+    """
+
+    multipliers: np.ndarray
+    s: np.ndarray
+    soft: np.ndarray
+
+
+def minimise_within(
+    energy: Energy,
+    z: np.ndarray,
+    y0: np.ndarray,
+    regions: Regions,
+    barrier: float,
+    tol: float,
+    max_iter: int,
+    dtype: np.dtype,
+) -> Outcome:
+    """Each row's `y` is a number of `dtype` that has been checked against its limits, or is NaN."""
+    stated, lengths = _sides(regions, y0.shape[1])
+    point, proof, status = nearest(np.zeros(y0.shape), stated)
+    proof = net(proof / proof.max(axis=1, keepdims=True))
+    proof = np.where((status == Status.INFEASIBLE)[:, None] & (abs(proof) > 1e-10), proof, 0)
+    nothing = np.full(len(z), np.nan)
+    outcome = Outcome(y0 * np.nan, nothing, 0 * status, status, np.full(len(z), np.inf), proof)
+    if len(rows := np.flatnonzero(status == Status.CONVERGED)):
+        stated, z, point = take(stated, rows), z[rows], point[rows]
+        # Limits that conflict only by rounding have given way.
+        sides = stated._replace(h=np.maximum(stated.h, stated.values(point)))
+        centre, soft, thin = _centre(sides, point, barrier)
+        start = _start(energy, z, y0[rows], sides, centre, soft)
+        progress = Progress(len(rows), tol, max_iter)
+        end, duals = _follow(energy, z, start, sides, soft, barrier, progress)
+        y = _rounded(stated, lengths[rows], end.y, ~soft, dtype)
+        if (lost := np.isnan(y[:, 0])).any():
+            y[lost] = _rounded(stated, lengths[rows], centre, ~soft, dtype)[lost]
+        bound = progress.bound + norm(y - end.y) + _rounding_error(sides, end, duals, thin)
+        objective = end.f - barrier * np.log(duals.s).sum(axis=1) + 0 * y[:, 0]
+        found = progress.iterations, progress.status, bound, net(duals.multipliers)
+        put(outcome, rows, Outcome(y, objective, *found))
+    return outcome._replace(multipliers=outcome.multipliers / lengths)
+
+
+def _sides(regions: Regions, variables: int) -> tuple[Sides, np.ndarray]:
+    """The limits on the program's variables, with normals of length one, and the former lengths."""
+    rules, limits = regions.rules, regions.limits()
+    G, outputs = np.zeros((len(regions), len(rules), variables)), len(rules.scale)
+    G[:, :, :outputs] = rules.scaled.toarray()
+    columns = rules.matrix.indices[rules.varying]
+    G[:, rules.varying_rows, columns] = limits.coefficients * rules.scale[columns]
+    lengths = norm(G)
+    lengths[lengths == 0] = 1
+    G /= lengths[..., None]
+    shift = G[:, :, :outputs] @ rules.origin
+    blur = 4 * EPS * (abs(G[:, :, :outputs]) @ abs(rules.origin))
+    lower, upper = limits.lower / lengths - shift, limits.upper / lengths - shift
+    crossed = lower - upper > 4 * blur + 16 * EPS * abs(lower)
+    # A limit that nothing meets, or that could not be computed, becomes 0 <= -1.
+    broken = crossed | ~((lower < np.inf) & (upper > -np.inf))
+    G[broken], lower[broken], upper[broken], blur[broken] = 0, -np.inf, -1, 0
+    h = np.hstack([np.maximum(lower, upper), -lower])
+    return Sides(G, h, np.zeros(h.shape), np.tile(blur, 2)), lengths
+
+
+def _centre(sides: Sides, y: np.ndarray, barrier: float) -> tuple[np.ndarray, ...]:
+    """A point near `y` that is inside the soft sides, which those are, and the others' room."""
+    if barrier == 0:
+        return y, np.zeros(sides.h.shape, bool), np.zeros(sides.h.shape)
+    seen = sides.seen_from(y)
+    step, reach = inside(seen, np.full(sides.h.shape, _MARGIN))
+    hard = reach <= _THIN + 128 * (seen.noise + seen.blur)
+    # Between nearly parallel limits a margin lies far away.
+    centre = y + step * np.minimum(_FAR / norm(step), 1)[:, None]
+    return centre, ~hard & (sides.h < np.inf), np.where(hard, np.maximum(reach, 0), 0)
+
+
+def _start(
+    energy: Energy,
+    z: np.ndarray,
+    y0: np.ndarray,
+    sides: Sides,
+    centre: np.ndarray,
+    soft: np.ndarray,
+) -> Point:
+    """The centre, or as near to a given `y0` as the sides allow."""
+    point = energy.at(z, centre.copy())
+    if y0.any():
+        y, _, status = nearest(y0, sides)
+        room = sides.h - sides.values(centre)
+        share = _longest(np.where(soft, room, 1), soft * sides.values(centre - y), 0)
+        warm = energy.at(z, centre + np.where(share < 1, 0.9 * share, 1)[:, None] * (y - centre))
+        better = y0.any(axis=1) & (status == Status.CONVERGED) & np.isfinite(warm.f)
+        put(point, better, take(warm, better))
+    return point
+
+
+def _follow(
+    energy: Energy,
+    z: np.ndarray,
+    point: Point,
+    sides: Sides,
+    soft: np.ndarray,
+    barrier: float,
+    progress: Progress,
+) -> tuple[Point, _Duals]:
+    """Take steps until each row stops.
+
+    A path along the limits takes a step for each of them. So the barrier's weight `t` starts high
+    enough to keep the path away, and falls to the program's own.
+    """
+    seen = sides.seen_from(point.y)
+    s = np.where(soft, np.maximum(seen.h, seen.noise + 1e-8 * EPS), 1)
+    t = np.maximum(barrier, 0.1 * _MARGIN * norm(point.gradient) * soft.any(axis=1))
+    duals, fell = _Duals(soft * t[:, None] / s, s, soft), np.zeros(len(z), bool)
+    now, own, limits = point, duals, sides
+    while progress.goes_on(now.f, _error_bound(limits, now, own, barrier), fell):
+        rows = progress.rows
+        now, own, limits = take(point, rows), take(duals, rows), take(sides, rows)
+        fell, length = _step(energy, z[rows], now, own, limits, t[rows, None])
+        put(point, rows, now)
+        put(duals, rows, own)
+        lowered = (t[rows] > barrier) & ((length > 0.5) | ~fell)
+        t[rows[lowered]] = np.maximum(t[rows[lowered]] / 10, barrier)
+        progress.least[rows[lowered]] = np.inf
+    return point, duals
+
+
+def _step(
+    energy: Energy, z: np.ndarray, point: Point, duals: _Duals, sides: Sides, t: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """One primal-dual step, in place. Returns where the objective fell, and the step's length."""
+    (multipliers, s, soft), seen = duals, sides.seen_from(point.y)
+    curvature = soft * multipliers / s
+    drift = np.where(soft & (abs(seen.h - s) > 16 * _rough(sides, point.y)), seen.h - s, 0)
+    change = soft * (t / s - multipliers) - curvature * drift
+
+    # In the variables u, where the step is W u, the model is the squared distance from `free`.
+    W = _whitening(energy.hessian(point.weights), sides.G, net(curvature, 1))
+    free = -np.vecmat(point.gradient + sides.force(multipliers) + sides.force(change), W)
+    room = np.where(soft, np.inf, np.where(abs(seen.h) > seen.noise, seen.h, 0))
+    hard = Sides(sides.G @ W, room, seen.noise, _rough(sides, point.y))
+    u, held, status = nearest(free, hard, ~soft * multipliers)
+    found = (status == Status.CONVERGED)[:, None]
+    step = np.where(found, np.matvec(W, u), 0)
+    moves = sides.values(step)
+    ds = soft * (drift - moves)
+    change += curvature * moves
+    wanted = np.where(soft, multipliers + change, np.where(found, held, 0))
+    work = np.vecdot(wanted, moves + ds)
+
+    def barrier_and_work(rows: np.ndarray, length: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """With the multipliers' work, the step descends even where it mends a broken side."""
+        rates = ds[rows] / s[rows]
+        growth = length[:, None] * rates
+        rise = length * work[rows] - (t[rows] * np.log1p(growth)).sum(axis=1)
+        return rise, work[rows] - (t[rows] * rates / (1 + growth)).sum(axis=1)
+
+    length = _longest(s, ds)
+    fell = search(energy, z, point, step, length, barrier_and_work)
+    s += np.where(length[:, None] > 0, length[:, None] * ds, 0)
+    moved = multipliers + _longest(multipliers, change)[:, None] * change
+    # Multipliers far from t / s would make the model useless.
+    multipliers[:] = np.where(soft, np.clip(moved, 1e-10 * t / s, 1e10 * t / s), wanted)
+    return fell, length
+
+
+def _whitening(H: np.ndarray, G: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+    """`W` with `W' (H + G' diag(curvature) G) W = I`. The sum itself would lose `H` to rounding."""
+    values, axes = np.linalg.eigh(np.nan_to_num(H))
+    roots = np.sqrt(np.maximum(values, 1))[..., None] * axes.mT
+    R = np.linalg.qr(np.hstack([np.sqrt(curvature)[..., None] * G, roots]), mode="r")
+    return np.linalg.inv(R)
+
+
+def _error_bound(sides: Sides, point: Point, duals: _Duals, barrier: float) -> np.ndarray:
+    """The `e` for which `e² = e ‖∇f + G'λ‖ + Σ (√(λ s) - √τ)²`, where a hard side has `τ = 0`."""
+    (multipliers, s, soft), slack = duals, sides.h - sides.values(point.y)
+    rough = _rough(sides, point.y)
+    s = np.where(soft, s, np.where((slack > rough) & (multipliers > 0), slack, 0))
+    gap = ((np.sqrt(multipliers * s) - soft * barrier**0.5) ** 2).sum(axis=1)
+    size = norm(point.gradient + sides.force(multipliers))
+    outside = (-slack - rough).max(axis=1, initial=0)
+    return (size + np.hypot(size, 2 * np.sqrt(gap))) / 2 + outside
+
+
+def _rounding_error(sides: Sides, point: Point, duals: _Duals, thin: np.ndarray) -> np.ndarray:
+    """About how far the minimiser moves when each limit moves by what is doubtful of it."""
+    (multipliers, s, soft), seen = duals, sides.seen_from(point.y)
+    curvature, rough = soft * multipliers / s, _rough(sides, point.y)
+    stiff, on = curvature > _STIFF, ~soft & (seen.h <= rough + thin)
+    doubt = seen.noise + thin + np.where(soft, abs(seen.h - s), np.where(on, abs(seen.h), 0))
+
+    def if_holding(tight: np.ndarray) -> np.ndarray:
+        """These sides take the point along, the further the more nearly parallel they are."""
+        places, used = listed(tight)
+        inverse = np.linalg.pinv(sides.normals(places) * used[..., None], rtol=16 * EPS)
+        shift = norm(np.matvec(abs(inverse), np.take_along_axis(doubt, places, 1)))
+        return 2 * shift + norm(np.sqrt(curvature) * ~tight * (doubt + shift[:, None])) / 2
+
+    forces = EPS * (norm(point.gradient) + 2 * abs(net(multipliers)).sum(axis=1))
+    # A thin side has lost its barrier, which would have pushed on the soft ones around it.
+    unbarred = norm(np.sqrt(curvature)) * thin.max(axis=1) / 2
+    return np.minimum(if_holding(on), if_holding(on | stiff)) + forces + unbarred
+
+
+def _rounded(
+    sides: Sides, lengths: np.ndarray, y: np.ndarray, hard: np.ndarray, dtype: np.dtype
+) -> np.ndarray:
+    """A point of `dtype` near `y` that meets the limits in whatever order they are summed, or NaN.
+
+    A region that is too thin for that is met to rounding.
+    """
+    eps, bounds, seen = np.finfo(dtype).eps, is_bound(sides), sides.seen_from(y)
+    # A variable that is on a bound goes exactly there, and then all but stays.
+    on = bounds & (seen.h <= np.where(hard, _rough(sides, y), 0))
+    least, most = _box(sides, lengths, on)
+    y = np.where(most < np.inf, most, np.where(least > -np.inf, least, y))
+    freedom = np.where((most < np.inf) | (least > -np.inf), 1e-6, 1)
+    terms = np.tile(np.count_nonzero(sides.G, axis=2), 2)
+    margins = ~bounds * (eps + (terms + 6) * EPS) * (sides.sizes(y) + sides.blur / (4 * EPS))
+    step = freedom * inside(sides.seen_from(y)._replace(G=sides.G * freedom[:, None]), margins)[0]
+    step[norm(step) > norm(y) + 1e-8] = 0
+    y = y + np.where(abs(step) > 1e-9 * eps * norm(y)[:, None], step, (freedom == 1) * step)
+    y[(norm(y) < 1e-22) & (sides.h >= 0).all(axis=1)] = 0
+
+    least, most = _box(sides, lengths, bounds)
+    out = np.clip(y, least, most).astype(dtype)
+    out = np.where(out > most, np.nextafter(out, -np.inf), out)
+    y = np.where(out < least, np.nextafter(out, np.inf), out).astype(float)
+    allowed = eps * sides.sizes(y) + 16 * (EPS * (sides.sizes(y) + norm(y)[:, None]) + sides.blur)
+    y[~(sides.values(y) - sides.h <= allowed).all(axis=1)] = np.nan
+    return y
+
+
+def _box(sides: Sides, lengths: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the most that these `bounds` allow each variable."""
+    # A limit that was divided by a coefficient has been rounded already.
+    divided = np.tile((lengths != 1) & (net(sides.h, 1) > 0), 2)
+    edges = np.where(bounds, sides.h - divided * EPS * abs(np.nan_to_num(sides.h)), np.inf)
+    upper, lower = np.hsplit(edges[..., None], 2)
+    most = np.where(sides.G > 0, upper, np.where(sides.G < 0, lower, np.inf)).min(axis=1)
+    least = np.where(sides.G > 0, lower, np.where(sides.G < 0, upper, np.inf)).min(axis=1)
+    return 0 - least, most + 0
+
+
+def _rough(sides: Sides, y: np.ndarray) -> np.ndarray:
+    """A slack below this may be what rounding left of a step."""
+    return 4 * EPS * (sides.sizes(y) + norm(y)[:, None] + 1)
+
+
+def _longest(x: np.ndarray, change: np.ndarray, left: float = 0.01) -> np.ndarray:
+    """The longest step, up to 1, that leaves the share `left` of each entry of `x`."""
+    return np.where(change < 0, (left - 1) * x / change, 1).min(axis=1, initial=1)
