@@ -162,6 +162,13 @@ def test_known_outputs_and_conflicts_are_julias(barrier):
     np.testing.assert_allclose(ours.multipliers, julias.multipliers, atol=1e-6)
 
 
+def test_crossed_limits_are_infeasible_beside_any_other():
+    program = op.TermSum(3, constraints=["y0 + y1 == x0", "0 <= y0 <= x1"])
+    with pytest.warns(UserWarning, match="cannot all hold: 0 <= y0 <= x1$"):
+        solution = program.solve(program.init(2, 2, 0), [[1, -1], [1e30, -1]], engine="numpy")
+    assert np.isnan(solution.y).all() and (solution.status == op.Status.INFEASIBLE).all()
+
+
 @pytest.mark.parametrize("constraints", [None, "y0 >= x1 / x2"])
 def test_a_row_that_fails_changes_no_other(constraints):
     program = op.TermSum(6, "exp", constraints=constraints)

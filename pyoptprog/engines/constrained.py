@@ -83,9 +83,10 @@ def _sides(regions: Regions, variables: int) -> tuple[Sides, np.ndarray]:
     blur = 4 * EPS * (abs(G[:, :, :outputs]) @ abs(rules.origin))
     lower, upper = limits.lower / lengths - shift, limits.upper / lengths - shift
     crossed = lower - upper > 4 * blur + 16 * EPS * abs(lower)
-    # A limit that nothing meets, or that could not be computed, becomes 0 <= -1.
+    # A limit that nothing meets, or that could not be computed, becomes its row's only one: 0 <= -1.
     broken = crossed | ~((lower < np.inf) & (upper > -np.inf))
-    G[broken], lower[broken], upper[broken], blur[broken] = 0, -np.inf, -1, 0
+    lower[broken.any(axis=1)], upper[broken.any(axis=1)] = -np.inf, np.inf
+    G[broken], upper[broken], blur[broken] = 0, -1, 0
     h = np.hstack([np.maximum(lower, upper), -lower])
     return Sides(G, h, np.zeros(h.shape), np.tile(blur, 2)), lengths
 
@@ -226,8 +227,9 @@ def _rounding_error(sides: Sides, point: Point, duals: _Duals, thin: np.ndarray)
         return 2 * shift + norm(np.sqrt(curvature) * ~tight * (doubt + shift[:, None])) / 2
 
     forces = EPS * (norm(point.gradient) + 2 * abs(net(multipliers)).sum(axis=1))
-    # A thin side has lost its barrier, which would have pushed on the soft ones around it.
-    unbarred = norm(np.sqrt(curvature)) * thin.max(axis=1) / 2
+    # A side that other limits pinch has lost its barrier, which would have pushed on them.
+    pinched = (thin > rough) & (np.tile(net(sides.h, 1), 2) > _THIN)
+    unbarred = norm(np.sqrt(curvature)) * (pinched * thin).max(axis=1) / 2
     return np.minimum(if_holding(on), if_holding(on | stiff)) + forces + unbarred
 
 

@@ -97,9 +97,12 @@ def _times(U: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 
 def _q(h: np.ndarray) -> Derivatives:
-    below, above = np.exp(np.minimum(h, 0)), np.maximum(h, 0)
-    slope = below + above
-    return slope + above**2 / 2, slope, below
+    """`exp(h)` below zero, and `h²/2 + h + 1` above. New arrays cost more than the arithmetic."""
+    below, above = np.minimum(h, 0), np.maximum(h, 0)
+    slope = np.exp(below, out=below) + above
+    above *= above
+    above /= 2
+    return np.add(above, slope, out=above), slope, below
 
 
 def _exp(h: np.ndarray) -> Derivatives:
