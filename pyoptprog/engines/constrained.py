@@ -83,7 +83,7 @@ def _sides(regions: Regions, variables: int) -> tuple[Sides, np.ndarray]:
     blur = 4 * EPS * (abs(G[:, :, :outputs]) @ abs(rules.origin))
     lower, upper = limits.lower / lengths - shift, limits.upper / lengths - shift
     crossed = lower - upper > 4 * blur + 16 * EPS * abs(lower)
-    # A limit that nothing meets, or that could not be computed, becomes its row's only one: 0 <= -1.
+    # A limit that nothing meets, or that is NaN, becomes its row's only one: 0 <= -1.
     broken = crossed | ~((lower < np.inf) & (upper > -np.inf))
     lower[broken.any(axis=1)], upper[broken.any(axis=1)] = -np.inf, np.inf
     G[broken], upper[broken], blur[broken] = 0, -1, 0
