@@ -48,7 +48,7 @@ class JuliaEngine:
     def __init__(self, program: "Program", name: str) -> None:
         self.program, self.name = program, name
         self._layers: list[tuple[Named, list[tuple[str, str]]]] = []
-        self._key = ""
+        self._key, self._reverses = "", False
         # An epoch takes many calls, on the same limits.
         self._trained: tuple[Regions | None, Named | None] = None, None
         self.openmp: Callable[[], OpenMP | None] = lambda: None
@@ -148,7 +148,7 @@ class JuliaEngine:
 
         `d_raw` is for the columns that constraints read from a raw table, and not from `X`.
         """
-        request, turned = self._request(params, X, regions), []
+        request, turned = self._request(params, X, regions, reverse=True), []
         if request["limits"] and dX is not None:
             request["d_limits"] = {k: np.empty_like(a) for k, a in request["limits"].items()}
         for layer, (_, names), state in zip(request["layers"], self._layers, states, strict=True):
@@ -223,10 +223,15 @@ class JuliaEngine:
         return runtime.call("Calls.train", request)
 
     def _request(
-        self, params: Params, X: Inputs, regions: Regions | None, limits: Named | None = None
+        self,
+        params: Params,
+        X: Inputs,
+        regions: Regions | None,
+        limits: Named | None = None,
+        reverse: bool = False,
     ) -> Named:
-        if not self._layers:
-            self.prepare(params, X.dtype, None if regions is None else regions.rules)
+        if not self._layers or (reverse and not self._reverses):
+            self.prepare(params, X.dtype, None if regions is None else regions.rules, reverse)
         layers = []
         for program, names in self._layers:
             arrays, by_rows = {}, False
@@ -242,10 +247,11 @@ class JuliaEngine:
         rows = {"x": inputs(X), "limits": limits or _limits(regions)}
         return {"key": self._key, "layers": layers, "openmp": openmp, **rows}
 
-    def prepare(self, params: Params, dtype: np.dtype, rules: Rules | None) -> None:
+    def prepare(self, params: Params, dtype: np.dtype, rules: Rules | None, reverse: bool) -> None:
         """Do the set-up that the first call would wait for, with the last layer's `rules`.
 
-        It keeps each layer's Julia object, its parameters' names in and outside it, and their key.
+        `pullback` and the line search need `reverse`. This keeps each layer's Julia object, its
+        parameters' names in and outside it, and their key.
         """
         found, last = [], self.program.layers()[-1][0]
         for prefix, layer in self.program.layers():
@@ -253,11 +259,11 @@ class JuliaEngine:
             n = layer.sizes(own)[1]
             held = rules if rules is not None and prefix == last else layer.rules(n)
             found.append((layer, n, held, [(prefix + name, name) for name in own]))
-        calls.require(*(_part(layer, held, dtype) for layer, _, held, _ in found))
+        calls.require(*(_part(layer, held, dtype, reverse) for layer, _, held, _ in found))
         layers = [(_program(layer, n, self.name, held), names) for layer, n, held, names in found]
         form = layers, [array.shape for array in params.values()], dtype.char
         self._key = hashlib.blake2b(pickle.dumps(form), digest_size=16).hexdigest()
-        self._layers = layers
+        self._layers, self._reverses = layers, reverse
 
 
 def _room(X: Inputs, widths: list[int]) -> list[np.ndarray]:
@@ -298,11 +304,12 @@ def _arrays(params: Params, dtype: np.dtype) -> Params:
     return {name: np.asarray(array, dtype, order="F").T for name, array in params.items()}
 
 
-def _part(layer: "Program", rules: Rules | None, dtype: np.dtype) -> tuple[str, ...]:
-    """What set-up compiles for a layer. The part of a precision includes `TermSum`."""
+def _part(layer: "Program", rules: Rules | None, dtype: np.dtype, reverse: bool) -> tuple[str, ...]:
+    """The name of a layer's code in Julia's `Workloads`."""
     precision, family = dtype.name.title(), layer.julia_type if rules is None else "Constrained"
-    own = layer.native and not layer.julia_file and family != "TermSum"
-    return (precision, family) if own else (precision,)
+    if layer.native and not layer.julia_file and family != "TermSum":
+        return precision, "Reverse", family
+    return (precision, "Reverse") if reverse else (precision,)
 
 
 def _program(layer: "Program", n_outputs: int, engine: str, rules: Rules | None = None) -> Named:

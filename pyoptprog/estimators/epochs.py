@@ -42,7 +42,7 @@ def run_epochs(
     others = np.setdiff1d(rows, validation.rows) if validation else rows
     # Set-up is no part of the first epoch's time.
     rules = None if task.regions is None else task.regions.rules
-    task.engine.prepare(state.params, task.X.dtype, rules)
+    task.engine.prepare(state.params, task.X.dtype, rules, task.settings["optimizer"] != "adam")
     with _progress(verbose, epochs) as show:
         while len(state.history) < epochs:
             if patience and _epochs_since_best(state) >= patience:

@@ -44,7 +44,7 @@ def solve(
             raise ValueError(f"known has shape {known.shape}, and the outputs have {shape}")
         x = jnp.concatenate([x.astype(dtype), known], axis=-1)
     # Here a failure to set up raises its own error, which it could not in a callback.
-    passes.engine.prepare(arrays, dtype, passes.rules)
+    passes.engine.prepare(arrays, dtype, passes.rules, reverse=True)
     y = _SOLVE.bind(x.astype(dtype).reshape(-1, x.shape[-1]), *arrays.values(), options=passes)
     return y.reshape(*x.shape[:-1], passes.outputs)
 

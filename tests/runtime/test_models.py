@@ -184,6 +184,7 @@ def test_a_new_process_compiles_nothing_of_optprog(fresh_python, script, threads
         for inputs in (X, X.astype(np.float32)):
             limited = op.ProgramRegressor(op.LogSumExp(8, constraints="y0 <= 9 + x0"), epochs=1)
             limited.fit(inputs, labels).sensitivity(inputs[:2])
+        op.ProgramRegressor(epochs=1, optimizer="line_search").fit(X, labels)
         LeastSquares().fit(X, labels).predict(X)
         Theory(steps=1).fit([("p", "a", "b"), ("p", "b", "c")])
         for P, smoothing in [(np.eye(20), 0), (np.ones((20, 20)), 0), (np.eye(20), 0.1)]:

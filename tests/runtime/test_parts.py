@@ -14,7 +14,7 @@ from pyoptprog.runtime.bridge import calls
 from pyoptprog.runtime.setup import jobs, precompile, processor
 from pyoptprog.runtime.setup.children import Child
 
-LOG_SUM_EXP = ("Float32", "LogSumExp")
+REVERSE = ("Float32", "Reverse")
 
 
 @pytest.fixture
@@ -40,16 +40,16 @@ def compiled(julia, tmp_path, monkeypatch):
 
 def test_each_part_is_compiled_once_after_what_it_builds_on(compiled):
     assert compiled(("Float32",)) == ["", "Float32", "Bridge"]
-    assert compiled(LOG_SUM_EXP, ("Logic",)) == ["Logic", "Float32LogSumExp"]
-    assert compiled(LOG_SUM_EXP, ("Logic",)) == []
+    assert compiled(REVERSE, ("Logic",)) == ["Logic", "Float32Reverse"]
+    assert compiled(REVERSE, ("Logic",)) == []
 
 
 def test_what_was_built_on_a_package_goes_with_it(compiled):
-    compiled(LOG_SUM_EXP, ("Logic",))
+    compiled(REVERSE, ("Logic",))
     (stamp,) = compiled.depot().glob("compiled/OptProgFloat32-*")
     stamp.unlink()
     assert compiled(("Float32",), ("Logic",)) == ["Float32"]
-    assert compiled(LOG_SUM_EXP) == ["Float32LogSumExp"]
+    assert compiled(REVERSE) == ["Float32Reverse"]
 
 
 def test_each_kind_of_processor_compiles_once(compiled, monkeypatch):
@@ -69,7 +69,7 @@ def test_a_read_only_cache_gives_what_it_has_on_any_processor(compiled, monkeypa
     compiled(("Float32",))
     monkeypatch.setattr(os, "access", lambda path, mode: False)
     monkeypatch.setattr(processor, "kind", lambda: "another")
-    assert compiled(("Float32",), LOG_SUM_EXP, with_=precompile.available) == []
+    assert compiled(("Float32",), REVERSE, with_=precompile.available) == []
     assert compiled.result == ["OptProgFloat32"]
     assert "read-only" in capsys.readouterr().err
 
@@ -78,11 +78,11 @@ def test_a_read_only_cache_gives_what_it_has_on_any_processor(compiled, monkeypa
     ("program", "dtype", "parts"),
     [
         (op.TermSum(3), np.float32, {("Float32",)}),
-        (op.LogSumExp(3), np.float32, {LOG_SUM_EXP}),
+        (op.LogSumExp(3), np.float32, {(*REVERSE, "LogSumExp")}),
         (
             op.Stack([op.Dense(), op.TermSum(3, constraints="y0 <= 1")], [2]),
             np.float64,
-            {("Float64", "DenseLayer"), ("Float64", "Constrained")},
+            {("Float64", "Reverse", "DenseLayer"), ("Float64", "Reverse", "Constrained")},
         ),
     ],
 )
@@ -109,7 +109,7 @@ def python_job(name, code, after=""):
 
 def test_jobs_run_side_by_side_and_in_order(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("joblib.cpu_count", lambda: 2)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 1)
     waits = "import os, time\nwhile not os.path.exists('b'): time.sleep(0.01)\nopen('a', 'w')"
     jobs.run(
         [

@@ -2,8 +2,12 @@
 What set-up compiles ahead. Loading OptProg compiles none of it.
 
 Each *part* is an empty package that calls `compile` with the part's name while its image is built,
-and so keeps the machine code. A name is a precision, a precision and a family, or one of `OTHERS`.
-The part of a family builds on that of its precision, which has the layers, the trainer and `TermSum`.
+and so keeps the machine code. A part builds on those whose names begin its own:
+
+  - `("Float32",)` predicts and trains with `TermSum`;
+  - `("Float32", "Reverse")` adds `pullback` and the line search;
+  - `("Float32", "Reverse", "LogSumExp")` adds a family, or `"Constrained"`;
+  - each of `OTHERS` stands alone.
 """
 module Workloads
 
@@ -15,12 +19,20 @@ using ..Calls: Named
 
 include("requests.jl")
 
+function subtypes_of(parent::Type)
+    found = Any[]
+    for name in names(OptProg; all = true)
+        type = isdefined(OptProg, name) ? getglobal(OptProg, name) : nothing
+        type isa Type && type <: parent && push!(found, type)
+    end
+    return found
+end
+
 "The `examples` of every family, and each smooth one under constraints."
 function examples()
     found = Program[]
-    for name in names(OptProg; all = true)
-        type = isdefined(OptProg, name) ? getglobal(OptProg, name) : nothing
-        type isa DataType && type <: Program && append!(found, OptProg.examples(type))
+    for type in subtypes_of(Program)
+        type isa DataType && append!(found, OptProg.examples(type))
     end
     for program in copy(found)
         hasmethod(OptProg.energy, Tuple{typeof(program), OptProg.Workspace{Float64}}) &&
@@ -40,28 +52,31 @@ const OTHERS = (
     Logic = () -> OptProg.Logic.exercise(keep),
 )
 
-"The names of all parts, some of them twice, but for the precisions alone."
+"The names of all parts, some of them twice, but for those that others build on."
 function parts()
     found = Any[]
     for name in keys(OTHERS)
         push!(found, Any[name])
     end
     for program in EXAMPLES, precision in keys(PRECISIONS)
-        program isa TermSum || push!(found, Any[precision, family(program)])
+        program isa TermSum || push!(found, Any[precision, "Reverse", family(program)])
     end
     return found
 end
 
 function compile(name::String)
     haskey(OTHERS, Symbol(name)) && return OTHERS[Symbol(name)]()
-    return exercise_core(PRECISIONS[Symbol(name)])
+    return exercise_core(PRECISIONS[Symbol(name)], false)
 end
 
-function compile(precision::String, name::String)
+compile(precision::String, ::String) = exercise_core(PRECISIONS[Symbol(precision)], true)
+
+function compile(precision::String, ::String, name::String)
+    T = PRECISIONS[Symbol(precision)]
     for program in EXAMPLES
-        family(program) == name && exercise(PRECISIONS[Symbol(precision)], Program[program])
+        family(program) == name && exercise(T, Program[program])
     end
-    return nothing
+    return name == "Constrained" ? exercise_products(T) : nothing
 end
 
 "Call `entry`, and have the image that is being built keep all that this compiles."

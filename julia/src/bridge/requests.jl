@@ -18,9 +18,10 @@ filled(array, type::Type) = Named(
     for name in fieldnames(type)
 )
 
-function exercise(T::Type, programs::Vector{Program})
+"Without `reverse`, leave out `pullback` and the line search."
+function exercise(T::Type, programs::Vector{Program}, reverse::Bool = true)
     layers, Y = Any[example_layer(T, program) for program in programs], ones(T, 2, 1)
-    reversible, request = !(last(programs) isa Policy), Named()
+    reversible, request = reverse && !(last(programs) isa Policy), Named()
     request["layers"], request["key"] = layers, string(objectid(layers))
     request["tol"], request["max_iter"] = 0.01, 5
     request["y"], request["dy"], request["dx"] = Y, Y, copy(Y)
@@ -61,20 +62,23 @@ function exercise(T::Type, programs::Vector{Program})
     return nothing
 end
 
-function exercise_core(T::Type)
+function exercise_core(T::Type, reverse::Bool)
     program = only(OptProg.examples(TermSum))
-    exercise(T, Program[program])
-    exercise(T, Program[program, program])
+    exercise(T, Program[program], reverse)
+    exercise(T, Program[program, program], reverse)
     # Only a team of several threads calls these by their own types.
-    for (subject, kernels) in (
-            :InputWeights => [:pack_item!],
-            :Affine => [:multiply_item!],
-            :Layer => [:gather_chunk!, :reverse_chunk!],
-            :Solving => [:solve_block!, :begin_block!, :stream_panel!, :finish_block!],
-            :Reversing => [:reverse_item!, :add_panel!],
-            :Learner => [:advance_chunk!, :learn_chunk!, :update_item!],
-        )
-        keep_kernels(getglobal(OptProg, subject){T}, kernels)
+    reverse && return keep_kernels(OptProg.Reversing{T}, [:reverse_item!, :add_panel!])
+    keep_kernels(OptProg.InputWeights{T}, [:pack_item!])
+    keep_kernels(OptProg.Affine{T}, [:multiply_item!])
+    keep_kernels(OptProg.Layer{T}, [:gather_chunk!, :reverse_chunk!])
+    keep_kernels(OptProg.Solving{T}, [:solve_block!, :begin_block!, :stream_panel!, :finish_block!])
+    return keep_kernels(OptProg.Learner{T}, [:advance_chunk!, :learn_chunk!, :update_item!])
+end
+
+"A constrained solver asks an energy for this only on problems that are larger or harder."
+function exercise_products(T::Type)
+    for energy in subtypes_of(OptProg.Energy)
+        energy isa UnionAll && keep(precompile, OptProg.ask_product, (OptProg.Saddle{T}, energy{T}))
     end
     return nothing
 end

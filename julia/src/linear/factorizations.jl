@@ -96,7 +96,7 @@ end
 function householder!(A::Matrix{Float64})
     m, d = size(A)
     width = clamp(isqrt(MULTIPLICATIONS_AT_ONCE ÷ 8max(m, 1)), 4, 64)
-    result = Householder(A, [])
+    result = Householder(A, Tuple{UnitRange{Int}, Matrix{Float64}}[])
     for start in 1:width:d
         columns = start:min(start + width - 1, d)
         _, T = LAPACK.geqrt!(view(A, start:m, columns), zeros(length(columns), length(columns)))

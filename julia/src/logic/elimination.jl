@@ -37,7 +37,10 @@ Add `values`, whose axes have the given `lengths`, to `total` as broadcasting wo
 so that one compiled method serves any number of variables.
 """
 function add_along!(total::Vector{Float64}, sizes, values::Vector{Float64}, lengths)
-    strides = cumprod([1; lengths[1:(end - 1)]]) .* (lengths .> 1)
+    strides = [
+        lengths[axis] > 1 ? prod(view(lengths, 1:(axis - 1))) : 0
+        for axis in eachindex(lengths)
+    ]
     for (column, target) in enumerate(eachcol(reshape(total, sizes[1], :)))
         offset, rest = 0, column - 1
         for axis in 2:length(sizes)
@@ -67,7 +70,7 @@ function least_costs(
     domains::Vector,
     eliminate::Bool,
 )
-    model = Model(parameters...)
+    model = Model(parameters)
     grid = Vector{Int}[domain::Vector{Int} .+ 1 for domain in domains]
     sizes = length.(grid)
     total = zeros(prod(sizes))

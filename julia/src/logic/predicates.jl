@@ -14,6 +14,11 @@ struct Model
     b::Vector{Float64}
 end
 
+function Model(arrays::Vector)
+    E, W, c, b = arrays
+    return Model(E::Matrix{Float64}, W::Array{Float64, 3}, c::Matrix{Float64}, b::Vector{Float64})
+end
+
 arrays(model::Model) = (model.E, model.W, model.c, model.b)
 object_count(model::Model) = size(model.E, 2)
 
@@ -73,7 +78,7 @@ end
 The truth of each fact, grouped by predicate. `parameters` holds the arrays of a `Model`.
 """
 function truths(parameters::Vector, arities::Vector{Int}, facts::Matrix{Int})
-    model, result = Model(parameters...), Float64[]
+    model, result = Model(parameters), Float64[]
     for (p, tuples) in enumerate(tuples_by_predicate(facts, arities))
         append!(result, exp.(.-loss.(tuple_scores(model, arities, p, tuples))))
     end

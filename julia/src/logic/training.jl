@@ -140,7 +140,7 @@ function train!(
     steps::Int,
     seed::Int,
 )
-    model, moments = Model(parameters...), (Model(means...), Model(squares...))
+    model, moments = Model(parameters), (Model(means), Model(squares))
     relations = Relation.(tuples_by_predicate(facts, arities))
     objectives = Float64[]
     for step in 1:steps

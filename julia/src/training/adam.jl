@@ -37,7 +37,9 @@ Step number `step` of Adam on the array `θ`, with gradient `g` and averages `m`
 """
 function adam!(θ::Array{T}, g::Array{T}, m::Array{T}, v::Array{T}, rate::Real, step::Int) where {T}
     constants = AdamStep{T}(rate, step)
-    @inbounds for i in eachindex(θ, g, m, v)
+    length(θ) == length(g) == length(m) == length(v) ||
+        throw(DimensionMismatch("Adam's arrays differ in size"))
+    @inbounds for i in eachindex(θ)
         change, m[i], v[i] = adam(constants, g[i], m[i], v[i])
         θ[i] -= change
     end

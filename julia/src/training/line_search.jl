@@ -44,7 +44,7 @@ function line_search!(
             T,
         }
         is_positive(program, name) && (gradient .*= arrays[name])
-        slope += sum(abs2, gradient)
+        slope += invokelatest(sum, abs2, gradient)::T
     end
     isfinite(value + slope) || return false
     for halvings in 0:(slope > 0 ? 30 : -1)

@@ -60,7 +60,7 @@ def require(*parts: "Part") -> None:
 def require_all() -> None:
     """`require` every part."""
     # The longest to compile, which a first set-up can begin before Julia has listed the rest.
-    require(("Float32",), ("Float64",), ("Linear",))
+    require(("Float32", "Reverse"), ("Float64", "Reverse"), ("Linear",), ("Quadratic",))
     require(*map(tuple, call("Workloads.parts")))
 
 

@@ -24,8 +24,8 @@ def connect(installation: Installation) -> Entry:
             append!(LOAD_PATH, [{folders}])
             pushfirst!(DEPOT_PATH, {depot})
             local bridge, package = Base.require(Main, :OptProgBridge), Base.require(Main, :OptProg)
-            popfirst!(DEPOT_PATH)
-            {depot} in DEPOT_PATH || push!(DEPOT_PATH, {depot})
+            deleteat!(DEPOT_PATH, 1)
+            push!(DEPOT_PATH, {depot}, {_literal(precompile.shared_depot(installation))})
             invokelatest(
                 invokelatest(getglobal, bridge, :connect),
                 package,

@@ -45,12 +45,6 @@ class Julia:
             variables={"PATH": os.pathsep.join([self.bindir, *os.get_exec_path()])},
         ).run()
 
-    def command(
-        self, code: str, *arguments: str | Path, project: str | None = None
-    ) -> list[str | Path]:
-        within = [f"--project={project}"] if project else []
-        return [self.executable, *within, "--startup-file=no", "-e", code, *arguments]
-
     @property
     def release(self) -> tuple[int, ...]:
         return tuple(map(int, re.findall(r"\d+", self.version)[:3]))

@@ -27,7 +27,8 @@ def run(jobs: Sequence[Job]) -> None:
 
     waiting, unfinished = list(jobs), {job.name for job in jobs}
     running: list[tuple[Job, Running]] = []
-    room = min(cpu_count(), _MOST_AT_ONCE)
+    # One more than the cores, so that a short job does not wait behind long ones.
+    room = min(cpu_count() + 1, _MOST_AT_ONCE)
     with ExitStack() as stack:
         while unfinished:
             for job in [job for job in waiting if job.after not in unfinished]:

@@ -13,22 +13,23 @@ from pyoptprog.runtime.setup.children import Child
 from pyoptprog.runtime.setup.installation import Installation
 
 Part = tuple[str, ...]
-"""A name that Julia's `Workloads` knows, such as `("Float32", "LogSumExp")`."""
+"""A name that Julia's `Workloads` knows, such as `("Float32", "Reverse", "LogSumExp")`."""
 
 _OPTPROG = uuid.UUID("714a8190-85dd-4ac5-b504-d65b9f0e69d3")
 _FIRST = """
 get!(ENV, "JULIA_IMAGE_THREADS", string(min(Sys.CPU_THREADS, 4)))
-pushfirst!(DEPOT_PATH, ARGS[1])
-append!(LOAD_PATH, ARGS[3:end])
+name, own, shared, folders... = ARGS
+pushfirst!(DEPOT_PATH, startswith(name, "OptProg") ? own : shared)
+append!(LOAD_PATH, folders)
 """
 # Not by importing: outside Python, PythonCall.jl would look for an interpreter.
 _COMPILE = """
-package = Base.identify_package(ARGS[2])
+package = Base.identify_package(name)
 Base.isprecompiled(package) || Base.compilecache(package)
 """
 # Pkg compiles the packages that it needs side by side.
-_WITH_PKG = "import Pkg; Pkg.precompile(ARGS[2])"
-_FLUX = "import OptProg, Flux"
+_WITH_PKG = "import Pkg; Pkg.precompile(name)"
+_FLUX = "import Flux; pushfirst!(DEPOT_PATH, own); import OptProg"
 
 
 class _Unit(NamedTuple):
@@ -51,13 +52,19 @@ def package(part: Part) -> str:
 
 
 def depot(installation: Installation) -> Path:
-    """One for each Julia, copy of the package and kind of processor, so none evicts another."""
-    shared = cache.folder() / "compiled" / cache.digest(installation.julia, sources.OPTPROG)
-    own = shared / cache.digest(processor.kind(), enabled())
-    if own.exists() or os.access(shared, os.W_OK):
+    """Where OptProg is compiled. No copy of the package, Julia or processor evicts another's."""
+    copy = cache.digest(sources.OPTPROG, enabled())
+    julia = cache.folder() / "compiled" / cache.digest(installation.julia)
+    own = julia / cache.digest(processor.kind()) / copy
+    if own.exists() or os.access(julia, os.W_OK):
         return own
     # An image that was prepared on another processor. Julia judges whether its code runs here.
-    return min(shared.glob("*"), default=own)
+    return min(julia.glob(f"*/{copy}"), default=own)
+
+
+def shared_depot(installation: Installation) -> Path:
+    """Where PythonCall.jl and Flux are compiled, for all copies of the package."""
+    return depot(installation).with_name("shared")
 
 
 def load_path(installation: Installation) -> list[Path]:
@@ -68,7 +75,7 @@ def variables(installation: Installation) -> dict[str, str]:
     """The installation's own, and where its PythonCall.jl is compiled."""
     found = dict(installation.variables)
     if installation.way != "own":
-        found["JULIA_DEPOT_PATH"] += os.pathsep + str(depot(installation))
+        found["JULIA_DEPOT_PATH"] += os.pathsep + str(shared_depot(installation))
     return found
 
 
@@ -112,7 +119,7 @@ def ensure(
 
     if not missing():
         return
-    with cache.locked(target.parent.name + target.name):
+    with cache.locked(cache.digest(target.parent)):
         (target / "compiled").mkdir(parents=True, exist_ok=True)
         # Whatever was built on a package is out of date once that is compiled again.
         for unit in missing():
@@ -143,7 +150,8 @@ def _units(installation: Installation, parts: Iterable[Part], flux: bool) -> lis
 
 def _subject(part: Part) -> str:
     if part[0].startswith("Float"):
-        return f"{part[1] if part[1:] else 'the layers and the trainer'} in {part[0].lower()}"
+        what = ("the layers and the trainer", "the reverse pass", part[-1])[len(part) - 1]
+        return f"{what} in {part[0].lower()}"
     return f"the {part[0].lower()} programs"
 
 
@@ -153,14 +161,19 @@ def _job(installation: Installation, unit: _Unit) -> jobs.Job:
         _write_package(target / "parts" / unit.package, unit.part)
     # OptProg's code is compiled apart from any project, so that it serves with each.
     alone = unit.package.startswith("OptProg")
+    options = [] if alone else [f"--project={installation.project}"]
+    # Most of its time would go on compiling its own macros, which run once.
+    options += ["--compile=min"] * (unit.package == "PythonCall")
+    arguments = unit.package, target, shared_depot(installation), *load_path(installation)
     child = Child(
-        installation.julia.command(
+        [
+            installation.julia.executable,
+            *options,
+            "--startup-file=no",
+            "-e",
             _FIRST + unit.script,
-            target,
-            unit.package,
-            *load_path(installation),
-            project=None if alone else installation.project,
-        ),
+            *arguments,
+        ],
         failure,
         "Run `pyoptprog doctor`.",
         {"JULIA_LOAD_PATH": "@stdlib", "JULIA_DEPOT_PATH": str(target)}

@@ -28,8 +28,6 @@ def record_name() -> str:
 
 def install(parts: Iterable[precompile.Part]) -> Installation:
     """Each set of requirements has a project of its own, so a conflict harms none that works."""
-    from juliapkg.deps import openssl_compat
-
     home, julia = cache.folder() / record_name(), _find_julia()
     project = Path(_chosen_project() or home / "project")
     home.mkdir(exist_ok=True)
@@ -37,11 +35,15 @@ def install(parts: Iterable[precompile.Part]) -> Installation:
     depots = evaluate(julia.executable, f"join(stdout, DEPOT_PATH, '{os.pathsep}')")
     variables = {"JULIA_DEPOT_PATH": depots or str(home / "depot") + os.pathsep}
     installation = Installation("registry", julia, str(project), variables)
-    # CondaPkg loads Pkg, which from Julia 1.12 on cannot share a process with an older OpenSSL.
-    clashes = julia.release >= (1, 12) and openssl_compat()[1] is not None
     listing = home / "needs.json"
     child = _resolver(
-        ["install", julia.executable, project, listing, *([_standin(home)] if clashes else [])],
+        [
+            "install",
+            julia.executable,
+            project,
+            listing,
+            "" if _chosen_project() else _standin(home),
+        ],
         "juliapkg could not install the Julia packages",
         variables,
     )

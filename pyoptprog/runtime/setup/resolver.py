@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+_OURS = {"Flux", "OpenSSL_jll", "OptProg", "PythonCall"}
+_CONDAPKG = "992eb4ea-22a4-4c89-a5bb-47a3300528ab"
 _LIST = """
 import Pkg
 folders = [package.source for package in values(Pkg.dependencies())]
@@ -31,15 +33,21 @@ def find(prefix: str) -> None:
     print(deps.find_julia(deps.find_requirements()[0], prefix, install=True)[0])
 
 
-def install(julia: str, project: str, listing: str, condapkg: str = "") -> None:
-    """Install every requirement into `project`, compile none, and list where they are."""
+def install(julia: str, project: str, listing: str, condapkg: str) -> None:
+    """Install every requirement into `project`, compile none, and list where they are.
+
+    PythonCall.jl imports CondaPkg, and never calls it inside Python. The real one is slow to
+    compile and loads Pkg, which from Julia 1.12 on cannot share a process with an older OpenSSL.
+    So the stand-in at `condapkg` serves, unless another package might want the real one.
+    """
     from juliapkg import deps
 
     compat, packages = deps.find_requirements()
-    if condapkg:
+    limit = deps.openssl_compat()[1]
+    if clashes := bool(limit and deps.julia_version(julia) not in deps.Compat.parse(limit)):
         packages = [package for package in packages if package.name != "OpenSSL_jll"]
-        identity = "992eb4ea-22a4-4c89-a5bb-47a3300528ab"
-        packages.append(deps.PkgSpec("CondaPkg", identity, dev=True, path=condapkg))
+    if condapkg and (clashes or {package.name for package in packages} <= _OURS):
+        packages.append(deps.PkgSpec("CondaPkg", _CONDAPKG, dev=True, path=condapkg))
     run = deps.run_script
 
     def without_compiling(script: list[str], **options: Any) -> Any:
