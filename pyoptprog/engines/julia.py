@@ -250,8 +250,8 @@ class JuliaEngine:
     def prepare(self, params: Params, dtype: np.dtype, rules: Rules | None, reverse: bool) -> None:
         """Do the set-up that the first call would wait for, with the last layer's `rules`.
 
-        `pullback` and the line search need `reverse`. This keeps each layer's Julia object, its
-        parameters' names in and outside it, and their key.
+        `pullback`, the line search and Flux need `reverse`. This keeps each layer's Julia object,
+        its parameters' names in and outside it, and their key.
         """
         found, last = [], self.program.layers()[-1][0]
         for prefix, layer in self.program.layers():
@@ -259,6 +259,7 @@ class JuliaEngine:
             n = layer.sizes(own)[1]
             held = rules if rules is not None and prefix == last else layer.rules(n)
             found.append((layer, n, held, [(prefix + name, name) for name in own]))
+        reverse = reverse or self.name == "flux"
         calls.require(*(_part(layer, held, dtype, reverse) for layer, _, held, _ in found))
         layers = [(_program(layer, n, self.name, held), names) for layer, n, held, names in found]
         form = layers, [array.shape for array in params.values()], dtype.char

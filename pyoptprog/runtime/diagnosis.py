@@ -10,13 +10,15 @@ from importlib.metadata import version
 from pyoptprog._version import __version__
 from pyoptprog.runtime import threads
 from pyoptprog.runtime.errors import SetupError
-from pyoptprog.runtime.setup import cache, children, precompile, ways
+from pyoptprog.runtime.setup import cache, children, parts, ways
 
 # The first imports load libstdc++ and OpenSSL before Julia does, as a user's program would.
 _PROBE = """
 import json, ssl, sys, sklearn
 from pyoptprog import runtime
+from pyoptprog.runtime.bridge.calls import installation
 from pyoptprog.runtime.bridge.features import why_no_flux
+from pyoptprog.runtime.setup.precompile import has_flux
 
 try:
     found = runtime.info()
@@ -24,6 +26,8 @@ except runtime.SetupError as error:
     sys.exit(f"ERROR: {error}")
 if not found["flux"]:
     found["note"] = why_no_flux()
+elif not has_flux(installation()):
+    found["note"] = "Flux will be compiled on first use, or by `pyoptprog setup`."
 else:
     try:
         runtime.require_flux()
@@ -64,7 +68,7 @@ def diagnose() -> Diagnosis:
             check()
         except SetupError as error:
             diagnosis.problems.append(str(error))
-    if not precompile.enabled():
+    if not parts.enabled():
         diagnosis.notes.append("OPTPROG_PRECOMPILE=no makes every run compile. Unset it.")
     return diagnosis
 

@@ -11,7 +11,7 @@ import pytest
 import pyoptprog as op
 from pyoptprog.runtime import SetupError
 from pyoptprog.runtime.bridge import calls
-from pyoptprog.runtime.setup import jobs, precompile, processor
+from pyoptprog.runtime.setup import depots, jobs, precompile
 from pyoptprog.runtime.setup.children import Child
 
 REVERSE = ("Float32", "Reverse")
@@ -34,7 +34,7 @@ def compiled(julia, tmp_path, monkeypatch):
         return ran
 
     monkeypatch.setattr(jobs, "run", run)
-    compiled.depot = lambda: precompile.depot(installation)
+    compiled.depot = lambda: depots.own(installation)
     return compiled
 
 
@@ -54,21 +54,21 @@ def test_what_was_built_on_a_package_goes_with_it(compiled):
 
 def test_each_kind_of_processor_compiles_once(compiled, monkeypatch):
     for kind, expected in [("wide", ["", "Bridge"]), ("narrow", ["", "Bridge"]), ("wide", [])]:
-        monkeypatch.setattr(processor, "kind", lambda kind=kind: kind)
+        monkeypatch.setattr(depots, "processor", lambda kind=kind: kind)
         assert compiled() == expected
 
 
 def test_a_portable_target_stands_for_the_processor(monkeypatch):
     monkeypatch.setenv("JULIA_CPU_TARGET", "native")
-    own = processor.kind()
+    own = depots.processor()
     monkeypatch.setenv("JULIA_CPU_TARGET", "haswell")
-    assert own and processor.kind() == "haswell" != own
+    assert own and depots.processor() == "haswell" != own
 
 
 def test_a_read_only_cache_gives_what_it_has_on_any_processor(compiled, monkeypatch, capsys):
     compiled(("Float32",))
     monkeypatch.setattr(os, "access", lambda path, mode: False)
-    monkeypatch.setattr(processor, "kind", lambda: "another")
+    monkeypatch.setattr(depots, "processor", lambda: "another")
     assert compiled(("Float32",), REVERSE, with_=precompile.available) == []
     assert compiled.result == ["OptProgFloat32"]
     assert "read-only" in capsys.readouterr().err

@@ -9,7 +9,7 @@ import pytest
 
 from pyoptprog.runtime import sources
 from pyoptprog.runtime.bridge import calls
-from pyoptprog.runtime.setup import cache, precompile
+from pyoptprog.runtime.setup import cache, depots
 
 pytestmark = pytest.mark.usefixtures("julia")
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and fork")
@@ -39,7 +39,7 @@ def script(code):
 def own_environment():
     installation = calls.installation()
     return {
-        **precompile.variables(installation),
+        **depots.variables(installation),
         "PYTHON_JULIACALL_EXE": installation.julia.executable,
         "PYTHON_JULIACALL_PROJECT": installation.project,
     }
@@ -203,7 +203,7 @@ def test_a_run_writes_nothing_uses_no_network_and_restores_the_environment(fresh
         print(seen)
         assert exported() == before
     """
-    folders = precompile.depot(installation), Path(installation.project), sources.OPTPROG
+    folders = depots.own(installation), Path(installation.project), sources.OPTPROG
 
     def files():
         return {file: file.stat().st_size for folder in folders for file in folder.rglob("*")}

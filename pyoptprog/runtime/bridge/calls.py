@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from pyoptprog.runtime.bridge.connection import Entry
     from pyoptprog.runtime.setup.installation import Installation
-    from pyoptprog.runtime.setup.precompile import Part
+    from pyoptprog.runtime.setup.parts import Part
 
 _lock = threading.RLock()
 _attempt: "tuple[Installation, Future[Entry]] | None" = None
@@ -49,8 +49,9 @@ def require(*parts: "Part") -> None:
         if not (new := [part for part in dict.fromkeys(parts) if part not in _loaded]):
             return
         from pyoptprog.runtime.setup import precompile
+        from pyoptprog.runtime.setup.parts import enabled
 
-        new = new if precompile.enabled() else []
+        new = new if enabled() else []
         entry = _entry or _start(new)
         for package in precompile.available(installation(), new):
             entry(".load", (package,))

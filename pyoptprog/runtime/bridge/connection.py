@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pyoptprog.runtime.bridge import conversion
-from pyoptprog.runtime.setup import precompile, remedies
+from pyoptprog.runtime.setup import depots, remedies
 from pyoptprog.runtime.setup.installation import Installation
 
 Entry = Callable[[str, tuple[Any, ...]], Any]
@@ -17,15 +17,15 @@ def connect(installation: Installation) -> Entry:
     """Return OptProgBridge's `call`, as a C function that takes and returns Python objects."""
     # The user's own packages and depots stay first, and nothing is bound in `Main`. Only OptProg
     # must come from this depot, since its parts were compiled on that copy.
-    depot = _literal(precompile.depot(installation))
-    folders = ", ".join(map(_literal, precompile.load_path(installation)))
+    depot = _literal(depots.own(installation))
+    folders = ", ".join(map(_literal, depots.load_path(installation)))
     answer = evaluate(
         f"""try
             append!(LOAD_PATH, [{folders}])
             pushfirst!(DEPOT_PATH, {depot})
             local bridge, package = Base.require(Main, :OptProgBridge), Base.require(Main, :OptProg)
             deleteat!(DEPOT_PATH, 1)
-            push!(DEPOT_PATH, {depot}, {_literal(precompile.shared_depot(installation))})
+            push!(DEPOT_PATH, {depot}, {_literal(depots.shared(installation))})
             invokelatest(
                 invokelatest(getglobal, bridge, :connect),
                 package,

@@ -19,7 +19,7 @@ from pyoptprog.runtime.bridge import connection
 from pyoptprog.runtime.bridge.connection import Entry
 from pyoptprog.runtime.errors import SetupError
 from pyoptprog.runtime.relay import Relay, is_resident
-from pyoptprog.runtime.setup import precompile, remedies
+from pyoptprog.runtime.setup import depots, remedies
 from pyoptprog.runtime.setup.installation import Installation
 
 _EXIT_SECONDS = 5
@@ -29,7 +29,7 @@ def launch(installation: Installation, threads: int) -> Future[Entry]:
     # Julia 1.12 adds an interactive thread unless given 0, which older versions reject.
     pools = f"{threads},0" if installation.julia.release >= (1, 12) else str(threads)
     variables = {
-        **precompile.variables(installation),
+        **depots.variables(installation),
         "PYTHON_JULIACALL_EXE": installation.julia.executable,
         "PYTHON_JULIACALL_PROJECT": installation.project,
         "PYTHON_JULIACALL_LIB": installation.julia.library,

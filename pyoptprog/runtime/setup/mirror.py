@@ -14,6 +14,7 @@ from pyoptprog.runtime.errors import SetupError
 from pyoptprog.runtime.setup import cache, conda, precompile
 from pyoptprog.runtime.setup.children import PYTHON, Child
 from pyoptprog.runtime.setup.installation import Installation
+from pyoptprog.runtime.setup.parts import Part
 
 
 def _standins() -> list[Path]:
@@ -25,7 +26,7 @@ def record_name() -> str:
     return f"mirror-{version('juliacall')}-{cache.digest(contents)}"
 
 
-def install(parts: Iterable[precompile.Part]) -> Installation:
+def install(parts: Iterable[Part]) -> Installation:
     """Every step can be repeated, so a run that was killed is repaired by the next."""
     home = cache.folder() / record_name()
     project, packages = home / "project", home / "packages"

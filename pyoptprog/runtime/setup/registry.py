@@ -12,6 +12,7 @@ from pyoptprog.runtime.errors import SetupError
 from pyoptprog.runtime.setup import cache, children, conda, jobs, precompile, resolver
 from pyoptprog.runtime.setup.children import Child
 from pyoptprog.runtime.setup.installation import Installation, Julia, evaluate
+from pyoptprog.runtime.setup.parts import Part
 
 _NETWORK = "Check the network and JULIA_PKG_SERVER, or set PYOPTPROG_SETUP=mirror."
 
@@ -26,7 +27,7 @@ def record_name() -> str:
     return f"registry-{cache.digest(chosen, requirements)}"
 
 
-def install(parts: Iterable[precompile.Part]) -> Installation:
+def install(parts: Iterable[Part]) -> Installation:
     """Each set of requirements has a project of its own, so a conflict harms none that works."""
     home, julia = cache.folder() / record_name(), _find_julia()
     project = Path(_chosen_project() or home / "project")

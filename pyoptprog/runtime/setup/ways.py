@@ -7,7 +7,7 @@ from types import ModuleType
 from pyoptprog.runtime.errors import SetupError
 from pyoptprog.runtime.setup import cache, mirror, own, registry
 from pyoptprog.runtime.setup.installation import Installation
-from pyoptprog.runtime.setup.precompile import Part
+from pyoptprog.runtime.setup.parts import Part
 
 _WAYS = {"auto": (registry, mirror), "registry": (registry,), "mirror": (mirror,)}
 
