@@ -164,8 +164,8 @@ pullback(request::Named) = on_rows(pullback, request)
 function pullback(request::Named, rows::Rows{T}) where {T}
     dx, all = request["dx"], layers(request)
     d_shared = whole(Shared{T}[shared(T, layer, "gradients") for layer in all])
-    d_rows = dx === nothing ? Rows{T}() : Rows(dx::Matrix{T})
-    d_rows = OptProg.with_limits(d_rows, row_limits(request, "d_limits"))
+    d_inputs = dx === nothing ? Rows{T}() : Rows(dx::Matrix{T})
+    d_rows = OptProg.with_limits(d_inputs, row_limits(request, "d_limits"))
     saved, dY = states(T, request), request["dy"]::Matrix{T}
     return with_prepared(request, T) do prepared
         invokelatest(OptProg.pullback!, d_shared, d_rows, prepared, rows, saved, dY)

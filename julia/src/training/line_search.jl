@@ -38,13 +38,10 @@ function line_search!(
         return line_search!(programs, states, all_X, all_loss, rest, rates, tally, options)
     end
     value, dY = mean_loss(loss, solution.y)
-    grads, dX, failed = reverse_pass(stack, params, X, solution.states, dY, limits)
-    slope = 0.0
-    for (program, arrays, layer) in zip(programs, params, grads), (name, gradient) in layer::Params{
-            T,
-        }
-        is_positive(program, name) && (gradient .*= arrays[name])
-        slope += invokelatest(sum, abs2, gradient)::T
+    found, dX, failed = reverse_pass(stack, params, X, solution.states, dY, limits)
+    grads, slope = Params{T}[found[depth]::Params{T} for depth in eachindex(programs)], 0.0
+    for (program, arrays, layer) in zip(programs, params, grads), (name, gradient) in layer
+        slope += invokelatest(steepness!, gradient, arrays[name], is_positive(program, name))::T
     end
     isfinite(value + slope) || return false
     for halvings in 0:(slope > 0 ? 30 : -1)
@@ -73,6 +70,12 @@ function line_search!(
     end
     count_batch!(tally)
     return true
+end
+
+"The squared length of `g`, which for a positive `θ` first becomes the gradient in `log θ`."
+function steepness!(g::Array, θ::Array, positive::Bool)
+    positive && (g .*= θ)
+    return sum(abs2, g)
 end
 
 function moved(program::Program, params::Params{T}, grads::Params{T}, α::T) where {T}
