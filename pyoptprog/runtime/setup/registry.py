@@ -34,7 +34,8 @@ def install(parts: Iterable[Part]) -> Installation:
     home.mkdir(exist_ok=True)
     # Named here, so that the packages are found under another user's HOME too.
     depots = evaluate(julia.executable, f"join(stdout, DEPOT_PATH, '{os.pathsep}')")
-    variables = {"JULIA_DEPOT_PATH": depots or str(home / "depot") + os.pathsep}
+    # The empty entry adds those that ship with Julia, which have its library compiled.
+    variables = {"JULIA_DEPOT_PATH": (depots or str(home / "depot")) + os.pathsep}
     installation = Installation("registry", julia, str(project), variables)
     listing = home / "needs.json"
     child = _resolver(

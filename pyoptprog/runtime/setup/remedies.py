@@ -1,9 +1,11 @@
 """Known causes of a failure to load Julia, recognised from what the loader printed."""
 
+import os
 import re
 
 from pyoptprog.runtime.errors import SetupError
 
+_TRACE = re.compile(r"^Stacktrace:\n(?: .*\n?)*", re.MULTILINE)
 _CAUSES = {
     r"(GLIBCXX|CXXABI)_[\d.]+\W+not found": (
         "Python loaded a C++ library (libstdc++) that is older than Julia's. Start Python with "
@@ -32,7 +34,7 @@ _CAUSES = {
 
 
 def explain(failure: str, output: str, remedy: str = "Run `pyoptprog doctor`.") -> SetupError:
-    """One line with the cause and a remedy. The error's note has all of `output`."""
+    """One line with the cause and a remedy. The error's note has the rest of `output`."""
     lines = [line.strip() for line in output.strip().splitlines()] or ["no message"]
     reason = next((line for line in lines if line.startswith("ERROR")), lines[-1])
     for pattern, known in _CAUSES.items():
@@ -41,5 +43,5 @@ def explain(failure: str, output: str, remedy: str = "Run `pyoptprog doctor`.") 
             break
     error = SetupError(f"{failure} ({reason}). {remedy}")
     if len(lines) > 1:
-        error.add_note(output)
+        error.add_note(output if os.environ.get("PYOPTPROG_DEBUG") else _TRACE.sub("", output))
     return error
