@@ -42,10 +42,22 @@ mask!(::Program, name::Symbol, array::Matrix) = array
 "Whether training must keep the parameter positive."
 is_positive(::Program, name::Symbol) = false
 
-"A parameter with padded columns, and the sum of its gradients. A vector is one column."
+"""
+A parameter with padded columns, and the sum of its gradients. A vector is one column. The sum lacks
+what is put off until `later`, which the layer adds at the end of a chunk of rows.
+"""
 struct Parameter{T}
     value::Matrix{T}
     gradient::Matrix{T}
+    later::Outers{T}
+end
+
+function Parameter(value::Matrix{T}, gradient::Matrix{T}) where {T}
+    return Parameter(value, gradient, Outers(zeros(T, 0, 0)))
+end
+
+function subtract_outers!(parameter::Parameter, w, u, v, y)
+    return subtract_outers!(parameter.gradient, parameter.later, w, u, v, y)
 end
 
 """
@@ -106,6 +118,16 @@ A way to move `y`, with its adjoint. Each solver defines:
   return whether that succeeded. `fresh` says that `minimise!` has just run on this row in training.
 """
 abstract type Solver{T} end
+
+"""
+A solver may take up to `group_size` rows at once. Row `k` then has the solver and the workspace that
+`member` gives. Once all are loaded, `minimise_together!` runs before each one's `minimise!`, and
+`adjoint_together!` before each one's `adjoint!`.
+"""
+group_size(::Solver) = 1
+member(solver::Solver, workspace::Workspace, ::Int) = solver, workspace
+minimise_together!(::Solver, count::Int, limits) = nothing
+adjoint_together!(::Solver, count::Int, fresh::Bool) = nothing
 
 "Called after the parameters change, for an energy or solver that keeps values derived from them."
 refresh!(::Union{Energy, Solver}) = nothing

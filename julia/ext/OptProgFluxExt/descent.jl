@@ -70,7 +70,7 @@ function on_terms(program::FluxDescent, params::Params{T}, X::Inputs{T}) where {
         ridge = OptProg.DESCENT_RIDGE,
     )
     Z = Matrix{T}(undef, length(b), size(X, 2))
-    for block in OptProg.blocks(size(X, 2), OptProg.BLOCK_ROWS)
+    for block in OptProg.blocks(1:size(X, 2), OptProg.BLOCK_ROWS)
         checkpoint()
         Z[:, block] = B * columns(X, block) .+ b
     end

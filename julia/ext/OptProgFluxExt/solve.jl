@@ -52,7 +52,7 @@ function solve_blocks(
 ) where {T}
     n, rows = size(Y)
     states, outcomes = zeros(T, keep * state_height(method, n), rows), Outcome{T}[]
-    for block in OptProg.blocks(rows, OptProg.BLOCK_ROWS)
+    for block in OptProg.blocks(1:rows, OptProg.BLOCK_ROWS)
         state, found = minimise(method, energy, columns(X, block), Y[:, block], limits)
         Y[:, block] = state[1:n, :]
         keep && (states[:, block] = state)
@@ -93,7 +93,7 @@ function reverse_blocks(
     size(dY) == (n, rows) || throw(DimensionMismatch("dY must have the shape of y"))
     flat = zero(energy.flat)
     dX, failed = zeros(T, size(X, 1), rows), ones(Bool, rows)
-    pending = collect(OptProg.blocks(rows, OptProg.BLOCK_ROWS))
+    pending = collect(OptProg.blocks(1:rows, OptProg.BLOCK_ROWS))
     while !isempty(pending)
         checkpoint()
         block = popfirst!(pending)

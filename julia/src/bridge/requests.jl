@@ -69,6 +69,7 @@ function exercise_core(T::Type, reverse::Bool)
     # Only a team of several threads calls these by their own types.
     reverse && return keep_kernels(OptProg.Reversing{T}, [:reverse_item!, :add_panel!])
     keep_kernels(OptProg.InputWeights{T}, [:pack_item!])
+    keep_kernels(OptProg.LazyAdam{T}, [:catch_up_part!, :multiply_part!])
     keep_kernels(OptProg.Affine{T}, [:multiply_item!])
     keep_kernels(OptProg.Layer{T}, [:gather_chunk!, :reverse_chunk!])
     keep_kernels(OptProg.Solving{T}, [:solve_block!, :begin_block!, :stream_panel!, :finish_block!])

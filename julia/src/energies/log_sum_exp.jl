@@ -54,6 +54,6 @@ end
 function pullback!(energy::LogSumExpEnergy{T}, y::Vector{T}, u::Vector{T}) where {T}
     v, dz = curvature!(energy, u), energy.dz
     each_lane(i -> dz[i] -= v[i], dz)
-    subtract_outers!(energy.A.gradient, energy.w, u, v, y)
+    subtract_outers!(energy.A, energy.w, u, v, y)
     return nothing
 end

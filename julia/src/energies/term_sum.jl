@@ -1,18 +1,3 @@
-"`‖C y - d‖² / 2`, with `gram = C'C` formed when a Hessian first needs it."
-mutable struct Quadratic{T}
-    const C::Parameter{T}
-    const d::Parameter{T}
-    const residual::Vector{T}
-    const Cu::Vector{T}
-    gram::Matrix{T}
-    stale::Bool
-end
-
-function Quadratic(C::Parameter{T}, d::Parameter{T}) where {T}
-    residual = zeros(T, length(d.value))
-    return Quadratic{T}(C, d, residual, copy(residual), zeros(T, 0, 0), true)
-end
-
 "A term sum with `ridge ‖y‖² / 2`. At the last point, `slope = g′(h)`, `w = p g′(h)` and `D = p g″(h)`."
 struct TermSumEnergy{T} <: Energy{T}
     activation::Activation
@@ -61,10 +46,11 @@ end
 function sum_terms!(activation, energy::TermSumEnergy, h::Vector)
     (; slope, w, D) = energy
     p = energy.p.value
-    return sum_lanes(h) do i
+    return @raw h p slope w D sum_lanes(h) do i
         value, first, second = activate(activation, h[i])
-        slope[i], w[i], D[i] = first, p[i] * first, p[i] * second
-        p[i] * value
+        weight = p[i]
+        slope[i], w[i], D[i] = first, weight * first, weight * second
+        weight * value
     end
 end
 
@@ -75,31 +61,22 @@ function evaluate!(g::Vector{T}, energy::TermSumEnergy{T}, y::Vector{T}) where {
         g[j] = ridge * y[j]
     end
     add_transposed!(g, A.value, energy.w)
-    if quadratic !== nothing
-        (; C, d, residual) = quadratic
-        each_lane(i -> residual[i] = -d.value[i], residual)
-        add_transposed!(g, C.value, affine!(residual, residual, C.value, y))
-        f += sum_lanes(i -> residual[i] * residual[i], residual) / 2
-    end
+    quadratic === nothing || (f += add_gradient!(g, quadratic, y))
     return f + ridge * inner(y, y) / 2
 end
 
-function gram(quadratic::Quadratic{T}, H::Matrix{T}) where {T}
-    if quadratic.stale
-        size(quadratic.gram) == size(H) || (quadratic.gram = similar(H))
-        add_gram!(fill!(quadratic.gram, 0), quadratic.C.value, fill!(quadratic.Cu, 1))
-        quadratic.stale = false
-    end
-    return quadratic.gram
-end
-
-function hessian!(H::Matrix{T}, energy::TermSumEnergy{T}) where {T}
+"Write the part of the Hessian that is the same at every point."
+function fixed_hessian!(H::Matrix{T}, energy::TermSumEnergy{T}) where {T}
     quadratic = energy.quadratic
-    quadratic === nothing ? fill!(H, 0) : copyto!(H, gram(quadratic, H))
+    quadratic === nothing ? fill!(H, 0) : copyto!(H, gram(quadratic))
     @inbounds for j in axes(H, 2)
         H[j, j] += energy.ridge
     end
-    return add_gram!(H, energy.A.value, energy.D)
+    return H
+end
+
+function hessian!(H::Matrix{T}, energy::TermSumEnergy{T}) where {T}
+    return add_gram!(fixed_hessian!(H, energy), energy.A.value, energy.D)
 end
 
 function hessian_product!(out::Vector{T}, energy::TermSumEnergy{T}, u::Vector{T}) where {T}
@@ -116,19 +93,19 @@ function hessian_product!(out::Vector{T}, energy::TermSumEnergy{T}, u::Vector{T}
 end
 
 function pullback!(energy::TermSumEnergy{T}, y::Vector{T}, u::Vector{T}) where {T}
-    (; A, dz, slope, D, v, quadratic) = energy
+    product!(energy.v, energy.A.value, u)
+    return pull_terms!(energy, y, u)
+end
+
+"`pullback!`, once `v = A u`."
+function pull_terms!(energy::TermSumEnergy{T}, y::Vector{T}, u::Vector{T}) where {T}
+    (; dz, slope, D, v, quadratic) = energy
     dp = energy.p.gradient
-    product!(v, A.value, u)
-    for i in lanes(v)
+    @raw dp dz slope D v for i in lanes(v)
         dp[i] -= slope[i] * v[i]
-        v[i] *= D[i]
-        dz[i] -= v[i]
+        dz[i] -= v[i] *= D[i]
     end
-    subtract_outers!(A.gradient, energy.w, u, v, y)
-    if quadratic !== nothing
-        (; C, d, residual, Cu) = quadratic
-        subtract_outers!(C.gradient, residual, u, product!(Cu, C.value, u), y)
-        each_lane(i -> d.gradient[i] += Cu[i], Cu)
-    end
+    subtract_outers!(energy.A, energy.w, u, v, y)
+    quadratic === nothing || pullback!(quadratic, y, u)
     return nothing
 end

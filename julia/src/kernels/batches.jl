@@ -32,9 +32,10 @@ end
 
 Lists{T}(count::Int) where {T} = Lists{T}(zeros(Int, count), zeros(Int, count), Entry{T}[])
 
-"The dense kernels work on this many rows or features at once."
-const TILE = REGISTER_BYTES == 64 ? 6 : 3
+"The features in a run of a sparse product."
+const RUN = 128
 
+"`cuts[run, slot]` is the last position in a row's list of a feature of that run or an earlier one."
 mutable struct Batch{T}
     source::Inputs{T}
     const features::Int
@@ -42,6 +43,7 @@ mutable struct Batch{T}
     const rows::Vector{Int}
     const dense::Matrix{T}
     const by_row::Lists{T}
+    const cuts::Matrix{Int}
     const by_feature::Lists{T}
     dropout::Float64
     key::UInt64
@@ -50,10 +52,11 @@ end
 "Room for `capacity` rows of the first `features` features of `source`."
 function Batch(source::Inputs{T}, features::Int, capacity::Int, sparse::Bool) where {T}
     # An odd number of cache lines per row keeps the rows out of each other's cache sets.
-    stride = (cld(features + TILE, 16) | 1) * 16
-    dense = sparse ? zeros(T, 0, 0) : zeros(T, stride, capacity + TILE)
+    stride = (cld(features, 16) | 1) * 16
+    dense = sparse ? zeros(T, 0, 0) : zeros(T, stride, capacity)
     by_row, by_feature = Lists{T}(sparse ? capacity : 0), Lists{T}(sparse ? features : 0)
-    return Batch{T}(source, features, sparse, Int[], dense, by_row, by_feature, 0, 0)
+    cuts = zeros(Int, sparse && features <= 32 * RUN ? (features - 1) ÷ RUN : 0, capacity)
+    return Batch{T}(source, features, sparse, Int[], dense, by_row, cuts, by_feature, 0, 0)
 end
 
 "Choose the rows that `gather!` will copy."
@@ -85,22 +88,7 @@ end
 end
 
 "Start loading a row from memory. Rows come in random order, which the processor cannot foresee."
-function prefetch(X::Matrix{T}, row::Int) where {T}
-    first = pointer(X, (row - 1) * size(X, 1) + 1)
-    for offset in 0:64:min(sizeof(T) * size(X, 1), 4096)
-        ccall(
-            "llvm.prefetch",
-            llvmcall,
-            Cvoid,
-            (Ref{Int8}, Int32, Int32, Int32),
-            Ptr{Int8}(first) + offset,
-            0,
-            2,
-            1,
-        )
-    end
-    return nothing
-end
+prefetch(X::Matrix{T}, row::Int) where {T} = prefetch(Raw(X), 1, row, min(size(X, 1), 4096 ÷ sizeof(T)))
 prefetch(::SparseRows, ::Int) = nothing
 
 "Copy the row in `slot`, with dropout. The mask is the same in dense and sparse form."
@@ -121,6 +109,7 @@ function gather!(batch::Batch{T}, slot::Int) where {T}
             end
         end
         by_row.stops[slot] = stop
+        cut_list!(batch.cuts, slot, entries, start, stop)
     else
         X = source::Matrix{T}
         copyto!(dense, (slot - 1) * size(dense, 1) + 1, X, (row - 1) * size(X, 1) + 1, features)
@@ -129,6 +118,20 @@ function gather!(batch::Batch{T}, slot::Int) where {T}
                 dense[k, slot] *= ifelse(survives(key, k, threshold), scale, zero(T))
             end
         end
+    end
+    return nothing
+end
+
+# Bisection without branches. In a list that is not sorted a cut falls anywhere, which only costs time.
+function cut_list!(cuts::Matrix{Int}, slot::Int, entries, start::Int, stop::Int)
+    least = start - 1
+    @inbounds for run in axes(cuts, 1)
+        cut, step = start - 1, start > stop ? 0 : prevpow(2, stop - start + 1)
+        while step > 0
+            next = min(cut + step, stop)
+            cut, step = ifelse(entries[next].index <= run * RUN, next, cut), step >> 1
+        end
+        cuts[run, slot] = least = max(least, cut)
     end
     return nothing
 end

@@ -1,8 +1,10 @@
 # Elementary functions of a `Vec`, accurate to a few units in the last place.
 
+"Horner's rule in `x²` over pairs of coefficients, which halves the chain of dependent steps."
 @generated function polynomial(x::V, coefficients::NTuple{K}) where {V <: Vec, K}
-    horner(p, k) = :(muladd($p, x, V(coefficients[$k])))
-    return inlined(foldl(horner, (K - 1):-1:1; init = :(V(coefficients[$K]))))
+    own(k) = :(V(coefficients[$k]))
+    pairs = [k < K ? :(muladd(x, $(own(k + 1)), $(own(k)))) : own(k) for k in 1:2:K]
+    return inlined(foldr((pair, rest) -> :(muladd($rest, x * x, $pair)), pairs))
 end
 
 @generated exp_series(::Type{T}) where {T} = Tuple(

@@ -1,7 +1,8 @@
 # The input weights `B`, cut into panels of a few registers' rows. One panel is one item of work,
 # and fits a core's cache.
 
-panel_height(::Type{T}) where {T} = 4 * width(T)
+# A sparse product adds one column at a time. Eight registers of sums hide the wait for each one.
+panel_height(::Type{T}) where {T} = min(8 * REGISTER_BYTES, 256) ÷ sizeof(T)
 panel_lanes(::Type{T}, panel::Int = 1) where {T} = Lanes{panel_height(T)}(
     (panel - 1) * panel_height(T) + 1,
 )

@@ -9,14 +9,34 @@ function affine!(
     columns = axes(A, 2),
 ) where {T}
     checkpoint(length(A))
-    each_lane(h) do i
-        total = z[i]
-        @inbounds for j in columns
-            total = muladd(A[i, j], y[j], total)
-        end
-        h[i] = total
+    isempty(columns) && return copyto!(h, z)
+    for before in (first(columns) - 1):10:(last(columns) - 1)
+        left, from = last(columns) - before, before < first(columns) ? z : h
+        @nif 10 (k -> left == k) (k -> add_columns!(h, from, A, y, before, Val(k)))
     end
     return h
+end
+
+@generated function add_columns!(h::Vector{T}, z, A, y, before::Int, ::Val{K}) where {T, K}
+    sweep(N) = quote
+        @rolled while first + $N - 1 <= length(h)
+            let i = Lanes{$N}(first), total = z[i]
+                @nexprs $K k -> total = muladd(column_k[i], factor_k, total)
+                h[i] = total
+            end
+            first += $N
+        end
+    end
+    return quote
+        @inbounds @nexprs $K k -> factor_k = y[before + k]
+        first = 1
+        @raw h z A begin
+            @nexprs $K k -> column_k = shifted(A, 1, before + k)
+            $(sweep(2 * width(T)))
+            $(sweep(width(T)))
+        end
+        return nothing
+    end
 end
 
 "`h = A y`"
@@ -35,12 +55,23 @@ function add_transposed!(g::Vector{T}, A::Matrix{T}, w::Vector{T}, columns = axe
 end
 
 @generated function add_dots!(g::Vector{T}, A, w, before::Int, ::Val{K}) where {T, K}
-    return quote
-        @nexprs $K k -> total_k = zero(Vec{width(T), T})
-        for i in lanes(w)
-            weight = w[i]
-            @nexprs $K k -> total_k = muladd(A[i, before + k], weight, total_k)
+    # A few sums would each wait for their last step, so they take two registers at a time.
+    W = width(T)
+    N = K <= 5 ? 2W : W
+    sweep(N) = quote
+        while first + $N - 1 <= length(w)
+            let i = Lanes{$N}(first), weight = w[i]
+                @nexprs $K k -> total_k = muladd(A[i, before + k], weight, total_k)
+            end
+            first += $N
         end
+    end
+    return quote
+        @nexprs $K k -> total_k = zero(Vec{$N, T})
+        first = 1
+        $(sweep(N))
+        @nexprs $K k -> total_k = folded(total_k, Val($W))
+        $(N == W ? nothing : sweep(W))
         @inbounds @nexprs $K k -> g[before + k] += sum(total_k)
         return nothing
     end
@@ -140,9 +171,10 @@ end
 
 "`G -= w u' + v y'`"
 function subtract_outers!(G::Matrix{T}, w::V, u::V, v::V, y::V) where {T, V <: Vector{T}}
-    each_lane(v) do i
+    columns = axes(G, 2)
+    @raw G w u v y each_lane(v) do i
         first, second = -w[i], -v[i]
-        @inbounds for j in axes(G, 2)
+        for j in columns
             G[i, j] = muladd(first, u[j], muladd(second, y[j], G[i, j]))
         end
     end

@@ -9,6 +9,7 @@ end
 
 mutable struct Team
     const shares::Vector{Share}
+    const common::Share
     kernel::Any
     subject::Any
     failure::Any
@@ -18,6 +19,9 @@ end
 
 const NO_ITEMS = Int64(1) << 32
 
+Share() = Share(NO_ITEMS, ntuple(Returns(0), Val(15)))
+offer!(share::Share, items::UnitRange{Int}) = @atomic share.range = Int64(first(items)) << 32 | last(items)
+
 """
     with_team(f, size)
 
@@ -25,8 +29,8 @@ Call `f(team)` with up to `size` threads, the caller's among them. The caller ne
 worker that holds no item, so a thread that starts late, or never, costs only its help.
 """
 function with_team(f::F, size::Int) where {F}
-    shares = [Share(NO_ITEMS, ntuple(Returns(0), Val(15))) for _ in 1:min(size, Threads.nthreads())]
-    team = Team(shares, nothing, nothing, nothing, 0, false)
+    shares = [Share() for _ in 1:min(size, Threads.nthreads())]
+    team = Team(shares, Share(), nothing, nothing, nothing, 0, false)
     length(shares) > 1 && can_borrow() && return with_lent_threads(f, team)
     foreach(worker -> enlist(team, worker), 2:length(shares))
     return lead(f, team)
@@ -52,22 +56,23 @@ function without_subnormals(f)
 end
 
 """
-    parallel(kernel, team, subject, count)
+    parallel(kernel, team, subject, count, others = 0)
 
-Call `kernel(subject, item, worker)` for each item of `1:count`. A worker gets the same items in
-every phase, whose data its cache still holds, and takes over others' once it is done.
+Call `kernel(subject, item, worker)` for each item of `1:(count + others)`. Of the first `count`, a
+worker gets the same in every phase, whose data its cache still holds, and takes over others' once it
+is done. The `others` belong to no worker, and are started first.
 """
-function parallel(kernel::F, team::Team, subject, count::Int) where {F}
+function parallel(kernel::F, team::Team, subject, count::Int, others::Int = 0) where {F}
     workers = length(team.shares)
-    if workers == 1 || count == 1
-        foreach(item -> kernel(subject, item, 1), 1:count)
+    if workers == 1 || count + others == 1
+        foreach(item -> kernel(subject, item, 1), 1:(count + others))
         return nothing
     end
     team.kernel, team.subject = kernel, subject
-    @atomic team.unfinished = count
+    @atomic team.unfinished = count + others
+    offer!(team.common, (count + 1):(count + others))
     for (worker, share) in enumerate(team.shares)
-        items = portion(count, workers, worker)
-        @atomic share.range = Int64(first(items)) << 32 | last(items)
+        offer!(share, portion(count, workers, worker))
     end
     idle = 0
     while (@atomic team.unfinished) > 0
@@ -96,8 +101,9 @@ function serve(team::Team, worker::Int)
 end
 
 function work!(team::Team, worker::Int)
-    for offset in eachindex(team.shares)
-        item = claim!(team.shares[mod1(worker + offset - 1, length(team.shares))], offset == 1)
+    for offset in 0:length(team.shares)
+        share = offset == 0 ? team.common : team.shares[mod1(worker + offset - 1, length(team.shares))]
+        item = claim!(share, offset <= 1)
         item == 0 && continue
         try
             # The phase cannot end while this item is open, so both fields still belong to it.

@@ -3,9 +3,26 @@
 
 const Float = Union{Float32, Float64}
 
+"""
+The width of the kernels, fixed when the package is compiled. `PYOPTPROG_REGISTER_BITS` forces it.
+Code for a named target may run on any processor of that target, so it does not count on AVX-512.
+"""
 const REGISTER_BYTES = let cpu = Base.BinaryPlatforms.CPUID
-    Sys.ARCH === :x86_64 && cpu.test_cpu_feature(cpu.JL_X86_avx512f) ? 64 : 32
+    forced = get(ENV, "PYOPTPROG_REGISTER_BITS", "")
+    if !isempty(forced)
+        forced in ("128", "256", "512") ||
+            error("PYOPTPROG_REGISTER_BITS must be 128, 256 or 512, not $forced")
+        parse(Int, forced) ÷ 8
+    elseif Sys.ARCH !== :x86_64 || !cpu.test_cpu_feature(cpu.JL_X86_avx)
+        16
+    else
+        native = unsafe_string(Base.JLOptions().cpu_target) == "native"
+        native && cpu.test_cpu_feature(cpu.JL_X86_avx512f) ? 64 : 32
+    end
 end
+
+"How many registers a tile of sums and its operands may fill."
+const REGISTERS = REGISTER_BYTES == 64 || Sys.ARCH === :aarch64 ? 32 : 16
 
 register_bits() = 8 * REGISTER_BYTES
 
@@ -116,29 +133,73 @@ struct Lanes{N}
     first::Int
 end
 
-@inline function load(x::Array{T}, ::Lanes{N}, position::Int) where {N, T}
-    return GC.@preserve x Vec(unsafe_load(Ptr{Register{N, T}}(pointer(x, position))))
+Base.length(::Lanes{N}) where {N} = N
+
+"""
+The address of an array's entries. After each store of a `Vec` to an array, the compiler reads the
+address and size of every array again, which an inner loop avoids by indexing these.
+"""
+struct Raw{T}
+    pointer::Ptr{T}
+    height::Int
 end
 
-@inline function store!(x::Array{T}, value::Vec{N, T}, position::Int) where {N, T}
-    GC.@preserve x unsafe_store!(Ptr{Register{N, T}}(pointer(x, position)), value.data)
-    return x
+@inline Raw(x::Array) = Raw(pointer(x), size(x, 1))
+
+"`@raw a b body` runs `body` with the arrays `a` and `b` as `Raw`."
+macro raw(arguments...)
+    names, body = arguments[1:(end - 1)], last(arguments)
+    bindings = Expr(:block, (:($name = Raw($name)) for name in names)...)
+    return esc(:(GC.@preserve $(names...) $(Expr(:let, bindings, body))))
 end
 
-@inline Base.getindex(x::Array, i::Lanes) = load(x, i, i.first)
-@inline Base.getindex(x::Matrix, i::Lanes, j::Int) = load(x, i, i.first + (j - 1) * size(x, 1))
-@inline Base.setindex!(x::Array, value::Vec, i::Lanes) = store!(x, value, i.first)
-@inline Base.setindex!(x::Matrix, value::Vec, i::Lanes, j::Int) = store!(
-    x,
-    value,
-    i.first + (j - 1) * size(x, 1),
-)
+@inline address(x::Raw{T}, i::Int, j::Int) where {T} = x.pointer +
+    sizeof(T) * (i - 1 + (j - 1) * x.height)
+
+"The part of `x` that begins at `x[i, j]`."
+@inline shifted(x::Raw, i::Int, j::Int) = Raw(address(x, i, j), x.height)
+
+@inline Base.getindex(x::Raw, i::Int, j::Int = 1) = unsafe_load(address(x, i, j))
+@inline Base.setindex!(x::Raw, value::Real, i::Int, j::Int = 1) = unsafe_store!(address(x, i, j), value)
+
+@inline function Base.getindex(x::Raw{T}, i::Lanes{N}, j::Int = 1) where {N, T}
+    return Vec(unsafe_load(Ptr{Register{N, T}}(address(x, i.first, j))))
+end
+
+@inline function Base.setindex!(x::Raw{T}, value::Vec{N, T}, i::Lanes, j::Int = 1) where {N, T}
+    return unsafe_store!(Ptr{Register{N, T}}(address(x, i.first, j)), value.data)
+end
+
+@inline Base.getindex(x::Array, i::Lanes, j::Int = 1) = @raw x x[i, j]
+@inline Base.setindex!(x::Array, value::Vec, i::Lanes, j::Int = 1) = @raw x x[i, j] = value
+
+"A padded array, or the first column of a `Raw` one."
+const Padded{T} = Union{Array{T}, Raw{T}}
+
+Base.length(x::Raw) = x.height
+
+"Start to load the cache lines of `count` entries from `x[i, j]` on, which need not exist."
+@inline function prefetch(x::Raw{T}, i::Int, j::Int, count::Int) where {T}
+    for offset in 0:64:(sizeof(T) * count - 1)
+        line = Ptr{Int8}(address(x, i, j)) + offset
+        ccall("llvm.prefetch", llvmcall, Cvoid, (Ref{Int8}, Int32, Int32, Int32), line, 0, 2, 1)
+    end
+    return nothing
+end
 
 "The lanes that cover the padded array `x`, one register each."
-@inline lanes(x::Array{T}) where {T} = (Lanes{width(T)}(i) for i in 1:width(T):length(x))
+@inline lanes(x::Padded{T}) where {T} = (Lanes{width(T)}(i) for i in 1:width(T):length(x))
+
+"A loop that the compiler must not unroll: it would run out of registers, or add a branch to foresee."
+macro rolled(loop::Expr)
+    push!(loop.args[2].args, Expr(:loopinfo, (Symbol("llvm.loop.unroll.disable"),)))
+    return esc(loop)
+end
+
+const UNROLL = 4
 
 "Call `f(lanes)` over the padded array `x`, several registers at a time to hide their latency."
-@inline function each_lane(f::F, x::Array{T}, ::Val{R} = Val(4)) where {F, T, R}
+@inline function each_lane(f::F, x::Padded{T}, ::Val{R} = Val(UNROLL)) where {F, T, R}
     i, W = 1, width(T)
     while i + R * W - 1 <= length(x)
         @inline f(Lanes{R * W}(i))
@@ -151,11 +212,8 @@ end
     return nothing
 end
 
-# How many registers' worth of a long formula fit the processor at once.
-const UNROLL = REGISTER_BYTES == 64 ? 4 : 2
-
 "The sum of `f(lanes)` over the padded array `x`."
-@inline function sum_lanes(f::F, x::Array{T}) where {F, T}
+@inline function sum_lanes(f::F, x::Padded{T}) where {F, T}
     i, W = 1, width(T)
     total = zero(Vec{W, T})
     while i + UNROLL * W - 1 <= length(x)

@@ -62,7 +62,7 @@ end
 
 function Affine(weights::InputWeights{T}, batch::Batch{T}, Z::Matrix{T}, V::Matrix{T}) where {T}
     workers = isempty(V) ? 0 : Threads.nthreads()
-    scratch = Matrix{T}[zeros(T, panel_height(T), size(V, 2)) for _ in 1:workers]
+    scratch = Matrix{T}[zeros(T, panel_height(T), size(V, 2) + TILE) for _ in 1:workers]
     return Affine{T}(weights, batch, Z, V, scratch, zeros(T, 0, 0), Matrix{T}[])
 end
 
@@ -78,13 +78,11 @@ end
 
 "`Z = B X` for the gathered batch, which is also made ready for `each_gradient`."
 function multiply!(front::Affine, team::Team)
-    return parallel(multiply_item!, team, front, length(front.weights.panels) + front.batch.sparse)
+    return parallel(multiply_item!, team, front, length(front.weights.panels), Int(front.batch.sparse))
 end
 
-function multiply_item!(front::Affine, item::Int, ::Int)
-    # The sort comes first, because it is the longest item.
-    panel = item - front.batch.sparse
-    panel == 0 && return list_by_feature!(front.batch)
+function multiply_item!(front::Affine, panel::Int, ::Int)
+    panel > length(front.weights.panels) && return list_by_feature!(front.batch)
     return multiply_panel!(front.Z, front.weights.panels[panel], panel, front.batch)
 end
 

@@ -37,13 +37,24 @@ end
 
 # Each chunk has its own copy of the gradients, which takes time to sum and memory to hold.
 function chunk_count(rows::Int, parameters::Int)
-    return clamp(min(rows ÷ (parameters > 50_000 ? 2 : 16), max(2^24 ÷ parameters, 2)), 1, 16)
+    wanted = max(rows ÷ 16, parameters > 50_000 ? min(rows ÷ 2, 4) : 1)
+    return min(wanted, max(2^24 ÷ parameters, 2), 16)
 end
 
 capacity(layer::Layer) = length(layer.outcomes)
 terms(layer::Layer) = layer.workspaces[1].terms
 chunks(layer::Layer) = length(layer.workspaces)
 slots(layer::Layer, chunk::Int) = portion(length(layer.rows), chunks(layer), chunk)
+
+"The slots of a chunk, in the groups that its solver takes together. These share all parameters."
+function slot_groups(layer::Layer, solver::Solver, chunk::Int)
+    return blocks(slots(layer, chunk), isempty(layer.data.parameters) ? group_size(solver) : 1)
+end
+
+blocks(rows::UnitRange{Int}, size::Int) = (
+    start:min(start + size - 1, last(rows))
+    for start in first(rows):size:last(rows)
+)
 
 "The threads worth starting for a number of multiplications in each batch."
 team_size(work::Int) = clamp(work ÷ 100_000, 1, 16)
@@ -93,7 +104,9 @@ function load_row!(
     isempty(layer.data.parameters) || load_parameters!(layer, chunk, layer.rows[slot])
     isempty(layer.data.limits) || load_limits!(layer, chunk, layer.rows[slot])
     z, Z = workspace.z, layer.Z
-    each_lane(i -> z[i] = Z[i, slot] + b[i], z)
+    @raw z Z b each_lane(i -> z[i] = Z[i, slot] + b[i], z)
+    # Another thread has made half of the next row's offsets.
+    prefetch(Raw(Z), 1, slot + 1, min(length(z), 1024))
     copyto!(z, 1, b, 1, layer.blind)
     copy_columns!(fill!(workspace.y, 0), 1, layer.states, slot, known)
     return nothing
@@ -143,7 +156,7 @@ function store_cotangent!(
     solved::Bool,
 ) where {T}
     V = layer.V
-    total = sum_lanes(dz) do i
+    total = @raw V dz db sum_lanes(dz) do i
         V[i, slot] = dz[i]
         db[i] += dz[i]
         abs(dz[i])
@@ -157,12 +170,20 @@ end
 
 solve_chunk!(layer::Layer, chunk::Int, ::Int) = solve_slots!(layer.solvers[chunk], layer, chunk)
 
-function solve_slots!(solver::Solver{T}, layer::Layer{T}, chunk::Int) where {T}
-    workspace = layer.workspaces[chunk]
-    b = workspace.parameters[:b].value
-    for slot in slots(layer, chunk)
+function solve_slots!(solver::Solver, layer::Layer, chunk::Int)
+    b = layer.workspaces[chunk].parameters[:b].value
+    return foreach(group -> solve_group!(solver, layer, b, chunk, group), slot_groups(layer, solver, chunk))
+end
+
+function solve_group!(solver::Solver{T}, layer::Layer{T}, b::Matrix{T}, chunk::Int, group) where {T}
+    for (k, slot) in enumerate(group)
+        _, workspace = member(solver, layer.workspaces[chunk], k)
         load_row!(workspace, layer, b, chunk, slot, size(layer.starts, 1))
-        layer.outcomes[slot] = minimise!(solver, workspace, layer.limits)
+    end
+    minimise_together!(solver, length(group), layer.limits)
+    for (k, slot) in enumerate(group)
+        own, workspace = member(solver, layer.workspaces[chunk], k)
+        layer.outcomes[slot] = minimise!(own, workspace, layer.limits)
         store_state!(layer, workspace, slot)
     end
     return nothing
@@ -170,30 +191,48 @@ end
 
 function reverse_chunk!(layer::Layer, chunk::Int, ::Int)
     reverse_slots!(layer.solvers[chunk], layer, chunk)
+    return end_chunk!(layer, chunk)
+end
+
+"Complete the gradients of a chunk whose rows are reversed."
+function end_chunk!(layer::Layer, chunk::Int)
+    for (; gradient, later) in values(layer.workspaces[chunk].parameters)
+        complete!(gradient, later)
+    end
     front = layer.front
     front === nothing || pull_inputs!(front, slots(layer, chunk))
     return nothing
 end
 
 function reverse_slots!(solver::Solver{T}, layer::Layer{T}, chunk::Int) where {T}
-    workspace = layer.workspaces[chunk]
-    (; y, dy, dz, saved) = workspace
-    b = workspace.parameters[:b]
-    for slot in slots(layer, chunk)
-        load_row!(workspace, layer, b.value, chunk, slot, length(y))
-        first = (slot - 1) * size(layer.states, 1) + length(y) + 1
-        copyto!(saved, 1, layer.states, first, length(saved))
-        copy_columns!(fill!(dy, 0), 1, layer.dY, slot, layer.outputs)
-        fill!(dz, 0)
-        store_cotangent!(layer, dz, b.gradient, slot, adjoint!(solver, workspace, false))
-        isempty(layer.d_data.parameters) || store_gradients!(layer, chunk, layer.rows[slot])
-        store_limits!(layer.d_data.limits, solver, y, layer.rows[slot])
+    b = layer.workspaces[chunk].parameters[:b]
+    for group in slot_groups(layer, solver, chunk)
+        for (k, slot) in enumerate(group)
+            _, workspace = member(solver, layer.workspaces[chunk], k)
+            (; y, dy, dz, saved) = workspace
+            load_row!(workspace, layer, b.value, chunk, slot, length(y))
+            first = (slot - 1) * size(layer.states, 1) + length(y) + 1
+            copyto!(saved, 1, layer.states, first, length(saved))
+            copy_columns!(fill!(dy, 0), 1, layer.dY, slot, layer.outputs)
+            fill!(dz, 0)
+        end
+        adjoint_together!(solver, length(group), false)
+        for (k, slot) in enumerate(group)
+            own, workspace = member(solver, layer.workspaces[chunk], k)
+            store_cotangent!(layer, workspace.dz, b.gradient, slot, adjoint!(own, workspace, false))
+            isempty(layer.d_data.parameters) || store_gradients!(layer, chunk, layer.rows[slot])
+            store_limits!(layer.d_data.limits, solver, workspace.y, layer.rows[slot])
+        end
     end
     return nothing
 end
 
 function clear_gradients!(workspace::Workspace)
-    return foreach(parameter -> fill!(parameter.gradient, 0), values(workspace.parameters))
+    for (; gradient, later) in values(workspace.parameters)
+        fill!(gradient, 0)
+        later.count = 0
+    end
+    return nothing
 end
 
 "The gradient of the parameter `name`, summed over the chunks into the first one's array."

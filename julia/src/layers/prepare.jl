@@ -117,9 +117,9 @@ function Layer(
     end
 
     height, slots = cld(terms, panel_height(T)) * panel_height(T), reversible ? capacity : 0
-    Z, V, none = zeros(T, height, capacity + !sparse * TILE),
-        zeros(T, height, slots),
-        zeros(T, 0, 0)
+    # A further cache line keeps the columns out of each other's cache sets.
+    height += 64 ÷ sizeof(T)
+    Z, V, none = zeros(T, height, capacity), zeros(T, height, slots), zeros(T, 0, 0)
     front = x === nothing ?
         nothing :
         Affine(weights::InputWeights{T}, Batch(x, inputs, capacity, sparse), Z, V)
@@ -162,7 +162,10 @@ function own_parameters(
     get!(() -> zeros(T, padded(T, terms), 1), values, :b)
     parameters = Dict{Symbol, Parameter{T}}()
     for (name, value) in values
-        parameters[name] = Parameter(value, reversible ? zero(value) : zeros(T, 0, 0))
+        gradient = reversible ? zero(value) : zeros(T, 0, 0)
+        parameters[name] = haskey(rows.parameters, name) ?
+            Parameter(value, gradient) :
+            Parameter(value, gradient, Outers(gradient))
     end
     return parameters
 end

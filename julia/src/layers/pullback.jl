@@ -109,7 +109,7 @@ function pullback!(
     size(dY) == (layer.outputs, count) || throw(DimensionMismatch("dY must have the shape of y"))
     size(state, 1) > height && ((layer.z, layer.z_before) = (state, height))
     layer.starts, layer.d_data = state, d_rows
-    job = Reversing{T}(layer, dY, d_shared.B, fill(OVERFLOWED, count), true, true, false)
+    job = Reversing{T}(layer, dY, d_shared.B, fill(OVERFLOWED, count), true, true)
     usable = collect(1:count)
     while true
         with_team(team -> reverse_blocks!(job, usable, team), team_size(batch_work(layer)))
@@ -131,7 +131,6 @@ mutable struct Reversing{T}
     const reversals::Vector{Reversal}
     first::Bool
     last::Bool
-    sorts::Bool
 end
 
 function reverse_blocks!(job::Reversing{T}, rows::Vector{Int}, team::Team) where {T}
@@ -150,13 +149,13 @@ function reverse_blocks!(job::Reversing{T}, rows::Vector{Int}, team::Team) where
         size(front.dX, 1) == size(dX, 1) || (front.dX = zeros(T, size(dX, 1), capacity(layer)))
         sums && length(rows) > BLOCK_ROWS && isempty(front.sums) && (front.sums = new_panels(dB))
     end
-    for block in blocks(length(rows), BLOCK_ROWS)
+    for block in blocks(1:length(rows), BLOCK_ROWS)
         select!(layer, view(rows, block))
         job.first, job.last = first(block) == 1, last(block) == length(rows)
         parallel(gather_chunk!, team, layer, chunks(layer))
         multiplies && multiply!(front::Affine{T}, team)
-        job.sorts = sums && !multiplies && front.batch.sparse
-        parallel(reverse_item!, team, job, job.sorts + chunks(layer))
+        sorts = sums && !multiplies && front.batch.sparse
+        parallel(reverse_item!, team, job, chunks(layer), Int(sorts))
         sums && parallel(add_panel!, team, job, panel_count(dB))
         for (slot, row) in enumerate(layer.rows)
             front === nothing || copy_columns!(dX, row, front.dX, slot, size(dX, 1))
@@ -167,10 +166,10 @@ function reverse_blocks!(job::Reversing{T}, rows::Vector{Int}, team::Team) where
     return nothing
 end
 
-"A chunk of rows, or before them the sort that no product has come with."
-function reverse_item!(job::Reversing{T}, item::Int, worker::Int) where {T}
-    layer, chunk = job.layer, item - job.sorts
-    chunk == 0 && return list_by_feature!((layer.front::Affine{T}).batch)
+"A chunk of rows, or the sort that no product has come with."
+function reverse_item!(job::Reversing{T}, chunk::Int, worker::Int) where {T}
+    layer = job.layer
+    chunk > chunks(layer) && return list_by_feature!((layer.front::Affine{T}).batch)
     job.first && clear_gradients!(layer.workspaces[chunk])
     for slot in slots(layer, chunk)
         copy_columns!(layer.dY, slot, job.dY, layer.rows[slot], layer.outputs)
@@ -179,11 +178,11 @@ function reverse_item!(job::Reversing{T}, item::Int, worker::Int) where {T}
 end
 
 function add_panel!(job::Reversing{T}, index::Int, worker::Int) where {T}
-    front, i = job.layer.front::Affine{T}, panel_lanes(T)
-    first = job.first
+    front, first = job.layer.front::Affine{T}, job.first
     panel = first && job.last ? spare_panel!(front.weights, worker) : front.sums[index]
     checkpoint(length(panel))
-    each_gradient((k, g) -> panel[i, k] = first ? g : panel[i, k] + g, front, index, worker)
+    i = panel_lanes(T)
+    @raw panel each_gradient((k, g) -> panel[i, k] = first ? g : panel[i, k] + g, front, index, worker)
     job.last && unpack_panel!(job.dB::Weights{T}, panel, index)
     return nothing
 end

@@ -125,8 +125,6 @@ function starting_points(::Type{T}, y0::Solution, n::Int) where {T}
     return convert(Matrix{T}, state[1:n, :])
 end
 
-blocks(rows::Int, size::Int) = (first:min(first + size - 1, rows) for first in 1:size:rows)
-
 "Each thread has a layer of its own, and takes a block of rows from input to solution."
 mutable struct Solving{T}
     const layers::Vector{Layer{T}}

@@ -36,6 +36,20 @@ function shapes(program::TermSum, inputs::Int, n::Int, terms::Int)
     return k == 0 ? affine : (; affine..., p = (terms,), C = (k, n), d = (k,))
 end
 
+const MOST_NEWTON_VARIABLES = default("TermSum", "most_newton_variables")
+
+# Training needs a Hessian for the reverse pass. Taken at a gradient of this size, it serves the last
+# steps as well.
+const NEAR_GRADIENT = 3
+
+function solver(program::TermSum, workspace::Workspace{T}) where {T}
+    f, n = energy(program, workspace), length(workspace.y)
+    system = linear_system(T, program.linear_solver, n)
+    program.linear_solver == "auto" || return Newton(f, system, n)
+    n > MOST_NEWTON_VARIABLES && return ManyVariables(f, system)
+    return Newton(f, system, n, DenseSecants{T}(n, isempty(f.A.gradient) ? 0 : NEAR_GRADIENT))
+end
+
 function energy(program::TermSum, workspace::Workspace)
     activation, k = CONVEX_ACTIVATIONS[program.activation], program.quadratic_rows
     k == 0 && return TermSumEnergy(workspace, activation, 1, unit_weights(workspace), nothing)

@@ -23,18 +23,22 @@ function solve_system!(
     return true
 end
 
-"Conjugate gradients (Hestenes and Stiefel, 1952), which need only products with `H`."
-struct ConjugateGradients{T}
-    residual::Vector{T}
-    direction::Vector{T}
-    product::Vector{T}
+"""
+Conjugate gradients (Hestenes and Stiefel, 1952), which need only products with `H`. Solving for
+`r / scale` keeps the squares of a tiny or huge right-hand side in range.
+"""
+mutable struct ConjugateGradients{T}
+    const residual::Vector{T}
+    const direction::Vector{T}
+    const product::Vector{T}
+    scale::T
+    square::T
+    goal::T
 end
 
-ConjugateGradients{T}(n::Int) where {T} = ConjugateGradients{T}(
-    zeros(T, n),
-    zeros(T, n),
-    zeros(T, n),
-)
+function ConjugateGradients{T}(n::Int) where {T}
+    return ConjugateGradients{T}(zeros(T, n), zeros(T, n), zeros(T, n), 0, 0, 0)
+end
 
 factorise!(::ConjugateGradients, ::Energy) = true
 
@@ -45,25 +49,39 @@ function solve_system!(
     r::Vector{T},
     accuracy::T,
 ) where {T}
-    (; residual, direction, product) = system
-    fill!(x, 0)
-    # Solving for r / scale keeps the squares of a tiny or huge right-hand side in range.
-    scale = maximum(abs, r)
-    scale == 0 && return true
-    direction .= residual .= r ./ scale
-    square = inner(residual, residual)
-    goal = accuracy^2 * square
-    for _ in 1:(100 + 4 * length(x))
-        curvature = inner(direction, hessian_product!(product, energy, direction))
-        0 < curvature < Inf || return false
-        step = square / curvature
-        combine!(x, x, step * scale, direction)
-        combine!(residual, residual, -step, product)
-        square, before = inner(residual, residual), square
-        square <= goal && return true
-        combine!(direction, residual, square / before, direction)
+    restart!(x, system, r, accuracy)
+    for _ in 1:most_steps(system)
+        is_solved(system) && break
+        hessian_product!(system.product, energy, system.direction)
+        advance!(x, system) || break
     end
-    return false
+    return is_solved(system)
+end
+
+most_steps(system::ConjugateGradients) = 100 + 4 * length(system.residual)
+is_solved(system::ConjugateGradients) = system.square <= system.goal
+
+function restart!(x::Vector{T}, system::ConjugateGradients{T}, r::Vector{T}, accuracy::T) where {T}
+    (; residual, direction) = system
+    fill!(x, 0)
+    system.scale = scale = maximum(abs, r)
+    direction .= residual .= r ./ (scale == 0 ? one(T) : scale)
+    system.square = inner(residual, residual)
+    system.goal = accuracy^2 * system.square
+    return nothing
+end
+
+"One step, once `product = H direction`. Returns whether `H` has a usable curvature along that."
+function advance!(x::Vector{T}, system::ConjugateGradients{T}) where {T}
+    (; residual, direction, product, square) = system
+    curvature = inner(direction, product)
+    0 < curvature < Inf || return false
+    step = square / curvature
+    combine!(x, x, step * system.scale, direction)
+    combine!(residual, residual, -step, product)
+    system.square = inner(residual, residual)
+    combine!(direction, residual, system.square / square, direction)
+    return true
 end
 
 const LinearSystem{T} = Union{CholeskySystem{T}, ConjugateGradients{T}}

@@ -31,6 +31,7 @@ struct Averaged{T}
     positive::Bool
 end
 
+"Adam's averages of `B` are the panels `first` and `second`, unless it is `lazy` and works in place."
 mutable struct Learner{T}
     const layer::Layer{T}
     const front::Affine{T}
@@ -39,6 +40,7 @@ mutable struct Learner{T}
     const averaged::Vector{Averaged{T}}
     const first::Panels{T}
     const second::Panels{T}
+    const lazy::Union{Nothing, LazyAdam{T}}
     const losses::Vector{T}
     const correct::Vector{Bool}
     step::AdamStep{T}
@@ -61,15 +63,18 @@ function Learner(layer::Layer{T}, state::LayerState{T}, loss::Loss{T}) where {T}
         for (name, array) in params
         if name !== :B
     ]
-    front.weights.panels, front.weights.packed = pack(params[:B]::Matrix{T}), true
+    m, v = first[:B]::Matrix{T}, second[:B]::Matrix{T}
+    thin = is_thin(front.batch.source, capacity(layer))
+    thin || ((front.weights.panels, front.weights.packed) = (pack(params[:B]::Matrix{T}), true))
     return Learner{T}(
         layer,
         front,
         state,
         loss,
         averaged,
-        pack(first[:B]::Matrix{T}),
-        pack(second[:B]::Matrix{T}),
+        thin ? Matrix{T}[] : pack(m),
+        thin ? Matrix{T}[] : pack(v),
+        thin ? LazyAdam(front, m, v, state.input_scales) : nothing,
         zeros(T, capacity(layer)),
         zeros(Bool, capacity(layer)),
         AdamStep{T}(0, 1),
@@ -77,7 +82,8 @@ function Learner(layer::Layer{T}, state::LayerState{T}, loss::Loss{T}) where {T}
 end
 
 function write_back!(learner::Learner{T}) where {T}
-    (; layer, state) = learner
+    (; layer, state, lazy) = learner
+    lazy === nothing || with_team(team -> catch_up!(lazy, team), LAZY_PARTS)
     unpack!(state.params[:B]::Matrix{T}, learner.front.weights.panels)
     unpack!(state.first[:B]::Matrix{T}, learner.first)
     unpack!(state.second[:B]::Matrix{T}, learner.second)
@@ -111,58 +117,56 @@ function learn_chunk!(learner::Learner, chunk::Int, ::Int)
     layer = learner.layer
     begin_chunk!(layer, chunk)
     learn_rows!(layer.solvers[chunk], learner, chunk)
-    pull_inputs!(learner.front, slots(layer, chunk))
+    end_chunk!(layer, chunk)
     return remember_starts!(layer, chunk)
 end
 
 "The last layer reverses each row right after solving it, while its factor and `exp`s are at hand."
 function learn_rows!(solver::Solver{T}, learner::Learner{T}, chunk::Int) where {T}
     (; layer, loss) = learner
-    workspace = layer.workspaces[chunk]
-    (; y, dy, dz) = workspace
-    b = workspace.parameters[:b]
-    for slot in slots(layer, chunk)
-        row = layer.rows[slot]
-        load_row!(workspace, layer, b.value, chunk, slot, size(layer.starts, 1))
-        layer.outcomes[slot] = minimise!(solver, workspace, layer.limits)
-        store_state!(layer, workspace, slot)
-        fill!(dy, 0)
-        learner.losses[slot] = has_no_point(layer.outcomes[slot]) ? 0 : score!(dy, loss, y, row)
-        learner.correct[slot] = is_correct(loss, y, row)
-        fill!(dz, 0)
-        solved = learn_row!(
-            solver,
-            learner,
-            workspace,
-            slot,
-            weight(loss, row) / length(layer.rows),
-        )
-        store_cotangent!(layer, dz, b.gradient, slot, solved)
+    b = layer.workspaces[chunk].parameters[:b]
+    share(slot::Int) = weight(loss, layer.rows[slot]) / length(layer.rows)
+    for group in slot_groups(layer, solver, chunk)
+        solve_group!(solver, layer, b.value, chunk, group)
+        for (k, slot) in enumerate(group)
+            (; y, dy, dz), row = last(member(solver, layer.workspaces[chunk], k)), layer.rows[slot]
+            fill!(dy, 0)
+            learner.losses[slot] = has_no_point(layer.outcomes[slot]) ? 0 : score!(dy, loss, y, row)
+            learner.correct[slot] = is_correct(loss, y, row)
+            dy .*= share(slot)
+            fill!(dz, 0)
+        end
+        adjoint_together!(solver, length(group), true)
+        for (k, slot) in enumerate(group)
+            own, workspace = member(solver, layer.workspaces[chunk], k)
+            solved = learn_row!(own, learner, workspace, slot, share(slot))
+            store_cotangent!(layer, workspace.dz, b.gradient, slot, solved)
+        end
     end
     return nothing
 end
 
-"Add `share` of the gradient of the loss of the row just solved. Returns whether that succeeded."
-function learn_row!(
-    solver::Solver{T},
-    ::Learner{T},
-    workspace::Workspace{T},
-    ::Int,
-    share::T,
-) where {T}
-    workspace.dy .*= share
+"""
+Add `share` of the gradient of the loss of the row just solved, which `dy` already holds for its
+outputs. Returns whether that succeeded.
+"""
+function learn_row!(solver::Solver, ::Learner, workspace::Workspace, ::Int, ::Real)
     return adjoint!(solver, workspace, true)
 end
 
+"The items of work in an update of `B`."
+weight_parts(learner::Learner) = learner.lazy === nothing ? length(learner.first) : LAZY_PARTS
+
 function update!(learner::Learner, team::Team)
-    return parallel(update_item!, team, learner, length(learner.averaged) + length(learner.first))
+    parallel(update_item!, team, learner, weight_parts(learner), length(learner.averaged))
+    learner.lazy === nothing || miss!(learner.lazy, learner.step)
+    return nothing
 end
 
 function update_item!(learner::Learner{T}, item::Int, worker::Int) where {T}
-    (; layer, step) = learner
-    item > length(learner.averaged) &&
-        return update_panel!(learner, item - length(learner.averaged), worker)
-    (; name, first, second, decays, positive) = learner.averaged[item]
+    (; layer, step, lazy), other = learner, item - weight_parts(learner)
+    other > 0 || return lazy === nothing ? update_panel!(learner, item, worker) : update_part!(lazy, item, step)
+    (; name, first, second, decays, positive) = learner.averaged[other]
     value, gradient = layer.workspaces[1].parameters[name].value, collect_gradient!(layer, name)
     positive && return positive_adam_step!(value, gradient, first, second, step)
     return adam_step!(value, gradient, first, second, step, decays ? step.shrink : one(T))
@@ -173,11 +177,11 @@ function update_panel!(learner::Learner{T}, index::Int, worker::Int) where {T}
     (; front, step) = learner
     B, first, second = front.weights.panels[index], learner.first[index], learner.second[index]
     scales = learner.state.input_scales
-    each_gradient(front, index, worker) do k, g
-        i = Lanes{panel_height(T)}((k - 1) * panel_height(T) + 1)
-        scaled = AdamStep{T}(step.rate * @inbounds(scales[k]), step.ε, step.shrink)
-        change, first[i], second[i] = adam(scaled, g, first[i], second[i])
-        B[i] = B[i] * step.shrink - change
+    @raw B first second scales each_gradient(front, index, worker) do k, g
+        i = panel_lanes(T)
+        scaled = AdamStep{T}(step.rate * scales[k], step.ε, step.shrink)
+        change, first[i, k], second[i, k] = adam(scaled, g, first[i, k], second[i, k])
+        B[i, k] = B[i, k] * step.shrink - change
     end
     return nothing
 end

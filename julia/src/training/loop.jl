@@ -51,7 +51,7 @@ function take_steps!(
     options,
     deadline,
 ) where {T}
-    size = length(learners[1].losses)
+    size, lazy = length(learners[1].losses), learners[1].lazy
     for batch in (tally.batches + 1):cld(length(order), size)
         step = tally.steps + 1
         rows = view(order, ((batch - 1) * size + 1):min(batch * size, length(order)))
@@ -62,6 +62,10 @@ function take_steps!(
             update!(learner, team)
         end
         record!(tally, learners)
+        if lazy !== nothing
+            batch % WINDOW == 0 || continue
+            catch_up!(lazy, team)
+        end
         time() > deadline && break
     end
     return true
@@ -106,7 +110,7 @@ function find_gradients!(learners::Vector{Learner{T}}, rows, team::Team) where {
         layer = learner.layer
         depth == 1 ? select!(layer, rows) : select!(layer, rows, 1:length(rows))
         parallel(gather_chunk!, team, layer, chunks(layer))
-        multiply!(learner.front, team)
+        multiply!(something(learner.lazy, learner.front), team)
         parallel(
             depth == length(learners) ? learn_chunk! : advance_chunk!,
             team,

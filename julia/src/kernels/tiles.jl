@@ -1,0 +1,143 @@
+# Products of two matrices, in tiles of sums that stay in registers. Each column of a result has the
+# same bits whatever the other columns are.
+
+# Each tile is a small function of its own, with one variable for each register. In any other form the
+# compiler keeps some of the sums in memory.
+
+"A tile has `STRIP` registers in each of `TILE` columns."
+const TILE, STRIP = 6, REGISTERS ÷ 8
+
+"""
+`H[:, t] += Σₖ A[:, k] * X[1 + (k - 1) * along, t]` in `R` registers of `K` columns, for `k` in
+`1:depth`, which is not empty. If it `begins`, the sums start from zero.
+"""
+@generated function add_tile!(H::Raw{T}, A, X, along::Int, depth::Int, begins::Bool, ::Val{R}, ::Val{K}) where {T, R, K}
+    W = width(T)
+    return quote
+        $(Expr(:meta, :noinline))
+        @nexprs $R r -> i_r = Lanes{$W}((r - 1) * $W + 1)
+        @nexprs $K t -> @nexprs $R r -> total_t_r = zero(Vec{$W, T})
+        begins || @nexprs $K t -> @nexprs $R r -> total_t_r = H[i_r, t]
+        @rolled while true
+            @nexprs $R r -> entry_r = A[i_r]
+            @nexprs $K t -> begin
+                factor = Vec{$W, T}(X[1, t])
+                @nexprs $R r -> total_t_r = muladd(entry_r, factor, total_t_r)
+            end
+            A, X = shifted(A, 1, 2), shifted(X, 1 + along, 1)
+            (depth -= 1) > 0 || break
+        end
+        @nexprs $K t -> @nexprs $R r -> H[i_r, t] = total_t_r
+        return nothing
+    end
+end
+
+"`add_tile!` down the whole of `A`, for `count` columns."
+function add_tiles!(H::Raw{T}, A::Raw{T}, X::Raw{T}, along::Int, depth::Int, count::Int, begins::Bool) where {T}
+    each_lane(A, Val(STRIP)) do i
+        from, R = shifted(A, i.first, 1), Val(length(i) ÷ width(T))
+        for column in 1:TILE:count
+            to, factors, left = shifted(H, i.first, column), shifted(X, 1, column), count - column + 1
+            @nif 6 (k -> left == k) (k -> add_tile!(to, from, factors, along, depth, begins, R, Val(k)))
+        end
+    end
+    return nothing
+end
+
+"""
+`H[before .+ axes(A, 1), 1:count] += A[:, 1:depth] X[1:depth, 1:count]`, with the terms of each sum
+added in order, or `=` if it `begins`. The columns of `A` are padded.
+"""
+function add_product!(H::M, before::Int, A::M, X::M, depth::Int, count::Int, begins::Bool) where {T, M <: Matrix{T}}
+    # A run of columns of `A` stays in the first-level cache while a band of `X` passes over it.
+    run, band = max(32, 16384 ÷ (sizeof(T) * size(A, 1))), 6 * TILE
+    for k in 1:run:depth, column in 1:band:count
+        checkpoint(size(A, 1) * run)
+        @raw H A X add_tiles!(
+            shifted(H, before + 1, column),
+            shifted(A, 1, k),
+            shifted(X, k, column),
+            1,
+            min(run, depth - k + 1),
+            min(band, count - column + 1),
+            begins && k == 1,
+        )
+    end
+    return H
+end
+
+"`X[:, slots] = A' V[:, slots]`, where `A` is its `parts` on top of each other."
+function multiply_transposed!(
+    X::Matrix{T},
+    parts::Vector{Matrix{T}},
+    V::Matrix{T},
+    slots::UnitRange{Int},
+) where {T}
+    n = size(X, 1)
+    for j in 1:4:n
+        j % 64 == 1 && checkpoint(length(V))
+        # At an edge, a tile repeats its last column.
+        columns = ntuple(c -> min(j + c - 1, n), Val(4))
+        for slot in first(slots):3:last(slots)
+            set_dots!(X, parts, columns, V, ntuple(s -> min(slot + s - 1, last(slots)), Val(3)))
+        end
+    end
+    return nothing
+end
+
+@noinline function set_dots!(X::Matrix{T}, parts, columns::NTuple{4}, V, slots::NTuple{3}) where {T}
+    @nexprs 4 c -> @nexprs 3 s -> total_c_s = zero(Vec{width(T), T})
+    before, part = 0, 1
+    GC.@preserve parts V while true
+        A, first = Raw(@inbounds parts[part]), 1
+        @nexprs 4 c -> column_c = shifted(A, 1, columns[c])
+        @nexprs 3 s -> weights_s = shifted(Raw(V), before + 1, slots[s])
+        @rolled while true
+            i = Lanes{width(T)}(first)
+            @nexprs 3 s -> weight_s = weights_s[i]
+            @nexprs 4 c -> begin
+                entry = column_c[i]
+                @nexprs 3 s -> total_c_s = muladd(entry, weight_s, total_c_s)
+            end
+            (first += width(T)) <= length(A) || break
+        end
+        before += length(A)
+        (part += 1) <= length(parts) || break
+    end
+    @inbounds @nexprs 4 c -> @nexprs 3 s -> X[columns[c], slots[s]] = sum(total_c_s)
+    return nothing
+end
+
+"The first `count` columns of `left` and rows of `right` are outer products that a sum has yet to take."
+mutable struct Outers{T}
+    const left::Matrix{T}
+    const right::Matrix{T}
+    count::Int
+end
+
+"Room to put off outer products for a sum `G`. One of a few columns would gain nothing, and gets none."
+function Outers(G::Matrix{T}) where {T}
+    height, n = size(G)
+    capacity = n < TILE ? 0 : clamp(n ÷ 2 * 2, 8, 32)
+    return Outers{T}(zeros(T, height, capacity), zeros(T, capacity, n), 0)
+end
+
+"`G -= w u' + v y'`, by the time that `complete!` returns. Several rows then share one pass over `G`."
+function subtract_outers!(G::Matrix{T}, later::Outers{T}, w::V, u::V, v::V, y::V) where {T, V <: Vector{T}}
+    (; left, right, count) = later
+    isempty(left) && return subtract_outers!(G, w, u, v, y)
+    @raw left v w each_lane(v) do i
+        left[i, count + 1], left[i, count + 2] = v[i], w[i]
+    end
+    @inbounds for j in axes(right, 2)
+        right[count + 1, j], right[count + 2, j] = -y[j], -u[j]
+    end
+    (later.count += 2) == size(left, 2) && complete!(G, later)
+    return G
+end
+
+function complete!(G::Matrix{T}, later::Outers{T}) where {T}
+    add_product!(G, 0, later.left, later.right, later.count, size(G, 2), false)
+    later.count = 0
+    return G
+end

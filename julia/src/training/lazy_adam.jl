@@ -1,0 +1,138 @@
+# Adam on the `B` of wide, sparse inputs, in place. A batch touches few columns, and each of the others
+# takes the steps that it has missed all at once, when it is next needed.
+
+"""
+What some steps without a gradient do to an entry: `θ ← shrink θ - rate m / (√v + rate / reach)`,
+`m ← first m` and `v ← second v`. The change of `θ` is their exact sum if `√v` is far above or far
+below Adam's `ε`. Between those, it takes for `ε` a mean over the steps.
+"""
+struct Missed
+    shrink::Float64
+    rate::Float64
+    reach::Float64
+    first::Float64
+    second::Float64
+end
+
+const NONE_MISSED = Missed(1, 0, 0, 1, 1)
+
+"With one more `step`."
+function Missed(missed::Missed, step::AdamStep)
+    first, second = 0.9 * missed.first, 0.999 * missed.second
+    rate = missed.rate * step.shrink + step.rate * first / sqrt(second)
+    reach = missed.reach * step.shrink + step.rate * first / step.ε
+    return Missed(missed.shrink * step.shrink, rate, reach, first, second)
+end
+
+"Every column catches up after this many batches, so no result depends on where a call ends."
+const WINDOW = 64
+
+"""
+Column `k` has taken `taken[k]` steps of the window, and so lacks `missed[taken[k] + 1]`. The `listed`
+columns are those to work on.
+"""
+mutable struct LazyAdam{T}
+    const front::Affine{T}
+    const B::Matrix{T}
+    const first::Matrix{T}
+    const second::Matrix{T}
+    const scales::Vector{T}
+    const taken::Vector{Int}
+    const missed::Vector{Missed}
+    const listed::Vector{Int}
+end
+
+function LazyAdam(front::Affine{T}, first::Matrix{T}, second::Matrix{T}, scales::Vector{T}) where {T}
+    B = front.weights.B::Matrix{T}
+    return LazyAdam{T}(front, B, first, second, scales, zeros(Int, size(B, 2)), [NONE_MISSED], Int[])
+end
+
+"Whether batches of `rows` use each column of `X` too seldom to repay packing `B`."
+is_thin(::Matrix, rows::Int) = false
+is_thin(X::SparseRows, rows::Int) = X.features >= 4096 && rows * last(X.offsets) <= 4.0 * X.features * size(X, 2)
+
+"The items of work that the listed columns, or a batch's rows, are cut into."
+const LAZY_PARTS = 32
+
+listed_part(lazy::LazyAdam, part::Int) = view(lazy.listed, portion(length(lazy.listed), LAZY_PARTS, part))
+
+"Call `f(i)` over a column of `height` entries without padding: `i` is a register's lanes, or one entry."
+@inline function each_entry(f::F, ::Type{T}, height::Int) where {F, T}
+    whole = height ÷ width(T) * width(T)
+    for i in 1:width(T):whole
+        @inline f(Lanes{width(T)}(i))
+    end
+    for i in (whole + 1):height
+        @inline f(i)
+    end
+    return nothing
+end
+
+function catch_up_part!(lazy::LazyAdam{T}, part::Int, ::Int) where {T}
+    (; B, first, second, taken), now = lazy, length(lazy.missed) - 1
+    for k in listed_part(lazy, part)
+        taken[k] == now && continue
+        missed = lazy.missed[taken[k] + 1]
+        shrink, rate = T(missed.shrink), T(missed.rate * lazy.scales[k])
+        ε = missed.reach > 0 ? T(missed.rate / missed.reach) : one(T)
+        fade_first, fade_second = T(missed.first), T(missed.second)
+        @raw B first second each_entry(T, B.height) do i
+            m, v = first[i, k], second[i, k]
+            B[i, k] = B[i, k] * shrink - m * rate / (sqrt(v) + ε)
+            first[i, k], second[i, k] = m * fade_first, v * fade_second
+        end
+        taken[k] = now
+    end
+    return nothing
+end
+
+"Bring every column up to date, and begin a new window."
+function catch_up!(lazy::LazyAdam, team::Team)
+    length(lazy.missed) == 1 && return nothing
+    copyto!(resize!(lazy.listed, length(lazy.taken)), eachindex(lazy.taken))
+    parallel(catch_up_part!, team, lazy, LAZY_PARTS)
+    fill!(lazy.taken, 0)
+    resize!(lazy.missed, 1)[1] = NONE_MISSED
+    return nothing
+end
+
+"`Z = B X` for the gathered batch, whose columns it lists."
+function multiply!(lazy::LazyAdam, team::Team)
+    (; starts, stops) = lazy.front.batch.by_feature
+    list_by_feature!(lazy.front.batch)
+    empty!(lazy.listed)
+    foreach(k -> starts[k] <= stops[k] && push!(lazy.listed, k), eachindex(starts))
+    parallel(catch_up_part!, team, lazy, LAZY_PARTS)
+    return parallel(multiply_part!, team, lazy, LAZY_PARTS)
+end
+
+function multiply_part!(lazy::LazyAdam, part::Int, ::Int)
+    (; Z, batch) = lazy.front
+    return multiply_unpacked!(Z, lazy.B, batch, portion(length(batch.rows), LAZY_PARTS, part))
+end
+
+"Take `step` in one part of the batch's columns."
+function update_part!(lazy::LazyAdam{T}, part::Int, step::AdamStep{T}) where {T}
+    (; B, first, second), V = lazy, lazy.front.V
+    (; starts, stops, entries) = lazy.front.batch.by_feature
+    for k in listed_part(lazy, part)
+        scaled, positions = AdamStep{T}(step.rate * lazy.scales[k], step.ε, step.shrink), starts[k]:stops[k]
+        @raw B first second V entries each_entry(T, B.height) do i
+            g = zero(B[i, k])
+            for position in positions
+                (; index, value) = entries[position]
+                g = muladd(V[i, Int(index)], value, g)
+            end
+            change, first[i, k], second[i, k] = adam(scaled, g, first[i, k], second[i, k])
+            B[i, k] = B[i, k] * step.shrink - change
+        end
+        lazy.taken[k] += 1
+    end
+    return nothing
+end
+
+"Note that the other columns have missed `step`."
+function miss!(lazy::LazyAdam, step::AdamStep)
+    map!(missed -> Missed(missed, step), lazy.missed, lazy.missed)
+    return push!(lazy.missed, NONE_MISSED)
+end
