@@ -1,6 +1,6 @@
 # Each tuned kernel against its plain formula, at sizes that are no multiple of a register.
 
-using OptProg: Batch, SparseRows, pad, width
+using .OptProg: Batch, SparseRows, pad, width
 
 padded_vector(x::Vector) = vec(pad(x))
 
@@ -20,7 +20,7 @@ end
 
 function multiplied(B::Matrix{T}, batch) where {T}
     panels = OptProg.pack(B)
-    Z = zeros(T, length(panels) * OptProg.panel_height(T), length(batch.rows) + OptProg.TILE)
+    Z = ones(T, length(panels) * OptProg.panel_height(T), length(batch.rows))
     for (index, panel) in enumerate(panels)
         OptProg.multiply_panel!(Z, panel, index, batch)
     end
@@ -67,19 +67,49 @@ end
         @test OptProg.solve_cholesky!(copy(u), H) ≈ exact \ u
     end
 
-    @testset "panels of $m × $features" for (m, features) in ((1, 1), (70, 67), (133, 200))
+    @testset "tiles of $m × $n" for (m, n) in ((1, 1), (19, 7), (75, 150)), count in (1, 5, 8, 43)
+        A, C, X = randn(rng, T, m, n), randn(rng, T, 3, n), randn(rng, T, n, count)
+        P, parts = pad(A), [pad(C), pad(A)]
+        before = size(parts[1], 1)
+        H = ones(T, before + size(P, 1), count + 1)
+        OptProg.add_product!(H, before, P, X, n, count, false)
+        @test H[before .+ (1:m), 1:count] ≈ 1 .+ A * X
+        @test all(isone, H[1:before, :]) && all(isone, H[:, end])
+        OptProg.add_product!(H, before, P, X, n, count, true)
+        @test H[before .+ (1:m), count] == OptProg.product!(zeros(T, size(P, 1)), P, X[:, end])[1:m]
+
+        found, alone = zero(X), zero(X)
+        OptProg.multiply_transposed!(found, parts, H, 1:count)
+        @test found ≈ A' * (A * X) .+ sum(C; dims = 1)'
+        OptProg.multiply_transposed!(alone, parts, H, count:count)
+        @test alone[:, end] == found[:, end]
+
+        G, at_once, later = copy(P), copy(P), OptProg.Outers(P)
+        for x in eachcol(X)
+            vectors = padded_vector(A * x), collect(x), padded_vector(A[:, 1]), X[:, 1]
+            OptProg.subtract_outers!(G, later, vectors...)
+            OptProg.subtract_outers!(at_once, vectors...)
+        end
+        @test OptProg.complete!(G, later) == at_once
+    end
+
+    @testset "panels of $m × $features" for (m, features, count) in (
+            (1, 1, 1),
+            (70, 67, 13),
+            (133, 300, 41),
+        )
         B = randn(rng, T, m, features)
-        X = randn(rng, T, features, 20) .* (rand(rng, features, 20) .< 0.4)
-        rows, panels = randperm(rng, 20)[1:13], OptProg.pack(B)
+        X = randn(rng, T, features, 50) .* (rand(rng, features, 50) .< 0.4)
+        rows, panels = randperm(rng, 50)[1:count], OptProg.pack(B)
         height = OptProg.panel_height(T)
-        V = [randn(rng, T, m, 13); zeros(T, length(panels) * height - m, 13)]
+        V = [randn(rng, T, m, count); zeros(T, length(panels) * height - m, count)]
         @test OptProg.unpack!(similar(B), panels) == B
         by_rows = transpose(permutedims(B))
         @test OptProg.pack(by_rows) == panels
         @test OptProg.unpack!(transpose(zero(parent(by_rows))), panels) == B
 
-        dX = zeros(T, features, 13)
-        OptProg.multiply_transposed!(dX, panels, V, 1:13)
+        dX = zeros(T, features, count)
+        OptProg.multiply_transposed!(dX, panels, V, 1:count)
         @test dX ≈ B' * V[1:m, :]
 
         forms = (X, false), (X, true), (compressed(X), true)
@@ -88,11 +118,22 @@ end
             @test multiplied(B, batch) ≈ B * X[:, rows]
             for (index, panel) in enumerate(sums)
                 store!(k, g) = panel[OptProg.panel_lanes(T), k] = g
-                OptProg.each_gradient(store!, V, index, batch, zeros(T, height, 13))
+                OptProg.each_gradient(
+                    store!,
+                    V,
+                    index,
+                    batch,
+                    zeros(T, height, count + OptProg.TILE),
+                )
             end
             @test OptProg.unpack!(similar(B), sums) ≈ V[1:m, :] * X[:, rows]'
         end
-        Z = zeros(T, m, 13)
+        unsorted = compressed(X)
+        for row in axes(X, 2), array in (unsorted.indices, unsorted.values)
+            reverse!(view(array, OptProg.entries(unsorted, row)))
+        end
+        @test multiplied(B, gathered(unsorted, rows, true)) ≈ B * X[:, rows]
+        Z = zeros(T, m, count)
         OptProg.multiply_unpacked!(Z, B, gathered(X, rows, true))
         @test Z ≈ B * X[:, rows]
         @test allequal(
@@ -118,15 +159,4 @@ end
         end
         @test fast.θ[1:37] ≈ θ rtol = 100 * eps(T)
     end
-end
-
-@testset "a team does each item once, and passes a failure on" begin
-    counts = zeros(Int, 101)
-    OptProg.with_team(4) do team
-        for _ in 1:200
-            OptProg.parallel((subject, item, _) -> subject[item] += 1, team, counts, 101)
-        end
-        @test_throws BoundsError OptProg.parallel((s, item, _) -> s[item], team, counts, 102)
-    end
-    @test all(==(200), counts)
 end

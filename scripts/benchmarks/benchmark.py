@@ -34,11 +34,22 @@ MODULES = {
     "jax.solve": "our_jax_layer",
     "JAX": "with_jax",
     "PyTorch": "with_torch",
+    "JAX, CG": "with_jax_conjugate",
+    "PyTorch, CG": "with_torch_conjugate",
     "network": "with_torch",
     "Optimistix": "with_optimistix",
     "cvxpylayers": "with_cvxpylayers",
 }
-EPOCHS, COMMON_ACCURACY = (1, 2, 3, 4, 5, 6, 8), 0.98
+EPOCHS, COMMON_ACCURACY = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20), 0.985
+HELD_TO_AVX2 = {
+    "PYOPTPROG_REGISTER_BITS": "256",
+    "JULIA_CPU_TARGET": "haswell",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+}
 Entry = tuple[str, Work]
 options = argparse.Namespace()
 
@@ -94,7 +105,19 @@ def field(work: Work) -> list[Entry]:
 
 def training() -> None:
     race("Training the headline model on MNIST", field(Work()), trials.fit, True)
-    race("The same on dense inputs", field(Work(dense=True)), trials.fit, True)
+    race("The same on dense inputs", field(Work(source="dense mnist")), trials.fit, True)
+
+
+def clusters(classes: int, rows: int = 5120, inputs: int = 100) -> Work:
+    return Work(rows=rows, inputs=inputs, classes=classes, source="clusters")
+
+
+def shapes() -> None:
+    narrow = field(clusters(3, 60_000, 20))[:-1]
+    race("Training on 20 columns and 3 outputs", narrow, trials.fit, True)
+    for work in clusters(160, 12_800), clusters(1000):
+        entries = [(name, work) for name in ("pyoptprog", "JAX, CG", "PyTorch, CG")]
+        race(f"Training with {work.classes:,} outputs", entries, trials.fit, True)
 
 
 def layers() -> None:
@@ -108,9 +131,9 @@ def release() -> None:
     if not options.release:
         return
     small = [Work(model, rows=12_800) for model in ("log-sum-exp", "descent", "cycling", "stack")]
-    for work in Work(), Work(dense=True), *small:
+    for work in Work(), Work(source="dense mnist"), *small:
         entries = [("pyoptprog", work), ("release", work)]
-        race(f"Training {work.model}" + " on dense inputs" * work.dense, entries)
+        race(f"Training {work.model} on {work.source}", entries)
     entries = [("pyoptprog", Work()), ("release", Work())]
     for rows in 10_000, 1:
         race(f"Predicting {rows:,} at once", entries, trials.predict, rows)
@@ -140,15 +163,21 @@ def programs() -> None:
 
 
 def scaling() -> None:
-    base = Work(rows=6000)
+    digits, words = Work(rows=6000), Work(rows=6400, epochs=1, inputs=10_000, source="words")
     print("\nTen times the size: ratio of the whole fit's time")
-    for name in ("rows", "terms", "inputs"):
+    for title, base, name in (
+        ("rows", digits, "rows"),
+        ("terms", digits, "terms"),
+        ("inputs", digits, "inputs"),
+        ("outputs", clusters(100), "classes"),
+        ("sparse columns", words, "inputs"),
+    ):
         larger = replace(base, **{name: 10 * getattr(base, name)})
         seconds = [
             [run(trials.fit, "pyoptprog", work)["seconds"] for work in (base, larger)]
             for _ in range(options.repeats)
         ]
-        print(f"  {name:<12} {spread([large / small for small, large in seconds])}", flush=True)
+        print(f"  {title:<15} {spread([large / small for small, large in seconds])}", flush=True)
 
 
 def memory() -> None:
@@ -195,14 +224,20 @@ def curve() -> None:
     from matplotlib.figure import Figure
 
     axes = Figure((6.4, 3.6), layout="constrained").add_subplot()
-    print(f"\nTest accuracy after whole fits of {EPOCHS} epochs")
+    print(f"\nTest accuracy after whole fits of {EPOCHS} epochs, until {COMMON_ACCURACY:.1%}")
     shortest = []
-    for name, work in field(Work()):
-        works = [replace(work, epochs=epochs) for epochs in EPOCHS]
-        fits = [run(trials.fit, name, each, True) for each in works]
+    for name, model in ("pyoptprog", "headline"), ("network", "network"):
+        fits = []
+        for epochs in EPOCHS:
+            fits.append(
+                run(trials.fit, name, work := Work(model, epochs=epochs, regularised=True), True)
+            )
+            if fits[-1]["accuracy"] >= COMMON_ACCURACY:
+                break
+        else:
+            sys.exit(f"{name} did not reach that")
         print(f"  {name:<12}", *(f"{f['accuracy']:.2%} in {f['seconds']:.1f} s " for f in fits))
-        enough = (w for w, f in zip(works, fits, strict=True) if f["accuracy"] >= COMMON_ACCURACY)
-        shortest.append((name, next(enough)))
+        shortest.append((name, work))
         label = "784-800-10 network, PyTorch" if name == "network" else f"program, {name}"
         axes.plot(
             [f["seconds"] for f in fits], [100 * f["accuracy"] for f in fits], "o-", label=label
@@ -214,7 +249,7 @@ def curve() -> None:
     axes.figure.savefig(options.plot, metadata={"Date": None, "Creator": None})  # type: ignore[union-attr]
     epochs = ", ".join(str(work.epochs) for _, work in shortest)
     race(
-        f"The shortest fits that reach {COMMON_ACCURACY:.0%}: {epochs} epochs",
+        f"The shortest fits that reach {COMMON_ACCURACY:.1%}: {epochs} epochs",
         shortest,
         unit="seconds",
     )
@@ -222,6 +257,7 @@ def curve() -> None:
 
 PARTS = (
     training,
+    shapes,
     layers,
     release,
     libraries,
@@ -245,12 +281,14 @@ def main() -> None:
     parser.add_argument(
         "--release", type=lambda path: Path(path).resolve(), help="a checkout of another version"
     )
+    parser.add_argument("--avx2", action="store_true", help="hold every library to AVX2")
     parser.parse_args(namespace=options)
     if not set(options.parts) <= set(parts):
         parser.error(f"choose from {', '.join(parts)}")
     # These pin BLAS to older kernels, which would slow the peers.
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)
+    os.environ.update(HELD_TO_AVX2 if options.avx2 else {})
     for contender in ("pyoptprog", "JAX", "PyTorch"):
         print(run(trials.describe, contender))
     for name in options.parts or parts:

@@ -58,6 +58,15 @@ def test_each_kind_of_processor_compiles_once(compiled, monkeypatch):
         assert compiled() == expected
 
 
+def test_each_forced_width_compiles_once(compiled, monkeypatch):
+    for bits, expected in [("", ["", "Bridge"]), ("128", ["", "Bridge"]), ("", []), ("128", [])]:
+        monkeypatch.setenv("PYOPTPROG_REGISTER_BITS", bits)
+        assert compiled() == expected
+    monkeypatch.setenv("PYOPTPROG_REGISTER_BITS", "avx2")
+    with pytest.raises(SetupError, match="must be 128, 256 or 512"):
+        compiled()
+
+
 def test_a_portable_target_stands_for_the_processor(monkeypatch):
     monkeypatch.setenv("JULIA_CPU_TARGET", "native")
     own = depots.processor()

@@ -17,7 +17,18 @@ end
 
 function Quadratic(C::Parameter{T}, d::Parameter{T}) where {T}
     residual, pull = zeros(T, length(d.value)), zeros(T, padded(T, size(C.value, 2)))
-    return Quadratic{T}(C, d, residual, copy(residual), pull, copy(pull), zeros(T, 0, 0), 0, false, true)
+    return Quadratic{T}(
+        C,
+        d,
+        residual,
+        copy(residual),
+        pull,
+        copy(pull),
+        zeros(T, 0, 0),
+        0,
+        false,
+        true,
+    )
 end
 
 # The compact form loses up to this factor of the energy's precision.

@@ -56,7 +56,8 @@ end
 
 function evaluate!(g::Vector{T}, energy::TermSumEnergy{T}, y::Vector{T}) where {T}
     (; A, ridge, quadratic) = energy
-    f = sum_terms!(energy.activation, energy, affine!(energy.v, energy.z, A.value, y))
+    h = all(iszero, y) ? energy.z : affine!(energy.v, energy.z, A.value, y)
+    f = sum_terms!(energy.activation, energy, h)
     @inbounds for j in eachindex(g)
         g[j] = ridge * y[j]
     end

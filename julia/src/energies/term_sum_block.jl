@@ -58,7 +58,13 @@ function curve!(block::TermSumBlock{T}, k::Int, energy::TermSumEnergy{T}) where 
 end
 
 "After the second product: write the gradient at `x`, or the Hessian's product with `x`."
-function unload!(out::Vector{T}, block::TermSumBlock{T}, k::Int, energy::TermSumEnergy{T}, x::Vector{T}) where {T}
+function unload!(
+    out::Vector{T},
+    block::TermSumBlock{T},
+    k::Int,
+    energy::TermSumEnergy{T},
+    x::Vector{T},
+) where {T}
     X, ridge = block.X, energy.ridge
     @inbounds for j in eachindex(out)
         out[j] = muladd(ridge, x[j], X[j, k])

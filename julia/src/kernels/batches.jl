@@ -55,7 +55,7 @@ function Batch(source::Inputs{T}, features::Int, capacity::Int, sparse::Bool) wh
     stride = (cld(features, 16) | 1) * 16
     dense = sparse ? zeros(T, 0, 0) : zeros(T, stride, capacity)
     by_row, by_feature = Lists{T}(sparse ? capacity : 0), Lists{T}(sparse ? features : 0)
-    cuts = zeros(Int, sparse && features <= 32 * RUN ? (features - 1) ÷ RUN : 0, capacity)
+    cuts = zeros(Int, features <= 32 * RUN ? cld(features, RUN) : 1, sparse ? capacity : 0)
     return Batch{T}(source, features, sparse, Int[], dense, by_row, cuts, by_feature, 0, 0)
 end
 
@@ -87,31 +87,31 @@ end
     return (x ⊻ (x >> 13)) * 0xc2b2ae35 >= threshold
 end
 
-"Start loading a row from memory. Rows come in random order, which the processor cannot foresee."
-prefetch(X::Matrix{T}, row::Int) where {T} = prefetch(Raw(X), 1, row, min(size(X, 1), 4096 ÷ sizeof(T)))
-prefetch(::SparseRows, ::Int) = nothing
-
 "Copy the row in `slot`, with dropout. The mask is the same in dense and sparse form."
 function gather!(batch::Batch{T}, slot::Int) where {T}
-    (; source, features, dense, by_row) = batch
+    (; source, features, dense, cuts, by_row) = batch
     row, key = batch.rows[slot], mix(batch.key, slot) % UInt32
-    slot < length(batch.rows) && prefetch(source, batch.rows[slot + 1])
+    # Rows come in random order, which the processor cannot foresee.
+    coming = batch.rows[min(slot + 2, end)]
     threshold, scale = floor(UInt32, batch.dropout * 2.0^32), T(1 / (1 - batch.dropout))
     if batch.sparse
-        entries, start = by_row.entries, by_row.starts[slot]
-        stop = list_nonzeros!(entries, start - 1, source, features, row)
-        if threshold > 0
-            listed, stop = start:stop, start - 1
-            @inbounds for position in listed
+        entries, position = by_row.entries, by_row.starts[slot]
+        stop = position - 1
+        fill!(view(cuts, :, slot), stop)
+        list_nonzeros!(batch, slot, source, row, coming)
+        @inbounds for run in axes(cuts, 1)
+            threshold == 0 && (stop = max(stop, cuts[run, slot]))
+            while threshold > 0 && position <= cuts[run, slot]
                 (; index, value) = entries[position]
                 entries[stop + 1] = Entry(index, value * scale)
-                stop += survives(key, index, threshold)
+                stop, position = stop + survives(key, index, threshold), position + 1
             end
+            cuts[run, slot] = stop
         end
         by_row.stops[slot] = stop
-        cut_list!(batch.cuts, slot, entries, start, stop)
     else
         X = source::Matrix{T}
+        prefetch(Raw(X), 1, coming, min(features, 1024))
         copyto!(dense, (slot - 1) * size(dense, 1) + 1, X, (row - 1) * size(X, 1) + 1, features)
         if threshold > 0
             @inbounds @simd for k in 1:features
@@ -122,24 +122,17 @@ function gather!(batch::Batch{T}, slot::Int) where {T}
     return nothing
 end
 
-# Bisection without branches. In a list that is not sorted a cut falls anywhere, which only costs time.
-function cut_list!(cuts::Matrix{Int}, slot::Int, entries, start::Int, stop::Int)
-    least = start - 1
-    @inbounds for run in axes(cuts, 1)
-        cut, step = start - 1, start > stop ? 0 : prevpow(2, stop - start + 1)
-        while step > 0
-            next = min(cut + step, stop)
-            cut, step = ifelse(entries[next].index <= run * RUN, next, cut), step >> 1
-        end
-        cuts[run, slot] = least = max(least, cut)
-    end
-    return nothing
+"Note that a row's list reaches `stop` with feature `k`."
+@inline function cut!(cuts::Matrix{Int}, slot::Int, k::Int, stop::Int)
+    return @inbounds cuts[min(cld(k, RUN), size(cuts, 1)), slot] = stop
 end
 
-function list_nonzeros!(entries, stop::Int, X::Matrix{T}, features::Int, row::Int) where {T}
+function list_nonzeros!(batch::Batch{T}, slot::Int, X::Matrix{T}, row::Int, coming::Int) where {T}
+    (; features, cuts, by_row) = batch
     checkbounds(X, features, row)
-    whole = features ÷ 64 * 64
+    entries, stop, whole = by_row.entries, by_row.starts[slot] - 1, features ÷ 64 * 64
     @inbounds for before in 0:64:(whole - 1)
+        prefetch(Raw(X), before + 1, coming, 64)
         bits = UInt64(0)
         for offset in 0:width(T):63
             bits |= nonzero_bits(X[Lanes{width(T)}(before + offset + 1), row]) << (offset & 63)
@@ -149,21 +142,25 @@ function list_nonzeros!(entries, stop::Int, X::Matrix{T}, features::Int, row::In
             entries[stop += 1] = Entry(k % Int32, X[k, row])
             bits &= bits - 1
         end
+        cut!(cuts, slot, before + 64, stop)
     end
     @inbounds for k in (whole + 1):features
         entries[stop + 1] = Entry(k % Int32, X[k, row])
         stop += !iszero(X[k, row])
     end
-    return stop
+    return cut!(cuts, slot, features, stop)
 end
 
-function list_nonzeros!(entries, stop::Int, X::SparseRows, features::Int, row::Int)
+function list_nonzeros!(batch::Batch, slot::Int, X::SparseRows, row::Int, ::Int)
+    (; features, cuts, by_row) = batch
+    entries, stop = by_row.entries, by_row.starts[slot] - 1
     for position in (X.offsets[row] + 1):X.offsets[row + 1]
         k = X.indices[position] + 1
         1 <= k <= features || throw(ArgumentError("X has a column index outside its shape"))
         entries[stop += 1] = Entry(k % Int32, X.values[position])
+        cut!(cuts, slot, k, stop)
     end
-    return stop
+    return nothing
 end
 
 "List a sparse batch by feature, with a counting sort."

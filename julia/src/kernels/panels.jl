@@ -2,10 +2,19 @@
 # the same order, so the choice between them never changes a result.
 
 "`total` plus `panel[:, index] * value` for the `entries` at some `positions`."
-@inline function combine_listed(total::Vec, panel::Raw{T}, entries::Raw{Entry{T}}, positions) where {T}
+@inline function combine_listed(
+    total::Vec,
+    panel::Raw{T},
+    entries::Raw{Entry{T}},
+    positions,
+) where {T}
     @rolled for position in positions
         (; index, value) = entries[position]
-        total = muladd(panel[Lanes{panel_height(T)}((index - 1) * panel_height(T) + 1)], value, total)
+        total = muladd(
+            panel[Lanes{panel_height(T)}((index - 1) * panel_height(T) + 1)],
+            value,
+            total,
+        )
     end
     return total
 end
@@ -24,7 +33,7 @@ function multiply_listed!(Z::Matrix{T}, panel::Matrix{T}, i::Lanes, batch::Batch
     (; entries, starts, stops) = by_row
     # Every row passes over a run while that is in the first-level cache, if the rows have enough in it.
     listed = sum(slot -> stops[slot] - starts[slot] + 1, slots; init = 0)
-    runs = length(slots) >= 16 && listed >= 8 * length(slots) * size(cuts, 1) ? size(cuts, 1) + 1 : 1
+    runs = length(slots) >= 16 && listed >= 8 * length(slots) * size(cuts, 1) ? size(cuts, 1) : 1
     @raw Z panel entries starts stops cuts for run in 1:runs, slot in slots
         first = run == 1 ? starts[slot] : cuts[run - 1, slot] + 1
         last = run == runs ? stops[slot] : cuts[run, slot]
@@ -35,7 +44,12 @@ function multiply_listed!(Z::Matrix{T}, panel::Matrix{T}, i::Lanes, batch::Batch
 end
 
 "`Z = B X` in some `slots` of a sparse batch, where packing `B` would not be repaid."
-function multiply_unpacked!(Z::Matrix{T}, B::Matrix{T}, batch::Batch{T}, slots = eachindex(batch.rows)) where {T}
+function multiply_unpacked!(
+    Z::Matrix{T},
+    B::Matrix{T},
+    batch::Batch{T},
+    slots = eachindex(batch.rows),
+) where {T}
     (; starts, stops, entries) = batch.by_row
     fill!(view(Z, :, slots), 0)
     @inbounds for slot in slots, position in starts[slot]:stops[slot]
@@ -69,10 +83,21 @@ Call `use(k, g)` with each column `g` of panel `index` of `V X'`, as soon as it 
             t = (k - 1) % TILE + 1
             if !sparse && t == 1
                 across = Raw(address(X, k, 1), 1)
-                add_tiles!(tile, scratch, across, X.height, count, min(TILE, features - k + 1), true)
+                add_tiles!(
+                    tile,
+                    scratch,
+                    across,
+                    X.height,
+                    count,
+                    min(TILE, features - k + 1),
+                    true,
+                )
             end
             total = zero(Vec{panel_height(T), T})
-            @inline use(k, sparse ? combine_listed(total, scratch, entries, starts[k]:stops[k]) : tile[i, t])
+            @inline use(
+                k,
+                sparse ? combine_listed(total, scratch, entries, starts[k]:stops[k]) : tile[i, t],
+            )
         end
     end
     return nothing

@@ -139,7 +139,7 @@ const PANEL = 4
     return H
 end
 
-# Rows of `U` past the `left` columns of `H` are its padding, and their sums are dropped.
+# Past the `left` columns of `H`, a tile repeats the last one, and drops the sums.
 @inline function add_outer_tile!(
     H::Matrix{T},
     U,
@@ -152,7 +152,7 @@ end
     @nexprs 4 c -> total_c = zero(Vec{N, T})
     @inbounds for k in 1:count
         column = U[i, k] * weight(k)
-        @nexprs 4 c -> total_c = muladd(column, U[first + c - 1, k], total_c)
+        @nexprs 4 c -> total_c = muladd(column, U[first + min(c, left) - 1, k], total_c)
     end
     @nexprs 4 c -> c <= left && (H[i, first + c - 1] += total_c)
     return nothing

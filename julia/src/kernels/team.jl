@@ -20,7 +20,8 @@ end
 const NO_ITEMS = Int64(1) << 32
 
 Share() = Share(NO_ITEMS, ntuple(Returns(0), Val(15)))
-offer!(share::Share, items::UnitRange{Int}) = @atomic share.range = Int64(first(items)) << 32 | last(items)
+offer!(share::Share, items::UnitRange{Int}) = @atomic share.range = Int64(first(items)) << 32 |
+    last(items)
 
 """
     with_team(f, size)
@@ -102,7 +103,9 @@ end
 
 function work!(team::Team, worker::Int)
     for offset in 0:length(team.shares)
-        share = offset == 0 ? team.common : team.shares[mod1(worker + offset - 1, length(team.shares))]
+        share = offset == 0 ?
+            team.common :
+            team.shares[mod1(worker + offset - 1, length(team.shares))]
         item = claim!(share, offset <= 1)
         item == 0 && continue
         try

@@ -11,7 +11,16 @@ const TILE, STRIP = 6, REGISTERS ÷ 8
 `H[:, t] += Σₖ A[:, k] * X[1 + (k - 1) * along, t]` in `R` registers of `K` columns, for `k` in
 `1:depth`, which is not empty. If it `begins`, the sums start from zero.
 """
-@generated function add_tile!(H::Raw{T}, A, X, along::Int, depth::Int, begins::Bool, ::Val{R}, ::Val{K}) where {T, R, K}
+@generated function add_tile!(
+    H::Raw{T},
+    A,
+    X,
+    along::Int,
+    depth::Int,
+    begins::Bool,
+    ::Val{R},
+    ::Val{K},
+) where {T, R, K}
     W = width(T)
     return quote
         $(Expr(:meta, :noinline))
@@ -33,12 +42,26 @@ const TILE, STRIP = 6, REGISTERS ÷ 8
 end
 
 "`add_tile!` down the whole of `A`, for `count` columns."
-function add_tiles!(H::Raw{T}, A::Raw{T}, X::Raw{T}, along::Int, depth::Int, count::Int, begins::Bool) where {T}
+function add_tiles!(
+    H::Raw{T},
+    A::Raw{T},
+    X::Raw{T},
+    along::Int,
+    depth::Int,
+    count::Int,
+    begins::Bool,
+) where {T}
     each_lane(A, Val(STRIP)) do i
         from, R = shifted(A, i.first, 1), Val(length(i) ÷ width(T))
-        for column in 1:TILE:count
-            to, factors, left = shifted(H, i.first, column), shifted(X, 1, column), count - column + 1
-            @nif 6 (k -> left == k) (k -> add_tile!(to, from, factors, along, depth, begins, R, Val(k)))
+        column = 1
+        while (left = count - column + 1) > 0
+            # A tile of under four columns waits for its sums, so the last two share what is left.
+            K = left >= TILE + 4 ? TILE : left > TILE ? 4 : left
+            to, factors = shifted(H, i.first, column), shifted(X, 1, column)
+            @nif 6 (k -> K == k) (
+                k -> add_tile!(to, from, factors, along, depth, begins, R, Val(k))
+            )
+            column += K
         end
     end
     return nothing
@@ -48,9 +71,17 @@ end
 `H[before .+ axes(A, 1), 1:count] += A[:, 1:depth] X[1:depth, 1:count]`, with the terms of each sum
 added in order, or `=` if it `begins`. The columns of `A` are padded.
 """
-function add_product!(H::M, before::Int, A::M, X::M, depth::Int, count::Int, begins::Bool) where {T, M <: Matrix{T}}
+function add_product!(
+    H::M,
+    before::Int,
+    A::M,
+    X::M,
+    depth::Int,
+    count::Int,
+    begins::Bool,
+) where {T, M <: Matrix{T}}
     # A run of columns of `A` stays in the first-level cache while a band of `X` passes over it.
-    run, band = max(32, 16384 ÷ (sizeof(T) * size(A, 1))), 6 * TILE
+    run, band = max(64, 16384 ÷ (sizeof(T) * size(A, 1))), 6 * TILE
     for k in 1:run:depth, column in 1:band:count
         checkpoint(size(A, 1) * run)
         @raw H A X add_tiles!(
@@ -74,37 +105,37 @@ function multiply_transposed!(
     slots::UnitRange{Int},
 ) where {T}
     n = size(X, 1)
-    for j in 1:4:n
-        j % 64 == 1 && checkpoint(length(V))
+    for j in 1:TILE:n
+        j % (8 * TILE) == 1 && checkpoint(length(V))
         # At an edge, a tile repeats its last column.
-        columns = ntuple(c -> min(j + c - 1, n), Val(4))
-        for slot in first(slots):3:last(slots)
-            set_dots!(X, parts, columns, V, ntuple(s -> min(slot + s - 1, last(slots)), Val(3)))
+        columns = ntuple(c -> min(j + c - 1, n), Val(TILE))
+        for slot in first(slots):2:last(slots)
+            set_dots!(X, parts, columns, V, (slot, min(slot + 1, last(slots))))
         end
     end
     return nothing
 end
 
-@noinline function set_dots!(X::Matrix{T}, parts, columns::NTuple{4}, V, slots::NTuple{3}) where {T}
-    @nexprs 4 c -> @nexprs 3 s -> total_c_s = zero(Vec{width(T), T})
+@noinline function set_dots!(X::Matrix{T}, parts, columns::NTuple{6}, V, slots::NTuple{2}) where {T}
+    @nexprs 6 c -> @nexprs 2 s -> total_c_s = zero(Vec{width(T), T})
     before, part = 0, 1
     GC.@preserve parts V while true
         A, first = Raw(@inbounds parts[part]), 1
-        @nexprs 4 c -> column_c = shifted(A, 1, columns[c])
-        @nexprs 3 s -> weights_s = shifted(Raw(V), before + 1, slots[s])
+        @nexprs 6 c -> column_c = shifted(A, 1, columns[c])
+        @nexprs 2 s -> weights_s = shifted(Raw(V), before + 1, slots[s])
         @rolled while true
             i = Lanes{width(T)}(first)
-            @nexprs 3 s -> weight_s = weights_s[i]
-            @nexprs 4 c -> begin
+            @nexprs 2 s -> weight_s = weights_s[i]
+            @nexprs 6 c -> begin
                 entry = column_c[i]
-                @nexprs 3 s -> total_c_s = muladd(entry, weight_s, total_c_s)
+                @nexprs 2 s -> total_c_s = muladd(entry, weight_s, total_c_s)
             end
             (first += width(T)) <= length(A) || break
         end
         before += length(A)
         (part += 1) <= length(parts) || break
     end
-    @inbounds @nexprs 4 c -> @nexprs 3 s -> X[columns[c], slots[s]] = sum(total_c_s)
+    @inbounds @nexprs 6 c -> @nexprs 2 s -> X[columns[c], slots[s]] = sum(total_c_s)
     return nothing
 end
 
@@ -123,7 +154,8 @@ function Outers(G::Matrix{T}) where {T}
 end
 
 "`G -= w u' + v y'`, by the time that `complete!` returns. Several rows then share one pass over `G`."
-function subtract_outers!(G::Matrix{T}, later::Outers{T}, w::V, u::V, v::V, y::V) where {T, V <: Vector{T}}
+function subtract_outers!(G::Matrix{T}, later::Outers{T}, w::V, u::V, v::V, y::V) where {T, V <:
+    Vector{T}}
     (; left, right, count) = later
     isempty(left) && return subtract_outers!(G, w, u, v, y)
     @raw left v w each_lane(v) do i
@@ -137,6 +169,7 @@ function subtract_outers!(G::Matrix{T}, later::Outers{T}, w::V, u::V, v::V, y::V
 end
 
 function complete!(G::Matrix{T}, later::Outers{T}) where {T}
+    later.count == 0 && return G
     add_product!(G, 0, later.left, later.right, later.count, size(G, 2), false)
     later.count = 0
     return G

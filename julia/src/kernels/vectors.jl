@@ -160,7 +160,10 @@ end
 @inline shifted(x::Raw, i::Int, j::Int) = Raw(address(x, i, j), x.height)
 
 @inline Base.getindex(x::Raw, i::Int, j::Int = 1) = unsafe_load(address(x, i, j))
-@inline Base.setindex!(x::Raw, value::Real, i::Int, j::Int = 1) = unsafe_store!(address(x, i, j), value)
+@inline Base.setindex!(x::Raw, value::Real, i::Int, j::Int = 1) = unsafe_store!(
+    address(x, i, j),
+    value,
+)
 
 @inline function Base.getindex(x::Raw{T}, i::Lanes{N}, j::Int = 1) where {N, T}
     return Vec(unsafe_load(Ptr{Register{N, T}}(address(x, i.first, j))))

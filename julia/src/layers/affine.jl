@@ -78,7 +78,13 @@ end
 
 "`Z = B X` for the gathered batch, which is also made ready for `each_gradient`."
 function multiply!(front::Affine, team::Team)
-    return parallel(multiply_item!, team, front, length(front.weights.panels), Int(front.batch.sparse))
+    return parallel(
+        multiply_item!,
+        team,
+        front,
+        length(front.weights.panels),
+        Int(front.batch.sparse),
+    )
 end
 
 function multiply_item!(front::Affine, panel::Int, ::Int)

@@ -172,7 +172,10 @@ solve_chunk!(layer::Layer, chunk::Int, ::Int) = solve_slots!(layer.solvers[chunk
 
 function solve_slots!(solver::Solver, layer::Layer, chunk::Int)
     b = layer.workspaces[chunk].parameters[:b].value
-    return foreach(group -> solve_group!(solver, layer, b, chunk, group), slot_groups(layer, solver, chunk))
+    return foreach(
+        group -> solve_group!(solver, layer, b, chunk, group),
+        slot_groups(layer, solver, chunk),
+    )
 end
 
 function solve_group!(solver::Solver{T}, layer::Layer{T}, b::Matrix{T}, chunk::Int, group) where {T}

@@ -182,7 +182,12 @@ function add_panel!(job::Reversing{T}, index::Int, worker::Int) where {T}
     panel = first && job.last ? spare_panel!(front.weights, worker) : front.sums[index]
     checkpoint(length(panel))
     i = panel_lanes(T)
-    @raw panel each_gradient((k, g) -> panel[i, k] = first ? g : panel[i, k] + g, front, index, worker)
+    @raw panel each_gradient(
+        (k, g) -> panel[i, k] = first ? g : panel[i, k] + g,
+        front,
+        index,
+        worker,
+    )
     job.last && unpack_panel!(job.dB::Weights{T}, panel, index)
     return nothing
 end

@@ -18,11 +18,32 @@ mutable struct Member{T} <: Solver{T}
     done::Bool
 end
 
-function Member(workspace::Workspace{T}, energy::TermSumEnergy{T}, system::LinearSystem{T}) where {T}
+function Member(
+    workspace::Workspace{T},
+    energy::TermSumEnergy{T},
+    system::LinearSystem{T},
+) where {T}
     n = length(workspace.y)
     own = Workspace(workspace.parameters, workspace.terms, n)
-    newton = Newton(TermSumEnergy(own, energy.activation, energy.ridge, energy.p, energy.quadratic), system, n)
-    return Member{T}(newton, own, RecentSecants{T}(n), ConjugateGradients{T}(n), 0, 0, 0, 0, 0, 0, 0, false)
+    newton = Newton(
+        TermSumEnergy(own, energy.activation, energy.ridge, energy.p, energy.quadratic),
+        system,
+        n,
+    )
+    return Member{T}(
+        newton,
+        own,
+        RecentSecants{T}(n),
+        ConjugateGradients{T}(n),
+        0,
+        0,
+        0,
+        0,
+        0,
+        0,
+        0,
+        false,
+    )
 end
 
 "The members are made as they are needed, and share `system`. The `active` ones have a product to wait for."
@@ -37,14 +58,21 @@ end
 const GROUP_ROWS = 36
 
 function ManyVariables(energy::TermSumEnergy{T}, system::LinearSystem{T}) where {T}
-    return ManyVariables{T}(energy, system, TermSumBlock(energy, GROUP_ROWS), Member{T}[], Member{T}[])
+    return ManyVariables{T}(
+        energy,
+        system,
+        TermSumBlock(energy, GROUP_ROWS),
+        Member{T}[],
+        Member{T}[],
+    )
 end
 
 refresh!(solver::ManyVariables) = refresh!(solver.energy)
 group_size(::ManyVariables) = GROUP_ROWS
 
 function member(solver::ManyVariables, workspace::Workspace, k::Int)
-    k > length(solver.members) && push!(solver.members, Member(workspace, solver.energy, solver.system))
+    k > length(solver.members) &&
+        push!(solver.members, Member(workspace, solver.energy, solver.system))
     return solver.members[k], solver.members[k].workspace
 end
 

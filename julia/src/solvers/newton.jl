@@ -44,7 +44,10 @@ function minimise!(newton::Newton{T}, workspace::Workspace{T}, limits::Limits{T}
             newton.reusable &= limits.tol >= LOOSE_TOLERANCE
             return Outcome{T}(f, iterations, status, status == NON_FINITE ? Inf : size / μ)
         end
-        estimates = estimates && secants !== nothing && size > secants.near && iterations < most_estimates(limits) &&
+        estimates = estimates &&
+            secants !== nothing &&
+            size > secants.near &&
+            iterations < most_estimates(limits) &&
             (iterations == 0 ? restart!(secants, energy) : learn!(secants, y, gradient))
         if estimates
             direct!(step, secants::DenseSecants{T}, y, gradient)
@@ -67,7 +70,8 @@ end
 most_estimates(limits::Limits) = limits.max_iter ÷ 3
 
 "Below the rounding of `f` and of its gradient, further steps only wander."
-is_progress(size::T, least::T, f::T, before::T) where {T} = size < T(0.9) * least || f < before - rounding(before)
+is_progress(size::T, least::T, f::T, before::T) where {T} = size < T(0.9) * least ||
+    f < before - rounding(before)
 
 "Why to stop with this error `bound`, after `idle` steps without progress. `MAX_ITER` is no reason."
 function newton_status(f::Real, bound::Real, tol::Real, idle::Int)

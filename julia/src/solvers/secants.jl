@@ -87,11 +87,23 @@ const MOST_SECANTS = 6
 
 function RecentSecants{T}(n::Int) where {T}
     vectors() = Vector{T}[zeros(T, n) for _ in 0:MOST_SECANTS]
-    return RecentSecants{T}(vectors(), vectors(), zeros(T, MOST_SECANTS + 1), zeros(T, MOST_SECANTS), 0)
+    return RecentSecants{T}(
+        vectors(),
+        vectors(),
+        zeros(T, MOST_SECANTS + 1),
+        zeros(T, MOST_SECANTS),
+        0,
+    )
 end
 
 "Take in the step from `y` to `next`, unless rounding has left it no curvature."
-function learn!(secants::RecentSecants{T}, y::V, gradient::V, next::V, next_gradient::V) where {T, V <: Vector{T}}
+function learn!(
+    secants::RecentSecants{T},
+    y::V,
+    gradient::V,
+    next::V,
+    next_gradient::V,
+) where {T, V <: Vector{T}}
     (; moves, changes, curvatures) = secants
     move = combine!(last(moves), next, -one(T), y)
     curvatures[end] = inner(move, combine!(last(changes), next_gradient, -one(T), gradient))

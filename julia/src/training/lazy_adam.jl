@@ -42,19 +42,37 @@ mutable struct LazyAdam{T}
     const listed::Vector{Int}
 end
 
-function LazyAdam(front::Affine{T}, first::Matrix{T}, second::Matrix{T}, scales::Vector{T}) where {T}
+function LazyAdam(
+    front::Affine{T},
+    first::Matrix{T},
+    second::Matrix{T},
+    scales::Vector{T},
+) where {T}
     B = front.weights.B::Matrix{T}
-    return LazyAdam{T}(front, B, first, second, scales, zeros(Int, size(B, 2)), [NONE_MISSED], Int[])
+    return LazyAdam{T}(
+        front,
+        B,
+        first,
+        second,
+        scales,
+        zeros(Int, size(B, 2)),
+        [NONE_MISSED],
+        Int[],
+    )
 end
 
 "Whether batches of `rows` use each column of `X` too seldom to repay packing `B`."
 is_thin(::Matrix, rows::Int) = false
-is_thin(X::SparseRows, rows::Int) = X.features >= 4096 && rows * last(X.offsets) <= 4.0 * X.features * size(X, 2)
+is_thin(X::SparseRows, rows::Int) = X.features >= 4096 &&
+    rows * last(X.offsets) <= 4.0 * X.features * size(X, 2)
 
 "The items of work that the listed columns, or a batch's rows, are cut into."
 const LAZY_PARTS = 32
 
-listed_part(lazy::LazyAdam, part::Int) = view(lazy.listed, portion(length(lazy.listed), LAZY_PARTS, part))
+listed_part(lazy::LazyAdam, part::Int) = view(
+    lazy.listed,
+    portion(length(lazy.listed), LAZY_PARTS, part),
+)
 
 "Call `f(i)` over a column of `height` entries without padding: `i` is a register's lanes, or one entry."
 @inline function each_entry(f::F, ::Type{T}, height::Int) where {F, T}
@@ -116,7 +134,8 @@ function update_part!(lazy::LazyAdam{T}, part::Int, step::AdamStep{T}) where {T}
     (; B, first, second), V = lazy, lazy.front.V
     (; starts, stops, entries) = lazy.front.batch.by_feature
     for k in listed_part(lazy, part)
-        scaled, positions = AdamStep{T}(step.rate * lazy.scales[k], step.ε, step.shrink), starts[k]:stops[k]
+        scaled, positions = AdamStep{T}(step.rate * lazy.scales[k], step.ε, step.shrink),
+            starts[k]:stops[k]
         @raw B first second V entries each_entry(T, B.height) do i
             g = zero(B[i, k])
             for position in positions

@@ -125,7 +125,6 @@ end
 function learn_rows!(solver::Solver{T}, learner::Learner{T}, chunk::Int) where {T}
     (; layer, loss) = learner
     b = layer.workspaces[chunk].parameters[:b]
-    share(slot::Int) = weight(loss, layer.rows[slot]) / length(layer.rows)
     for group in slot_groups(layer, solver, chunk)
         solve_group!(solver, layer, b.value, chunk, group)
         for (k, slot) in enumerate(group)
@@ -133,24 +132,29 @@ function learn_rows!(solver::Solver{T}, learner::Learner{T}, chunk::Int) where {
             fill!(dy, 0)
             learner.losses[slot] = has_no_point(layer.outcomes[slot]) ? 0 : score!(dy, loss, y, row)
             learner.correct[slot] = is_correct(loss, y, row)
-            dy .*= share(slot)
+            dy .*= loss_share(learner, slot)
             fill!(dz, 0)
         end
         adjoint_together!(solver, length(group), true)
         for (k, slot) in enumerate(group)
             own, workspace = member(solver, layer.workspaces[chunk], k)
-            solved = learn_row!(own, learner, workspace, slot, share(slot))
+            solved = learn_row!(own, learner, workspace, slot, loss_share(learner, slot))
             store_cotangent!(layer, workspace.dz, b.gradient, slot, solved)
         end
     end
     return nothing
 end
 
+function loss_share(learner::Learner, slot::Int)
+    rows = learner.layer.rows
+    return weight(learner.loss, rows[slot]) / length(rows)
+end
+
 """
 Add `share` of the gradient of the loss of the row just solved, which `dy` already holds for its
 outputs. Returns whether that succeeded.
 """
-function learn_row!(solver::Solver, ::Learner, workspace::Workspace, ::Int, ::Real)
+function learn_row!(solver::Solver{T}, ::Learner{T}, workspace::Workspace{T}, ::Int, ::T) where {T}
     return adjoint!(solver, workspace, true)
 end
 
@@ -165,7 +169,10 @@ end
 
 function update_item!(learner::Learner{T}, item::Int, worker::Int) where {T}
     (; layer, step, lazy), other = learner, item - weight_parts(learner)
-    other > 0 || return lazy === nothing ? update_panel!(learner, item, worker) : update_part!(lazy, item, step)
+    other > 0 ||
+        return lazy === nothing ?
+            update_panel!(learner, item, worker) :
+            update_part!(lazy, item, step)
     (; name, first, second, decays, positive) = learner.averaged[other]
     value, gradient = layer.workspaces[1].parameters[name].value, collect_gradient!(layer, name)
     positive && return positive_adam_step!(value, gradient, first, second, step)

@@ -6,13 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from pyoptprog.runtime import sources
+from pyoptprog.runtime.errors import SetupError
 from pyoptprog.runtime.setup import cache, parts
 from pyoptprog.runtime.setup.installation import Installation
 
 
 def own(installation: Installation) -> Path:
     """The depot of OptProg and its parts."""
-    copy = cache.digest(sources.OPTPROG, parts.enabled())
+    copy = cache.digest(sources.OPTPROG, parts.enabled(), *forced_width())
     julia = cache.folder() / "compiled" / cache.digest(installation.julia)
     depot = julia / cache.digest(processor()) / copy
     if depot.exists() or os.access(julia, os.W_OK):
@@ -36,6 +37,14 @@ def variables(installation: Installation) -> dict[str, str]:
     if installation.way != "own":
         found["JULIA_DEPOT_PATH"] += os.pathsep + str(shared(installation))
     return found
+
+
+def forced_width() -> list[str]:
+    """The register width that OptProg is told to compile for, if any."""
+    bits = os.environ.get("PYOPTPROG_REGISTER_BITS", "")
+    if bits not in ("", "128", "256", "512"):
+        raise SetupError(f"PYOPTPROG_REGISTER_BITS must be 128, 256 or 512, not {bits!r}.")
+    return [bits] if bits else []
 
 
 def processor() -> str:

@@ -19,11 +19,9 @@ class Model:
             epochs=work.epochs,
             batch_size=work.batch,
             learning_rate=LEARNING_RATE,
-            weight_decay=0,
-            dropout=0,
-            label_smoothing=0,
             calibrate=False,
             random_state=0,
+            **work.regularisation,
         )
 
     def fit(self, X: np.ndarray, labels: np.ndarray) -> None:

@@ -8,7 +8,7 @@ from cvxpylayers.torch import CvxpyLayer
 from torch import Tensor
 
 from contenders import with_torch
-from contenders.work import CLASSES, require_convergence
+from contenders.work import require_convergence
 
 
 class Model(with_torch.Model):
@@ -22,7 +22,7 @@ class Model(with_torch.Model):
 
     def solve(self, x: Tensor, y: Tensor, tol: float) -> Tensor:
         A, B, b, C, d = (self.params[name] for name in "ABbCd")
-        layer, z = _layer(len(A), len(C)), x @ B.T + b
+        layer, z = _layer(*A.shape, len(C)), x @ B.T + b
         while True:
             y = layer(A, z, C, d, solver_args={"eps": tol * Model.tightening})[0].float()
             h = z + y @ A.T
@@ -34,10 +34,10 @@ class Model(with_torch.Model):
 
 
 @functools.cache
-def _layer(terms: int, quadratic_rows: int) -> Any:
+def _layer(terms: int, n: int, quadratic_rows: int) -> Any:
     # q(h) is the least exp(h - s) + s + s²/2 over s >= max(h, 0).
-    y, s = cp.Variable(CLASSES), cp.Variable(terms, nonneg=True)
-    shapes = (terms, CLASSES), (terms,), (quadratic_rows, CLASSES), (quadratic_rows,)
+    y, s = cp.Variable(n), cp.Variable(terms, nonneg=True)
+    shapes = (terms, n), (terms,), (quadratic_rows, n), (quadratic_rows,)
     A, z, C, d = parameters = [cp.Parameter(shape) for shape in shapes]
     squares = cp.sum_squares(s) + cp.sum_squares(C @ y - d) + cp.sum_squares(y)
     below = A @ y + z - s

@@ -12,7 +12,6 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from contenders.work import (
-    CLASSES,
     MAX_STEPS,
     PREDICTION_TOL,
     TRAINING_TOL,
@@ -108,7 +107,11 @@ def term_sum(params: Params, x: Array, y: Array, tol: float) -> Solved:
 
 def log_sum_exp(params: Params, x: Array, y: Array, tol: float) -> Solved:
     def derivatives(y: Array, z: Array, A: Array) -> tuple:
-        w, products, identity = jax.nn.softmax(z + y @ A.T), outers(A, A), jnp.eye(CLASSES).ravel()
+        w, products, identity = (
+            jax.nn.softmax(z + y @ A.T),
+            outers(A, A),
+            jnp.eye(y.shape[1]).ravel(),
+        )
         return w @ A + y, w, lambda w: w @ products - outers(w @ A, w @ A) + identity
 
     def energy(y: Array, z: Array, A: Array) -> Array:
@@ -126,8 +129,9 @@ def descent(params: Params, x: Array, y: Array, tol: float) -> Solved:
 
 
 def cycling(params: Params, x: Array, y: Array, tol: float) -> Solved:
-    z, (later, earlier) = offsets(params, x), np.tril_indices(CLASSES, -1)
-    Q = jnp.zeros((CLASSES, CLASSES, z.shape[1])).at[later, earlier].set(params["Q"].T)
+    n = y.shape[1]
+    z, (later, earlier) = offsets(params, x), np.tril_indices(n, -1)
+    Q = jnp.zeros((n, n, z.shape[1])).at[later, earlier].set(params["Q"].T)
     Q = Q + Q.swapaxes(0, 1)
 
     def derivatives(t: Array, base: Array, along: Array) -> tuple[Array, Array]:
@@ -147,7 +151,7 @@ def cycling(params: Params, x: Array, y: Array, tol: float) -> Solved:
         t = t - derivatives(t, *line)[0] / second
         return (y.at[:, j].set(t), line[0] + along * t[:, None]), abs(first) <= PREDICTION_TOL
 
-    order = jnp.tile(jnp.arange(CLASSES), 5)
+    order = jnp.tile(jnp.arange(n), 5)
     solved: Array
     (y, _), solved = lax.scan(coordinate, (jnp.zeros_like(y), z), order)
     return y, jnp.sum(~solved.all(0))

@@ -6,7 +6,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from contenders.work import (
-    CLASSES,
     MAX_STEPS,
     PREDICTION_TOL,
     TRAINING_TOL,
@@ -28,25 +27,42 @@ class Model:
 
     def fit(self, X: np.ndarray, labels: np.ndarray) -> None:
         inputs, targets = torch.from_numpy(X), torch.from_numpy(labels)
-        adam = torch.optim.Adam(self.params.values(), fused=True)
-        starts = torch.zeros(len(X), CLASSES)
+        decay, dropout, smoothing = self.work.regularisation.values()
+        groups = [
+            {
+                "params": [p for p in self.params.values() if p.ndim == n],
+                "weight_decay": decay * (n - 1),
+            }
+            for n in (1, 2)
+        ]
+        adam, rng = torch.optim.AdamW(groups, fused=True), np.random.default_rng(0)
+        starts = torch.zeros(len(X), self.work.classes)
         for chosen, rate in self.work.batches():
             rows = torch.from_numpy(chosen)
             x = inputs.index_select(0, rows)
+            if dropout:
+                # Several times as fast as PyTorch's own dropout.
+                draws = (
+                    rng.bit_generator.random_raw(x.numel() // 4).view(np.uint16).reshape(x.shape)
+                )
+                x.mul_(torch.from_numpy(draws >= dropout * 2**16)).div_(1 - dropout)
             if self.work.plain:
                 y = self.solve(x, starts[: len(x)], PREDICTION_TOL)
             else:
                 y = self.solve(x, starts[rows], TRAINING_TOL)
                 starts[rows] = y.detach()
             adam.zero_grad()
-            functional.cross_entropy(y, targets[rows]).backward()
-            adam.param_groups[0]["lr"] = rate
+            functional.cross_entropy(y, targets[rows], label_smoothing=smoothing).backward()
+            for group in adam.param_groups:
+                group["lr"] = rate
             adam.step()
 
     @torch.no_grad()
     def predict(self, X: np.ndarray) -> np.ndarray:
         parts = torch.from_numpy(X).split(self.rows_at_once)
-        outputs = [self.solve(x, torch.zeros(len(x), CLASSES), PREDICTION_TOL) for x in parts]
+        outputs = [
+            self.solve(x, torch.zeros(len(x), self.work.classes), PREDICTION_TOL) for x in parts
+        ]
         return torch.cat(outputs).argmax(1).numpy()
 
     def solve(self, x: Tensor, y: Tensor, tol: float) -> Tensor:
@@ -56,7 +72,7 @@ class Model:
             return functional.linear(units, params["1.B"], params["1.b"])
         A, C, z = params["A"], params["C"], functional.linear(x, params["B"], params["b"])
         weighted = params["p"].exp()[:, None] * A
-        gram, pull = C.T @ C + torch.eye(CLASSES), params["d"] @ C
+        gram, pull = C.T @ C + torch.eye(A.shape[1]), params["d"] @ C
 
         def slope(y: Tensor) -> tuple[Tensor, Tensor]:
             h = torch.addmm(z, y, A.T)
