@@ -37,6 +37,7 @@ include_folder("energies")
 include("constraints/feasible_set.jl")
 include("constraints/region.jl")
 
+include("solvers/deflation.jl")
 include("solvers/linear_systems.jl")
 include("solvers/secants.jl")
 include("solvers/newton.jl")

@@ -30,7 +30,7 @@ shapes(::Program, inputs::Int, n::Int, terms::Int) = affine_shapes(inputs, n, te
 "The sizes in `A y + B x + b`."
 affine_shapes(inputs::Int, n::Int, terms::Int) = (A = (terms, n), B = (terms, inputs), b = (terms,))
 
-"The instances of a family that set-up compiles, on two variables."
+"The instances of a family that set-up compiles, on two outputs."
 examples(::Type{P}) where {P <: Program} = applicable(P) ? Program[P()] : Program[]
 
 "The number of leading terms that do not see the input."

@@ -260,7 +260,7 @@ class JuliaEngine:
             held = rules if rules is not None and prefix == last else layer.rules(n)
             found.append((layer, n, held, [(prefix + name, name) for name in own]))
         reverse = reverse or self.name == "flux"
-        calls.require(*(_part(layer, held, dtype, reverse) for layer, _, held, _ in found))
+        calls.require(*(_part(layer, n, held, dtype, reverse) for layer, n, held, _ in found))
         layers = [(_program(layer, n, self.name, held), names) for layer, n, held, names in found]
         form = layers, [array.shape for array in params.values()], dtype.char
         self._key = hashlib.blake2b(pickle.dumps(form), digest_size=16).hexdigest()
@@ -305,9 +305,12 @@ def _arrays(params: Params, dtype: np.dtype) -> Params:
     return {name: np.asarray(array, dtype, order="F").T for name, array in params.items()}
 
 
-def _part(layer: "Program", rules: Rules | None, dtype: np.dtype, reverse: bool) -> tuple[str, ...]:
+def _part(
+    layer: "Program", n_outputs: int, rules: Rules | None, dtype: np.dtype, reverse: bool
+) -> tuple[str, ...]:
     """The name of a layer's code in Julia's `Workloads`."""
-    precision, family = dtype.name.title(), layer.julia_type if rules is None else "Constrained"
+    precision = dtype.name.title()
+    family = layer.julia_part(n_outputs) if rules is None else "Constrained"
     if layer.native and not layer.julia_file and family != "TermSum":
         return precision, "Reverse", family
     return (precision, "Reverse") if reverse else (precision,)

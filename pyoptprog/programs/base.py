@@ -66,6 +66,10 @@ class Program(BaseEstimator):
             for name, shape in shapes.items()
         }
 
+    def julia_part(self, n_outputs: int) -> str:
+        """The name under which set-up compiles this program's solver."""
+        return self.julia_type
+
     def julia_fields(self, n_outputs: int) -> dict[str, Any]:
         """The fields of the Julia type, by name."""
         return {}

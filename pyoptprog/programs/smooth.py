@@ -65,7 +65,8 @@ class TermSum(SmoothProgram):
         outputs come closer to a limit, and 0 lets them lie on it.
     input_terms : if given, only the last `input_terms` terms see the input, and they do not see
         the outputs, so the input acts through the hidden variables (4.45 and 4.46).
-    solver : how Newton's linear systems are solved: "cholesky", "cg" or "auto".
+    solver : "cholesky" or "cg" is Newton's method, with that solver of its linear systems. "auto"
+        chooses between them, and first takes cheaper steps that need no Hessian.
     """
 
     positive = ("p",)
@@ -117,6 +118,10 @@ class TermSum(SmoothProgram):
             params["A"][blind:, : -self.hidden] = 0
             params["B"][:blind] = 0
         return params
+
+    def julia_part(self, n_outputs: int) -> str:
+        many = n_outputs + self.n_hidden() > _TERM_SUM["most_newton_variables"]
+        return "ManyVariables" if many and self.solver == "auto" else self.julia_type
 
     def julia_fields(self, n_outputs: int) -> dict[str, Any]:
         return {

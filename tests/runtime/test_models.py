@@ -161,6 +161,7 @@ def test_a_new_process_compiles_nothing_of_optprog(fresh_python, script, threads
 
         programs = [
             model.program,
+            op.TermSum(8, quadratic_rows=2, hidden=150),
             op.LogSumExp(8),
             op.UnrolledDescent(8, 2, 0.1),
             op.CoordinateCycling(8, 2),

@@ -6,7 +6,7 @@ and so keeps the machine code. A part builds on those whose names begin its own:
 
   - `("Float32",)` predicts and trains with `TermSum`;
   - `("Float32", "Reverse")` adds `pullback` and the line search;
-  - `("Float32", "Reverse", "LogSumExp")` adds a family, or `"Constrained"`;
+  - `("Float32", "Reverse", "LogSumExp")` adds a family, `"Constrained"` or `"ManyVariables"`;
   - each of `OTHERS` stands alone.
 """
 module Workloads
@@ -35,13 +35,15 @@ function examples()
         type isa DataType && append!(found, OptProg.examples(type))
     end
     for program in copy(found)
-        hasmethod(OptProg.energy, Tuple{typeof(program), OptProg.Workspace{Float64}}) &&
+        OptProg.hidden(program) == 0 &&
+            hasmethod(OptProg.energy, Tuple{typeof(program), OptProg.Workspace{Float64}}) &&
             push!(found, Constrained(program, [1.0 0.0]; upper = 1, varying = [true false]))
     end
     return found
 end
 
 family(program::Program) = String(nameof(typeof(program)))
+family(program::TermSum) = program.hidden == 0 ? "TermSum" : "ManyVariables"
 
 # Rebuilt as a request would be: a part cannot add machine code to what this image has only inferred.
 const EXAMPLES = Program[Calls.build(Calls.describe(program)) for program in examples()]
@@ -59,7 +61,7 @@ function parts()
         push!(found, Any[name])
     end
     for program in EXAMPLES, precision in keys(PRECISIONS)
-        program isa TermSum || push!(found, Any[precision, "Reverse", family(program)])
+        family(program) == "TermSum" || push!(found, Any[precision, "Reverse", family(program)])
     end
     return found
 end

@@ -4,7 +4,7 @@ function example_layer(T::Type, program::Program)
     layer = Named("program" => Calls.describe(program))
     for key in ("params", "first", "second", "gradients")
         layer[key] = Named()
-        for (name, shape) in pairs(OptProg.shapes(program, 2, 2, 2))
+        for (name, shape) in pairs(OptProg.shapes(program, 2, 2 + OptProg.hidden(program), 2))
             layer[key][String(name)] = ones(T, shape)
         end
     end
@@ -63,7 +63,7 @@ function exercise(T::Type, programs::Vector{Program}, reverse::Bool = true)
 end
 
 function exercise_core(T::Type, reverse::Bool)
-    program = only(OptProg.examples(TermSum))
+    program = first(OptProg.examples(TermSum))
     exercise(T, Program[program], reverse)
     exercise(T, Program[program, program], reverse)
     # Only a team of several threads calls these by their own types.

@@ -29,7 +29,10 @@ function mask!(program::TermSum, name::Symbol, array::Matrix)
     return array
 end
 
-examples(::Type{TermSum}) = Program[TermSum(quadratic_rows = 1)]
+examples(::Type{TermSum}) = Program[
+    TermSum(; quadratic_rows = 1, hidden)
+    for hidden in (0, 4 * MOST_NEWTON_VARIABLES)
+]
 
 function shapes(program::TermSum, inputs::Int, n::Int, terms::Int)
     k, affine = program.quadratic_rows, affine_shapes(inputs, n, terms)

@@ -25,7 +25,8 @@ end
 
 """
 Conjugate gradients (Hestenes and Stiefel, 1952), which need only products with `H`. Solving for
-`r / scale` keeps the squares of a tiny or huge right-hand side in range.
+`r / scale` keeps the squares of a tiny or huge right-hand side in range. `square` is `r'r` for
+the residual `r`, and `weighted` is `r'M⁻¹r` for any preconditioner `M`.
 """
 mutable struct ConjugateGradients{T}
     const residual::Vector{T}
@@ -33,11 +34,12 @@ mutable struct ConjugateGradients{T}
     const product::Vector{T}
     scale::T
     square::T
+    weighted::T
     goal::T
 end
 
 function ConjugateGradients{T}(n::Int) where {T}
-    return ConjugateGradients{T}(zeros(T, n), zeros(T, n), zeros(T, n), 0, 0, 0)
+    return ConjugateGradients{T}(zeros(T, n), zeros(T, n), zeros(T, n), 0, 0, 0, 0)
 end
 
 factorise!(::ConjugateGradients, ::Energy) = true
@@ -61,26 +63,34 @@ end
 most_steps(system::ConjugateGradients) = 100 + 4 * length(system.residual)
 is_solved(system::ConjugateGradients) = system.square <= system.goal
 
-function restart!(x::Vector{T}, system::ConjugateGradients{T}, r::Vector{T}, accuracy::T) where {T}
+function restart!(
+    x::Vector{T},
+    system::ConjugateGradients{T},
+    r::Vector{T},
+    accuracy::T,
+    M = nothing,
+) where {T}
     (; residual, direction) = system
     fill!(x, 0)
     system.scale = scale = maximum(abs, r)
-    direction .= residual .= r ./ (scale == 0 ? one(T) : scale)
+    residual .= r ./ (scale == 0 ? one(T) : scale)
     system.square = inner(residual, residual)
+    system.weighted = inner(residual, precondition!(direction, M, residual))
     system.goal = accuracy^2 * system.square
     return nothing
 end
 
 "One step, once `product = H direction`. Returns whether `H` has a usable curvature along that."
-function advance!(x::Vector{T}, system::ConjugateGradients{T}) where {T}
-    (; residual, direction, product, square) = system
+function advance!(x::Vector{T}, system::ConjugateGradients{T}, M = nothing) where {T}
+    (; residual, direction, product, weighted) = system
     curvature = inner(direction, product)
     0 < curvature < Inf || return false
-    step = square / curvature
+    step = weighted / curvature
     combine!(x, x, step * system.scale, direction)
     combine!(residual, residual, -step, product)
     system.square = inner(residual, residual)
-    combine!(direction, residual, system.square / square, direction)
+    system.weighted = inner(residual, precondition!(product, M, residual))
+    combine!(direction, product, system.weighted / weighted, direction)
     return true
 end
 

@@ -50,6 +50,7 @@ end
 struct ManyVariables{T} <: Solver{T}
     energy::TermSumEnergy{T}
     system::LinearSystem{T}
+    deflation::Deflation{T}
     block::TermSumBlock{T}
     members::Vector{Member{T}}
     active::Vector{Member{T}}
@@ -61,13 +62,18 @@ function ManyVariables(energy::TermSumEnergy{T}, system::LinearSystem{T}) where 
     return ManyVariables{T}(
         energy,
         system,
+        Deflation(energy),
         TermSumBlock(energy, GROUP_ROWS),
         Member{T}[],
         Member{T}[],
     )
 end
 
-refresh!(solver::ManyVariables) = refresh!(solver.energy)
+function refresh!(solver::ManyVariables)
+    solver.deflation.stale = true
+    return refresh!(solver.energy)
+end
+
 group_size(::ManyVariables) = GROUP_ROWS
 
 function member(solver::ManyVariables, workspace::Workspace, k::Int)
@@ -78,6 +84,7 @@ end
 
 "Make the first `count` members active, each with its `y` as the trial point."
 function activate!(solver::ManyVariables, count::Int)
+    solver.deflation.stale && share!(solver.deflation, solver.energy)
     active = copyto!(resize!(solver.active, count), 1, solver.members, 1, count)
     for row in active
         copyto!(row.newton.trial, row.workspace.y)
@@ -107,17 +114,17 @@ function minimise_together!(solver::ManyVariables{T}, count::Int, limits::Limits
     for row in active
         row.iterations, row.idle, row.secants.count, row.least = 0, 0, 0, Inf
     end
-    filter!(row -> accept!(row, limits), active)
+    filter!(row -> accept!(row, solver.deflation, limits), active)
     while !isempty(active)
         checkpoint()
         evaluate_trials!(solver)
-        filter!(row -> judge!(row, limits), active)
+        filter!(row -> judge!(row, solver.deflation, limits), active)
     end
     return nothing
 end
 
 "Move to the trial point, and choose the next one. Returns whether there is one."
-function accept!(row::Member{T}, limits::Limits{T}) where {T}
+function accept!(row::Member{T}, M::Deflation{T}, limits::Limits{T}) where {T}
     (; energy, gradient, step, trial, trial_gradient), y = row.newton, row.workspace.y
     copyto!(y, trial)
     row.size = magnitude(copyto!(gradient, trial_gradient))
@@ -126,18 +133,18 @@ function accept!(row::Member{T}, limits::Limits{T}) where {T}
     status = newton_status(row.f, row.size / convexity(energy), limits.tol, row.idle)
     row.done = status == CONVERGED
     status == MAX_ITER && row.iterations < most_estimates(limits) || return false
-    combine!(trial, y, -row.α, direct!(step, row.secants, gradient))
+    combine!(trial, y, -row.α, direct!(step, row.secants, gradient, M))
     return true
 end
 
 "Accept the trial point, or try a nearer one. Returns whether the row goes on."
-function judge!(row::Member{T}, limits::Limits{T}) where {T}
+function judge!(row::Member{T}, M::Deflation{T}, limits::Limits{T}) where {T}
     (; gradient, step, trial, trial_gradient), y = row.newton, row.workspace.y
     decrease = inner(gradient, step)
     if is_acceptable(() -> magnitude(trial_gradient) / row.size, row.value, row.f, row.α * decrease)
         learn!(row.secants, y, gradient, trial, trial_gradient)
         row.iterations += 1
-        return accept!(row, limits)
+        return accept!(row, M, limits)
     end
     # Where the slope along the step would vanish, if it were linear.
     share = decrease / (decrease - inner(trial_gradient, step))
@@ -154,17 +161,20 @@ function minimise!(row::Member{T}, workspace::Workspace{T}, limits::Limits{T}) w
 end
 
 function adjoint_together!(solver::ManyVariables{T}, count::Int, fresh::Bool) where {T}
-    (; block, system), active = solver, activate!(solver, count)
+    (; block, system, deflation), active = solver, activate!(solver, count)
     accuracy, n, factors = adjoint_accuracy(T, fresh), size(block.X, 1), system isa CholeskySystem
     # Each digit takes about three products, and a factor as long as n / 4 of them.
     factors && n < -11 * log10(accuracy) && return nothing
     fresh || evaluate_trials!(solver)
-    foreach(row -> restart!(row.newton.step, row.system, row.workspace.dy, accuracy), active)
+    foreach(
+        row -> restart!(row.newton.step, row.system, row.workspace.dy, accuracy, deflation),
+        active,
+    )
     for _ in 1:(factors ? n : most_steps(active[1].system))
         isempty(filter!(row -> !is_solved(row.system), active)) && break
         checkpoint()
         multiply_directions!(solver)
-        filter!(row -> advance!(row.newton.step, row.system), active)
+        filter!(row -> advance!(row.newton.step, row.system, deflation), active)
     end
     filter!(row -> row.done = is_solved(row.system), activate!(solver, count))
     foreach(k -> load!(block, k, active[k].newton.step), eachindex(active))

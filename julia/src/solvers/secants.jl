@@ -74,7 +74,7 @@ function learn!(secants::DenseSecants{T}, y::V, gradient::V) where {T, V <: Vect
     return true
 end
 
-"The last few secants of one row, newest first: the estimate of limited-memory BFGS."
+"The last few secants of one row, newest first, and room for one more: limited-memory BFGS."
 mutable struct RecentSecants{T}
     const moves::Vector{Vector{T}}
     const changes::Vector{Vector{T}}
@@ -117,15 +117,23 @@ function learn!(
     return nothing
 end
 
-"The two-loop recursion. Before any secant, it takes the Hessian for a few times the ridge."
-function direct!(step::Vector{T}, secants::RecentSecants{T}, gradient::Vector{T}) where {T}
+"The two-loop recursion. Before any secant, it takes the Hessian for a few times `M`."
+function direct!(
+    step::Vector{T},
+    secants::RecentSecants{T},
+    gradient::Vector{T},
+    M::Deflation{T},
+) where {T}
     (; moves, changes, curvatures, shares, count) = secants
-    copyto!(step, gradient)
+    scale = count == 0 ?
+        T(0.2) :
+        curvatures[1] / inner(changes[1], precondition!(step, M, changes[1]))
+    rest = copyto!(last(moves), gradient)
     for k in 1:count
-        shares[k] = inner(moves[k], step) / curvatures[k]
-        combine!(step, step, -shares[k], changes[k])
+        shares[k] = inner(moves[k], rest) / curvatures[k]
+        combine!(rest, rest, -shares[k], changes[k])
     end
-    step .*= count == 0 ? T(0.2) : curvatures[1] / inner(changes[1], changes[1])
+    precondition!(step, M, rest) .*= scale
     for k in count:-1:1
         combine!(step, step, shares[k] - inner(changes[k], step) / curvatures[k], moves[k])
     end
