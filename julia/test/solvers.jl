@@ -12,9 +12,10 @@ function term_sum_gradient((; A, B, b, p, C, d), X, Y)
     return A' * (p .* (exp.(min.(h, 0)) + max.(h, 0))) + C' * (C * Y .- d) + Y
 end
 
-# A large spread is badly conditioned, and leaves rows for Newton's method to finish.
+# Few steps leave rows for Newton's method to finish, and a large spread leaves it every row.
 @testset "$n variables without a Hessian, spread $spread" for n in (4, 20, 40, 140), spread in (
         0.1,
+        1,
         3,
     )
     rng = Xoshiro(n)

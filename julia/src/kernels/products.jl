@@ -82,9 +82,11 @@ function add_gram!(H::Matrix{T}, A::Matrix{T}, D::Vector{T}) where {T}
     n = size(A, 2)
     for column in 1:2:(n - 1)
         checkpoint(length(A))
-        for before in (column - 1):6:(n - 1)
-            left = n - before
-            @nif 6 (k -> left == k) (k -> add_gram_tile!(H, A, D, before, column, Val(k)))
+        before = column - 1
+        while before < n
+            K = tile_size(n - before)
+            @nif 6 (k -> K == k) (k -> add_gram_tile!(H, A, D, before, column, Val(k)))
+            before += K
         end
     end
     if isodd(n)
@@ -92,6 +94,9 @@ function add_gram!(H::Matrix{T}, A::Matrix{T}, D::Vector{T}) where {T}
     end
     return H
 end
+
+"How many of those `left` the next tile takes. One of under four waits for its sums, so the last two share."
+tile_size(left::Int) = left >= 10 ? 6 : left > 6 ? 4 : left
 
 # K rows by 2 columns of H: 12 sums at most, which leaves room in 16 registers.
 @generated function add_gram_tile!(H::Matrix{T}, A, D, before::Int, j::Int, ::Val{K}) where {T, K}

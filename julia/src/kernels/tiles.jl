@@ -54,9 +54,8 @@ function add_tiles!(
     each_lane(A, Val(STRIP)) do i
         from, R = shifted(A, i.first, 1), Val(length(i) ÷ width(T))
         column = 1
-        while (left = count - column + 1) > 0
-            # A tile of under four columns waits for its sums, so the last two share what is left.
-            K = left >= TILE + 4 ? TILE : left > TILE ? 4 : left
+        while column <= count
+            K = tile_size(count - column + 1)
             to, factors = shifted(H, i.first, column), shifted(X, 1, column)
             @nif 6 (k -> K == k) (
                 k -> add_tile!(to, from, factors, along, depth, begins, R, Val(k))

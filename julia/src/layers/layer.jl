@@ -105,8 +105,9 @@ function load_row!(
     isempty(layer.data.limits) || load_limits!(layer, chunk, layer.rows[slot])
     z, Z = workspace.z, layer.Z
     @raw z Z b each_lane(i -> z[i] = Z[i, slot] + b[i], z)
-    # Another thread has made half of the next row's offsets.
+    # Other threads have last used most of these.
     prefetch(Raw(Z), 1, slot + 1, min(length(z), 1024))
+    isempty(layer.V) || prefetch(Raw(layer.V), 1, slot, min(length(z), 1024))
     copyto!(z, 1, b, 1, layer.blind)
     copy_columns!(fill!(workspace.y, 0), 1, layer.states, slot, known)
     return nothing

@@ -4,11 +4,10 @@ of `C'C` are far stiffer than the rest of the Hessian. For `U = C'Q`, where the 
 spans the leading left singular vectors of `C`, `(I + U U')⁻¹ = I - Σ w w'` over the `directions`.
 With none, it is the identity.
 """
-mutable struct Deflation{T}
-    const directions::Vector{Vector{T}}
-    const basis::Vector{Vector{T}}
-    const spare::Vector{T}
-    stale::Bool
+struct Deflation{T}
+    directions::Vector{Vector{T}}
+    basis::Vector{Vector{T}}
+    spare::Vector{T}
 end
 
 const MOST_DEFLATED = 6
@@ -20,11 +19,11 @@ function Deflation(energy::TermSumEnergy{T}) where {T}
         zeros(T, size)
         for _ in 1:min(n > 2 * rows ? rows : 0, MOST_DEFLATED)
     ]
-    return Deflation{T}(vectors(n), vectors(rows), zeros(T, n), true)
+    return Deflation{T}(vectors(n), vectors(rows), zeros(T, n))
 end
 
 function share!(deflation::Deflation{T}, energy::TermSumEnergy{T}) where {T}
-    (; directions, basis), deflation.stale = deflation, false
+    (; directions, basis) = deflation
     isempty(directions) && return nothing
     C = (energy.quadratic::Quadratic{T}).C.value
     foreach(k -> copyto!(directions[k], view(C, k, :)), eachindex(directions))

@@ -47,34 +47,38 @@ function Member(
 end
 
 "The members are made as they are needed, and share `system`. The `active` ones have a product to wait for."
-struct ManyVariables{T} <: Solver{T}
-    energy::TermSumEnergy{T}
-    system::LinearSystem{T}
-    deflation::Deflation{T}
-    block::TermSumBlock{T}
-    members::Vector{Member{T}}
-    active::Vector{Member{T}}
+mutable struct ManyVariables{T} <: Solver{T}
+    const energy::TermSumEnergy{T}
+    const system::LinearSystem{T}
+    const deflation::Deflation{T}
+    const block::TermSumBlock{T}
+    const members::Vector{Member{T}}
+    const active::Vector{Member{T}}
+    mild::Bool
+    stale::Bool
 end
 
-const GROUP_ROWS = 36
-
 function ManyVariables(energy::TermSumEnergy{T}, system::LinearSystem{T}) where {T}
+    # Each member holds about twenty vectors of all the variables.
+    rows = clamp(2^18 ÷ size(energy.A.value, 2), 1, 6 * TILE)
     return ManyVariables{T}(
         energy,
         system,
         Deflation(energy),
-        TermSumBlock(energy, GROUP_ROWS),
+        TermSumBlock(energy, rows),
         Member{T}[],
         Member{T}[],
+        false,
+        true,
     )
 end
 
 function refresh!(solver::ManyVariables)
-    solver.deflation.stale = true
+    solver.stale = true
     return refresh!(solver.energy)
 end
 
-group_size(::ManyVariables) = GROUP_ROWS
+group_size(solver::ManyVariables) = size(solver.block.X, 2)
 
 function member(solver::ManyVariables, workspace::Workspace, k::Int)
     k > length(solver.members) &&
@@ -84,7 +88,10 @@ end
 
 "Make the first `count` members active, each with its `y` as the trial point."
 function activate!(solver::ManyVariables, count::Int)
-    solver.deflation.stale && share!(solver.deflation, solver.energy)
+    if solver.stale
+        share!(solver.deflation, solver.energy)
+        solver.mild, solver.stale = is_mild(solver.energy), false
+    end
     active = copyto!(resize!(solver.active, count), 1, solver.members, 1, count)
     for row in active
         copyto!(row.newton.trial, row.workspace.y)
@@ -110,10 +117,11 @@ end
 
 function minimise_together!(solver::ManyVariables{T}, count::Int, limits::Limits{T}) where {T}
     active = activate!(solver, count)
-    evaluate_trials!(solver)
     for row in active
         row.iterations, row.idle, row.secants.count, row.least = 0, 0, 0, Inf
     end
+    solver.mild || return nothing
+    evaluate_trials!(solver)
     filter!(row -> accept!(row, solver.deflation, limits), active)
     while !isempty(active)
         checkpoint()

@@ -16,7 +16,7 @@ mutable struct DenseSecants{T}
     fixed::T
     varying::T
     weights::T
-    definite::Bool
+    usable::Bool
     stale::Bool
 end
 
@@ -25,17 +25,32 @@ function DenseSecants{T}(n::Int, near::Real) where {T}
     return DenseSecants{T}(near, H, copy(H), x, copy(x), copy(x), copy(x), 0, 0, 0, false, true)
 end
 
+"""
+Whether the terms are soft enough for such steps. Steep ones make kinks, between which these steps can
+leave a row that Newton's method alone would have solved at once.
+"""
+function is_mild(energy::TermSumEnergy)
+    A, p = energy.A.value, energy.p.value
+    return sum(j -> sum_lanes(i -> A[i, j] * A[i, j] * p[i], p), axes(A, 2)) <=
+        MOST_STEEPNESS * size(A, 2)
+end
+
+# The mean diagonal of `A' diag(p) A`, which is 5 in the default program before training.
+const MOST_STEEPNESS = 50
+
 # About the mean of `g″` over the terms of a trained model.
 const TYPICAL_CURVATURE = 0.3
 
 function share!(secants::DenseSecants{T}, energy::TermSumEnergy{T}) where {T}
+    secants.usable, secants.stale = is_mild(energy), false
+    secants.usable || return nothing
     (; shared, spare), H = secants, fixed_hessian!(secants.inverse, energy)
     p, v, n = energy.p.value, energy.v, size(H, 2)
     trace() = sum(j -> H[j, j], 1:n)
     secants.fixed, secants.weights = trace(), sum_lanes(i -> v[i] = p[i] * TYPICAL_CURVATURE, v)
     add_gram!(H, energy.A.value, v)
     secants.varying = trace() - secants.fixed
-    secants.definite, secants.stale = factor_cholesky!(H), false
+    secants.usable = factor_cholesky!(H)
     for j in 1:n
         fill!(spare, 0)[j] = 1
         copyto!(shared, (j - 1) * length(spare) + 1, solve_cholesky!(spare, H), 1, n)
@@ -49,7 +64,7 @@ function restart!(secants::DenseSecants{T}, energy::TermSumEnergy{T}) where {T}
     (; shared, inverse, fixed, varying), D = secants, energy.D
     scale = (fixed + varying) / (fixed + varying * sum_lanes(i -> D[i], D) / secants.weights)
     each_lane(i -> inverse[i] = shared[i] * scale, shared)
-    return secants.definite && 0 < scale < Inf
+    return secants.usable && 0 < scale < Inf
 end
 
 "`step = inverse * gradient`, from the point `y`."
