@@ -147,7 +147,7 @@ def libraries() -> None:
 
 
 def prediction() -> None:
-    race("Predicting 10,000 rows", field(Work()), trials.predict, 10_000)
+    race("Predicting 10,000 rows", [*field(Work()), ("JAX, CG", Work())], trials.predict, 10_000)
     race("Predicting one row", field(Work()), trials.predict, 1)
 
 

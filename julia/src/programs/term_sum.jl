@@ -41,17 +41,13 @@ end
 
 const MOST_NEWTON_VARIABLES = default("TermSum", "most_newton_variables")
 
-# From a gradient of this size on, one Hessian serves the last steps, and the reverse pass of training.
-# Without that pass, it is worth its cost only for a few variables.
-const NEAR_GRADIENT, FEW_VARIABLES = 2, 12
-
 function solver(program::TermSum, workspace::Workspace{T}) where {T}
     f, n = energy(program, workspace), length(workspace.y)
     system = linear_system(T, program.linear_solver, n)
     program.linear_solver == "auto" || return Newton(f, system, n)
-    n > MOST_NEWTON_VARIABLES && return ManyVariables(f, system)
-    near = n > FEW_VARIABLES && isempty(f.A.gradient) ? 0 : NEAR_GRADIENT
-    return Newton(f, system, n, DenseSecants{T}(n, near))
+    return n > MOST_NEWTON_VARIABLES ?
+        ManyVariables(f, system) :
+        Newton(f, system, n, DenseSecants(f))
 end
 
 function energy(program::TermSum, workspace::Workspace)

@@ -96,12 +96,17 @@ end
 
 const LinearSystem{T} = Union{CholeskySystem{T}, ConjugateGradients{T}}
 
-# Forming and factoring H costs about as much as n / 4 products with it, and a solve by conjugate
-# gradients takes a few dozen.
-const MOST_CHOLESKY_VARIABLES = 96
+# Forming and factoring H costs about as much as n / 4 products with it. A solve by conjugate gradients
+# takes about ten on a smooth energy alone, and a few dozen with a barrier or steep terms.
+const MOST_CHOLESKY_VARIABLES = (smooth = 40, steep = 96)
 
-function linear_system(::Type{T}, name::String, n::Int) where {T}
+function linear_system(
+    ::Type{T},
+    name::String,
+    n::Int,
+    most::Int = MOST_CHOLESKY_VARIABLES.steep,
+) where {T}
     name in ("auto", "cholesky", "cg") || throw(ArgumentError("unknown linear solver $name"))
-    direct = name == "auto" ? n <= MOST_CHOLESKY_VARIABLES : name == "cholesky"
+    direct = name == "auto" ? n <= most : name == "cholesky"
     return direct ? CholeskySystem{T}(n) : ConjugateGradients{T}(n)
 end

@@ -90,7 +90,8 @@ end
 function activate!(solver::ManyVariables, count::Int)
     if solver.stale
         share!(solver.deflation, solver.energy)
-        solver.mild, solver.stale = is_mild(solver.energy), false
+        steepness = steepness!(solver.energy.v, solver.energy)
+        solver.mild, solver.stale = steepness <= most_steepness(size(solver.block.X, 1)), false
     end
     active = copyto!(resize!(solver.active, count), 1, solver.members, 1, count)
     for row in active

@@ -1,12 +1,34 @@
 # Steps that need no Hessian, from the secants of the steps before (Nocedal and Wright, 2006).
 
 """
+The mean diagonal of `A' diag(p) A`, which is 5 in the default program before training. It leaves the
+squared length of each row of `A` in `squares`.
+"""
+function steepness!(squares::Vector{T}, energy::TermSumEnergy{T}) where {T}
+    A, p = energy.A.value, energy.p.value
+    total = sum_lanes(squares) do i
+        square = zero(squares[i])
+        for j in axes(A, 2)
+            square = muladd(A[i, j], A[i, j], square)
+        end
+        p[i] * (squares[i] = square)
+    end
+    return total / size(A, 2)
+end
+
+# Steep terms make kinks, between which these steps can leave a row that Newton's method alone would
+# have solved at once. With few variables a Hessian is cheap, and they stop paying sooner.
+const FEW_VARIABLES = 12
+most_steepness(n::Int) = n > FEW_VARIABLES ? 50 : 15
+
+"""
 The BFGS estimate `inverse` of a term sum's inverse Hessian, which Newton's method follows while the
 gradient is larger than `near`. Each row begins with the `shared` inverse for a typical curvature of
-the terms, scaled to its own. `fixed` and `varying` are the traces of that Hessian's two parts.
+the terms, scaled by that Hessian's `trace` over the row's own, which is `fixed + D'squares`.
 """
 mutable struct DenseSecants{T}
     const near::T
+    const squares::Vector{T}
     const shared::Matrix{T}
     const inverse::Matrix{T}
     const move::Vector{T}
@@ -14,43 +36,36 @@ mutable struct DenseSecants{T}
     const product::Vector{T}
     const spare::Vector{T}
     fixed::T
-    varying::T
-    weights::T
+    trace::T
     usable::Bool
     stale::Bool
 end
 
-function DenseSecants{T}(n::Int, near::Real) where {T}
+# From a gradient of this size on, one Hessian serves the last steps, and the reverse pass of training.
+# Without that pass, it is worth its cost only for a few variables.
+const NEAR_GRADIENT = 2
+
+function DenseSecants(energy::TermSumEnergy{T}) where {T}
+    n, reverses = size(energy.A.value, 2), !isempty(energy.A.gradient)
+    near = reverses || n <= FEW_VARIABLES ? NEAR_GRADIENT : 0
     H, x = zeros(T, padded(T, n), n), zeros(T, padded(T, n))
-    return DenseSecants{T}(near, H, copy(H), x, copy(x), copy(x), copy(x), 0, 0, 0, false, true)
+    vectors = x, copy(x), copy(x), copy(x)
+    return DenseSecants{T}(near, zero(energy.z), H, copy(H), vectors..., 0, 0, false, true)
 end
-
-"""
-Whether the terms are soft enough for such steps. Steep ones make kinks, between which these steps can
-leave a row that Newton's method alone would have solved at once.
-"""
-function is_mild(energy::TermSumEnergy)
-    A, p = energy.A.value, energy.p.value
-    return sum(j -> sum_lanes(i -> A[i, j] * A[i, j] * p[i], p), axes(A, 2)) <=
-        MOST_STEEPNESS * size(A, 2)
-end
-
-# The mean diagonal of `A' diag(p) A`, which is 5 in the default program before training.
-const MOST_STEEPNESS = 50
 
 # About the mean of `g″` over the terms of a trained model.
 const TYPICAL_CURVATURE = 0.3
 
 function share!(secants::DenseSecants{T}, energy::TermSumEnergy{T}) where {T}
-    secants.usable, secants.stale = is_mild(energy), false
+    (; squares, shared, spare), p, v = secants, energy.p.value, energy.v
+    n, steepness = size(shared, 2), steepness!(squares, energy)
+    secants.usable, secants.stale = steepness <= most_steepness(n), false
     secants.usable || return nothing
-    (; shared, spare), H = secants, fixed_hessian!(secants.inverse, energy)
-    p, v, n = energy.p.value, energy.v, size(H, 2)
-    trace() = sum(j -> H[j, j], 1:n)
-    secants.fixed, secants.weights = trace(), sum_lanes(i -> v[i] = p[i] * TYPICAL_CURVATURE, v)
-    add_gram!(H, energy.A.value, v)
-    secants.varying = trace() - secants.fixed
-    secants.usable = factor_cholesky!(H)
+    H = fixed_hessian!(secants.inverse, energy)
+    secants.fixed = sum(j -> H[j, j], 1:n)
+    secants.trace = secants.fixed + TYPICAL_CURVATURE * steepness * n
+    each_lane(i -> v[i] = p[i] * TYPICAL_CURVATURE, v)
+    secants.usable = factor_cholesky!(add_gram!(H, energy.A.value, v))
     for j in 1:n
         fill!(spare, 0)[j] = 1
         copyto!(shared, (j - 1) * length(spare) + 1, solve_cholesky!(spare, H), 1, n)
@@ -61,10 +76,11 @@ end
 "Begin a row at the energy's last point. Returns whether there is an estimate."
 function restart!(secants::DenseSecants{T}, energy::TermSumEnergy{T}) where {T}
     secants.stale && share!(secants, energy)
-    (; shared, inverse, fixed, varying), D = secants, energy.D
-    scale = (fixed + varying) / (fixed + varying * sum_lanes(i -> D[i], D) / secants.weights)
+    secants.usable || return false
+    (; squares, shared, inverse), D = secants, energy.D
+    scale = secants.trace / (secants.fixed + sum_lanes(i -> D[i] * squares[i], D))
     each_lane(i -> inverse[i] = shared[i] * scale, shared)
-    return secants.usable && 0 < scale < Inf
+    return 0 < scale < Inf
 end
 
 "`step = inverse * gradient`, from the point `y`."

@@ -36,13 +36,13 @@ def fit(contender: str, work: Work, score: bool = False) -> dict[str, float]:
 
 
 def predict(contender: str, work: Work, rows: int) -> dict[str, float]:
-    """A peer predicts in blocks of whichever size is fastest for it."""
+    """A peer predicts in blocks of whichever size is fastest for it. Each contender has as many tries."""
     model, X = _warm(contender, replace(work, epochs=1)), work.data("test")[0]
     times = []
-    for size in (250, 1000, 10_000) if rows > 1 and hasattr(model, "rows_at_once") else (1000,):
+    for size in (250, 1000, 10_000) if rows > 1 else (1000,):
         model.rows_at_once = size
         model.predict(X[:rows])
-        starts = range(0, min(len(X), 1000 * rows), rows)
+        starts = [start % len(X) for start in range(0, min(3 * len(X), 1000 * rows), rows)]
         began = time.perf_counter()
         for start in starts:
             model.predict(X[start : start + rows])
