@@ -120,9 +120,9 @@ A way to move `y`, with its adjoint. Each solver defines:
 abstract type Solver{T} end
 
 """
-A solver may take up to `group_size` rows at once. Row `k` then has the solver and the workspace that
-`member` gives. Once all are loaded, `minimise_together!` runs before each one's `minimise!`, and
-`adjoint_together!` before each one's `adjoint!`.
+A solver may take up to `group_size` rows at once. Row `k` then has the solver and the workspace
+that `member` gives. Once all are loaded, `minimise_together!` runs before each one's `minimise!`,
+and `adjoint_together!` before each one's `adjoint!`.
 """
 group_size(::Solver) = 1
 member(solver::Solver, workspace::Workspace, ::Int) = solver, workspace

@@ -44,6 +44,15 @@ end
     @test spoilt.status[3] == OptProg.NON_FINITE && spoilt.y[:, 4:end] == found.y[:, 4:end]
 end
 
+@testset "one row of a large program has a gradient" begin
+    rng, program = Xoshiro(7), TermSum(quadratic_rows = 20)
+    params, X = term_sum_params(rng, Float64, 300, 200, 5, 0.1), randn(rng, 5, 1)
+    dY = randn(rng, 200, 1)
+    dX = last(backward(program, params, X, solve(program, params, X; tol = 1.0e-11), dY))
+    loss(t) = dot(dY, solve(program, params, X .+ t; tol = 1.0e-11).y)
+    @test sum(dX) ≈ (loss(1.0e-5) - loss(-1.0e-5)) / 2.0e-5 rtol = 1.0e-5
+end
+
 "The state after one epoch, in calls of `seconds`."
 function trained(
     program,

@@ -247,9 +247,9 @@ def curve() -> None:
     axes.grid(which="both", color="0.92")
     axes.legend()
     axes.figure.savefig(options.plot, metadata={"Date": None, "Creator": None})  # type: ignore[union-attr]
-    epochs = ", ".join(str(work.epochs) for _, work in shortest)
+    lengths = ", ".join(str(work.epochs) for _, work in shortest)
     race(
-        f"The shortest fits that reach {COMMON_ACCURACY:.1%}: {epochs} epochs",
+        f"The shortest fits that reach {COMMON_ACCURACY:.1%}: {lengths} epochs",
         shortest,
         unit="seconds",
     )

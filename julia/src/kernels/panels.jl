@@ -10,11 +10,8 @@
 ) where {T}
     @rolled for position in positions
         (; index, value) = entries[position]
-        total = muladd(
-            panel[Lanes{panel_height(T)}((index - 1) * panel_height(T) + 1)],
-            value,
-            total,
-        )
+        column = panel[Lanes{panel_height(T)}((index - 1) * panel_height(T) + 1)]
+        total = muladd(column, value, total)
     end
     return total
 end
@@ -31,7 +28,8 @@ end
 function multiply_listed!(Z::Matrix{T}, panel::Matrix{T}, i::Lanes, batch::Batch{T}) where {T}
     (; cuts, by_row), slots = batch, eachindex(batch.rows)
     (; entries, starts, stops) = by_row
-    # Every row passes over a run while that is in the first-level cache, if the rows have enough in it.
+    # Every row passes over a run while that is in the first-level cache, if the rows have enough in
+    # it.
     listed = sum(slot -> stops[slot] - starts[slot] + 1, slots; init = 0)
     runs = length(slots) >= 16 && listed >= 8 * length(slots) * size(cuts, 1) ? size(cuts, 1) : 1
     @raw Z panel entries starts stops cuts for run in 1:runs, slot in slots
@@ -64,8 +62,8 @@ end
 """
     each_gradient(use, V, index, batch, scratch)
 
-Call `use(k, g)` with each column `g` of panel `index` of `V X'`, as soon as it is made. `scratch` has
-`TILE` more columns than `V`.
+Call `use(k, g)` with each column `g` of panel `index` of `V X'`, as soon as it is made. `scratch`
+has `TILE` more columns than `V`.
 """
 @inline function each_gradient(
     use::F,
@@ -82,22 +80,12 @@ Call `use(k, g)` with each column `g` of panel `index` of `V X'`, as soon as it 
         for k in 1:features
             t = (k - 1) % TILE + 1
             if !sparse && t == 1
-                across = Raw(address(X, k, 1), 1)
-                add_tiles!(
-                    tile,
-                    scratch,
-                    across,
-                    X.height,
-                    count,
-                    min(TILE, features - k + 1),
-                    true,
-                )
+                across, left = Raw(address(X, k, 1), 1), min(TILE, features - k + 1)
+                add_tiles!(tile, scratch, across, X.height, count, left, true)
             end
-            total = zero(Vec{panel_height(T), T})
-            @inline use(
-                k,
-                sparse ? combine_listed(total, scratch, entries, starts[k]:stops[k]) : tile[i, t],
-            )
+            g = sparse ? zero(Vec{panel_height(T), T}) : tile[i, t]
+            sparse && (g = combine_listed(g, scratch, entries, starts[k]:stops[k]))
+            @inline use(k, g)
         end
     end
     return nothing

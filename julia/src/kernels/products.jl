@@ -95,7 +95,10 @@ function add_gram!(H::Matrix{T}, A::Matrix{T}, D::Vector{T}) where {T}
     return H
 end
 
-"How many of those `left` the next tile takes. One of under four waits for its sums, so the last two share."
+"""
+How many of those `left` the next tile takes. One of under four waits for its sums, so the last two
+share.
+"""
 tile_size(left::Int) = left >= 10 ? 6 : left > 6 ? 4 : left
 
 # K rows by 2 columns of H: 12 sums at most, which leaves room in 16 registers.

@@ -20,8 +20,10 @@ end
 const NO_ITEMS = Int64(1) << 32
 
 Share() = Share(NO_ITEMS, ntuple(Returns(0), Val(15)))
-offer!(share::Share, items::UnitRange{Int}) = @atomic share.range = Int64(first(items)) << 32 |
-    last(items)
+
+function offer!(share::Share, items::UnitRange{Int})
+    return @atomic share.range = Int64(first(items)) << 32 | last(items)
+end
 
 """
     with_team(f, size)
@@ -60,8 +62,8 @@ end
     parallel(kernel, team, subject, count, others = 0)
 
 Call `kernel(subject, item, worker)` for each item of `1:(count + others)`. Of the first `count`, a
-worker gets the same in every phase, whose data its cache still holds, and takes over others' once it
-is done. The `others` belong to no worker, and are started first.
+worker gets the same in every phase, whose data its cache still holds, and takes over others' once
+it is done. The `others` belong to no worker, and are started first.
 """
 function parallel(kernel::F, team::Team, subject, count::Int, others::Int = 0) where {F}
     workers = length(team.shares)

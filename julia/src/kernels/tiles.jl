@@ -1,8 +1,8 @@
 # Products of two matrices, in tiles of sums that stay in registers. Each column of a result has the
 # same bits whatever the other columns are.
 
-# Each tile is a small function of its own, with one variable for each register. In any other form the
-# compiler keeps some of the sums in memory.
+# Each tile is a small function of its own, with one variable for each register. In any other form
+# the compiler keeps some of the sums in memory.
 
 "A tile has `STRIP` registers in each of `TILE` columns."
 const TILE, STRIP = 6, REGISTERS ÷ 8
@@ -138,23 +138,30 @@ end
     return nothing
 end
 
-"The first `count` columns of `left` and rows of `right` are outer products that a sum has yet to take."
+"""
+The first `count` columns of `left` and rows of `right` are outer products that a sum has yet to
+take.
+"""
 mutable struct Outers{T}
     const left::Matrix{T}
     const right::Matrix{T}
     count::Int
 end
 
-"Room to put off outer products for a sum `G`. One of a few columns would gain nothing, and gets none."
+"""
+Room to put off outer products for a sum `G`. One of a few columns would gain nothing, and gets
+none.
+"""
 function Outers(G::Matrix{T}) where {T}
     height, n = size(G)
     capacity = n < TILE ? 0 : clamp(n ÷ 2 * 2, 8, 32)
     return Outers{T}(zeros(T, height, capacity), zeros(T, capacity, n), 0)
 end
 
-"`G -= w u' + v y'`, by the time that `complete!` returns. Several rows then share one pass over `G`."
-function subtract_outers!(G::Matrix{T}, later::Outers{T}, w::V, u::V, v::V, y::V) where {T, V <:
-    Vector{T}}
+"""
+`G -= w u' + v y'`, by the time that `complete!` returns. Several rows then share one pass over `G`.
+"""
+function subtract_outers!(G::Matrix{T}, later::Outers{T}, w::V, u::V, v::V, y::V) where {T, V}
     (; left, right, count) = later
     isempty(left) && return subtract_outers!(G, w, u, v, y)
     @raw left v w each_lane(v) do i

@@ -193,7 +193,9 @@ end
 "The lanes that cover the padded array `x`, one register each."
 @inline lanes(x::Padded{T}) where {T} = (Lanes{width(T)}(i) for i in 1:width(T):length(x))
 
-"A loop that the compiler must not unroll: it would run out of registers, or add a branch to foresee."
+"""
+A loop that the compiler must not unroll: it would run out of registers, or add a branch to foresee.
+"""
 macro rolled(loop::Expr)
     push!(loop.args[2].args, Expr(:loopinfo, (Symbol("llvm.loop.unroll.disable"),)))
     return esc(loop)

@@ -38,7 +38,7 @@ end
 # Each chunk has its own copy of the gradients, which takes time to sum and memory to hold.
 function chunk_count(rows::Int, parameters::Int)
     wanted = max(rows ÷ 16, parameters > 50_000 ? min(rows ÷ 2, 4) : 1)
-    return min(wanted, max(2^24 ÷ parameters, 2), 16)
+    return clamp(min(wanted, max(2^24 ÷ parameters, 2)), 1, 16)
 end
 
 capacity(layer::Layer) = length(layer.outcomes)

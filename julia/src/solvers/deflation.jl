@@ -1,8 +1,8 @@
 """
 A preconditioner that all rows share. With many more variables than quadratic rows, a few directions
-of `C'C` are far stiffer than the rest of the Hessian. For `U = C'Q`, where the orthonormal `Q` nearly
-spans the leading left singular vectors of `C`, `(I + U U')⁻¹ = I - Σ w w'` over the `directions`.
-With none, it is the identity.
+of `C'C` are far stiffer than the rest of the Hessian. For `U = C'Q`, where the orthonormal `Q`
+nearly spans the leading left singular vectors of `C`, `(I + U U')⁻¹ = I - Σ w w'` over the
+`directions`. With none, it is the identity.
 """
 struct Deflation{T}
     directions::Vector{Vector{T}}

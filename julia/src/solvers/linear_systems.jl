@@ -96,8 +96,8 @@ end
 
 const LinearSystem{T} = Union{CholeskySystem{T}, ConjugateGradients{T}}
 
-# Forming and factoring H costs about as much as n / 4 products with it. A solve by conjugate gradients
-# takes about ten on a smooth energy alone, and a few dozen with a barrier or steep terms.
+# Forming and factoring H costs about as much as n / 4 products with it. A solve by conjugate
+# gradients takes about ten on a smooth energy alone, and a few dozen with a barrier or steep terms.
 const MOST_CHOLESKY_VARIABLES = (smooth = 40, steep = 96)
 
 function linear_system(

@@ -1,21 +1,21 @@
-# A term sum of many variables, whose Hessian would cost more than a whole solve without it. Each row
-# takes its own steps of limited-memory BFGS, and of conjugate gradients in reverse. The rows only
-# share their products with `A` and `C`, and Newton's method finishes any row that this leaves.
+# A term sum of many variables, whose Hessian would cost more than a whole solve without it. Each
+# row takes its own steps of limited-memory BFGS, and of conjugate gradients in reverse. The rows
+# only share their products with `A` and `C`, and Newton's method finishes any row that this leaves.
 
 "One row. It stands at `workspace.y` with the value `f`, and tries `y - α step` next."
-mutable struct Member{T} <: Solver{T}
+Base.@kwdef mutable struct Member{T} <: Solver{T}
     const newton::Newton{T, TermSumEnergy{T}}
     const workspace::Workspace{T}
     const secants::RecentSecants{T}
     const system::ConjugateGradients{T}
-    f::T
-    value::T
-    size::T
-    least::T
-    α::T
-    iterations::Int
-    idle::Int
-    done::Bool
+    f::T = 0
+    value::T = 0
+    size::T = 0
+    least::T = 0
+    α::T = 0
+    iterations::Int = 0
+    idle::Int = 0
+    done::Bool = false
 end
 
 function Member(
@@ -30,23 +30,14 @@ function Member(
         system,
         n,
     )
-    return Member{T}(
-        newton,
-        own,
-        RecentSecants{T}(n),
-        ConjugateGradients{T}(n),
-        0,
-        0,
-        0,
-        0,
-        0,
-        0,
-        0,
-        false,
-    )
+    secants, own_system = RecentSecants{T}(n), ConjugateGradients{T}(n)
+    return Member{T}(; newton, workspace = own, secants, system = own_system)
 end
 
-"The members are made as they are needed, and share `system`. The `active` ones have a product to wait for."
+"""
+The members are made as they are needed, and share `system`. The `active` ones have a product to
+wait for.
+"""
 mutable struct ManyVariables{T} <: Solver{T}
     const energy::TermSumEnergy{T}
     const system::LinearSystem{T}

@@ -1,8 +1,8 @@
 # Steps that need no Hessian, from the secants of the steps before (Nocedal and Wright, 2006).
 
 """
-The mean diagonal of `A' diag(p) A`, which is 5 in the default program before training. It leaves the
-squared length of each row of `A` in `squares`.
+The mean diagonal of `A' diag(p) A`, which is 5 in the default program before training. It leaves
+the squared length of each row of `A` in `squares`.
 """
 function steepness!(squares::Vector{T}, energy::TermSumEnergy{T}) where {T}
     A, p = energy.A.value, energy.p.value
@@ -41,8 +41,8 @@ mutable struct DenseSecants{T}
     stale::Bool
 end
 
-# From a gradient of this size on, one Hessian serves the last steps, and the reverse pass of training.
-# Without that pass, it is worth its cost only for a few variables.
+# From a gradient of this size on, one Hessian serves the last steps, and the reverse pass of
+# training. Without that pass, it is worth its cost only for a few variables.
 const NEAR_GRADIENT = 2
 
 function DenseSecants(energy::TermSumEnergy{T}) where {T}

@@ -1,5 +1,5 @@
-# Adam on the `B` of wide, sparse inputs, in place. A batch touches few columns, and each of the others
-# takes the steps that it has missed all at once, when it is next needed.
+# Adam on the `B` of wide, sparse inputs, in place. A batch touches few columns, and each of the
+# others takes the steps that it has missed all at once, when it is next needed.
 
 """
 What some steps without a gradient do to an entry: `θ ← shrink θ - rate m / (√v + rate / reach)`,
@@ -28,8 +28,8 @@ end
 const WINDOW = 64
 
 """
-Column `k` has taken `taken[k]` steps of the window, and so lacks `missed[taken[k] + 1]`. The `listed`
-columns are those to work on.
+Column `k` has taken `taken[k]` steps of the window, and so lacks `missed[taken[k] + 1]`. The
+`listed` columns are those to work on.
 """
 mutable struct LazyAdam{T}
     const front::Affine{T}
@@ -74,7 +74,10 @@ listed_part(lazy::LazyAdam, part::Int) = view(
     portion(length(lazy.listed), LAZY_PARTS, part),
 )
 
-"Call `f(i)` over a column of `height` entries without padding: `i` is a register's lanes, or one entry."
+"""
+Call `f(i)` over a column of `height` entries without padding: `i` is a register's lanes, or one
+entry.
+"""
 @inline function each_entry(f::F, ::Type{T}, height::Int) where {F, T}
     whole = height ÷ width(T) * width(T)
     for i in 1:width(T):whole

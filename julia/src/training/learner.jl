@@ -31,7 +31,9 @@ struct Averaged{T}
     positive::Bool
 end
 
-"Adam's averages of `B` are the panels `first` and `second`, unless it is `lazy` and works in place."
+"""
+Adam's averages of `B` are the panels `first` and `second`, unless it is `lazy` and works in place.
+"""
 mutable struct Learner{T}
     const layer::Layer{T}
     const front::Affine{T}

@@ -36,7 +36,7 @@ def fit(contender: str, work: Work, score: bool = False) -> dict[str, float]:
 
 
 def predict(contender: str, work: Work, rows: int) -> dict[str, float]:
-    """A peer predicts in blocks of whichever size is fastest for it. Each contender has as many tries."""
+    """The best of as many tries for each contender. A peer tries blocks of several sizes."""
     model, X = _warm(contender, replace(work, epochs=1)), work.data("test")[0]
     times = []
     for size in (250, 1000, 10_000) if rows > 1 else (1000,):
