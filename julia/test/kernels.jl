@@ -21,8 +21,14 @@ end
 function multiplied(B::Matrix{T}, batch) where {T}
     panels = OptProg.pack(B)
     Z = ones(T, length(panels) * OptProg.panel_height(T), length(batch.rows))
-    for (index, panel) in enumerate(panels)
-        OptProg.multiply_panel!(Z, panel, index, batch)
+    for (index, panel) in enumerate(panels), part in 1:2
+        OptProg.multiply_panel!(
+            Z,
+            panel,
+            index,
+            batch,
+            OptProg.portion(length(batch.rows), 2, part),
+        )
     end
     return Z[axes(B, 1), eachindex(batch.rows)]
 end
@@ -72,10 +78,10 @@ end
         P, parts = pad(A), [pad(C), pad(A)]
         before = size(parts[1], 1)
         H = ones(T, before + size(P, 1), count + 1)
-        OptProg.add_product!(H, before, P, X, n, count, false)
+        OptProg.add_product!(H, before, P, X, n, 1:count, false)
         @test H[before .+ (1:m), 1:count] ≈ 1 .+ A * X
         @test all(isone, H[1:before, :]) && all(isone, H[:, end])
-        OptProg.add_product!(H, before, P, X, n, count, true)
+        OptProg.add_product!(H, before, P, X, n, 1:count, true)
         @test H[before .+ (1:m), count] == OptProg.product!(zeros(T, size(P, 1)), P, X[:, end])[1:m]
 
         found, alone = zero(X), zero(X)
@@ -118,13 +124,17 @@ end
             @test multiplied(B, batch) ≈ B * X[:, rows]
             for (index, panel) in enumerate(sums)
                 store!(k, g) = panel[OptProg.panel_lanes(T), k] = g
-                OptProg.each_gradient(
-                    store!,
-                    V,
-                    index,
-                    batch,
-                    zeros(T, height, count + OptProg.TILE),
-                )
+                scratch = zeros(T, height, count + OptProg.TILE)
+                for part in 1:2
+                    OptProg.each_gradient(
+                        store!,
+                        V,
+                        index,
+                        batch,
+                        scratch,
+                        OptProg.portion(features, 2, part),
+                    )
+                end
             end
             @test OptProg.unpack!(similar(B), sums) ≈ V[1:m, :] * X[:, rows]'
         end

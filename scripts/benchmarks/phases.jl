@@ -48,9 +48,15 @@ function epoch!(learner, rows::Int, epoch::Int, team)
     return seconds, iterations
 end
 
-function main()
+"The rate of a large BLAS product, in multiply-adds a microsecond."
+function blas_rate()
+    BLAS.set_num_threads(Threads.nthreads())
+    square = rand(Float32, 1536, 1536)
+    return 1536^3 / minimum(_ -> @elapsed(square * square), 1:10) / 1.0e6
+end
+
+function report(X::Matrix{Float32})
     Random.seed!(0)
-    X = reshape(mnist("images-idx3", 16) ./ 255.0f0, 784, :)
     learner, rows = headline(X, Int.(mnist("labels-idx1", 8))), size(X, 2)
     results = OptProg.with_team(Threads.nthreads()) do team
         [epoch!(learner, rows, epoch, team) for epoch in 1:6][2:end]
@@ -58,12 +64,10 @@ function main()
     micros, iterations = 1.0e6 * minimum(first, results) / rows, last(last(results)) / rows
 
     # The floor is each phase's multiply-adds at the rate of a large BLAS product.
-    BLAS.set_num_threads(Threads.nthreads())
-    square = rand(Float32, 1536, 1536)
-    rate = 1536^3 / minimum(_ -> @elapsed(square * square), 1:10) / 1.0e6
+    rate = blas_rate()
     product, n = TERMS * count(!iszero, X) / rows, CLASSES
-    # An evaluation is two products with A and C, and 14 operations for each term.
-    evaluation = 2n * (TERMS + QUADRATIC_ROWS) + 14TERMS
+    # An evaluation is two products with A, and 14 operations for each term.
+    evaluation = 2n * TERMS + 14TERMS
     solving = (iterations + 1) * evaluation +
         TERMS * n * (n + 1) / 2 +
         3n * (TERMS + QUADRATIC_ROWS)
@@ -76,4 +80,8 @@ function main()
     return println("BLAS: ", round(rate / 1000; digits = 1), " billion multiply-adds a second")
 end
 
-main()
+images = reshape(mnist("images-idx3", 16) ./ 255.0f0, 784, :)
+println("MNIST")
+report(images)
+println("\nThe same with each pixel's mean taken off, which makes it dense")
+report(images .- sum(images; dims = 2) ./ size(images, 2) .+ 0.01f0)

@@ -24,7 +24,7 @@ end
 function multiply!(block::TermSumBlock, count::Int, parts::Int = length(block.parts))
     (; X, H), before = block, 0
     for part in view(block.parts, 1:parts)
-        add_product!(H, before, part, X, size(X, 1), count, true)
+        add_product!(H, before, part, X, size(X, 1), 1:count, true)
         before += size(part, 1)
     end
     return nothing

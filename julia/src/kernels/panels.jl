@@ -16,17 +16,28 @@
     return total
 end
 
-"The rows of `Z = B X` that belong to panel `index`."
-function multiply_panel!(Z::Matrix{T}, panel::Matrix{T}, index::Int, batch::Batch{T}) where {T}
+"The rows of `Z = B X` that belong to panel `index`, in some `slots`."
+function multiply_panel!(
+    Z::Matrix{T},
+    panel::Matrix{T},
+    index::Int,
+    batch::Batch{T},
+    slots = 1:length(batch.rows),
+) where {T}
     checkpoint(length(panel))
-    batch.sparse && return multiply_listed!(Z, panel, panel_lanes(T, index), batch)
-    before, count = (index - 1) * panel_height(T), length(batch.rows)
-    add_product!(Z, before, panel, batch.dense, batch.features, count, true)
+    batch.sparse && return multiply_listed!(Z, panel, panel_lanes(T, index), batch, slots)
+    add_product!(Z, (index - 1) * panel_height(T), panel, batch.dense, batch.features, slots, true)
     return nothing
 end
 
-function multiply_listed!(Z::Matrix{T}, panel::Matrix{T}, i::Lanes, batch::Batch{T}) where {T}
-    (; cuts, by_row), slots = batch, eachindex(batch.rows)
+function multiply_listed!(
+    Z::Matrix{T},
+    panel::Matrix{T},
+    i::Lanes,
+    batch::Batch{T},
+    slots,
+) where {T}
+    (; cuts, by_row) = batch
     (; entries, starts, stops) = by_row
     # Every row passes over a run while that is in the first-level cache, if the rows have enough in
     # it.
@@ -62,8 +73,8 @@ end
 """
     each_gradient(use, V, index, batch, scratch)
 
-Call `use(k, g)` with each column `g` of panel `index` of `V X'`, as soon as it is made. `scratch`
-has `TILE` more columns than `V`.
+Call `use(k, g)` with column `k` of panel `index` of `V X'` for some `features`, as soon as it is
+made. `scratch` has `TILE` more columns than `V`.
 """
 @inline function each_gradient(
     use::F,
@@ -71,16 +82,17 @@ has `TILE` more columns than `V`.
     index::Int,
     batch::Batch{T},
     scratch::Matrix{T},
+    features::UnitRange{Int} = 1:batch.features,
 ) where {F, T}
-    count, X, features, sparse = length(batch.rows), batch.dense, batch.features, batch.sparse
+    count, X, sparse = length(batch.rows), batch.dense, batch.sparse
     (; entries, starts, stops), i = batch.by_feature, panel_lanes(T)
     @raw scratch V X entries starts stops begin
         foreach(slot -> scratch[i, slot] = V[panel_lanes(T, index), slot], 1:count)
         tile = shifted(scratch, 1, count + 1)
-        for k in 1:features
-            t = (k - 1) % TILE + 1
+        for k in features
+            t = (k - first(features)) % TILE + 1
             if !sparse && t == 1
-                across, left = Raw(address(X, k, 1), 1), min(TILE, features - k + 1)
+                across, left = Raw(address(X, k, 1), 1), min(TILE, last(features) - k + 1)
                 add_tiles!(tile, scratch, across, X.height, count, left, true)
             end
             g = sparse ? zero(Vec{panel_height(T), T}) : tile[i, t]

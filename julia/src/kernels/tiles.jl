@@ -67,7 +67,7 @@ function add_tiles!(
 end
 
 """
-`H[before .+ axes(A, 1), 1:count] += A[:, 1:depth] X[1:depth, 1:count]`, with the terms of each sum
+`H[before .+ axes(A, 1), slots] += A[:, 1:depth] X[1:depth, slots]`, with the terms of each sum
 added in order, or `=` if it `begins`. The columns of `A` are padded.
 """
 function add_product!(
@@ -76,12 +76,12 @@ function add_product!(
     A::M,
     X::M,
     depth::Int,
-    count::Int,
+    slots::UnitRange{Int},
     begins::Bool,
 ) where {T, M <: Matrix{T}}
     # A run of columns of `A` stays in the first-level cache while a band of `X` passes over it.
     run, band = max(64, 16384 ÷ (sizeof(T) * size(A, 1))), 6 * TILE
-    for k in 1:run:depth, column in 1:band:count
+    for k in 1:run:depth, column in first(slots):band:last(slots)
         checkpoint(size(A, 1) * run)
         @raw H A X add_tiles!(
             shifted(H, before + 1, column),
@@ -89,7 +89,7 @@ function add_product!(
             shifted(X, k, column),
             1,
             min(run, depth - k + 1),
-            min(band, count - column + 1),
+            min(band, last(slots) - column + 1),
             begins && k == 1,
         )
     end
@@ -176,7 +176,7 @@ end
 
 function complete!(G::Matrix{T}, later::Outers{T}) where {T}
     later.count == 0 && return G
-    add_product!(G, 0, later.left, later.right, later.count, size(G, 2), false)
+    add_product!(G, 0, later.left, later.right, later.count, 1:size(G, 2), false)
     later.count = 0
     return G
 end

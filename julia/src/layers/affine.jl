@@ -76,20 +76,25 @@ function multiply!(front::Affine{T}) where {T}
     return nothing
 end
 
-"`Z = B X` for the gathered batch, which is also made ready for `each_gradient`."
-function multiply!(front::Affine, team::Team)
-    return parallel(
-        multiply_item!,
-        team,
-        front,
-        length(front.weights.panels),
-        Int(front.batch.sparse),
-    )
+"The items of work that each panel is cut into, so that a few panels still give every thread one."
+pieces(front::Affine) = max(min(Threads.nthreads(), 4) ÷ length(front.weights.panels), 1)
+panel_items(front::Affine) = length(front.weights.panels) * pieces(front)
+
+"The panel of an `item`, and its piece of `1:count`."
+function panel_piece(front::Affine, item::Int, count::Int)
+    index, piece = fldmod1(item, pieces(front))
+    return index, portion(count, pieces(front), piece)
 end
 
-function multiply_item!(front::Affine, panel::Int, ::Int)
-    panel > length(front.weights.panels) && return list_by_feature!(front.batch)
-    return multiply_panel!(front.Z, front.weights.panels[panel], panel, front.batch)
+"`Z = B X` for the gathered batch, which is also made ready for `each_gradient`."
+function multiply!(front::Affine, team::Team)
+    return parallel(multiply_item!, team, front, panel_items(front), Int(front.batch.sparse))
+end
+
+function multiply_item!(front::Affine, item::Int, ::Int)
+    item > panel_items(front) && return list_by_feature!(front.batch)
+    index, slots = panel_piece(front, item, length(front.batch.rows))
+    return multiply_panel!(front.Z, front.weights.panels[index], index, front.batch, slots)
 end
 
 "`dX = B'V` in some `slots`, if it is wanted."
@@ -98,6 +103,12 @@ function pull_inputs!(front::Affine, slots::UnitRange{Int})
 end
 
 "Call `use(k, g)` with each column of panel `index` of the batch's gradient of `B`."
-@inline function each_gradient(use::F, front::Affine, index::Int, worker::Int) where {F}
-    return each_gradient(use, front.V, index, front.batch, front.scratch[worker])
+@inline function each_gradient(
+    use::F,
+    front::Affine,
+    index::Int,
+    worker::Int,
+    features = 1:front.batch.features,
+) where {F}
+    return each_gradient(use, front.V, index, front.batch, front.scratch[worker], features)
 end

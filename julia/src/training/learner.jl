@@ -161,7 +161,7 @@ function learn_row!(solver::Solver{T}, ::Learner{T}, workspace::Workspace{T}, ::
 end
 
 "The items of work in an update of `B`."
-weight_parts(learner::Learner) = learner.lazy === nothing ? length(learner.first) : LAZY_PARTS
+weight_parts(learner::Learner) = learner.lazy === nothing ? panel_items(learner.front) : LAZY_PARTS
 
 function update!(learner::Learner, team::Team)
     parallel(update_item!, team, learner, weight_parts(learner), length(learner.averaged))
@@ -181,12 +181,13 @@ function update_item!(learner::Learner{T}, item::Int, worker::Int) where {T}
     return adam_step!(value, gradient, first, second, step, decays ? step.shrink : one(T))
 end
 
-"Adam on one panel of `B`. Its gradient is used column by column and never stored."
-function update_panel!(learner::Learner{T}, index::Int, worker::Int) where {T}
+"Adam on a piece of a panel of `B`. Its gradient is used column by column and never stored."
+function update_panel!(learner::Learner{T}, item::Int, worker::Int) where {T}
     (; front, step) = learner
+    index, features = panel_piece(front, item, front.batch.features)
     B, first, second = front.weights.panels[index], learner.first[index], learner.second[index]
     scales = learner.state.input_scales
-    @raw B first second scales each_gradient(front, index, worker) do k, g
+    @raw B first second scales each_gradient(front, index, worker, features) do k, g
         i = panel_lanes(T)
         scaled = AdamStep{T}(step.rate * scales[k], step.ε, step.shrink)
         change, first[i, k], second[i, k] = adam(scaled, g, first[i, k], second[i, k])
