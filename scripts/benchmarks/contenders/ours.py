@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 import pyoptprog as op
-from contenders.work import LEARNING_RATE, Work, require_convergence
+from contenders.work import Work, require_convergence
 
 warnings.simplefilter("error", ConvergenceWarning)
 
@@ -18,7 +18,7 @@ class Model:
             work.program,
             epochs=work.epochs,
             batch_size=work.batch,
-            learning_rate=LEARNING_RATE,
+            learning_rate=work.learning_rate,
             calibrate=False,
             random_state=0,
             **work.regularisation,

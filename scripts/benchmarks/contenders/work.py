@@ -11,7 +11,6 @@ from scipy import sparse
 
 import pyoptprog as op
 
-LEARNING_RATE = 3e-3
 # A row is solved once the norm of its gradient is below these.
 TRAINING_TOL, PREDICTION_TOL = 1e-2, 1e-3
 MAX_STEPS = 200
@@ -56,6 +55,11 @@ class Work:
     def regularisation(self) -> dict[str, float]:
         return {name: value * self.regularised for name, value in REGULARISATION.items()}
 
+    @property
+    def learning_rate(self) -> float:
+        """With regularisation, held-out images chose it for the program and the network alike."""
+        return 6e-3 if self.regularised else 3e-3
+
     def initial(self) -> dict[str, np.ndarray]:
         """The package's initial parameters, with the logarithm of each `p`."""
         params = self.program.init(self.inputs, self.classes, 0)
@@ -74,7 +78,8 @@ class Work:
         for epoch in range(self.epochs):
             order = rng.permutation(self.rows)[: count * self.batch].reshape(count, -1)
             for step, rows in enumerate(order, epoch * count):
-                yield rows, LEARNING_RATE * (1 + math.cos(math.pi * step / count / self.epochs)) / 2
+                done = step / count / self.epochs
+                yield rows, self.learning_rate * (1 + math.cos(math.pi * done)) / 2
 
 
 def require_convergence(model: Any, converged: Any) -> None:
