@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from formulas import problem
+from naming import steady_repr
 from scipy.optimize import Bounds, LinearConstraint
 
 import pyoptprog as op
@@ -73,7 +74,7 @@ def test_every_family_is_registered_and_public():
     assert all(getattr(op, name) is family for name, family in registry.built_in().items())
 
 
-@pytest.mark.parametrize("program", FAMILIES, ids=repr)
+@pytest.mark.parametrize("program", FAMILIES, ids=steady_repr)
 def test_python_foresees_the_size_of_each_state(program):
     params, X = problem(program)
     states = program.solve(params, X)._states

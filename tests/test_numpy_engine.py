@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from formulas import energy, gradient, minimise, problem
+from naming import steady_repr
 from scipy import optimize, sparse
 from scipy.optimize import Bounds, LinearConstraint
 from sklearn.base import clone
@@ -75,7 +76,7 @@ def assert_agree(ours, julias):
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.parametrize("program", SMOOTH, ids=repr)
+@pytest.mark.parametrize("program", SMOOTH, ids=steady_repr)
 def test_smooth_programs_agree_with_julia(program, dtype):
     for seed in range(5):
         params, X = problem(program, seed=seed, rows=20)
@@ -120,7 +121,7 @@ def test_constrained_programs_agree_with_julia_and_meet_their_limits(name, barri
             [op.Stack([op.Dense(), SMOOTH[2]], [2]), op.TermSum(4, constraints="y0<=x1")], [4]
         ),
     ],
-    ids=repr,
+    ids=steady_repr,
 )
 def test_steps_and_stacks_agree_with_julia(program):
     params, X = problem(program)
@@ -132,7 +133,7 @@ def test_steps_and_stacks_agree_with_julia(program):
         np.testing.assert_array_equal(np.isinf(ours.error_bound), np.isinf(julias.error_bound))
 
 
-@pytest.mark.parametrize("program", [SMOOTH[0], SMOOTH[1], op.LogSumExp(6, 3.0)], ids=repr)
+@pytest.mark.parametrize("program", [SMOOTH[0], SMOOTH[1], op.LogSumExp(6, 3.0)], ids=steady_repr)
 def test_scipy_finds_the_same_minimisers(program):
     params, X = problem(program)
     limited = clone(program).set_params(constraints=SIMPLEX, barrier=0)

@@ -7,6 +7,7 @@ import pytest
 from formulas import problem, relative
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from naming import steady_repr
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint
 from sklearn.exceptions import ConvergenceWarning
@@ -27,7 +28,7 @@ EVERY = [
     op.CoordinateCycling(9, 2),
     op.Stack([op.Dense(), NEWTON[0]], [4]),
 ]
-each_program = pytest.mark.parametrize("program", EVERY, ids=repr)
+each_program = pytest.mark.parametrize("program", EVERY, ids=steady_repr)
 
 
 def quietly(function, *arguments, **options):
@@ -84,7 +85,7 @@ def test_a_hard_row_is_flagged_and_spoils_no_other(program):
     assert not any(np.isnan(gradient).any() for gradient in grads.values())
 
 
-@pytest.mark.parametrize("program", NEWTON, ids=repr)
+@pytest.mark.parametrize("program", NEWTON, ids=steady_repr)
 def test_an_unfinished_solve_warns_forward_and_backward(program):
     params, X = problem(program)
     with pytest.warns(ConvergenceWarning, match="4 of 4 rows"):
@@ -117,7 +118,7 @@ def test_huge_weights_solve_or_are_flagged(program, dtype):
     assert not any(np.isnan(array).any() for array in [dX, *grads.values()])
 
 
-@pytest.mark.parametrize("program", CONVEX, ids=repr)
+@pytest.mark.parametrize("program", CONVEX, ids=steady_repr)
 def test_starting_at_the_optimum_takes_at_most_one_iteration(program):
     params, X = problem(program, rows=30)
     solution = program.solve(params, X)

@@ -6,6 +6,7 @@ import warnings
 
 import numpy as np
 import pytest
+from naming import steady_repr
 from scipy.optimize import Bounds, LinearConstraint
 from sklearn.exceptions import ConvergenceWarning
 
@@ -31,7 +32,7 @@ HEADLINE = op.TermSum(4, quadratic_rows=2)
         op.QuadraticProgram(4),
         op.Stack([HEADLINE, op.Dense("tanh")], [3]),
     ],
-    ids=repr,
+    ids=steady_repr,
 )
 def test_gradcheck(program):
     torch.manual_seed(0)
@@ -101,7 +102,9 @@ def assert_all_close(found, expected):
         torch.testing.assert_close(one, other)
 
 
-@pytest.mark.parametrize("program", [HEADLINE, op.Stack([op.Dense(), HEADLINE], [3])], ids=repr)
+@pytest.mark.parametrize(
+    "program", [HEADLINE, op.Stack([op.Dense(), HEADLINE], [3])], ids=steady_repr
+)
 def test_it_compiles_to_one_graph_for_any_batch(program):
     torch.compiler.reset()
     layer = ProgramLayer(program, 3, 2, random_state=0)
