@@ -33,6 +33,8 @@ known.defjvp(lambda primals, tangents: (primals[0], tangents[1]))
 
 
 def linear_solve(product: Callable[[Array], Array], b: Array) -> Array:
+    """A row that does not converge gets NaN, which fails the next check of the forward solve."""
+
     def step(state: tuple) -> tuple:
         x, r, direction, square, count = state
         curved = product(direction)
@@ -42,7 +44,8 @@ def linear_solve(product: Callable[[Array], Array], b: Array) -> Array:
 
     goal = ADJOINT_TOL**2 * dots(b, b)
     start = jnp.zeros_like(b), b, b, dots(b, b), 0
-    return lax.while_loop(lambda s: (s[3] > goal).any() & (s[4] < MAX_STEPS), step, start)[0]
+    end = lax.while_loop(lambda s: (s[3] > goal).any() & (s[4] < MAX_STEPS), step, start)
+    return jnp.where(end[3] <= goal, end[0], jnp.nan)
 
 
 def gradient(y: Array, h: Array, residual: Array, A: Array, C: Array, p: Array) -> Array:

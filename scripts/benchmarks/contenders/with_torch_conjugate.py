@@ -59,6 +59,8 @@ class Model(with_torch.Model):
                 if (square <= goal).all():
                     break
                 direction = r.addcmul(ratio(square, before), direction)
+            else:
+                require_convergence(self, False)
             return u
 
         gradient = slope(y, *offsets(y))[0]
