@@ -20,6 +20,7 @@ end
 
 include("kernels/interrupts.jl")
 include("kernels/vectors.jl")
+include("kernels/columns.jl")
 include("kernels/elementary.jl")
 include("kernels/products.jl")
 include("kernels/tiles.jl")
@@ -80,6 +81,7 @@ include("quadratic/solve_qp.jl")
 
 include("training/losses.jl")
 include("training/adam.jl")
+include("training/panel_adam.jl")
 include("training/lazy_adam.jl")
 include("training/tally.jl")
 include("training/learner.jl")

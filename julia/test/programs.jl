@@ -45,7 +45,7 @@ end
     learners = OptProg.chain([program], [state], X, loss, 32, OptProg.Limits{T}(0.01, 200))
     function step!(learners, rows, team)
         OptProg.find_gradients!(learners, rows, team)
-        return OptProg.update!(learners[1], team)
+        return OptProg.update!(learners[1], 1, team)
     end
     OptProg.with_team(1) do team
         step!(learners, 1:32, team)

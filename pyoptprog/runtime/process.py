@@ -38,7 +38,7 @@ def preserved() -> Iterator[None]:
 def streams_preserved(*, blocking: bool = False) -> Iterator[None]:
     """Restore the standard streams' mode after the block, and with `blocking` set it meanwhile.
 
-    Julia, here or in a child, makes pipes non-blocking. Python then drops what does not fit.
+    Julia makes pipes non-blocking. Python then drops what does not fit.
     """
     with ExitStack() as undo:
         for descriptor in range(3):

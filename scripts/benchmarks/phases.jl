@@ -42,7 +42,7 @@ function epoch!(learner, rows::Int, epoch::Int, team)
         seconds[1] += @elapsed parallel(OptProg.gather_chunk!, team, layer, chunks(layer))
         seconds[2] += @elapsed OptProg.multiply!(learner.front, team)
         seconds[3] += @elapsed parallel(OptProg.learn_chunk!, team, learner, chunks(layer))
-        seconds[4] += @elapsed OptProg.update!(learner, team)
+        seconds[4] += @elapsed OptProg.update!(learner, batch, team)
         iterations += sum(slot -> layer.outcomes[slot].iterations, eachindex(chosen))
     end
     return seconds, iterations

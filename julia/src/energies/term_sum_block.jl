@@ -16,9 +16,7 @@ function TermSumBlock(energy::TermSumEnergy{T}, rows::Int) where {T}
 end
 
 "Set column `k` of `X`."
-function load!(block::TermSumBlock{T}, k::Int, x::Vector{T}) where {T}
-    return copyto!(block.X, (k - 1) * length(x) + 1, x, 1, length(x))
-end
+load!(block::TermSumBlock, k::Int, x::Vector) = copy_columns!(block.X, k, x, 1, length(x))
 
 "`H = [A; C] X` in the first `count` columns, or only `A X` if there is one of the `parts`."
 function multiply!(block::TermSumBlock, count::Int, parts::Int = length(block.parts))

@@ -87,12 +87,15 @@ end
     return (x ⊻ (x >> 13)) * 0xc2b2ae35 >= threshold
 end
 
+"How many short rows take as long to copy as one takes to come from memory."
+const ROWS_AHEAD = 12
+
 "Copy the row in `slot`, with dropout. The mask is the same in dense and sparse form."
 function gather!(batch::Batch{T}, slot::Int) where {T}
     (; source, features, dense, cuts, by_row) = batch
     row, key = batch.rows[slot], mix(batch.key, slot) % UInt32
     # Rows come in random order, which the processor cannot foresee.
-    coming = batch.rows[min(slot + 2, end)]
+    coming = batch.rows[min(slot + (features < 128 ? ROWS_AHEAD : 2), end)]
     threshold, scale = floor(UInt32, batch.dropout * 2.0^32), T(1 / (1 - batch.dropout))
     if batch.sparse
         entries, position = by_row.entries, by_row.starts[slot]

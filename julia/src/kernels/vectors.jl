@@ -183,8 +183,9 @@ Base.length(x::Raw) = x.height
 
 "Start to load the cache lines of `count` entries from `x[i, j]` on, which need not exist."
 @inline function prefetch(x::Raw{T}, i::Int, j::Int, count::Int) where {T}
-    for offset in 0:64:(sizeof(T) * count - 1)
-        line = Ptr{Int8}(address(x, i, j)) + offset
+    first = Ptr{Int8}(address(x, i, j))
+    for offset in (-Int(UInt(first) % 64)):64:(sizeof(T) * count - 1)
+        line = first + offset
         ccall("llvm.prefetch", llvmcall, Cvoid, (Ref{Int8}, Int32, Int32, Int32), line, 0, 2, 1)
     end
     return nothing

@@ -80,6 +80,7 @@ function gather_chunk!(layer::Layer, chunk::Int, ::Int)
     (; front, states, starts, z, Z) = layer
     for slot in slots(layer, chunk)
         row = layer.rows[slot]
+        prefetch(Raw(starts), 1, layer.rows[min(slot + ROWS_AHEAD, end)], min(size(starts, 1), 64))
         front === nothing || gather!(front.batch, slot)
         for j in 1:min(size(starts, 1), size(states, 1))
             states[j, slot] = starts[j, row]

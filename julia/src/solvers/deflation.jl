@@ -10,6 +10,8 @@ struct Deflation{T}
     spare::Vector{T}
 end
 
+Deflation{T}() where {T} = Deflation{T}([], [], [])
+
 const MOST_DEFLATED = 6
 
 function Deflation(energy::TermSumEnergy{T}) where {T}
@@ -42,18 +44,17 @@ function share!(deflation::Deflation{T}, energy::TermSumEnergy{T}) where {T}
     return nothing
 end
 
-"`out = M⁻¹ x`"
+"`M⁻¹ x`, which is `x` itself or is written to `out`."
 function precondition!(
     out::V,
     deflation::Deflation{T},
     x::V,
     count::Int = length(deflation.directions),
 ) where {T, V <: Vector{T}}
+    count == 0 && return x
     copyto!(out, x)
     for w in view(deflation.directions, 1:count)
         combine!(out, out, -inner(w, x), w)
     end
     return out
 end
-
-precondition!(out::Vector, ::Nothing, x::Vector) = copyto!(out, x)

@@ -26,9 +26,10 @@ end
 """
 Conjugate gradients (Hestenes and Stiefel, 1952), which need only products with `H`. Solving for
 `r / scale` keeps the squares of a tiny or huge right-hand side in range. `square` is `r'r` for
-the residual `r`, and `weighted` is `r'M⁻¹r` for any preconditioner `M`.
+the residual `r`, and `weighted` is `r'M⁻¹r` for the preconditioner `M`.
 """
 mutable struct ConjugateGradients{T}
+    const M::Deflation{T}
     const residual::Vector{T}
     const direction::Vector{T}
     const product::Vector{T}
@@ -38,8 +39,8 @@ mutable struct ConjugateGradients{T}
     goal::T
 end
 
-function ConjugateGradients{T}(n::Int) where {T}
-    return ConjugateGradients{T}(zeros(T, n), zeros(T, n), zeros(T, n), 0, 0, 0, 0)
+function ConjugateGradients{T}(n::Int, M::Deflation{T} = Deflation{T}()) where {T}
+    return ConjugateGradients{T}(M, zeros(T, n), zeros(T, n), zeros(T, n), 0, 0, 0, 0)
 end
 
 factorise!(::ConjugateGradients, ::Energy) = true
@@ -63,35 +64,36 @@ end
 most_steps(system::ConjugateGradients) = 100 + 4 * length(system.residual)
 is_solved(system::ConjugateGradients) = system.square <= system.goal
 
-function restart!(
-    x::Vector{T},
-    system::ConjugateGradients{T},
-    r::Vector{T},
-    accuracy::T,
-    M = nothing,
-) where {T}
+function restart!(x::Vector{T}, system::ConjugateGradients{T}, r::Vector{T}, accuracy::T) where {T}
     (; residual, direction) = system
     fill!(x, 0)
     system.scale = scale = maximum(abs, r)
     residual .= r ./ (scale == 0 ? one(T) : scale)
-    system.square = inner(residual, residual)
-    system.weighted = inner(residual, precondition!(direction, M, residual))
+    copyto!(direction, measure_residual!(system))
     system.goal = accuracy^2 * system.square
     return nothing
 end
 
 "One step, once `product = H direction`. Returns whether `H` has a usable curvature along that."
-function advance!(x::Vector{T}, system::ConjugateGradients{T}, M = nothing) where {T}
+function advance!(x::Vector{T}, system::ConjugateGradients{T}) where {T}
     (; residual, direction, product, weighted) = system
     curvature = inner(direction, product)
     0 < curvature < Inf || return false
     step = weighted / curvature
     combine!(x, x, step * system.scale, direction)
     combine!(residual, residual, -step, product)
-    system.square = inner(residual, residual)
-    system.weighted = inner(residual, precondition!(product, M, residual))
-    combine!(direction, product, system.weighted / weighted, direction)
+    steepest = measure_residual!(system)
+    combine!(direction, steepest, system.weighted / weighted, direction)
     return true
+end
+
+"Set `square` and `weighted`, and return `M⁻¹r`."
+function measure_residual!(system::ConjugateGradients)
+    (; M, residual, product) = system
+    steepest = precondition!(product, M, residual)
+    system.square = inner(residual, residual)
+    system.weighted = steepest === residual ? system.square : inner(residual, steepest)
+    return steepest
 end
 
 const LinearSystem{T} = Union{CholeskySystem{T}, ConjugateGradients{T}}

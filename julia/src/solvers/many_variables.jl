@@ -22,6 +22,7 @@ function Member(
     workspace::Workspace{T},
     energy::TermSumEnergy{T},
     system::LinearSystem{T},
+    deflation::Deflation{T},
 ) where {T}
     n = length(workspace.y)
     own = Workspace(workspace.parameters, workspace.terms, n)
@@ -30,7 +31,7 @@ function Member(
         system,
         n,
     )
-    secants, own_system = RecentSecants{T}(n), ConjugateGradients{T}(n)
+    secants, own_system = RecentSecants{T}(n), ConjugateGradients{T}(n, deflation)
     return Member{T}(; newton, workspace = own, secants, system = own_system)
 end
 
@@ -73,7 +74,7 @@ group_size(solver::ManyVariables) = size(solver.block.X, 2)
 
 function member(solver::ManyVariables, workspace::Workspace, k::Int)
     k > length(solver.members) &&
-        push!(solver.members, Member(workspace, solver.energy, solver.system))
+        push!(solver.members, Member(workspace, solver.energy, solver.system, solver.deflation))
     return solver.members[k], solver.members[k].workspace
 end
 
@@ -114,17 +115,17 @@ function minimise_together!(solver::ManyVariables{T}, count::Int, limits::Limits
     end
     solver.mild || return nothing
     evaluate_trials!(solver)
-    filter!(row -> accept!(row, solver.deflation, limits), active)
+    filter!(row -> accept!(row, limits), active)
     while !isempty(active)
         checkpoint()
         evaluate_trials!(solver)
-        filter!(row -> judge!(row, solver.deflation, limits), active)
+        filter!(row -> judge!(row, limits), active)
     end
     return nothing
 end
 
 "Move to the trial point, and choose the next one. Returns whether there is one."
-function accept!(row::Member{T}, M::Deflation{T}, limits::Limits{T}) where {T}
+function accept!(row::Member{T}, limits::Limits{T}) where {T}
     (; energy, gradient, step, trial, trial_gradient), y = row.newton, row.workspace.y
     copyto!(y, trial)
     row.size = magnitude(copyto!(gradient, trial_gradient))
@@ -133,18 +134,18 @@ function accept!(row::Member{T}, M::Deflation{T}, limits::Limits{T}) where {T}
     status = newton_status(row.f, row.size / convexity(energy), limits.tol, row.idle)
     row.done = status == CONVERGED
     status == MAX_ITER && row.iterations < most_estimates(limits) || return false
-    combine!(trial, y, -row.α, direct!(step, row.secants, gradient, M))
+    combine!(trial, y, -row.α, direct!(step, row.secants, gradient, row.system.M))
     return true
 end
 
 "Accept the trial point, or try a nearer one. Returns whether the row goes on."
-function judge!(row::Member{T}, M::Deflation{T}, limits::Limits{T}) where {T}
+function judge!(row::Member{T}, limits::Limits{T}) where {T}
     (; gradient, step, trial, trial_gradient), y = row.newton, row.workspace.y
     decrease = inner(gradient, step)
     if is_acceptable(() -> magnitude(trial_gradient) / row.size, row.value, row.f, row.α * decrease)
         learn!(row.secants, y, gradient, trial, trial_gradient)
         row.iterations += 1
-        return accept!(row, M, limits)
+        return accept!(row, limits)
     end
     # Where the slope along the step would vanish, if it were linear.
     share = decrease / (decrease - inner(trial_gradient, step))
@@ -161,20 +162,17 @@ function minimise!(row::Member{T}, workspace::Workspace{T}, limits::Limits{T}) w
 end
 
 function adjoint_together!(solver::ManyVariables{T}, count::Int, fresh::Bool) where {T}
-    (; block, system, deflation), active = solver, activate!(solver, count)
+    (; block, system), active = solver, activate!(solver, count)
     accuracy, n, factors = adjoint_accuracy(T, fresh), size(block.X, 1), system isa CholeskySystem
     # Each digit takes about three products, and a factor as long as n / 4 of them.
     factors && n < -11 * log10(accuracy) && return nothing
     fresh || evaluate_trials!(solver)
-    foreach(
-        row -> restart!(row.newton.step, row.system, row.workspace.dy, accuracy, deflation),
-        active,
-    )
+    foreach(row -> restart!(row.newton.step, row.system, row.workspace.dy, accuracy), active)
     for _ in 1:(factors ? n : most_steps(active[1].system))
         isempty(filter!(row -> !is_solved(row.system), active)) && break
         checkpoint()
         multiply_directions!(solver)
-        filter!(row -> advance!(row.newton.step, row.system, deflation), active)
+        filter!(row -> advance!(row.newton.step, row.system), active)
     end
     filter!(row -> row.done = is_solved(row.system), activate!(solver, count))
     foreach(k -> load!(block, k, active[k].newton.step), eachindex(active))

@@ -68,7 +68,7 @@ function share!(secants::DenseSecants{T}, energy::TermSumEnergy{T}) where {T}
     secants.usable = factor_cholesky!(add_gram!(H, energy.A.value, v))
     for j in 1:n
         fill!(spare, 0)[j] = 1
-        copyto!(shared, (j - 1) * length(spare) + 1, solve_cholesky!(spare, H), 1, n)
+        copy_columns!(shared, j, solve_cholesky!(spare, H), 1, n)
     end
     return nothing
 end
@@ -164,7 +164,7 @@ function direct!(
         shares[k] = inner(moves[k], rest) / curvatures[k]
         combine!(rest, rest, -shares[k], changes[k])
     end
-    precondition!(step, M, rest) .*= scale
+    map!(entry -> scale * entry, step, precondition!(step, M, rest))
     for k in count:-1:1
         combine!(step, step, shares[k] - inner(changes[k], step) / curvatures[k], moves[k])
     end

@@ -1,4 +1,6 @@
-# Adam (Kingma and Ba, 2015) with the thesis's constants: β₁ = 0.9, β₂ = 0.999, ε = 10⁻⁸.
+# Adam (Kingma and Ba, 2015) with the thesis's constants. Its ε is 10⁻⁸.
+
+const β₁, β₂ = 0.9, 0.999
 
 "The constants of one step, with both bias corrections folded into `rate` and `ε`."
 struct AdamStep{T}
@@ -9,9 +11,9 @@ end
 
 "`decay` is decoupled weight decay (Loshchilov and Hutter, 2019)."
 function AdamStep{T}(rate::Real, step::Int; decay::Real = 0) where {T}
-    correction = sqrt(1 - 0.999^step)
+    correction = sqrt(1 - β₂^step)
     return AdamStep{T}(
-        rate * correction / (1 - 0.9^step),
+        rate * correction / (1 - β₁^step),
         1.0e-8 * correction,
         max(1 - rate * decay, 0),
     )
@@ -22,8 +24,8 @@ end
     # A sum of finite gradients can still overflow, and so can its square.
     limit = sqrt(floatmax(T)) / 2
     g = bounded(g, limit)
-    m = muladd(g - m, T(0.1), m)
-    v = muladd(g * g - v, T(0.001), v)
+    m = muladd(g - m, T(1 - β₁), m)
+    v = muladd(g * g - v, T(1 - β₂), v)
     return m * step.rate / (sqrt(v) + step.ε), m, v
 end
 
@@ -52,6 +54,14 @@ function adam_step!(θ::M, g::M, m::M, v::M, step::AdamStep{T}, shrink::T) where
         change, m[i], v[i] = adam(step, g[i], m[i], v[i])
         θ[i] = θ[i] * shrink - change
     end
+    return nothing
+end
+
+"Adam on the entries `[i, k]`, with the gradient `g` and `scale` times the rate."
+@inline function adam_entries!(θ, m, v, i, k::Int, g, step::AdamStep{T}, scale::T) where {T}
+    scaled = AdamStep{T}(step.rate * scale, step.ε, step.shrink)
+    change, m[i, k], v[i, k] = adam(scaled, g, m[i, k], v[i, k])
+    θ[i, k] = θ[i, k] * step.shrink - change
     return nothing
 end
 

@@ -18,7 +18,7 @@ const NONE_MISSED = Missed(1, 0, 0, 1, 1)
 
 "With one more `step`."
 function Missed(missed::Missed, step::AdamStep)
-    first, second = 0.9 * missed.first, 0.999 * missed.second
+    first, second = β₁ * missed.first, β₂ * missed.second
     rate = missed.rate * step.shrink + step.rate * first / sqrt(second)
     reach = missed.reach * step.shrink + step.rate * first / step.ε
     return Missed(missed.shrink * step.shrink, rate, reach, first, second)
@@ -132,29 +132,35 @@ function multiply_part!(lazy::LazyAdam, part::Int, ::Int)
     return multiply_unpacked!(Z, lazy.B, batch, portion(length(batch.rows), LAZY_PARTS, part))
 end
 
-"Take `step` in one part of the batch's columns."
-function update_part!(lazy::LazyAdam{T}, part::Int, step::AdamStep{T}) where {T}
+part_count(::LazyAdam) = LAZY_PARTS
+
+function update_part!(lazy::LazyAdam{T}, part::Int, step::AdamStep{T}, ::Int) where {T}
     (; B, first, second), V = lazy, lazy.front.V
     (; starts, stops, entries) = lazy.front.batch.by_feature
     for k in listed_part(lazy, part)
-        scaled, positions = AdamStep{T}(step.rate * lazy.scales[k], step.ε, step.shrink),
-            starts[k]:stops[k]
+        scale, positions = lazy.scales[k], starts[k]:stops[k]
         @raw B first second V entries each_entry(T, B.height) do i
             g = zero(B[i, k])
             for position in positions
                 (; index, value) = entries[position]
                 g = muladd(V[i, Int(index)], value, g)
             end
-            change, first[i, k], second[i, k] = adam(scaled, g, first[i, k], second[i, k])
-            B[i, k] = B[i, k] * step.shrink - change
+            adam_entries!(B, first, second, i, k, g, step, scale)
         end
         lazy.taken[k] += 1
     end
     return nothing
 end
 
-"Note that the other columns have missed `step`."
-function miss!(lazy::LazyAdam, step::AdamStep)
+"The columns that the `batch` did not use have missed `step`."
+function end_step!(lazy::LazyAdam, step::AdamStep, batch::Int, team::Team)
     map!(missed -> Missed(missed, step), lazy.missed, lazy.missed)
-    return push!(lazy.missed, NONE_MISSED)
+    push!(lazy.missed, NONE_MISSED)
+    batch % WINDOW == 0 || return false
+    catch_up!(lazy, team)
+    return true
+end
+
+function write_back!(lazy::LazyAdam, ::Matrix, ::Matrix)
+    return with_team(team -> catch_up!(lazy, team), LAZY_PARTS)
 end

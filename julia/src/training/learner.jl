@@ -32,17 +32,23 @@ struct Averaged{T}
 end
 
 """
-Adam's averages of `B` are the panels `first` and `second`, unless it is `lazy` and works in place.
+The two ways to train `B`. They are mutable, so that a step can pass one on without allocating.
+Each defines:
+
+- `multiply!(optimiser, team)`: make `Z = B X` for the gathered batch.
+- `update_part!(optimiser, part, step, worker)`: take one of the `part_count` parts of a step.
+- `end_step!(optimiser, step, batch, team)`: return whether a call may end after this batch.
+- `write_back!(optimiser, first, second)`: bring `B` and these averages up to date.
 """
+const InputOptimiser{T} = Union{PanelAdam{T}, LazyAdam{T}}
+
 mutable struct Learner{T}
     const layer::Layer{T}
     const front::Affine{T}
     const state::LayerState{T}
     const loss::Loss{T}
     const averaged::Vector{Averaged{T}}
-    const first::Panels{T}
-    const second::Panels{T}
-    const lazy::Union{Nothing, LazyAdam{T}}
+    const optimiser::InputOptimiser{T}
     const losses::Vector{T}
     const correct::Vector{Bool}
     step::AdamStep{T}
@@ -65,18 +71,15 @@ function Learner(layer::Layer{T}, state::LayerState{T}, loss::Loss{T}) where {T}
         for (name, array) in params
         if name !== :B
     ]
-    m, v = first[:B]::Matrix{T}, second[:B]::Matrix{T}
+    arguments = front, first[:B]::Matrix{T}, second[:B]::Matrix{T}, state.input_scales
     thin = is_thin(front.batch.source, capacity(layer))
-    thin || ((front.weights.panels, front.weights.packed) = (pack(params[:B]::Matrix{T}), true))
     return Learner{T}(
         layer,
         front,
         state,
         loss,
         averaged,
-        thin ? Matrix{T}[] : pack(m),
-        thin ? Matrix{T}[] : pack(v),
-        thin ? LazyAdam(front, m, v, state.input_scales) : nothing,
+        thin ? LazyAdam(arguments...) : PanelAdam(arguments...),
         zeros(T, capacity(layer)),
         zeros(Bool, capacity(layer)),
         AdamStep{T}(0, 1),
@@ -84,11 +87,8 @@ function Learner(layer::Layer{T}, state::LayerState{T}, loss::Loss{T}) where {T}
 end
 
 function write_back!(learner::Learner{T}) where {T}
-    (; layer, state, lazy) = learner
-    lazy === nothing || with_team(team -> catch_up!(lazy, team), LAZY_PARTS)
-    unpack!(state.params[:B]::Matrix{T}, learner.front.weights.panels)
-    unpack!(state.first[:B]::Matrix{T}, learner.first)
-    unpack!(state.second[:B]::Matrix{T}, learner.second)
+    (; layer, state, optimiser) = learner
+    write_back!(optimiser, state.first[:B]::Matrix{T}, state.second[:B]::Matrix{T})
     for (; name, first, second) in learner.averaged
         unpad!(state.params[name], layer.workspaces[1].parameters[name].value)
         unpad!(state.first[name], first)
@@ -127,6 +127,9 @@ end
 function learn_rows!(solver::Solver{T}, learner::Learner{T}, chunk::Int) where {T}
     (; layer, loss) = learner
     b = layer.workspaces[chunk].parameters[:b]
+    for slot in slots(layer, chunk)
+        prefetch(loss, layer.rows[slot])
+    end
     for group in slot_groups(layer, solver, chunk)
         solve_group!(solver, layer, b.value, chunk, group)
         for (k, slot) in enumerate(group)
@@ -160,38 +163,19 @@ function learn_row!(solver::Solver{T}, ::Learner{T}, workspace::Workspace{T}, ::
     return adjoint!(solver, workspace, true)
 end
 
-"The items of work in an update of `B`."
-weight_parts(learner::Learner) = learner.lazy === nothing ? panel_items(learner.front) : LAZY_PARTS
-
-function update!(learner::Learner, team::Team)
-    parallel(update_item!, team, learner, weight_parts(learner), length(learner.averaged))
-    learner.lazy === nothing || miss!(learner.lazy, learner.step)
-    return nothing
+"Take `learner.step`, for that `batch` of the epoch. Returns whether a call may end here."
+function update!(learner::Learner, batch::Int, team::Team)
+    optimiser = learner.optimiser
+    parallel(update_item!, team, learner, part_count(optimiser), length(learner.averaged))
+    return end_step!(optimiser, learner.step, batch, team)
 end
 
 function update_item!(learner::Learner{T}, item::Int, worker::Int) where {T}
-    (; layer, step, lazy), other = learner, item - weight_parts(learner)
-    other > 0 ||
-        return lazy === nothing ?
-            update_panel!(learner, item, worker) :
-            update_part!(lazy, item, step)
+    (; layer, step, optimiser) = learner
+    other = item - part_count(optimiser)
+    other > 0 || return update_part!(optimiser, item, step, worker)
     (; name, first, second, decays, positive) = learner.averaged[other]
     value, gradient = layer.workspaces[1].parameters[name].value, collect_gradient!(layer, name)
     positive && return positive_adam_step!(value, gradient, first, second, step)
     return adam_step!(value, gradient, first, second, step, decays ? step.shrink : one(T))
-end
-
-"Adam on a piece of a panel of `B`. Its gradient is used column by column and never stored."
-function update_panel!(learner::Learner{T}, item::Int, worker::Int) where {T}
-    (; front, step) = learner
-    index, features = panel_piece(front, item, front.batch.features)
-    B, first, second = front.weights.panels[index], learner.first[index], learner.second[index]
-    scales = learner.state.input_scales
-    @raw B first second scales each_gradient(front, index, worker, features) do k, g
-        i = panel_lanes(T)
-        scaled = AdamStep{T}(step.rate * scales[k], step.ε, step.shrink)
-        change, first[i, k], second[i, k] = adam(scaled, g, first[i, k], second[i, k])
-        B[i, k] = B[i, k] * step.shrink - change
-    end
-    return nothing
 end

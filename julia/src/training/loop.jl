@@ -51,22 +51,19 @@ function take_steps!(
     options,
     deadline,
 ) where {T}
-    size, lazy = length(learners[1].losses), learners[1].lazy
+    size = length(learners[1].losses)
     for batch in (tally.batches + 1):cld(length(order), size)
         step = tally.steps + 1
         rows = view(order, ((batch - 1) * size + 1):min(batch * size, length(order)))
         learners[1].front.batch.key = mix(options.seed % UInt64, step)
         find_gradients!(learners, rows, team) || return false
+        may_end = true
         for learner in learners
             learner.step = AdamStep{T}(rates[batch], step; decay = options.weight_decay)
-            update!(learner, team)
+            may_end &= update!(learner, batch, team)
         end
         record!(tally, learners)
-        if lazy !== nothing
-            batch % WINDOW == 0 || continue
-            catch_up!(lazy, team)
-        end
-        time() > deadline && break
+        may_end && time() > deadline && break
     end
     return true
 end
@@ -110,7 +107,7 @@ function find_gradients!(learners::Vector{Learner{T}}, rows, team::Team) where {
         layer = learner.layer
         depth == 1 ? select!(layer, rows) : select!(layer, rows, 1:length(rows))
         parallel(gather_chunk!, team, layer, chunks(layer))
-        multiply!(something(learner.lazy, learner.front), team)
+        multiply!(learner.optimiser, team)
         parallel(
             depth == length(learners) ? learn_chunk! : advance_chunk!,
             team,

@@ -29,6 +29,13 @@ const Loss{T} = Union{CrossEntropy{T}, SquaredError{T}, BinaryCrossEntropy{T}}
 
 weight(loss::Loss{T}, row::Int) where {T} = isempty(loss.weights) ? one(T) : loss.weights[row]
 
+"Start to load what `score!` will read."
+function prefetch(loss::Loss, row::Int)
+    isempty(loss.weights) || prefetch(Raw(loss.weights), row, 1, 1)
+    loss isa CrossEntropy && return prefetch(Raw(loss.labels), row, 1, 1)
+    return prefetch(Raw(loss.targets), 1, row, min(size(loss.targets, 1), 64))
+end
+
 function score!(dy::Vector{T}, loss::CrossEntropy{T}, y::Vector{T}, row::Int) where {T}
     (; classes, smoothing) = loss
     label, top = loss.labels[row] + 1, maximum(view(y, 1:classes))

@@ -1,0 +1,43 @@
+# Adam on a packed `B`. Its gradient is used column by column, and never stored.
+
+"The panels of Adam's two averages. Column `k` learns `scales[k]` times as fast as the rest."
+mutable struct PanelAdam{T}
+    const front::Affine{T}
+    const first::Panels{T}
+    const second::Panels{T}
+    const scales::Vector{T}
+end
+
+function PanelAdam(
+    front::Affine{T},
+    first::Matrix{T},
+    second::Matrix{T},
+    scales::Vector{T},
+) where {T}
+    weights = front.weights
+    weights.panels, weights.packed = pack(weights.B::Matrix{T}), true
+    return PanelAdam{T}(front, pack(first), pack(second), scales)
+end
+
+multiply!(optimiser::PanelAdam, team::Team) = multiply!(optimiser.front, team)
+part_count(optimiser::PanelAdam) = panel_items(optimiser.front)
+
+function update_part!(optimiser::PanelAdam{T}, part::Int, step::AdamStep{T}, worker::Int) where {T}
+    (; front, scales) = optimiser
+    index, features = panel_piece(front, part, front.batch.features)
+    B, first, second = front.weights.panels[index], optimiser.first[index], optimiser.second[index]
+    @raw B first second scales each_gradient(front, index, worker, features) do k, g
+        adam_entries!(B, first, second, panel_lanes(T), k, g, step, scales[k])
+    end
+    return nothing
+end
+
+end_step!(::PanelAdam, ::AdamStep, ::Int, ::Team) = true
+
+function write_back!(optimiser::PanelAdam{T}, first::Matrix{T}, second::Matrix{T}) where {T}
+    weights = optimiser.front.weights
+    unpack!(weights.B::Matrix{T}, weights.panels)
+    unpack!(first, optimiser.first)
+    unpack!(second, optimiser.second)
+    return nothing
+end
