@@ -61,7 +61,8 @@ function report(X::Matrix{Float32})
     results = OptProg.with_team(Threads.nthreads()) do team
         [epoch!(learner, rows, epoch, team) for epoch in 1:6][2:end]
     end
-    micros, iterations = 1.0e6 * minimum(first, results) / rows, last(last(results)) / rows
+    samples = rows * length(results)
+    micros, iterations = 1.0e6 * sum(first, results) / samples, sum(last, results) / samples
 
     # The floor is each phase's multiply-adds at the rate of a large BLAS product.
     rate = blas_rate()
