@@ -52,6 +52,15 @@ def _with_exact_repeats(G: np.ndarray, h: np.ndarray, y: np.ndarray) -> list[np.
     return [exact, h + (exact - G) @ y]
 
 
+def _rounding(G: np.ndarray, h: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return (abs(G) @ abs(y) + abs(h)) * precise(32 * np.finfo(float).eps) + precise(1e-40)
+
+
+def _is_unopposed(G: np.ndarray, row: int, held: np.ndarray) -> bool:
+    """Whether a point can step inside this limit and stay on the others that are `held`."""
+    return row in _independent(G, [*(other for other in np.flatnonzero(held) if other != row), row])
+
+
 def minimiser(
     params: dict, x: np.ndarray, start: np.ndarray, region: tuple, barrier: float
 ) -> np.ndarray | None:
@@ -63,7 +72,7 @@ def minimiser(
     G, h, equal = region
     params, x, y = {name: precise(a) for name, a in params.items()}, precise(x), precise(start)
     n, weight, (G, h) = len(y), precise(barrier), _with_exact_repeats(G, h, y)
-    rounding = (abs(G) @ abs(y) + abs(h)) * precise(32 * np.finfo(float).eps) + precise(1e-40)
+    rounding = _rounding(G, h, y)
     tight = equal | (h - G @ y <= rounding)
     rows = _independent(G, np.flatnonzero(tight)[np.argsort(~equal[tight], kind="stable")])
     if barrier and len(rows) == tight.sum() > equal.sum():
@@ -84,7 +93,10 @@ def minimiser(
             continue
         excess = np.where(equal, abs(G @ y - h), G @ y - h)
         if barrier:
-            return y if (excess <= rounding).all() else None
+            # A poor start can hold a limit that the barrier would keep `weight / push` away.
+            loose = ~equal[rows] & (pushes * _rounding(G, h, y)[rows] < weight)
+            wrong = any(_is_unopposed(G, row, tight) for row in np.array(rows, int)[loose])
+            return y if (excess <= rounding).all() and not wrong else None
         if pushes.min(initial=0) < -1e-18:
             del rows[pushes.argmin()]
         elif (excess <= 1e-30).all():

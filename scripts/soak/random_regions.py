@@ -119,6 +119,8 @@ def check_family(seed: int, counts: Counter, *sizes: int, engine: str = "auto") 
         if solution.converged[row]:
             found = minimiser(params, X[row], starts[row], region, barrier)
             if found is None:
+                found = minimiser(params, X[row], solution.y[row], region, barrier)
+            if found is None:
                 count("converged, with no reference found", row)
             elif np.linalg.norm((found - y).astype(float)) <= solution.error_bound[row]:
                 count("converged, within its bound of the reference", row)
