@@ -6,6 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
 
+from pyoptprog.constraints.precision import LimitErrors
+
 
 def reconciled(E: Any, limits: np.ndarray) -> np.ndarray:
     """The limits of `E y = limits`, made consistent if they agree to ten digits and no more."""
@@ -21,9 +23,12 @@ def reconciled(E: Any, limits: np.ndarray) -> np.ndarray:
     return limits - missed * lengths if close else limits
 
 
-def refuse_infeasible(A: Any, lower: np.ndarray, upper: np.ndarray, origin: np.ndarray) -> None:
+def refuse_infeasible(
+    A: Any, lower: np.ndarray, upper: np.ndarray, errors: LimitErrors, origin: np.ndarray
+) -> None:
     """Raise ValueError if `lower <= A (y + origin) <= upper` clearly has no solution."""
-    lengths = _lengths(A)
+    lengths, equal = _lengths(A), lower == upper
+    lower, upper = lower - errors.lower, upper + errors.upper
     if ((lengths == 0) & ((lower > 0) | (upper < 0))).any():
         raise ValueError("the constraints are infeasible: a row of zeros has limits that exclude 0")
     rows = lengths > 0
@@ -31,7 +36,7 @@ def refuse_infeasible(A: Any, lower: np.ndarray, upper: np.ndarray, origin: np.n
     lower, upper = (limit[rows] / lengths[rows] - G @ origin for limit in (lower, upper))
     blur = 1e-12 * (abs(G) @ abs(origin))
     if _is_empty(G, lower - blur, upper + blur):
-        equal = lower == upper
+        equal = equal[rows]
         if _is_empty(G[equal], (lower - blur)[equal], (upper + blur)[equal]):
             raise ValueError("the constraints are infeasible: the equalities contradict each other")
         raise ValueError("the constraints are infeasible: no point meets them all")

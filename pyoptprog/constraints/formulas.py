@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyoptprog.constraints.precision import error_of
+
 _OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 
 
@@ -14,6 +16,12 @@ class Result(NamedTuple):
     """The result of one step."""
 
     step: int
+
+
+class Constant(float):
+    """A number that was computed from others, and how far their rounding may have moved it."""
+
+    error: float
 
 
 Value = float | Result
@@ -34,7 +42,10 @@ class Formulas:
 
     def apply(self, name: str, left: Value, right: Value) -> Value:
         if isinstance(left, float) and isinstance(right, float):
-            return _OPERATIONS[name](left, right)
+            constant = Constant(_OPERATIONS[name](left, right))
+            errors = read_error(left, []), read_error(right, [])
+            constant.error = float(_propagated(name, left, right, constant, *errors))
+            return constant
         if right == (0 if name in "+-" else 1):
             return left
         if (name, left) in (("+", 0), ("*", 1)):
@@ -52,6 +63,18 @@ class Formulas:
                 results.append(_OPERATIONS[name](read(left, results), read(right, results)))
         return results
 
+    def errors(self, inputs: np.ndarray, eps: np.ndarray) -> list[np.ndarray]:
+        """A bound on the error of each step, to first order, for columns of types with this `eps`."""
+        results, errors = self.run(inputs), list[np.ndarray]()
+        for (name, left, right), result in zip(self.steps, results, strict=True):
+            if name == "input":
+                errors.append(error_of(result, eps[left]))
+                continue
+            operands = read(left, results), read(right, results)
+            carried = read_error(left, errors), read_error(right, errors)
+            errors.append(_propagated(name, *operands, result, *carried))
+        return errors
+
     def reverse(self, inputs: np.ndarray, seeds: Iterable[tuple[Value, np.ndarray]]) -> np.ndarray:
         """The gradient in `inputs`, from the gradients in some values."""
         results, gradient = self.run(inputs), np.zeros(inputs.shape)
@@ -68,11 +91,7 @@ class Formulas:
             if name == "input":
                 gradient[:, left] += sums[step]
                 continue
-            a, b = read(left, results), read(right, results)
-            if name == "/":
-                slopes = 1 / b, -results[step] / b
-            else:
-                slopes = {"+": (1, 1), "-": (1, -1), "*": (b, a)}[name]
+            slopes = _slopes(name, read(left, results), read(right, results), results[step])
             add(left, sums[step], slopes[0])
             add(right, sums[step], slopes[1])
         return gradient
@@ -80,3 +99,25 @@ class Formulas:
 
 def read(value: Value, results: list[np.ndarray]) -> Any:
     return results[value.step] if isinstance(value, Result) else value
+
+
+def read_error(value: Value, errors: list[np.ndarray]) -> Any:
+    if isinstance(value, Result):
+        return errors[value.step]
+    return value.error if isinstance(value, Constant) else float(error_of(value))
+
+
+def _slopes(name: str, left: Any, right: Any, result: Any) -> tuple[Any, Any]:
+    """The derivatives of a step's `result` in its two operands."""
+    if name == "/":
+        return 1 / right, -result / right
+    return {"+": (1, 1), "-": (1, -1), "*": (right, left)}[name]
+
+
+def _propagated(
+    name: str, left: Any, right: Any, result: Any, left_error: Any, right_error: Any
+) -> np.ndarray:
+    """The error that a step's `result` takes from its operands. One that is not finite has none."""
+    slopes = _slopes(name, left, right, result)
+    error = abs(slopes[0]) * left_error + abs(slopes[1]) * right_error
+    return np.where(np.isfinite(error + result), error, 0)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from pyoptprog.constraints.precision import DOUBLE, LimitErrors, error_of
 from pyoptprog.constraints.rows import RowLimits
 from pyoptprog.constraints.rules import Part, Rules
 
@@ -18,7 +19,8 @@ _VALUES_AT_ONCE = 2**21
 class Regions:
     """`inputs` has the `rules.columns`, and `known` is NaN where an output is free.
 
-    Both are float64, in the stated units. `places` are what a message calls the rows.
+    Both are float64, in the stated units. `places` are what a message calls the rows. `input_eps` and
+    `known_eps` are those of the types in which the user gave them: one number, or one a column.
     """
 
     rules: Rules
@@ -26,6 +28,8 @@ class Regions:
     known: np.ndarray | None = None
     places: np.ndarray | None = None
     row_word: str = "row"
+    input_eps: float | np.ndarray = DOUBLE
+    known_eps: float | np.ndarray = DOUBLE
 
     def __len__(self) -> int:
         return int(self.inputs.shape[0])
@@ -58,6 +62,21 @@ class Regions:
         rows, places = np.nonzero(~np.isfinite(limits.coefficients))
         lower[rows, rules.varying_rows[places]], limits.coefficients[rows, places] = np.nan, 0
         return limits
+
+    def errors(self) -> LimitErrors:
+        """How far rounding may have moved each of the `limits()`."""
+        rules = self.rules
+        errors = LimitErrors(*(np.tile(shared, (len(self), 1)) for shared in rules.errors))
+        eps = np.broadcast_to(self.input_eps, len(rules.columns))
+        with np.errstate(all="ignore"):
+            for part in rules.parts:
+                if len(part.places):
+                    own = LimitErrors(*(array[:, part.limits] for array in errors))
+                    part.rows.fill_errors(own, self.inputs[:, part.places], eps[part.places])
+        if self.known is not None:
+            for array in errors:
+                array[:, -self.known.shape[1] :] = error_of(self.known, self.known_eps)
+        return errors
 
     def pull(self, d_limits: RowLimits) -> tuple[np.ndarray, np.ndarray | None]:
         """The gradients in `inputs` and in `known`, from those in `limits()`."""

@@ -9,7 +9,8 @@ from scipy import sparse
 from scipy.optimize import Bounds
 
 from pyoptprog.constraints import text
-from pyoptprog.constraints.formulas import Formulas, Result, Value, read
+from pyoptprog.constraints.formulas import Formulas, Result, Value, read, read_error
+from pyoptprog.constraints.precision import LimitErrors, error_of
 from pyoptprog.constraints.stated import Constraint, InputConstraint
 from pyoptprog.constraints.text import Columns
 
@@ -47,8 +48,15 @@ class Rows:
     def varying(self) -> list[int]:
         return []
 
+    def errors(self) -> LimitErrors:
+        """The errors of `lower` and `upper`."""
+        return LimitErrors(error_of(self.lower), error_of(self.upper))
+
     def fill(self, limits: RowLimits, inputs: Any) -> None:
         """Write what differs from `lower` and `upper`, for `inputs` that have the `columns`."""
+
+    def fill_errors(self, errors: LimitErrors, inputs: Any, eps: np.ndarray) -> None:
+        """Write the errors of the limits that `fill` writes, for inputs of types with this `eps`."""
 
     def pull(self, d_limits: RowLimits, inputs: Any) -> np.ndarray:
         """The gradient in `inputs`."""
@@ -72,6 +80,11 @@ class ShiftedRows(Rows):
         shift = _dense(inputs @ self.E.T)
         np.subtract(self.lb, shift, limits.lower)
         np.subtract(self.ub, shift, limits.upper)
+
+    def fill_errors(self, errors: LimitErrors, inputs: Any, eps: np.ndarray) -> None:
+        carried = error_of(_dense(inputs), eps) @ abs(self.E).T
+        np.add(error_of(self.lb), carried, errors.lower)
+        np.add(error_of(self.ub), carried, errors.upper)
 
     def pull(self, d_limits: RowLimits, inputs: Any) -> np.ndarray:
         return -(d_limits.lower + d_limits.upper) @ self.E
@@ -102,6 +115,18 @@ class TextRows(Rows):
         for value, column in self._pairs(limits):
             column[:] = read(value, results)
 
+    def errors(self) -> LimitErrors:
+        def shared(values: list[Value]) -> np.ndarray:
+            return np.array([0 if isinstance(x, Result) else read_error(x, []) for x in values], float)
+
+        return LimitErrors(shared(self.values[0]), shared(self.values[1]))
+
+    def fill_errors(self, errors: LimitErrors, inputs: Any, eps: np.ndarray) -> None:
+        found = self.formulas.errors(_dense(inputs), eps)
+        for values, array in zip(self.values, errors, strict=False):
+            for value, column in zip(values, array.T, strict=True):
+                column[:] = read_error(value, found)
+
     def pull(self, d_limits: RowLimits, inputs: Any) -> np.ndarray:
         return self.formulas.reverse(_dense(inputs), self._pairs(d_limits))
 
@@ -114,7 +139,8 @@ def rows_of(constraint: Constraint, targets: Columns, inputs: Columns) -> Rows:
     lower, upper = rows.lower, rows.upper
     if not np.isfinite(rows.matrix.data).all() or np.isnan([lower, upper]).any():
         raise ValueError("a constraint holds NaN, or an infinite coefficient")
-    for row in np.flatnonzero((lower > upper) | (lower == np.inf) | (upper == -np.inf))[:1]:
+    crossed = lower > upper + sum(rows.errors())
+    for row in np.flatnonzero(crossed | (lower == np.inf) | (upper == -np.inf))[:1]:
         raise ValueError(
             f"the constraints are infeasible: no value lies between the lower limit "
             f"{lower[row]:g} and the upper limit {upper[row]:g}"

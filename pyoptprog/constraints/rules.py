@@ -11,6 +11,7 @@ from scipy import sparse
 
 from pyoptprog.constraints.feasible import reconciled, refuse_infeasible
 from pyoptprog.constraints.fitted import Fitted
+from pyoptprog.constraints.precision import LimitErrors
 from pyoptprog.constraints.rows import Rows, rows_of
 from pyoptprog.constraints.stated import Constraint, Constraints, listed
 from pyoptprog.constraints.text import Columns, quoted
@@ -60,6 +61,8 @@ class Rules:
         self.matrix = sparse.vstack([rows.matrix for _, rows in each], format="csr")
         self.lower = np.concatenate([rows.lower for _, rows in each])
         self.upper = np.concatenate([rows.upper for _, rows in each])
+        errors = zip(*(rows.errors() for _, rows in each), strict=True)
+        self.errors = LimitErrors(*map(np.concatenate, errors))
         self.scaled = self.matrix.copy()
         self.scaled.data *= self.scale[self.matrix.indices]
         self.origin = self.mean / self.scale
@@ -79,7 +82,8 @@ class Rules:
     def refuse_infeasible(self) -> None:
         """Raise ValueError if the limits that all rows share leave no point."""
         rows = self._shared
-        refuse_infeasible(self.scaled[rows], self.lower[rows], self.upper[rows], self.origin)
+        errors = LimitErrors(self.errors.lower[rows], self.errors.upper[rows])
+        refuse_infeasible(self.scaled[rows], self.lower[rows], self.upper[rows], errors, self.origin)
 
     def label(self, row: int) -> str:
         """A row of the matrix, as a user would know it."""

@@ -9,10 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyoptprog.constraints.precision import eps_of
 from pyoptprog.constraints.regions import Regions
 from pyoptprog.engines.energies import Energy, Point
-from pyoptprog.engines.nearest import Sides, inside, is_bound, listed, nearest, net
+from pyoptprog.engines.feasibility import FAINT_WEIGHT, find_points, sides_of
+from pyoptprog.engines.nearest import Sides, inside, listed, nearest, net
 from pyoptprog.engines.newton import EPS, Outcome, Progress, norm, put, search, take
+from pyoptprog.engines.rounding import rough_tolerance, round_inside
 from pyoptprog.engines.solution import Status
 
 # The barrier's force is lost to rounding where a slack is below this, so such a side is hard.
@@ -45,50 +48,28 @@ def minimise_within(
     dtype: np.dtype,
 ) -> Outcome:
     """Each row's `y` is a number of `dtype` that has been checked against its limits, or is NaN."""
-    stated, lengths = _sides(regions, y0.shape[1])
-    point, proof, status = nearest(np.zeros(y0.shape), stated)
+    stated, lengths, errors = sides_of(regions, y0.shape[1])
+    point, proof, status = find_points(stated, errors)
     proof = net(proof / proof.max(axis=1, keepdims=True))
-    proof = np.where((status == Status.INFEASIBLE)[:, None] & (abs(proof) > 1e-10), proof, 0)
+    proof = np.where((status == Status.INFEASIBLE)[:, None] & (abs(proof) > FAINT_WEIGHT), proof, 0)
     nothing = np.full(len(z), np.nan)
     outcome = Outcome(y0 * np.nan, nothing, 0 * status, status, np.full(len(z), np.inf), proof)
     if len(rows := np.flatnonzero(status == Status.CONVERGED)):
         stated, z, point = take(stated, rows), z[rows], point[rows]
-        # Limits that conflict only by rounding have given way.
+        # The search itself gives way by its own rounding.
         sides = stated._replace(h=np.maximum(stated.h, stated.values(point)))
         centre, soft, thin = _centre(sides, point, barrier)
         start = _start(energy, z, y0[rows], sides, centre, soft)
         progress = Progress(len(rows), tol, max_iter)
         end, duals = _follow(energy, z, start, sides, soft, barrier, progress)
-        y = _rounded(stated, lengths[rows], end.y, ~soft, dtype)
+        y = round_inside(stated, lengths[rows], end.y, ~soft, eps_of(dtype))
         if (lost := np.isnan(y[:, 0])).any():
-            y[lost] = _rounded(stated, lengths[rows], centre, ~soft, dtype)[lost]
+            y[lost] = round_inside(stated, lengths[rows], centre, ~soft, eps_of(dtype))[lost]
         bound = progress.bound + norm(y - end.y) + _rounding_error(sides, end, duals, thin)
         objective = end.f - barrier * np.log(duals.s).sum(axis=1) + 0 * y[:, 0]
         found = progress.iterations, progress.status, bound, net(duals.multipliers)
         put(outcome, rows, Outcome(y, objective, *found))
     return outcome._replace(multipliers=outcome.multipliers / lengths)
-
-
-def _sides(regions: Regions, variables: int) -> tuple[Sides, np.ndarray]:
-    """The limits on the program's variables, with normals of length one, and the former lengths."""
-    rules, limits = regions.rules, regions.limits()
-    G, outputs = np.zeros((len(regions), len(rules), variables)), len(rules.scale)
-    G[:, :, :outputs] = rules.scaled.toarray()
-    columns = rules.matrix.indices[rules.varying]
-    G[:, rules.varying_rows, columns] = limits.coefficients * rules.scale[columns]
-    lengths = norm(G)
-    lengths[lengths == 0] = 1
-    G /= lengths[..., None]
-    shift = G[:, :, :outputs] @ rules.origin
-    blur = 4 * EPS * (abs(G[:, :, :outputs]) @ abs(rules.origin))
-    lower, upper = limits.lower / lengths - shift, limits.upper / lengths - shift
-    crossed = lower - upper > 4 * blur + 16 * EPS * abs(lower)
-    # A limit that nothing meets, or that is NaN, becomes its row's only one: 0 <= -1.
-    broken = crossed | ~((lower < np.inf) & (upper > -np.inf))
-    lower[broken.any(axis=1)], upper[broken.any(axis=1)] = -np.inf, np.inf
-    G[broken], upper[broken], blur[broken] = 0, -1, 0
-    h = np.hstack([np.maximum(lower, upper), -lower])
-    return Sides(G, h, np.zeros(h.shape), np.tile(blur, 2)), lengths
 
 
 def _centre(sides: Sides, y: np.ndarray, barrier: float) -> tuple[np.ndarray, ...]:
@@ -160,14 +141,14 @@ def _step(
     """One primal-dual step, in place. Returns where the objective fell, and the step's length."""
     (multipliers, s, soft), seen = duals, sides.seen_from(point.y)
     curvature = soft * multipliers / s
-    drift = np.where(soft & (abs(seen.h - s) > 16 * _rough(sides, point.y)), seen.h - s, 0)
+    drift = np.where(soft & (abs(seen.h - s) > 16 * rough_tolerance(sides, point.y)), seen.h - s, 0)
     change = soft * (t / s - multipliers) - curvature * drift
 
     # In the variables u, where the step is W u, the model is the squared distance from `free`.
     W = _whitening(energy.hessian(point.weights), sides.G, net(curvature, 1))
     free = -np.vecmat(point.gradient + sides.force(multipliers) + sides.force(change), W)
     room = np.where(soft, np.inf, np.where(abs(seen.h) > seen.noise, seen.h, 0))
-    hard = Sides(sides.G @ W, room, seen.noise, _rough(sides, point.y))
+    hard = Sides(sides.G @ W, room, seen.noise, rough_tolerance(sides, point.y))
     u, held, status = nearest(free, hard, ~soft * multipliers)
     found = (status == Status.CONVERGED)[:, None]
     step = np.where(found, np.matvec(W, u), 0)
@@ -204,7 +185,7 @@ def _whitening(H: np.ndarray, G: np.ndarray, curvature: np.ndarray) -> np.ndarra
 def _error_bound(sides: Sides, point: Point, duals: _Duals, barrier: float) -> np.ndarray:
     """The `e` for which `e² = e ‖∇f + G'λ‖ + Σ (√(λ s) - √τ)²`, where a hard side has `τ = 0`."""
     (multipliers, s, soft), slack = duals, sides.h - sides.values(point.y)
-    rough = _rough(sides, point.y)
+    rough = rough_tolerance(sides, point.y)
     s = np.where(soft, s, np.where((slack > rough) & (multipliers > 0), slack, 0))
     gap = ((np.sqrt(multipliers * s) - soft * barrier**0.5) ** 2).sum(axis=1)
     size = norm(point.gradient + sides.force(multipliers))
@@ -215,7 +196,7 @@ def _error_bound(sides: Sides, point: Point, duals: _Duals, barrier: float) -> n
 def _rounding_error(sides: Sides, point: Point, duals: _Duals, thin: np.ndarray) -> np.ndarray:
     """About how far the minimiser moves when each limit moves by what is doubtful of it."""
     (multipliers, s, soft), seen = duals, sides.seen_from(point.y)
-    curvature, rough = soft * multipliers / s, _rough(sides, point.y)
+    curvature, rough = soft * multipliers / s, rough_tolerance(sides, point.y)
     stiff, on = curvature > _STIFF, ~soft & (seen.h <= rough + thin)
     doubt = seen.noise + thin + np.where(soft, abs(seen.h - s), np.where(on, abs(seen.h), 0))
 
@@ -231,51 +212,6 @@ def _rounding_error(sides: Sides, point: Point, duals: _Duals, thin: np.ndarray)
     pinched = (thin > rough) & (np.tile(net(sides.h, 1), 2) > _THIN)
     unbarred = norm(np.sqrt(curvature)) * (pinched * thin).max(axis=1) / 2
     return np.minimum(if_holding(on), if_holding(on | stiff)) + forces + unbarred
-
-
-def _rounded(
-    sides: Sides, lengths: np.ndarray, y: np.ndarray, hard: np.ndarray, dtype: np.dtype
-) -> np.ndarray:
-    """A point of `dtype` near `y` that meets the limits in whatever order they are summed, or NaN.
-
-    A region that is too thin for that is met to rounding.
-    """
-    eps, bounds, seen = np.finfo(dtype).eps, is_bound(sides), sides.seen_from(y)
-    # A variable that is on a bound goes exactly there, and then all but stays.
-    on = bounds & (seen.h <= np.where(hard, _rough(sides, y), 0))
-    least, most = _box(sides, lengths, on)
-    y = np.where(most < np.inf, most, np.where(least > -np.inf, least, y))
-    freedom = np.where((most < np.inf) | (least > -np.inf), 1e-6, 1)
-    terms = np.tile(np.count_nonzero(sides.G, axis=2), 2)
-    margins = ~bounds * (eps + (terms + 6) * EPS) * (sides.sizes(y) + sides.blur / (4 * EPS))
-    step = freedom * inside(sides.seen_from(y)._replace(G=sides.G * freedom[:, None]), margins)[0]
-    step[norm(step) > norm(y) + 1e-8] = 0
-    y = y + np.where(abs(step) > 1e-9 * eps * norm(y)[:, None], step, (freedom == 1) * step)
-    y[(norm(y) < 1e-22) & (sides.h >= 0).all(axis=1)] = 0
-
-    least, most = _box(sides, lengths, bounds)
-    out = np.clip(y, least, most).astype(dtype)
-    out = np.where(out > most, np.nextafter(out, -np.inf), out)
-    y = np.where(out < least, np.nextafter(out, np.inf), out).astype(float)
-    allowed = eps * sides.sizes(y) + 16 * (EPS * (sides.sizes(y) + norm(y)[:, None]) + sides.blur)
-    y[~(sides.values(y) - sides.h <= allowed).all(axis=1)] = np.nan
-    return y
-
-
-def _box(sides: Sides, lengths: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The least and the most that these `bounds` allow each variable."""
-    # A limit that was divided by a coefficient has been rounded already.
-    divided = np.tile((lengths != 1) & (net(sides.h, 1) > 0), 2)
-    edges = np.where(bounds, sides.h - divided * EPS * abs(np.nan_to_num(sides.h)), np.inf)
-    upper, lower = np.hsplit(edges[..., None], 2)
-    most = np.where(sides.G > 0, upper, np.where(sides.G < 0, lower, np.inf)).min(axis=1)
-    least = np.where(sides.G > 0, lower, np.where(sides.G < 0, upper, np.inf)).min(axis=1)
-    return 0 - least, most + 0
-
-
-def _rough(sides: Sides, y: np.ndarray) -> np.ndarray:
-    """A slack below this may be what rounding left of a step."""
-    return 4 * EPS * (sides.sizes(y) + norm(y)[:, None] + 1)
 
 
 def _longest(x: np.ndarray, change: np.ndarray, left: float = 0.01) -> np.ndarray:

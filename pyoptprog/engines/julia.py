@@ -150,7 +150,7 @@ class JuliaEngine:
         """
         request, turned = self._request(params, X, regions, reverse=True), []
         if request["limits"] and dX is not None:
-            request["d_limits"] = {k: np.empty_like(a) for k, a in request["limits"].items()}
+            request["d_limits"] = {k: np.empty_like(request["limits"][k]) for k in RowLimits._fields}
         for layer, (_, names), state in zip(request["layers"], self._layers, states, strict=True):
             layer["state"], layer["gradients"] = np.ascontiguousarray(state, X.dtype), {}
             for name, own in names:
@@ -330,6 +330,8 @@ def _program(layer: "Program", n_outputs: int, engine: str, rules: Rules | None 
         "A": inputs(rules.scaled),
         "lower": rules.lower,
         "upper": rules.upper,
+        "lower_error": rules.errors.lower,
+        "upper_error": rules.errors.upper,
         "varying": rules.varying,
         "origin": rules.origin,
     }
@@ -340,7 +342,8 @@ def _program(layer: "Program", n_outputs: int, engine: str, rules: Rules | None 
 def _limits(regions: Regions | None) -> Named | None:
     if regions is None or not regions.rules.follow_rows:
         return None
-    return _rescaled(regions.limits(), regions.rules)._asdict()
+    limits, errors = _rescaled(regions.limits(), regions.rules), regions.errors()
+    return {**limits._asdict(), "lower_error": errors.lower, "upper_error": errors.upper}
 
 
 def _rescaled(limits: RowLimits, rules: Rules) -> RowLimits:

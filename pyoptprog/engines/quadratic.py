@@ -2,22 +2,31 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pyoptprog import runtime
+from pyoptprog.constraints.precision import SINGLE, relative_error
 from pyoptprog.engines.julia import Named, OpenMP, inputs, statuses
 
 AXES = {"P": 2, "q": 1, "A": 2, "lower": 1, "upper": 1}
 """The arguments in their order, with the number of axes that each has in one program."""
 
 
+class Options(NamedTuple):
+    """The barrier's weight, the `eps` of the type of each argument as given, and that of `y`."""
+
+    smoothing: float
+    argument_eps: tuple[float, ...]
+    result_eps: float
+
+
 def solve(
-    arrays: Sequence[np.ndarray], smoothing: float, lent: OpenMP | None, whole: bool
+    arrays: Sequence[np.ndarray], options: Options, lent: OpenMP | None, whole: bool
 ) -> Named:
     """Each of `arrays` has one batch axis or none. The answer is that of `Calls.solve_qp`."""
-    request = _request(arrays, row_count(arrays), smoothing, lent)
+    request = _request(arrays, row_count(arrays), options, lent)
     request["all"] = whole
     found = runtime.call("Calls.solve_qp", request)
     if "state" in found:
@@ -30,14 +39,14 @@ def solve(
 
 def pullback(
     arrays: Sequence[np.ndarray],
-    smoothing: float,
+    options: Options,
     lent: OpenMP | None,
     state: np.ndarray,
     dY: np.ndarray,
     gradients: Mapping[str, np.ndarray],
 ) -> None:
     """Fill the `gradients`, which are float64 and named as the arrays that want one."""
-    request = _request(arrays, len(state), smoothing, lent)
+    request = _request(arrays, len(state), options, lent)
     request["gradients"] = _UNWANTED | {k: _batched(k, a) for k, a in gradients.items()}
     request["state"], request["dy"] = np.ascontiguousarray(state), np.ascontiguousarray(dY, float)
     runtime.call("Calls.pullback_qp", request)
@@ -52,7 +61,7 @@ def row_count(arrays: Sequence[Any]) -> int:
 
 def state_width(variables: int, limits: int, smoothing: float) -> int:
     """How many float64 a row keeps for `pullback`."""
-    return variables + limits * (3 if smoothing else 1)
+    return 2 * variables + (3 * limits + 1 if smoothing else limits)
 
 
 _UNWANTED = {name: np.empty((0,) * (axes + 1)) for name, axes in AXES.items()}
@@ -65,19 +74,24 @@ def _codes() -> tuple[np.ndarray, np.ndarray]:
     return names.astype(np.int64), solved
 
 
+@functools.cache
+def _relative_errors(eps: tuple[float, ...]) -> np.ndarray:
+    return relative_error(np.array(eps))
+
+
 def _batched(name: str, array: np.ndarray) -> np.ndarray:
     return inputs(np.ascontiguousarray(array if array.ndim > AXES[name] else array[None], float))
 
 
 def _request(
-    arrays: Sequence[np.ndarray], rows: int, smoothing: float, lent: OpenMP | None
+    arrays: Sequence[np.ndarray], rows: int, options: Options, lent: OpenMP | None
 ) -> Named:
-    single = arrays[0].itemsize == 4 or arrays[1].itemsize == 4
     return {
-        "key": f"{arrays[2].shape[-2:]} {smoothing}",
+        "key": f"{arrays[2].shape[-2:]} {options.smoothing}",
         "data": {k: _batched(k, a) for k, a in zip(AXES, arrays, strict=True)},
         "rows": rows,
-        "smoothing": smoothing,
-        "precision": 2.0**-23 if single else 2.0**-52,
+        "smoothing": options.smoothing,
+        "errors": _relative_errors(options.argument_eps),
+        "narrow": options.result_eps == SINGLE,
         "openmp": lent and lent._asdict(),
     }

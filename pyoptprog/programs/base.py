@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from pyoptprog import runtime
+from pyoptprog.constraints.precision import column_eps, eps_of
 from pyoptprog.constraints.regions import Regions, check_known
 from pyoptprog.constraints.rules import Rules
 from pyoptprog.engines.arrays import Inputs, Params, check_finite, check_inputs, under
@@ -16,6 +17,7 @@ from pyoptprog.engines.julia import JuliaEngine, Starts
 from pyoptprog.engines.numpy import NumpyEngine
 from pyoptprog.engines.solution import Failures, Solution, Status, warn_doubtful
 from pyoptprog.programs import defaults, limits, registry
+from pyoptprog.runtime.sources import DEFAULTS
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -94,7 +96,8 @@ class Program(BaseEstimator):
         if rules.tabular and len(rules.columns):
             raise ValueError("the constraints read a raw table: pass that to the model's solve")
         fixed = None if known is None else check_known(known, (X.shape[0], n_outputs))
-        return Regions(rules, X[:, rules.columns].astype(float), fixed)
+        types = {"input_eps": eps_of(X.dtype), "known_eps": column_eps(known, n_outputs)}
+        return Regions(rules, X[:, rules.columns].astype(float), fixed, **types)
 
     def n_hidden(self) -> int:
         return 0
@@ -317,7 +320,7 @@ class Program(BaseEstimator):
 def check_stopping(tol: float | None, max_iter: int | None, dtype: np.dtype) -> tuple[float, int]:
     """`tol` and `max_iter`, with the defaults in place of None."""
     tol = defaults.default_tolerance(dtype) if tol is None else tol
-    max_iter = defaults.DEFAULTS["solve"]["max_iter"] if max_iter is None else max_iter
+    max_iter = DEFAULTS["solve"]["max_iter"] if max_iter is None else max_iter
     limits.check_number("tol", tol, zero=True)
     limits.check_count("max_iter", max_iter, 0, limits.MAX_VALUES)
     return float(tol), int(max_iter)

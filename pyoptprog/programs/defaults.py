@@ -1,14 +1,11 @@
 """The defaults and initial values that the Julia package shares, read from its one file of them."""
 
 import math
-import tomllib
 from typing import Any
 
 import numpy as np
 
-from pyoptprog.runtime.sources import OPTPROG
-
-DEFAULTS = tomllib.loads((OPTPROG / "src/programs/defaults.toml").read_text(encoding="utf-8"))
+from pyoptprog.runtime.sources import DEFAULTS
 
 
 def default_tolerance(dtype: np.dtype) -> float:

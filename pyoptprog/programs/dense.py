@@ -5,7 +5,7 @@ from typing import Any
 from pyoptprog.engines.arrays import Params
 from pyoptprog.programs import limits
 from pyoptprog.programs.base import Program, Shapes
-from pyoptprog.programs.defaults import DEFAULTS
+from pyoptprog.runtime.sources import DEFAULTS
 
 
 class Dense(Program):

@@ -9,7 +9,7 @@ from pyoptprog.engines.arrays import Params
 from pyoptprog.engines.julia import flux_params
 from pyoptprog.programs import limits
 from pyoptprog.programs.base import Program, Shapes
-from pyoptprog.programs.defaults import DEFAULTS
+from pyoptprog.runtime.sources import DEFAULTS
 
 _DEFAULTS = DEFAULTS["FluxProgram"]
 

@@ -8,7 +8,7 @@ import numpy as np
 from pyoptprog.engines.arrays import check_inputs
 from pyoptprog.programs import limits
 from pyoptprog.programs.base import Program, Shapes, affine_shapes
-from pyoptprog.programs.defaults import DEFAULTS
+from pyoptprog.runtime.sources import DEFAULTS
 
 MAX_OUTPUTS = 500
 

@@ -9,7 +9,7 @@ from pyoptprog.constraints.stated import Constraints
 from pyoptprog.engines.arrays import Params
 from pyoptprog.programs import limits
 from pyoptprog.programs.base import Program, Shapes, affine_shapes
-from pyoptprog.programs.defaults import DEFAULTS
+from pyoptprog.runtime.sources import DEFAULTS
 
 _SMOOTH, _TERM_SUM = DEFAULTS["smooth"], DEFAULTS["TermSum"]
 

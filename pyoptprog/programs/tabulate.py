@@ -7,8 +7,8 @@ import numpy as np
 
 from pyoptprog.engines.arrays import Params, check_finite
 from pyoptprog.programs import limits
-from pyoptprog.programs.defaults import DEFAULTS
 from pyoptprog.programs.smooth import TermSum
+from pyoptprog.runtime.sources import DEFAULTS
 
 MAX_BITS = 16
 

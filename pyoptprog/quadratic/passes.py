@@ -7,8 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from pyoptprog.constraints.precision import SINGLE, LimitErrors, error_of
 from pyoptprog.engines import quadratic
+from pyoptprog.engines.feasibility import normalised_sides
 from pyoptprog.engines.julia import Named, OpenMP
+from pyoptprog.engines.quadratic import Options
+from pyoptprog.engines.rounding import round_results
 from pyoptprog.engines.solution import Status
 from pyoptprog.programs import limits
 
@@ -22,7 +26,7 @@ def check_smoothing(smoothing: float) -> float:
 def forward(
     arrays: Sequence[np.ndarray],
     batch: Sequence[int],
-    smoothing: float,
+    options: Options,
     lent: OpenMP | None = None,
     whole: bool = False,
 ) -> Named:
@@ -30,7 +34,7 @@ def forward(
 
     Messages name a row by its place in `batch`.
     """
-    found = quadratic.solve(arrays, smoothing, lent, whole)
+    found = quadratic.solve(arrays, options, lent, whole)
     if "fault" in found:
         array = dict(zip(quadratic.AXES, arrays, strict=True))[found["argument"]]
         array = array if array.ndim > quadratic.AXES[found["argument"]] else array[None]
@@ -41,10 +45,28 @@ def forward(
             P = array[found["row"] % len(array)].astype(float)
             least, most = np.linalg.eigvalsh(P / 2 + P.T / 2)[[0, -1]]
             message += f": its eigenvalues run from {least:.3g} to {most:.3g}"
+        if "triangle" in found["fault"]:
+            message += ". From a triangle T, as OSQP takes it, that is T + T.T - diag(diag(T))"
         raise ValueError(message)
     if np.count_nonzero(found["converged"]) < len(found["y"]):
         _warn(found, batch)
+    if options.result_eps > SINGLE:
+        found["y"] = _in_half_precision(found["y"], arrays, options)
     return found
+
+
+def _in_half_precision(y: np.ndarray, arrays: Sequence[np.ndarray], options: Options) -> np.ndarray:
+    """Julia rounds a solution into its region in float32 only."""
+    count, (m, n) = len(y), arrays[2].shape[-2:]
+    A = np.broadcast_to(arrays[2], (count, m, n))
+    limits = [np.broadcast_to(array, (count, m)) for array in arrays[3:]]
+
+    def sides_at(rows: np.ndarray) -> tuple:
+        lower, upper = (array[rows].astype(float) for array in limits)
+        errors = LimitErrors(*map(error_of, (lower, upper), options.argument_eps[3:]))
+        return normalised_sides(A[rows].astype(float), lower, upper, errors, np.zeros(n))
+
+    return round_results(y, options.result_eps, m, sides_at)
 
 
 def backward(
@@ -52,13 +74,13 @@ def backward(
     state: np.ndarray,
     dY: np.ndarray,
     wanted: Sequence[bool],
-    smoothing: float,
+    options: Options,
     lent: OpenMP | None = None,
 ) -> list[np.ndarray]:
     """The gradients of the `wanted` arrays, each in its own type."""
     asked = dict(itertools.compress(zip(quadratic.AXES, arrays, strict=True), wanted))
     gradients = {name: np.empty(array.shape) for name, array in asked.items()}
-    quadratic.pullback(arrays, smoothing, lent, state, dY, gradients)
+    quadratic.pullback(arrays, options, lent, state, dY, gradients)
     return [gradients[name].astype(array.dtype, copy=False) for name, array in asked.items()]
 
 
@@ -92,7 +114,7 @@ def _warn(found: Named, batch: Sequence[int]) -> None:
     if (failed := ~(found["converged"] | empty | endless)).any():
         warnings.warn(
             f"{share(failed)} did not converge, so their outputs and gradients may be wrong. "
-            f"{first(failed)}. Scale the variables to similar sizes.",
+            f"{first(failed)}",
             ConvergenceWarning,
             stacklevel=4,
         )

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from pyoptprog.engines.quadratic import AXES
+from pyoptprog.constraints.precision import DOUBLE, eps_of
+from pyoptprog.engines.quadratic import AXES, Options
 from pyoptprog.engines.solution import Solution, Status
 from pyoptprog.quadratic import batches, passes
 
@@ -41,7 +42,9 @@ def solve_qp(
     """
     given = [as_floats(*pair) for pair in zip(AXES, (P, q, A, lower, upper), strict=True)]
     arrays, batch = batches.flatten(np, given)
-    found = passes.forward(arrays, batch, passes.check_smoothing(smoothing), whole=True)
+    argument_eps = tuple(eps_of(array.dtype) for array in given)
+    options = Options(passes.check_smoothing(smoothing), argument_eps, DOUBLE)
+    found = passes.forward(arrays, batch, options, whole=True)
     del found["state"]
     found["status"] = _STATUSES.take(found["status"])
     found["error_bound"] = np.full_like(found["objective"], np.inf)
@@ -49,11 +52,11 @@ def solve_qp(
 
 
 def as_floats(name: str, value: Any) -> np.ndarray:
-    """`value` as a dense array of float64, unless it is of float32."""
+    """`value` as a dense array of float64, unless it is of a narrower float type."""
     try:
         array = value.toarray() if issparse(value) else np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not an array: {error}") from error
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
-    return array if array.dtype == np.float32 else array.astype(float, copy=False)
+    return array if eps_of(array.dtype) > DOUBLE else array.astype(float, copy=False)

@@ -25,6 +25,7 @@ using ..OptProg:
     Program,
     QuadraticBatch,
     QuadraticData,
+    RelativeErrors,
     RowLimits,
     Rows,
     Shared,
@@ -60,7 +61,7 @@ layers(request::Named) = Named[layer::Named for layer in request["layers"]::Vect
 function row_limits(request::Named, key::String)
     fields = get(request, key, nothing)
     fields === nothing && return RowLimits()
-    own(name::Symbol) = (fields::Named)[String(name)]::Matrix{Float64}
+    own(name::Symbol) = get(() -> zeros(0, 0), fields::Named, String(name))::Matrix{Float64}
     return RowLimits(map(own, fieldnames(RowLimits))...)
 end
 

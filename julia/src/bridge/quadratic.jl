@@ -8,11 +8,13 @@ end
 
 function on_batch(action::F, request::Named) where {F}
     data, smoothing = quadratic_data(request["data"]::Named), request["smoothing"]::Float64
-    rows, precision = request["rows"]::Int, request["precision"]::Float64
+    rows, narrow = request["rows"]::Int, request["narrow"]::Bool
+    relative = request["errors"]::Vector{Float64}
+    errors = RelativeErrors(ntuple(k -> relative[k], fieldcount(RelativeErrors))...)
     renew(@nospecialize(kept)) = kept === nothing ? PreparedQuadratic(smoothing) : kept
     return with_kept(renew, request["key"]::String) do prepared
         on_threads(
-            () -> action(QuadraticBatch(prepared::PreparedQuadratic, data, rows, precision)),
+            () -> action(QuadraticBatch(prepared::PreparedQuadratic, data, rows, errors, narrow)),
             request,
         )
     end

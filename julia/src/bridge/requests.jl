@@ -94,7 +94,8 @@ end
 function exercise_quadratic()
     data() = filled(type -> ones(fill(1, ndims(type))...), OptProg.QuadraticData)
     request = Named("key" => "", "data" => data(), "gradients" => data(), "dy" => ones(1, 1))
-    push!(request, "all" => true, "rows" => 1, "smoothing" => 0.5, "precision" => eps())
+    push!(request, "all" => true, "rows" => 1, "smoothing" => 0.5)
+    push!(request, "errors" => fill(eps(), 5), "narrow" => true)
     request["data"]["lower"][1] = 0
     request["state"] = keep(Calls.solve_qp, request)["state"]
     keep(Calls.pullback_qp, request)

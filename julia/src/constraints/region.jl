@@ -3,12 +3,17 @@
 
 The `FeasibleSet` of one row of data, where each row of `G` is zero or has length one. `blur` is the
 size of what centring took off a limit. The rows that are mostly full are in `dense` too, for speed.
+
+`lower_error` and `upper_error` are the set's, in these units, and `matrix_error` is the relative error
+of the entries of `G`. `moved` says that limits have given way within those errors.
 """
 mutable struct Region
     const set::FeasibleSet
     const G::SparseRows{Float64}
     const lower::Vector{Float64}
     const upper::Vector{Float64}
+    const lower_error::Vector{Float64}
+    const upper_error::Vector{Float64}
     const lengths::Vector{Float64} # of the rows of A
     const shifts::Vector{Float64}
     const blur::Vector{Float64}
@@ -20,7 +25,9 @@ mutable struct Region
     const dense::Matrix{Float64}
     const turned::Matrix{Float64} # the transpose of `dense`
     const gathered::Vector{Float64}
+    matrix_error::Float64
     changed::Bool
+    moved::Bool
 end
 
 function Region(set::FeasibleSet, n::Int)
@@ -28,7 +35,7 @@ function Region(set::FeasibleSet, n::Int)
     m = size(A, 2)
     length(set.origin) in (0, size(A, 1)) &&
         size(A, 1) <= n &&
-        length(set.lower) == length(set.upper) == m &&
+        all(==(m) ∘ length, (set.lower, set.upper, set.lower_error, set.upper_error)) &&
         all(j -> 0 <= j < size(A, 1), A.indices) ||
         throw(DimensionMismatch("the constraints do not fit $n variables"))
     is_dense(i) = length(entries(A, i)) > max(n ÷ 4, 1)
@@ -37,7 +44,7 @@ function Region(set::FeasibleSet, n::Int)
     region = Region(
         set,
         SparseRows(n, A.offsets, A.indices, copy(A.values)),
-        (zeros(m) for _ in 1:5)...,
+        (zeros(m) for _ in 1:7)...,
         unique!(Int[searchsortedlast(A.offsets, k) for k in varying]),
         filter(!is_dense, 1:m),
         filter(i -> length(entries(A, i)) == 1, 1:m),
@@ -46,7 +53,9 @@ function Region(set::FeasibleSet, n::Int)
         zeros(height, n),
         zeros(padded(Float64, n), length(dense_rows)),
         zeros(height),
+        relative_error(Float64),
         true,
+        false,
     )
     foreach(i -> normalise!(region, i), 1:m)
     return load_limits!(region, RowLimits(), 0)
@@ -97,7 +106,7 @@ function load_matrix!(region::Region, A::Matrix{Float64}, unit::F = Returns(1.0)
 end
 
 function load_limits!(region::Region, limits::RowLimits, row::Int)
-    (; set, G, lengths, shifts) = region
+    (; set, G, lengths) = region
     if !isempty(limits.coefficients)
         for i in region.varied, k in entries(G, i)
             G.values[k] = set.A.values[k]
@@ -112,11 +121,19 @@ function load_limits!(region::Region, limits::RowLimits, row::Int)
         isempty(own) ?
             copyto!(to, shared) :
             copyto!(to, 1, own, (min(row, size(own, 2)) - 1) * size(own, 1) + 1, length(to))
-        return to .= to ./ lengths .- shifts
+        return to
     end
-    load!(region.lower, set.lower, limits.lower)
-    load!(region.upper, set.upper, limits.upper)
-    region.changed = true
+    load!(region.lower_error, set.lower_error, limits.lower_error) ./= lengths
+    load!(region.upper_error, set.upper_error, limits.upper_error) ./= lengths
+    lower = load!(region.lower, set.lower, limits.lower)
+    return set_limits!(region, lower, load!(region.upper, set.upper, limits.upper))
+end
+
+"Take the limits `lower` and `upper` on the rows of `A`."
+function set_limits!(region::Region, lower::Vector{Float64}, upper::Vector{Float64})
+    region.lower .= lower ./ region.lengths .- region.shifts
+    region.upper .= upper ./ region.lengths .- region.shifts
+    region.changed, region.moved = true, false
     return region
 end
 

@@ -72,6 +72,9 @@ function Rows{T}(arrays) where {T}
     x isa Union{Nothing, SparseRows{T}} || (x = convert(Matrix{T}, x))
     z = convert(Matrix{T}, pop!(given, :z, zeros(T, 0, 0)))
     count, parameters = size(something(x, z), 2), Dict{Symbol, Array{T, 3}}()
+    for (side, error) in ((:lower, :lower_error), (:upper, :upper_error))
+        haskey(given, side) && get!(() -> limit_errors(given[side]), given, error)
+    end
     own(name::Symbol) = convert(Matrix{Float64}, pop!(given, name, zeros(0, 0)))
     limits = RowLimits(map(own, fieldnames(RowLimits))...)
     for (name, array) in given

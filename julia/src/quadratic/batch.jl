@@ -52,12 +52,16 @@ function pattern_of(A::Array{Float64, 3})
     return pattern
 end
 
-"One call on `count` rows. `begun` says which solvers have loaded one of them."
+"""
+One call on `count` rows. `begun` says which solvers have loaded one of them. With `narrow`, each
+solution is rounded to Float32.
+"""
 struct QuadraticBatch
     solvers::Vector{QuadraticSolver}
     data::QuadraticData
     count::Int
-    precision::Float64
+    errors::RelativeErrors
+    narrow::Bool
     begun::Vector{Bool}
     faults::Vector{Fault}
 end
@@ -66,7 +70,8 @@ function QuadraticBatch(
     prepared::PreparedQuadratic,
     data::QuadraticData,
     count::Int,
-    precision::Float64,
+    errors::RelativeErrors,
+    narrow::Bool,
 )
     (; solvers, smoothing), (n, m) = prepared, size(data.A)
     shapes = ((n, n), (n,), (n, m), (m,), (m,))
@@ -88,7 +93,8 @@ function QuadraticBatch(
             ),
         )
     end
-    return QuadraticBatch(solvers, data, count, precision, zeros(Bool, workers), fill(SOUND, count))
+    begun, faults = zeros(Bool, workers), fill(SOUND, count)
+    return QuadraticBatch(solvers, data, count, errors, narrow, begun, faults)
 end
 
 "Call `action(solver, row)` for each row of block `item` that is sound, once it is loaded."
@@ -100,7 +106,7 @@ function each_row(action::F, batch::QuadraticBatch, item::Int, worker::Int) wher
             solver,
             batch.data,
             row,
-            batch.precision,
+            batch.errors,
             batch.begun[worker],
         )
         batch.begun[worker] || (batch.begun[worker] = true)
@@ -136,18 +142,18 @@ function solve_programs!(
     item::Int,
     worker::Int,
 )
-    return each_row(
-        (solver, row) -> record!(solution, row, solver, solve_row!(solver)),
-        batch,
-        item,
-        worker,
-    )
+    return each_row(batch, item, worker) do solver, row
+        record!(solution, row, solver, solve_row!(solver))
+        if batch.narrow && !isnan(solution.y[1, row]) && round_solution!(solver)
+            view(solution.y, :, row) .= solver.narrow .* solver.units
+        end
+    end
 end
 
 function record!(solution::QuadraticSolution, row::Int, solver::QuadraticSolver, status::Status)
     (; region, y, λ, values, residual, step, value, iterations) = solver.candidate
     state, n, m = solution.state, size(solution.y, 1), length(λ)
-    units = solver.units
+    (; program, units) = solver
     solution.status[row], solution.iterations[row] = status, iterations
     fill!(view(solution.ray, :, row), 0)
     if status == UNBOUNDED
@@ -158,16 +164,20 @@ function record!(solution::QuadraticSolution, row::Int, solver::QuadraticSolver,
     found || status == INFEASIBLE || fill!(λ, 0)
     missed = gap = 0.0
     @inbounds @simd for i in 1:m
-        slack = min(region.upper[i] - values[i], values[i] - region.lower[i])
-        state[n + i, row] = λ[i] / region.lengths[i]
-        missed = max(missed, -slack * region.lengths[i])
-        gap += ifelse(λ[i] == 0, 0.0, abs(λ[i] * slack))
+        value_as_stated = values[i] * region.lengths[i]
+        slack = min(program.upper[i] - value_as_stated, value_as_stated - program.lower[i])
+        multiplier = state[n + i, row] = λ[i] / region.lengths[i]
+        missed = max(missed, -slack)
+        gap += ifelse(multiplier == 0, 0.0, abs(multiplier * slack))
     end
     for to in (solution.y, state), j in 1:n
         to[j, row] = found ? y[j] * units[j] : NaN
     end
-    slacks = size(state, 1) - n - m
-    copyto!(state, row * size(state, 1) - slacks + 1, solver.workspace.saved, m + 1, slacks)
+    if solver.constrained.τ > 0
+        copyto!(view(state, :, row), n + m + 1, solver.workspace.saved, m + 1, 2m)
+        state[n + 3m + 1, row] = solver.candidate.objective.ridge
+    end
+    copyto!(state, row * size(state, 1) - n + 1, units, 1, n)
     found || return nothing
     solution.objective[row], solution.primal_residual[row], solution.gap[row] = value,
         abs(missed),

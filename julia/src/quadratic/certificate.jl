@@ -1,4 +1,4 @@
-# What is known of one row's quadratic program, and the test that every solution passes.
+# What is known of one row's quadratic program, and the error in norm that guides the search.
 
 "The relative error that the search aims at, and the largest that counts as solved."
 const AIM = 2.0e-13
@@ -7,7 +7,7 @@ const ACCEPTED = 1.0e-9
 """
 A point `y` with the multipliers `λ` of the region's rows. `sides` is 1 or -1 for a row that is taken
 to be at its upper or lower limit, which is then in `targets`, and otherwise 0. The vectors over the
-variables are padded. `precision` is that of the caller's numbers.
+variables are padded. `errors` are those of the caller's numbers, and `terms` is scratch.
 
 `certify!` fills `values` and `residual` with `G y` and `P y + q + G'λ`, and sets the last fields.
 """
@@ -17,15 +17,17 @@ mutable struct Candidate
     const y::Vector{Float64}
     const residual::Vector{Float64}
     const step::Vector{Float64}
+    const terms::Vector{Float64}
     const λ::Vector{Float64}
     const sides::Vector{Float64}
     const targets::Vector{Float64}
     const values::Vector{Float64}
     const equalities::Vector{Int}
-    precision::Float64
+    errors::RelativeErrors
     travelled::Float64 # the length of the longest `y` on the way
     iterations::Int
     value::Float64
+    flat::Bool # whether the objective has no curvature in some direction that is free at `y`
     degenerate::Bool
 end
 
@@ -33,13 +35,14 @@ function Candidate(region::Region, objective::Objective)
     return Candidate(
         region,
         objective,
-        (zero(objective.q) for _ in 1:3)...,
+        (zero(objective.q) for _ in 1:4)...,
         (zeros(length(region)) for _ in 1:4)...,
         [],
-        eps(),
+        RelativeErrors(0, 0, 0, 0, 0),
         0,
         0,
         0,
+        false,
         false,
     )
 end
@@ -77,10 +80,15 @@ function force_size(candidate::Candidate)
     return size + min(magnitude(candidate.λ), 100 * size)
 end
 
-"The slope that may come of rounding `q` to the caller's precision."
-doubtful_slope(candidate::Candidate) = 4 *
-    candidate.precision *
-    padded_length(candidate.objective.q)
+"How much of the objective's slope along `direction` may come of rounding the caller's numbers."
+function slope_error(candidate::Candidate, direction::Vector{Float64})
+    (; objective, errors, y) = candidate
+    return sum(axes(objective.P, 2)) do j
+        direction[j] == 0 && return 0.0
+        error = errors.q * abs(objective.q[j]) + errors.P * curvature_terms(objective, j, y)
+        abs(direction[j]) * error
+    end
+end
 
 "Set `value`, and `residual` to the gradient."
 function evaluate!(candidate::Candidate)
@@ -138,8 +146,12 @@ function certify!(candidate::Candidate, face::Face)
         pressing += (abs(λ[i]) > 10 * AIM * forces) & (region.lower[i] != region.upper[i])
     end
     independent = count(i -> is_equality(region, i), face.rows)
-    candidate.degenerate = face.flat > 0 || tight > pressing + independent
-    unexplained = padded_length(residual) - doubtful_slope(candidate)
+    candidate.flat = face.flat > 0
+    candidate.degenerate = candidate.flat || tight > pressing + independent
+    unexplained = padded_length(residual)
+    if candidate.flat && unexplained > 0
+        unexplained -= slope_error(candidate, residual) / unexplained
+    end
     isfinite(candidate.value + forces + unexplained) || return Inf
     return max(share_of(missed, size), share_of(unexplained, forces))
 end

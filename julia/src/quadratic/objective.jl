@@ -1,13 +1,10 @@
 "The share of a sum of `n` products that is put down to rounding."
 noise_share(n::Int) = 16 * sqrt(n) * eps()
 
-# A barrier alone has no minimiser where a variable can move away from its limit at no cost.
-const RIDGE = 1.0e-6
-
 """
 `y'P y / 2 + q'y`, with `P` symmetric and padded, and `size` its largest entry. If `P` is `whitened`,
 it is `diag(scale)⁻²`, and otherwise `scale` is all ones. As an `Energy`, for a barrier of weight
-`smoothing`, it has the further term `smoothing RIDGE ‖y‖² / 2`.
+`smoothing`, it has the further term `ridge ‖y‖² / 2`.
 """
 mutable struct Objective <: Energy{Float64}
     const P::Matrix{Float64}
@@ -16,6 +13,7 @@ mutable struct Objective <: Energy{Float64}
     const scale::Vector{Float64}
     const product::Vector{Float64}
     const smoothing::Float64
+    ridge::Float64
     size::Float64
     is_diagonal::Bool
     whitened::Bool
@@ -23,7 +21,7 @@ end
 
 function Objective(n::Int, smoothing::Float64)
     height = padded(Float64, n)
-    return Objective(zeros(height, n), (zeros(height) for _ in 1:4)..., smoothing, 0, true, false)
+    return Objective(zeros(height, n), (zeros(height) for _ in 1:4)..., smoothing, 0, 0, true, false)
 end
 
 "Take the symmetric part of `P`, which is finite, for variables in the given `units`."
@@ -46,32 +44,36 @@ function load_matrix!(objective::Objective, P::Matrix{Float64}, units::Vector{Fl
     return objective
 end
 
-"The metric of `P + shift I`, in `room`, or `nothing` if that is not positive definite."
-function metric!(room::Metric, objective::Objective, shift::Float64)
+"""
+The metric of `P + shift I + share diag(P)`, in `room`, or `nothing` if that is not positive definite.
+"""
+function metric!(room::Metric, objective::Objective, shift::Float64, share::Float64 = 0.0)
     (; P, diagonal), n = objective, size(objective.P, 2)
+    raised(j::Int) = diagonal[j] + shift + share * diagonal[j]
     if objective.is_diagonal
-        all(j -> diagonal[j] + shift > 0, 1:n) || return nothing
-        foreach(j -> room.scale[j] = inv(sqrt(diagonal[j] + shift)), 1:n)
+        all(j -> raised(j) > 0, 1:n) || return nothing
+        foreach(j -> room.scale[j] = inv(sqrt(raised(j))), 1:n)
         return Metric(EUCLIDEAN.L, room.scale)
     end
     copyto!(room.L, P)
-    foreach(j -> room.L[j, j] += shift, 1:n)
+    foreach(j -> room.L[j, j] = raised(j), 1:n)
     return factor_cholesky!(room.L) ? Metric(room.L, EUCLIDEAN.scale) : nothing
 end
 
 """
-Whether `P` is positive semi-definite, but for rounding to the `precision` that it was computed in.
-If so, its diagonal is raised until that holds in Float64.
+Whether `P` is positive semi-definite but for rounding. Its entries have the `relative` error, so each
+diagonal entry may be too small by a share of itself. Then it is raised by that share.
 """
-function make_convex!(objective::Objective, room::Metric, precision::Float64)
+function make_convex!(objective::Objective, room::Metric, relative::Float64)
     (; P, diagonal), n = objective, size(objective.P, 2)
     objective.size == 0 && return true
-    least = shift = max(noise_share(n) * objective.size, floatmin())
-    while metric!(room, objective, shift) === nothing
-        (shift *= 2) > max(1.0e-10, 32 * sqrt(n) * precision) * objective.size && return false
+    noise, share = max(noise_share(n) * objective.size, floatmin()), 0.0
+    while metric!(room, objective, noise, share) === nothing
+        share = max(2 * share, noise_share(n))
+        share > max(1.0e-10, 8 * sqrt(n) * relative) && return false
     end
-    for j in 1:(n * (shift > least))
-        diagonal[j] = P[j, j] += shift
+    for j in 1:n
+        diagonal[j] = P[j, j] += share * diagonal[j]
     end
     return true
 end
@@ -90,13 +92,11 @@ gradient!(out::Vector{Float64}, objective::Objective, y::Vector{Float64}) = add_
     y,
 )
 
-ridge(objective::Objective) = objective.smoothing * RIDGE
-
 # No true modulus: it makes the barrier's bound a measure of error, in place of a distance.
 convexity(objective::Objective) = objective.smoothing
 
 function hessian_product!(out::Vector{Float64}, objective::Objective, u::Vector{Float64})
-    return combine!(out, product!(objective.product, objective.P, u), ridge(objective), u)
+    return combine!(out, product!(objective.product, objective.P, u), objective.ridge, u)
 end
 
 function evaluate!(g::Vector{Float64}, objective::Objective, y::Vector{Float64})
@@ -107,7 +107,7 @@ end
 
 function hessian!(H::Matrix{Float64}, objective::Objective)
     copyto!(H, objective.P)
-    foreach(j -> H[j, j] += ridge(objective), axes(H, 2))
+    foreach(j -> H[j, j] += objective.ridge, axes(H, 2))
     return H
 end
 

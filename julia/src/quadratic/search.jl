@@ -87,7 +87,7 @@ function descend!(candidate::Candidate, face::Face, moves::Vector{Float64})
         size = padded_length(descent!(step, face, residual, 1:face.flat))
         slope = -padded_inner(step ./= max(size, floatmin()), residual)
         slope > noise || return true
-        advance!(candidate, face, moves, Inf) == Inf && return slope <= doubtful_slope(candidate)
+        advance!(candidate, face, moves, Inf) == Inf && return slope <= slope_error(candidate, step)
     end
 end
 

@@ -7,6 +7,7 @@ const FAULTS = Dict(
     BAD_LOWER => ("lower", "contains NaN"),
     BAD_UPPER => ("upper", "contains NaN"),
     NOT_CONVEX => ("P", "is not positive semi-definite"),
+    TRIANGULAR => ("P", "has only one triangle, and must be the whole symmetric matrix"),
 )
 
 "The first row with a fault, the argument, and what is wrong with it. Or `nothing`."
@@ -80,6 +81,6 @@ function quadratic_batch(P, q, A, lower, upper, smoothing::Real)
         batched("lower", lower, m),
         batched("upper", upper, m),
     )
-    precision = eps(Float32 in (eltype(P), eltype(q)) ? Float32 : Float64)
-    return QuadraticBatch(PreparedQuadratic(Float64(smoothing)), data, count, Float64(precision))
+    errors = RelativeErrors(map(relative_error ∘ eltype, (P, q, A, lower, upper))...)
+    return QuadraticBatch(PreparedQuadratic(Float64(smoothing)), data, count, errors, false)
 end

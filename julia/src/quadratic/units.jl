@@ -1,52 +1,216 @@
-# Tolerances compare a number with the length of its vector, which needs variables of similar weight.
-# So the solver works on `y / units`. Units are powers of two, and round nothing.
+# The solver's tolerances compare a number with the length of its vector, which needs variables of
+# similar size. So it works on `y / units`. Units are powers of two, and round nothing.
 
-"Units grow in steps of this, so that a program in sensible ones keeps them."
-const UNIT_STEP = 32.0
-const MOST_UNIT = UNIT_STEP^8
+"Variables whose sizes are within this many powers of two of each other keep the caller's units."
+const KEPT_SPREAD = 12
+
+"A limit from this size on that allows zero stands for infinity, and says nothing of sizes."
+const VAST = 1.0e19
+
+const MOST_SWEEPS = 12
 
 """
-Choose `units` so that each variable has a large entry in `P`, or in a row of the transposed `A` that
-is no bound, beside the largest there. `weights` is scratch.
+An estimate of each variable's size that changes with the caller's units exactly as the variable does.
+It equilibrates the matrix
+
+    ⎡ √diag(P)'    0    ⎤
+    ⎢    q'        0    ⎥
+    ⎣    A       limits ⎦
+
+That is, it finds a size for each row and each column under which the large entries are all about one.
+The first sizes spread from row to column along the entries, and do not depend on any units. Sweeps
+then refine them, as in Curtis and Reid's least squares (1972) on the logarithms. But an entry counts
+less the further it is below its row's size, since it may be only rounding.
+
+All numbers are base-2 logarithms, and an unknown size is NaN. The entries are stored row by row.
 """
-function balance!(
-    units::Vector{Float64},
+struct Equilibration
+    starts::Vector{Int}
+    columns::Vector{Int}
+    entries::Vector{Float64}
+    row_sizes::Vector{Float64}
+    sizes::Vector{Float64}
+    corrections::Vector{Float64}
+    weights::Vector{Float64}
+end
+
+Equilibration(n::Int) = Equilibration([], [], [], [], (zeros(n + 1) for _ in 1:3)...)
+
+const CURVATURE_ROW = 1
+const COST_ROW = 2
+
+row_entries(fit::Equilibration, i::Int) = @inbounds fit.starts[i]:(fit.starts[i + 1] - 1)
+
+function add_entry!(fit::Equilibration, column::Int, value::Float64)
+    value == 0 && return nothing
+    push!(fit.columns, column)
+    push!(fit.entries, log2(abs(value)))
+    return nothing
+end
+
+"""
+Fill the matrix from `P`, the `costs` and the transposed `A`, whose entries are among those of `pattern`.
+`limit(i)` is the entry of row `i` in the last column.
+"""
+function load_entries!(
+    fit::Equilibration,
     P::Matrix{Float64},
+    costs::Vector{Float64},
     A::Matrix{Float64},
-    weights::Vector{Float64},
-)
-    fill!(units, 1)
-    for _ in 1:4
-        map!(j -> sqrt(max(P[j, j], 0)) * units[j], weights, eachindex(units))
-        weights ./= max(maximum(weights), floatmin())
-        for i in axes(A, 2)
-            minimum(weights) > inv(UNIT_STEP) && return units
-            largest, count = 0.0, 0
-            @inbounds @fastmath for j in eachindex(units)
-                largest, count = max(largest, abs(A[j, i]) * units[j]), count + (A[j, i] != 0)
-            end
-            count > 1 && (weights .= max.(weights, abs.(view(A, :, i)) .* units ./ largest))
+    pattern::SparseRows{Float64},
+    limit::F,
+) where {F}
+    foreach(empty!, (fit.starts, fit.columns, fit.entries))
+    begin_row!() = push!(fit.starts, length(fit.entries) + 1)
+    begin_row!()
+    foreach(j -> add_entry!(fit, j, sqrt(abs(P[j, j]))), axes(P, 1))
+    begin_row!()
+    foreach(j -> add_entry!(fit, j, costs[j]), eachindex(costs))
+    for i in axes(A, 2)
+        checkpoint(length(pattern.indices))
+        begin_row!()
+        for k in entries(pattern, i)
+            j = pattern.indices[k] + 1
+            add_entry!(fit, j, A[j, i])
         end
-        all(weight -> weight == 0 || weight > inv(UNIT_STEP), weights) && break
-        units .= min.(units .* whole_steps.(ifelse.(weights .== 0, 1.0, inv.(weights))), MOST_UNIT)
+        add_entry!(fit, length(fit.sizes), limit(i))
+    end
+    begin_row!()
+    fill!(resize!(fit.row_sizes, length(fit.starts) - 1), NaN)
+    fill!(fit.sizes, NaN)
+    return fit
+end
+
+"Give a size to every row and column that entries link with those that have one."
+function spread_sizes!(fit::Equilibration)
+    (; columns, entries, row_sizes, sizes, corrections, weights) = fit
+    while true
+        checkpoint(length(entries))
+        fill!(corrections, 0)
+        fill!(weights, 0)
+        for i in eachindex(row_sizes)
+            if isnan(row_sizes[i])
+                total, count = 0.0, 0
+                for k in row_entries(fit, i)
+                    isnan(sizes[columns[k]]) && continue
+                    total += entries[k] + sizes[columns[k]]
+                    count += 1
+                end
+                count == 0 && continue
+                row_sizes[i] = total / count
+            end
+            for k in row_entries(fit, i)
+                corrections[columns[k]] += row_sizes[i] - entries[k]
+                weights[columns[k]] += 1
+            end
+        end
+        is_reached(j::Int) = isnan(sizes[j]) && weights[j] > 0
+        any(is_reached, eachindex(sizes)) || return fit
+        foreach(j -> is_reached(j) && (sizes[j] = corrections[j] / weights[j]), eachindex(sizes))
+    end
+end
+
+"The weight of an entry that lies `excess` above its row's size."
+entry_weight(excess::Float64) = inv(1 + (min(excess, 0) / 4)^2)
+
+"Fit the size of each row, and then that of each column. Returns the largest change of a column's."
+function sweep!(fit::Equilibration)
+    (; columns, entries, row_sizes, sizes, corrections, weights) = fit
+    checkpoint(length(entries))
+    fill!(corrections, 0)
+    fill!(weights, 0)
+    @inbounds for i in eachindex(row_sizes)
+        own = row_entries(fit, i)
+        length(own) > 1 || continue
+        correction = total_weight = 0.0
+        for k in own
+            excess = entries[k] + sizes[columns[k]] - row_sizes[i]
+            correction += entry_weight(excess) * excess
+            total_weight += entry_weight(excess)
+        end
+        row_sizes[i] += correction / total_weight
+        for k in own
+            excess = entries[k] + sizes[columns[k]] - row_sizes[i]
+            corrections[columns[k]] += entry_weight(excess) * excess
+            weights[columns[k]] += entry_weight(excess)
+        end
+    end
+    corrections ./= max.(weights, floatmin())
+    sizes .-= corrections
+    return maximum(abs, corrections)
+end
+
+"""
+Find all sizes. Parts of the matrix that no entry links are made to agree that the terms of the
+objective have the given `objective_size`. A part with neither costs nor limits keeps its units.
+"""
+function equilibrate!(fit::Equilibration, objective_size::Float64)
+    (; row_sizes, sizes) = fit
+    for (row, size) in ((CURVATURE_ROW, objective_size / 2), (COST_ROW, objective_size))
+        isnan(row_sizes[row]) && (row_sizes[row] = size)
+        spread_sizes!(fit)
+    end
+    # Without limits a variable's size is its cost over its curvature.
+    has_both = !isempty(row_entries(fit, CURVATURE_ROW)) && !isempty(row_entries(fit, COST_ROW))
+    if isnan(sizes[end])
+        sizes[end] = has_both ? 2 * row_sizes[CURVATURE_ROW] - row_sizes[COST_ROW] : 0.0
+        spread_sizes!(fit)
+    end
+    while (j = findfirst(isnan, sizes)) !== nothing
+        sizes[j] = sizes[end]
+        j in fit.columns && spread_sizes!(fit)
+    end
+    for _ in 1:MOST_SWEEPS
+        sweep!(fit) > 0.5 || break
+    end
+    return fit
+end
+
+"Write each variable's size, as a power of two whose square neither overflows nor vanishes."
+function store_sizes!(units::Vector{Float64}, fit::Equilibration)
+    for j in eachindex(units)
+        units[j] = exp2(round(clamp(fit.sizes[j] - fit.sizes[end], -300, 300)))
     end
     return units
 end
 
-"The largest power of `UNIT_STEP` that is at most `x`, which is at least 1."
-whole_steps(x::Float64) = UNIT_STEP^(exponent(min(x, MOST_UNIT)) ÷ exponent(UNIT_STEP))
+"""
+Choose `units` from `P` and the transposed `A` alone, so that rows which share those share their
+factors too.
+"""
+function choose_units!(
+    units::Vector{Float64},
+    fit::Equilibration,
+    P::Matrix{Float64},
+    A::Matrix{Float64},
+    pattern::SparseRows{Float64},
+)
+    least, most = extrema(j -> abs(P[j, j]), eachindex(units))
+    least > most / 4.0^KEPT_SPREAD && return fill!(units, 1)
+    load_entries!(fit, P, Float64[], A, pattern, Returns(0.0))
+    store_sizes!(units, equilibrate!(fit, most > 0 ? log2(most) : 0.0))
+    return maximum(units) <= 2.0^KEPT_SPREAD * minimum(units) ? fill!(units, 1) : units
+end
 
-"""
-Take the `balanced` units, but none so large that its variable's cost would swamp the others. Returns
-whether `units` changed.
-"""
-function limit_units!(units::Vector{Float64}, balanced::Vector{Float64}, q::Vector{Float64})
-    all(j -> units[j] == balanced[j] == 1, eachindex(units)) && return false
-    most, changed = UNIT_STEP^2 * maximum(abs, q), false
-    for (j, unit) in enumerate(balanced)
-        kept = unit * abs(q[j]) <= most ? unit : whole_steps(most / abs(q[j]))
-        changed |= units[j] != kept
-        units[j] = kept
+"The nearer limit of a row that is informative: not zero, all error, or a stand-in for infinity."
+function informative_limit(lower::Float64, upper::Float64, errors::RelativeErrors)
+    function size(limit::Float64, outward::Float64, relative::Float64)
+        is_informative = abs(limit) > limit_error(limit, relative) && outward * limit < VAST
+        return is_informative ? abs(limit) : Inf
     end
-    return changed
+    nearer = min(size(lower, -1.0, errors.lower), size(upper, 1.0, errors.upper))
+    return nearer < Inf ? nearer : 0.0
+end
+
+"Estimate each variable's own size from all the arrays of its `program`."
+function estimate_sizes!(
+    sizes::Vector{Float64},
+    fit::Equilibration,
+    program::StatedProgram,
+    pattern::SparseRows{Float64},
+    smoothing::Float64,
+)
+    (; P, q, A, lower, upper, errors) = program
+    load_entries!(fit, P, q, A, pattern, i -> informative_limit(lower[i], upper[i], errors))
+    return store_sizes!(sizes, equilibrate!(fit, smoothing > 0 ? log2(smoothing) : 0.0))
 end

@@ -25,12 +25,15 @@ function room(solver::ConstrainedSolver, side::Side)
     return max(side.sign * (edge - centre.values[side.row]), eps() * (abs(edge) + 1.0e-8))
 end
 
+"A limit this far from the centre has no force that Float64 could show, and would overflow."
+const OUT_OF_SIGHT = 1.0e100
+
 "List the sides, and draw `solver.point` towards the centre until it is inside them."
 function begin_inside!(solver::ConstrainedSolver)
     (; region, centre, sides, point) = solver
     empty!(sides)
     for i in eachindex(centre.held), side in (Side(i, 1), Side(i, -1))
-        centre.held[i] || isinf(limit(region, side)) || push!(sides, side)
+        centre.held[i] || !(room(solver, side) < OUT_OF_SIGHT) || push!(sides, side)
     end
     foreach(vector -> resize!(vector, length(sides)), (point.s, solver.trial.s, solver.duals...))
     offset = fill!(solver.residual, 0)

@@ -59,19 +59,24 @@ function is_out_of_reach(near::Nearest)
     return magnitude(near.y) > 1.0e7 * max(largest(near.lower), largest(near.upper))
 end
 
-"Find the point nearest to zero that is `margin` inside the limits, as far as they leave room."
+"""
+Find the point nearest to zero that is `margin` inside the limits, as far as they leave room. Limits
+that conflict only by rounding give way first.
+"""
 function locate!(centre::Centre, near::Nearest, margin::Float64)
+    for i in eachindex(centre.held)
+        uncross!(near.region, i) && continue
+        fill!(near.weights, 0)[i] = 1
+        return centre.status = INFEASIBLE
+    end
+    find_centre!(centre, near, margin) == INFEASIBLE || return centre.status
+    centre.status = reconcile!(near)
+    return centre.status == CONVERGED ? find_centre!(centre, near, margin) : centre.status
+end
+
+function find_centre!(centre::Centre, near::Nearest, margin::Float64)
     (; region, column, r) = near
     (; y, held, plane) = centre
-    for i in eachindex(held)
-        lower, upper = region.lower[i], region.upper[i]
-        crossed = lower - upper > 4 * rounding(region, i, region.blur[i], lower)
-        if crossed || !(lower < Inf && upper > -Inf)
-            fill!(near.weights, 0)[i] = 1
-            return centre.status = INFEASIBLE
-        end
-        region.upper[i] = max(lower, upper)
-    end
     status = approach_from_zero!(near, margin)
     copyto!(y, near.y)
     copyto!(centre.reach, near.reach)
@@ -102,8 +107,17 @@ end
 Write to `out` a point near `y` that meets the limits as it stands, in whatever order a row is summed.
 A region that is too thin for that is met to rounding, but bounds always hold. Returns whether
 that succeeded.
+
+With `narrow_sums`, the margins also cover a row that is summed in `T`. Equalities may then drift by a
+part of the rounding to `T`, which saves solving for them all again.
 """
-function round_inside!(out::Vector{T}, y::Vector{Float64}, near::Nearest, centre::Centre) where {T}
+function round_inside!(
+    out::Vector{T},
+    y::Vector{Float64},
+    near::Nearest,
+    centre::Centre,
+    narrow_sums::Bool = false,
+) where {T}
     (; region, values) = near
     (; G, lower, upper, blur) = region
     copyto!(near.y, y)
@@ -117,8 +131,15 @@ function round_inside!(out::Vector{T}, y::Vector{Float64}, near::Nearest, centre
         size = magnitude(restart!(near, centre.pinned).y)
         multiply_rows!(values, region, near.y)
         for i in eachindex(values)
-            (centre.held[i] || is_bound(region, i)) && continue
-            share = eps(T) + (2 * length(entries(G, i)) + 12) * eps()
+            is_bound(region, i) && continue
+            if centre.held[i]
+                drift = narrow_sums ? 0.45 * eps(T) * row_size(G, i, near.y) : 0.0
+                near.lower[i] -= drift
+                near.upper[i] += drift
+                continue
+            end
+            terms = length(entries(G, i))
+            share = eps(T) * (1 + narrow_sums * sqrt(terms) / 2) + (2 * terms + 12) * eps()
             margin = share * (size + blur[i])
             if min(values[i] - lower[i], upper[i] - values[i]) <= 2 * margin
                 margin = share * (row_size(G, i, near.y) + blur[i] + 1.0e-8 * size)

@@ -115,7 +115,7 @@ end
 "The weights under which the limits in conflict cancel, with the largest 1 and the faint ones 0."
 function copy_proof!(weights::Vector{Float64}, near::Nearest)
     weights .= near.weights ./ max(maximum(abs, near.weights; init = 0.0), floatmin())
-    return replace!(weight -> abs(weight) > 1.0e-10 ? weight : 0.0, weights)
+    return replace!(weight -> abs(weight) > FAINT_WEIGHT ? weight : 0.0, weights)
 end
 
 function save!(workspace::Workspace, solver::ConstrainedSolver)

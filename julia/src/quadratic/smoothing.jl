@@ -1,0 +1,83 @@
+# One row of `solve_qp` with a logarithmic barrier in place of its inequalities.
+
+"""
+A barrier has no minimiser where `y` can move away from a limit for ever at no cost, and has many where
+it can move along a line. Only then is `RIDGE smoothing ‖y‖² / 2` added, in the solver's units.
+"""
+const RIDGE = 1.0e-6
+
+"The row's status in the present units, and whether that is certified."
+function smooth_row!(solver::QuadraticSolver)
+    (; candidate, constrained) = locate!(solver)
+    if constrained.centre.status == CONVERGED
+        minimise_barrier!(solver, 0.0) && return CONVERGED, true
+    end
+    # The exact program says why that failed. Without a unique minimiser of its own, it has many.
+    status = solve_exactly!(solver)
+    is_converged(status) || return status, is_certified(solver, status)
+    ridge = status == DEGENERATE ? RIDGE * constrained.τ : 0.0
+    found = minimise_barrier!(solver, ridge)
+    return found ? CONVERGED : STALLED, found
+end
+
+"Minimise with the barrier and this `ridge`. Returns whether the result is certified."
+function minimise_barrier!(solver::QuadraticSolver, ridge::Float64)
+    (; candidate, constrained, workspace) = solver
+    (; region, objective, y, λ, residual) = candidate
+    objective.ridge, candidate.flat = ridge, false
+    fill!(workspace.y, 0)
+    outcome = minimise!(constrained, workspace, Limits(ACCEPTED / 10, DEFAULT_MAX_ITER))
+    (; τ, above, below) = constrained
+    copyto!(fill!(y, 0), workspace.y)
+    copyto!(λ, constrained.multipliers)
+    candidate.iterations = outcome.iterations
+    isnan(y[1]) && return false
+    foreach(i -> above[i] > 0 && (λ[i] = τ / above[i] - τ / below[i]), eachindex(λ))
+    evaluate!(candidate)
+    add_rows!(combine!(residual, residual, ridge, y), region, λ)
+    multiply_rows!(candidate.values, region, y)
+    outcome.status == CONVERGED ||
+        share_of(padded_length(residual), force_size(candidate)) <= ACCEPTED ||
+        return false
+    ridge > 0 || has_barrier_minimiser(solver) || return false
+    return holds(solver) do sizes
+        is_feasible(candidate, y, nothing, sizes) &&
+            is_stationary(candidate, sizes) &&
+            holds_only_equalities(solver, sizes) &&
+            moves_are_rounding(solver, y, sizes)
+    end
+end
+
+"""
+Whether the barrier problem has one minimiser, near the present point. It is self-concordant, so that
+holds if its Hessian is definite and Newton's decrement is below one. A point that is running away
+from a limit has a small residual too, but a decrement of at least one.
+"""
+function has_barrier_minimiser(solver::QuadraticSolver)
+    (; candidate, constrained), (; saddle, pull, drift) = solver, solver.constrained
+    foreach(i -> saddle.curvature[i] = curvature(constrained, i), eachindex(saddle.curvature))
+    factorise!(saddle, true)
+    gradient = copyto!(constrained.trial.gradient, 1, candidate.residual, 1, length(saddle.x))
+    solve_saddle!(saddle, gradient, fill!(pull, 0), fill!(drift, 0), ACCEPTED)
+    abs(inner(gradient, saddle.x)) <= constrained.τ / 100 || return false
+    return !has_free_line(solver)
+end
+
+"Whether `y` can move along a line that neither `P` nor any finite limit sees."
+function has_free_line(solver::QuadraticSolver)
+    (; candidate, face, rows), region = solver, solver.candidate.region
+    candidate.objective.whitened && return false
+    is_limited(i::Int) = min(solver.constrained.above[i], solver.constrained.below[i]) < Inf
+    return conjugate!(open_face!(face, list_rows!(is_limited, rows, length(region)))).flat > 0
+end
+
+"Whether each row that the barrier left out as too thin is so by its own terms too."
+function holds_only_equalities(solver::QuadraticSolver, sizes::Vector{Float64})
+    (; region, centre), y = solver.constrained, solver.candidate.y
+    floor = NOISE * size_factor(y, sizes)
+    return all(1:length(region)) do i
+        centre.held[i] && !is_equality(region, i) || return true
+        side = Side(i, abs(region.upper[i]) < abs(region.lower[i]) ? 1.0 : -1.0)
+        is_negligible(centre.reach[i], region, side, y, sizes, floor)
+    end
+end
