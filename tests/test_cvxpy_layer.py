@@ -1,5 +1,7 @@
 import copy
+import functools
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -133,7 +135,11 @@ def test_rows_without_a_solution():
 def test_other_problems_are_refused_with_the_reason():
     x, c, other = cp.Variable(2, name="x"), cp.Parameter(2, name="c"), cp.Parameter(name="other")
     wide, whole = cp.Variable(1001), cp.Variable(2, integer=True)
+    S, Q = cp.Parameter((2, 2), symmetric=True, name="S"), cp.Parameter((2, 2), PSD=True)
     for objective, rules, parameters, variables, message in [
+        (cp.quad_form(x, S), [], [S], [x], "the matrix S is convex.* PSD=True"),
+        (c @ x, [cp.quad_form(x, Q) <= 1], [c, Q], [x], "a constraint has a quad_form"),
+        (other * cp.norm1(x), [], [other], [x], "not convex .* nonneg=True"),
         (cp.norm(x - c), [], [c], [x], "second-order cones.*Use cvxpylayers"),
         (c @ x, [cp.sum_squares(x) <= 1], [c], [x], "second-order cones"),
         (c @ x - cp.sum(cp.entr(x)), [], [c], [x], "exponential cones"),
@@ -150,3 +156,96 @@ def test_other_problems_are_refused_with_the_reason():
             CvxpyLayer(cp.Problem(cp.Minimize(objective), rules), parameters, variables)
     with pytest.raises(ValueError, match="geometric program"):
         CvxpyLayer(cp.Problem(cp.Minimize(c @ x)), [c], [x], gp=True)
+
+
+def test_reductions_that_earlier_releases_of_cvxpy_get_wrong(monkeypatch):
+    x, S = cp.Variable(3), cp.Parameter((3, 3), symmetric=True)
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(S @ x - 1) + cp.sum_squares(x)))
+    value = np.array([[2.0, 1, 0], [1, 3, 1], [0, 1, 4]])
+    expected = np.linalg.solve(value @ value + np.eye(3), value.sum(axis=1))
+    np.testing.assert_allclose(CvxpyLayer(problem, [S], [x])(value)[0], expected)
+
+    X, c = cp.Variable((2, 2)), cp.Parameter(7)
+    joined = cp.Problem(cp.Minimize(cp.sum_squares(cp.concatenate([X, x], axis=None) - c)))
+    np.testing.assert_allclose(CvxpyLayer(joined, [c], [X])(np.arange(1, 8))[0], [[1, 2], [3, 4]])
+
+    monkeypatch.setattr(cp, "__version__", "1.9.3")
+    with pytest.raises(ImportError, match="needs CVXPY 1.9.4 or later, since 1.9.3"):
+        CvxpyLayer(problem, [S], [x])
+
+
+def nearest(Layer, shape, **attributes):
+    """A layer that returns the value of its one parameter."""
+    x, c = cp.Variable(shape), cp.Parameter(shape, name="c", **attributes)
+    return Layer(cp.Problem(cp.Minimize(cp.sum_squares(x - c))), [c], [x])
+
+
+@pytest.mark.parametrize(
+    "attributes, good, bad, message",
+    [
+        ({"nonneg": True}, 0, -1, "nonneg=True, but it is -1"),
+        ({"pos": True}, [1, 2], [1, -2], r"pos=True, but its entry \[1\] is -2"),
+        ({"nonpos": True}, [0, -1], [1e-6, -1], "nonpos=True"),
+        ({"neg": True}, -1, 1, "neg=True"),
+        ({"bounds": [0.7, None]}, [0.7, 5], [0.6, 5], "with a lower bound"),
+        ({"bounds": [0, np.array([0.1, 2])]}, [0.1, 2], [0.2, 2], "with an upper bound"),
+        ({"boolean": True}, [0, 1], [0, 2], "boolean=True"),
+        ({"integer": [(1,)]}, [0.5, 3], [1, 2.5], "integer"),
+        ({"diag": True}, [[1, 0], [0, 2]], [[1, 3], [0, 2]], r"diag=True, .* \[0, 1\] is 3"),
+        ({"sparsity": [(0,), (1,)]}, [[0, 3], [0, 0]], [[0, 0], [3, 0]], "with a sparsity"),
+        ({"symmetric": True}, [[4, 1], [1, 2]], [[4, 1], [0, 2]], "symmetric, .* diagonal is 0"),
+        ({"PSD": True}, [[4, 1], [1, 2]], [[4, 1], [0, 2]], "symmetric"),
+    ],
+)
+def test_a_value_must_be_as_declared(attributes, good, bad, message):
+    layer = nearest(CvxpyLayer, np.shape(good), **attributes)
+    good, bad = (torch.tensor(value, dtype=torch.float32) for value in (good, bad))
+    torch.testing.assert_close(layer(good)[0], good)
+    with pytest.raises(ValueError, match=rf"parameter 0 \(c\) was declared {message}"):
+        layer(bad)
+    with pytest.raises(ValueError, match=r"its entry \[1"):
+        layer(torch.stack([good, bad]))
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_declarations_are_checked_under_transforms(framework):
+    if framework == "jax":
+        jax = pytest.importorskip("jax")
+        from pyoptprog.jax import CvxpyLayer as Layer
+
+        array, jit, grad, vmap = jax.numpy.asarray, jax.jit, jax.grad, jax.vmap
+    else:
+        Layer, array, grad, vmap = CvxpyLayer, torch.tensor, torch.func.grad, torch.vmap
+        jit = functools.partial(torch.compile, fullgraph=True, backend="aot_eager")
+    layer = nearest(Layer, (), nonneg=True)
+
+    def square(c):
+        return (layer(c, solver_args={"eps": 1e-8})[0] ** 2).sum()
+
+    for function, expected in [
+        (square, 5),
+        (jit(square), 5),
+        (grad(square), [2, 4]),
+        (vmap(square), [1, 4]),
+        (vmap(grad(square)), [2, 4]),
+    ]:
+        np.testing.assert_allclose(function(array([1.0, 2])), expected, rtol=1e-6)
+        with pytest.raises(Exception, match="was declared nonneg=True, but .* is -2"):
+            function(array([1.0, -2])).tolist()
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_an_unknown_solver_setting_is_refused(framework):
+    Layer = pytest.importorskip(f"pyoptprog.{framework}").CvxpyLayer
+    with pytest.raises(ValueError, match="setting 'max_itres'. Did you mean 'max_iters?'"):
+        nearest(Layer, ())(1.0, solver_args={"max_itres": 10})
+    with pytest.raises(ValueError, match=r"setting 'smoothing'.* CvxpyLayer\(..., smoothing=\)"):
+        nearest(functools.partial(Layer, solver_args={"smoothing": 0.1}), ())
+    with pytest.raises(TypeError, match="no option 'solver_arg'"):
+        nearest(functools.partial(Layer, solver_arg={}), ())
+
+
+def test_a_layer_that_was_pickled_without_declarations_still_solves():
+    """It minimises `sum_squares(x - c) + weight * norm1(x)`."""
+    layer = pickle.loads((Path(__file__).parent / "formats/cvxpy-layer-1.pickle").read_bytes())
+    np.testing.assert_allclose(layer([2, -0.25], 1)[0], [1.5, 0], atol=1e-12)

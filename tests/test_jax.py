@@ -1,8 +1,12 @@
 import functools
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from formulas import problem
+from scipy import sparse
 from scipy.optimize import Bounds
 
 import pyoptprog as op
@@ -10,6 +14,7 @@ import pyoptprog as op
 jax = pytest.importorskip("jax")
 check_grads = pytest.importorskip("jax.test_util").check_grads
 solve = pytest.importorskip("pyoptprog.jax").solve
+solve_qp = pytest.importorskip("pyoptprog.jax").solve_qp
 
 HEADLINE = op.TermSum(4, quadratic_rows=2)
 PROGRAMS = [
@@ -35,6 +40,7 @@ def test_gradients_match_central_differences(program, x64):
 @pytest.mark.parametrize("transform", [jax.jit, lambda function: function], ids=["jit", "eager"])
 def test_single_precision_gives_the_results_of_the_program(transform, backend, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    jax.clear_caches()
     params, X = problem(HEADLINE)
     X = X.astype(np.float32)
     solution = HEADLINE.solve(params, X)
@@ -94,3 +100,100 @@ def test_bad_input_names_its_cause():
         solve("TermSum", params, X)
     with pytest.raises(Exception, match=r"params\['p'\] is negative"):
         solve(HEADLINE, params | {"p": -params["p"]}, X).block_until_ready()
+
+
+def in_a_box(q):
+    return solve_qp(np.eye(3), q, np.eye(3), -1, 1).sum()
+
+
+def of_inputs(x):
+    program = op.TermSum(4, constraints=Bounds(0, 1))
+    return loss(program, program.init(3, 2, 0), x)
+
+
+def of_params(row):
+    params, X = problem(HEADLINE)
+    return loss(HEADLINE, params | {"b": params["b"] + row.sum()}, X.astype(np.float32))
+
+
+def through_cvxpy():
+    cp = pytest.importorskip("cvxpy")
+    from pyoptprog.jax import CvxpyLayer
+
+    x, c = cp.Variable(3), cp.Parameter(3, nonneg=True)
+    layer = CvxpyLayer(cp.Problem(cp.Minimize(cp.sum_squares(x - c))), [c], [x])
+    return lambda value: layer(value)[0].sum()
+
+
+@pytest.mark.parametrize("function", [in_a_box, of_inputs, of_params, through_cvxpy])
+def test_calls_without_jit_are_compiled_once(function, caplog):
+    function = function() if function is through_cvxpy else function
+    calls = function, jax.grad(function), jax.vmap(function), jax.vmap(jax.grad(function))
+
+    def compilations(value):
+        caplog.clear()
+        with jax.log_compiles():
+            for call in calls:
+                call(np.full((2, 3), value, np.float32))
+        return [message for message in caplog.messages if "XLA compilation" in message]
+
+    assert compilations(0.1)
+    assert not compilations(0.2)
+
+
+def test_a_changed_option_reaches_the_next_call_without_jit(x64):
+    program = op.TermSum(4, constraints=[Bounds([0.0, 0.0], 1), "y0 <= 9 + x0"])
+    params, X = program.init(3, 2, 0), np.random.default_rng(0).random((4, 3))
+    stopping = {}
+    for change in [
+        lambda: program.set_params(activation="logistic"),
+        lambda: program.constraints[0].lb.put(0, 0.5),
+        lambda: program.constraints.__setitem__(1, "y0 >= 0.5 + 0.4 * x0"),
+        lambda: program.constraints.__setitem__(1, "y0 >= 0.5 + 0.4 * x1"),
+        lambda: stopping.update(tol=0.5),
+    ]:
+        before = solve(program, params, X, **stopping)
+        change()
+        after = solve(program, params, X, **stopping)
+        assert not np.array_equal(after, before)
+        np.testing.assert_allclose(after, program.solve(params, X, **stopping).y, atol=1e-12)
+
+
+def test_sparse_arguments_are_made_dense_only_within_the_size_limit():
+    from jax.experimental.sparse import BCOO
+
+    for convert in (sparse.csr_array, BCOO.from_scipy_sparse):
+        small, large = (convert(sparse.eye_array(n)) for n in (2, 300_000))
+        assert solve_qp(small, [-3, 0.5], small, -1, 1).tolist() == [1, -0.5]
+        with pytest.raises(ValueError, match="P has 300,000 variables, above the limit"):
+            solve_qp(large, np.ones(300_000), large, -1, 1)
+
+
+ON_TWO_DEVICES = """
+import jax, jax.numpy as jnp, numpy as np
+from jax.sharding import Mesh, PartitionSpec
+import pyoptprog as op
+from pyoptprog.jax import solve, solve_qp
+
+mesh, rows = Mesh(jax.devices(), "rows"), PartitionSpec("rows")
+program, x = op.TermSum(4), jax.random.normal(jax.random.key(0), (4, 3))
+for function, shared in [
+    (lambda P, q: solve_qp(P, q, np.eye(3), -1, 1), jnp.eye(3) + 0.1),
+    (lambda params, x: solve(program, params, x), jax.tree.map(jnp.asarray, program.init(3, 2, 0))),
+]:
+    sharded = jax.shard_map(function, mesh=mesh, in_specs=(PartitionSpec(), rows), out_specs=rows)
+    expected, *found = (
+        jax.value_and_grad(lambda *arrays: (f(*arrays) ** 2).sum(), (0, 1))(shared, x)
+        for f in (function, sharded, jax.jit(sharded))
+    )
+    for each in found:
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), each, expected)
+"""
+
+
+def test_gradients_through_shard_map():
+    # The number of devices is fixed when JAX starts.
+    variables = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    command = [sys.executable, "-c", ON_TWO_DEVICES]
+    result = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr

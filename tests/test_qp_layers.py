@@ -1,9 +1,11 @@
 """`solve_qp` in PyTorch and JAX. The former is held to finite differences, and the latter to it."""
 
+import io
 import warnings
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import pyoptprog as op
 
@@ -173,3 +175,86 @@ def test_jax_agrees_with_pytorch(wide, smoothing, request):
             for grad, tensor in zip(grads, tensors, strict=True):
                 np.testing.assert_allclose(grad, tensor.grad, atol=1e-10 if wide else 1e-4)
         assert in_jax(given[0], given[1][:0], given[2][0], -1, 1).shape == (0, 4)
+
+
+class Box(torch.nn.Module):
+    def forward(self, q):
+        return solve_qp(np.eye(3), q, np.eye(3), 0, 1)
+
+
+def cvxpy_box():
+    cp = pytest.importorskip("cvxpy")
+    from pyoptprog.torch import CvxpyLayer
+
+    x, q = cp.Variable(3, bounds=[0, 1]), cp.Parameter(3, bounds=[-9, 9])
+    return CvxpyLayer(cp.Problem(cp.Minimize(cp.sum_squares(x) / 2 + q @ x)), [q], [x])
+
+
+def program_layer():
+    from pyoptprog.torch import ProgramLayer
+
+    return ProgramLayer(op.TermSum(4), 3, 3)
+
+
+def only(result):
+    return result[0] if isinstance(result, tuple) else result
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("make", [Box, cvxpy_box, program_layer])
+def test_a_trace_that_would_record_the_answer_is_refused(make):
+    module, q = make(), torch.ones(2, 3)
+    with pytest.raises(RuntimeError, match="cannot be recorded by torch.jit.trace"):
+        torch.jit.trace(module, q)
+    with pytest.raises(RuntimeError, match="or exported to ONNX"):
+        torch.onnx.export(module, (q,), io.BytesIO(), dynamo=False)
+
+
+@pytest.mark.parametrize("make", [Box, cvxpy_box])
+def test_a_default_device_and_a_vectorized_jacobian(make):
+    module, q = make(), torch.tensor([-0.5, 2, -0.25])
+    with torch.device("meta"):
+        assert only(module(q)).tolist() == pytest.approx([0.5, 0, 0.25])
+    jacobian = torch.autograd.functional.jacobian(lambda q: only(module(q)), q, vectorize=True)
+    torch.testing.assert_close(jacobian, torch.diag(torch.tensor([-1.0, 0, -1])))
+
+
+@pytest.mark.parametrize("make", [Box, cvxpy_box, program_layer])
+def test_types_change_only_on_the_processor(make, monkeypatch):
+    from torch._subclasses import FakeTensorMode
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    transfers = []
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            if function is torch.ops.aten._to_copy.default and result.device != args[0].device:
+                transfers.append((args[0].dtype, result.dtype))
+            return result
+
+    # Tensors without data stand in for those of a GPU. Their device has no autocast.
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda *device: False)
+    module = make().requires_grad_(False)
+    with FakeTensorMode(allow_non_fake_inputs=True), Recorder():
+        q = torch.ones(2, 3, dtype=torch.float16, device="meta", requires_grad=True)
+        only(module(q)).sum().backward()
+    assert transfers.count((torch.float16, torch.float16)) == 4
+    assert all(before == after for before, after in transfers)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_sparse_arguments_are_made_dense_only_within_the_size_limit():
+    def as_tensor(matrix):
+        return torch.sparse_coo_tensor(np.array(matrix.coords), matrix.data, matrix.shape)
+
+    for convert in (sparse.csr_array, as_tensor):
+        shapes = (2, 2), (300_000, 300_000), (10**7, 10_000)
+        small, large, tall = (convert(sparse.eye_array(*s, format="coo")) for s in shapes)
+        assert solve_qp(small, [-3, 0.5], small, -1, 1).tolist() == [1, -0.5]
+        with pytest.raises(ValueError, match="P has 300,000 variables, above the limit"):
+            solve_qp(large, np.ones(300_000), large, -1, 1)
+        with pytest.raises(ValueError, match="A has shape .* above the limit"):
+            solve_qp(small, [-3, 0.5], tall, -1, 1)
+        with pytest.raises(ValueError, match=r"must end in \(3,\)"):
+            cvxpy_box()(large)

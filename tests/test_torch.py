@@ -2,6 +2,8 @@ import copy
 import functools
 import gc
 import io
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -253,3 +255,35 @@ def test_a_value_that_is_not_finite_is_named(name):
     (x if name == "x" else getattr(layer, name)).data[-1, -1] = torch.nan
     with pytest.raises(ValueError, match="X contains NaN" if name == "x" else f"'{name}'.* NaN"):
         layer(x)
+
+
+def test_a_vectorized_jacobian_agrees_with_a_loop():
+    layer, x = ProgramLayer(HEADLINE, 3, 2, random_state=0), torch.randn(4, 3, requires_grad=True)
+    jacobian = functools.partial(torch.autograd.functional.jacobian, layer, x)
+    torch.testing.assert_close(jacobian(vectorize=True), jacobian())
+    with pytest.raises(RuntimeError, match="no second derivatives"):
+        jacobian(vectorize=True, create_graph=True).square().sum().backward()
+
+
+def test_a_default_device_holds_the_parameters_and_nothing_else():
+    layer, x = ProgramLayer(HEADLINE, 3, 2), torch.randn(4, 3, requires_grad=True)
+    expected = gradients(layer, layer, x)
+    with torch.device("meta"):
+        assert ProgramLayer(HEADLINE, 3, 2).B.is_meta
+        assert_all_close(gradients(layer, layer, x), expected)
+
+
+def test_an_exported_graph_never_solves_another_layers_program():
+    layer, x = ProgramLayer(HEADLINE, 3, 2).requires_grad_(False), torch.randn(4, 3)
+    torch.export.save(torch.export.export(layer, (x,)), file := io.BytesIO())
+    graph = torch.export.load(io.BytesIO(file.getvalue())).module()
+    assert torch.equal(graph(x), layer(x))
+    # A new process has other layers, of the same sizes or not.
+    script = (
+        "import io, sys, torch, pyoptprog as op; from pyoptprog.torch import ProgramLayer\n"
+        "layers = [ProgramLayer(op.TermSum(4, 'exp', quadratic_rows=2), 3, 2) for _ in range(99)]\n"
+        "torch.export.load(io.BytesIO(sys.stdin.buffer.read())).module()(torch.ones(4, 3))"
+    )
+    command = [sys.executable, "-c", script]
+    result = subprocess.run(command, input=file.getvalue(), capture_output=True, timeout=600)
+    assert b"exported with a ProgramLayer that does not exist here" in result.stderr

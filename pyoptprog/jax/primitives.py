@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
@@ -37,7 +38,18 @@ def on_host(run: Callable[..., None], shapes: list[Any], arrays: Sequence[Any]) 
     def refuse(values: Any, tangents: Any) -> NoReturn:
         raise TypeError(NO_SECOND_DERIVATIVES)
 
-    return call(*arrays)
+    return _varying_like(call(*arrays), arrays)
+
+
+def _varying_like(arrays: Sequence[Any], others: Sequence[Any]) -> list[jax.Array]:
+    """`arrays`, typed under `shard_map` as differing between devices wherever one of `others` does.
+
+    `zeros_like` keeps that part of a type and a sum spreads it, and the compiler removes both. The
+    transpose of this step sums the gradient of a shared array over the devices.
+    """
+    zeros = [jnp.zeros_like(other, bool, shape=()) for other in others]
+    zero = functools.reduce(jnp.logical_or, zeros)
+    return [array + zero.astype(array.dtype) for array in arrays]
 
 
 def define(
@@ -46,8 +58,10 @@ def define(
     backward: Callable[[Any, list[bool], Sequence[Any], Any], list[jax.Array]],
     shape: Callable[..., Any],
     batch: Callable[..., tuple[Any, int]],
-) -> Primitive:
-    """A primitive of arrays and its `options`, with one result.
+) -> Callable[..., jax.Array]:
+    """A function of arrays and hashable `options`, which is one primitive with one result.
+
+    It is compiled once for each set of shapes and options, also when it is called without `jit`.
 
     `forward(options, arrays, reversible)` gives the result, and then what else `backward` needs.
     `backward(options, wanted, saved, dy)` has the arrays and that in `saved`. A primitive meets
@@ -83,7 +97,11 @@ def define(
     mlir.register_lowering(primitive, mlir.lower_fun(evaluate, multiple_results=False))
     ad.primitive_jvps[primitive] = differentiate
     batching.primitive_batchers[primitive] = batch
-    return primitive
+
+    def bind(*arrays: Any, options: Any) -> jax.Array:
+        return primitive.bind(*_varying_like(arrays, arrays), options=options)
+
+    return jax.jit(bind, static_argnames="options")
 
 
 def shapes_of(arrays: Sequence[Any], wanted: Sequence[bool]) -> list[jax.ShapeDtypeStruct]:

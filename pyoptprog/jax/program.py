@@ -1,6 +1,8 @@
 """Any program as a pure function."""
 
+import pickle
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -45,12 +47,29 @@ def solve(
         x = jnp.concatenate([x.astype(dtype), known], axis=-1)
     # Here a failure to set up raises its own error, which it could not in a callback.
     passes.engine.prepare(arrays, dtype, passes.rules, reverse=True)
-    y = _SOLVE.bind(x.astype(dtype).reshape(-1, x.shape[-1]), *arrays.values(), options=passes)
+    layers = [layer for _, layer in passes.program.layers()]
+    settings = [vars(layer) for layer in layers], passes.names, tol, max_iter, known is not None
+    options = _Options(tuple(map(type, layers)), pickle.dumps(settings), passes)
+    y = _solve(x.astype(dtype).reshape(-1, x.shape[-1]), *arrays.values(), options=options)
     return y.reshape(*x.shape[:-1], passes.outputs)
 
 
-def _forward(passes: Passes, arrays: Sequence[Any], reversible: bool) -> list[jax.Array]:
+@dataclass(frozen=True)
+class _Options:
+    """`passes`, compared by what they were made from, so that equal calls share compiled code."""
+
+    families: tuple[type, ...]
+    settings: bytes
+    """Pickled, because programs and constraints are mutable and have no hash."""
+    passes: Passes = field(compare=False)
+
+    def __repr__(self) -> str:
+        return repr(self.passes.program)
+
+
+def _forward(options: _Options, arrays: Sequence[Any], reversible: bool) -> list[jax.Array]:
     """`y`, whether each row converged, and the states."""
+    passes = options.passes
     x, widths = arrays[0], (passes.outputs, *passes.widths[reversible])
     y, *states = (jax.ShapeDtypeStruct((x.shape[0], width), x.dtype) for width in widths)
 
@@ -62,35 +81,35 @@ def _forward(passes: Passes, arrays: Sequence[Any], reversible: bool) -> list[ja
     return on_host(run, [y, jax.ShapeDtypeStruct(x.shape[:1], bool), *states], arrays)
 
 
-def _backward(passes: Passes, wanted: list[bool], saved: Sequence[Any], dy: Any) -> list[jax.Array]:
+def _backward(
+    options: _Options, wanted: list[bool], saved: Sequence[Any], dy: Any
+) -> list[jax.Array]:
     """`saved` has the arrays, and then what `_forward` gave after `y`."""
 
     def run(grads: list[np.ndarray], values: list[np.ndarray]) -> None:
         arrays, (converged, *states, dY) = values[: len(wanted)], values[len(wanted) :]
-        passes.backward(arrays, converged, states, dY, wanted, grads)
+        options.passes.backward(arrays, converged, states, dY, wanted, grads)
 
     return on_host(run, shapes_of(saved, wanted), [*saved, dy])
 
 
-def _shape(x: Any, *params: Any, options: Passes) -> Any:
-    return x.update(shape=(x.shape[0], options.outputs), weak_type=False)
+def _shape(x: Any, *params: Any, options: _Options) -> Any:
+    return x.update(shape=(x.shape[0], options.passes.outputs), weak_type=False)
 
 
 def _batch(
-    arrays: Sequence[Any], axes: Sequence[int | None], *, options: Passes
+    arrays: Sequence[Any], axes: Sequence[int | None], *, options: _Options
 ) -> tuple[Any, int]:
     if all(axis is None for axis in axes[1:]):
         x = jnp.moveaxis(arrays[0], axes[0] or 0, 0)
-        y = _SOLVE.bind(x.reshape(-1, x.shape[-1]), *arrays[1:], options=options)
-        return y.reshape(*x.shape[:2], options.outputs), 0
+        y = _solve(x.reshape(-1, x.shape[-1]), *arrays[1:], options=options)
+        return y.reshape(*x.shape[:2], options.passes.outputs), 0
 
     def one(mapped: dict[int, Any]) -> jax.Array:
-        return _SOLVE.bind(
-            *(mapped.get(i, array) for i, array in enumerate(arrays)), options=options
-        )
+        return _solve(*(mapped.get(i, array) for i, array in enumerate(arrays)), options=options)
 
     moved = {i: jnp.moveaxis(arrays[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
     return jax.lax.map(one, moved), 0
 
 
-_SOLVE = define("pyoptprog_solve", _forward, _backward, _shape, _batch)
+_solve = define("pyoptprog_solve", _forward, _backward, _shape, _batch)

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.sparse import JAXSparse
+from scipy.sparse import issparse
 
 from pyoptprog.engines.quadratic import AXES, row_count, state_width
 from pyoptprog.jax.primitives import define, on_host, shapes_of
@@ -42,13 +44,16 @@ def solve_qp(
     else:
         # Here a failure to set up raises its own error, which it could not in a callback.
         calls.require(("Quadratic",))
-        found = _SOLVE.bind(*arrays, options=options)
+        found = _solve(*arrays, options=options)
     found = found.reshape(*batch, found.shape[1])
     return (found[..., :-1], found[..., -1].astype(int)) if return_status else found[..., :-1]
 
 
 def as_array(name: str, value: Any) -> jax.Array:
     """`value` in float32 if it is of a float type no wider, and otherwise in JAX's widest."""
+    if issparse(value) or isinstance(value, JAXSparse):
+        batches.check_dense_size(name, value.shape)
+        value = value.todense()
     if not isinstance(value, jax.Array):
         return jnp.asarray(as_floats(name, value))
     if jnp.iscomplexobj(value):
@@ -71,7 +76,7 @@ class _Options(NamedTuple):
 def _shape(*arrays: Any, options: _Options) -> Any:
     """A primitive's one result: each row's `y`, and then its status."""
     shape = row_count(arrays), arrays[1].shape[-1] + 1
-    return jax.core.ShapedArray(shape, options.dtype)
+    return arrays[1].update(shape=shape, dtype=options.dtype, weak_type=False)
 
 
 def _forward(options: _Options, arrays: Sequence[Any], reversible: bool) -> list[jax.Array]:
@@ -101,8 +106,8 @@ def _backward(
 
 def _batch(arrays: Sequence[Any], axes: Sequence[int | None], *, options: _Options) -> Any:
     flat, batch = batches.joined(jnp, arrays, axes)
-    found = _SOLVE.bind(*flat, options=options._replace(batch=(batch[0], *options.batch)))
+    found = _solve(*flat, options=options._replace(batch=(batch[0], *options.batch)))
     return found.reshape(*batch, found.shape[1]), 0
 
 
-_SOLVE = define("pyoptprog_solve_qp", _forward, _backward, _shape, _batch)
+_solve = define("pyoptprog_solve_qp", _forward, _backward, _shape, _batch)

@@ -9,7 +9,25 @@ from collections.abc import Sequence
 from typing import Any
 
 from pyoptprog.engines.quadratic import AXES
-from pyoptprog.programs.limits import MAX_CHOLESKY_VARIABLES
+from pyoptprog.programs.limits import MAX_CHOLESKY_VARIABLES, MAX_VALUES
+
+
+def check_dense_size(name: str, shape: Sequence[int]) -> None:
+    """Refuse a sparse argument of `shape` that is past a size limit, before it is made dense."""
+    if name in ("P", "q", "A") and len(shape) > 0:
+        _check_variables(name, shape[-1])
+    if math.prod(shape) > MAX_VALUES:
+        raise ValueError(
+            f"{name} has shape {tuple(shape)}, and is solved as a dense array: that is above the "
+            f"limit of {MAX_VALUES:,} entries"
+        )
+
+
+def _check_variables(name: str, count: int) -> None:
+    if count > MAX_CHOLESKY_VARIABLES:
+        raise ValueError(
+            f"{name} has {count:,} variables, above the limit of {MAX_CHOLESKY_VARIABLES:,}"
+        )
 
 
 def flatten(xp: Any, arrays: Sequence[Any]) -> tuple[list[Any], tuple[int, ...]]:
@@ -17,8 +35,7 @@ def flatten(xp: Any, arrays: Sequence[Any]) -> tuple[list[Any], tuple[int, ...]]
     P, q, A, lower, upper = arrays
     if q.ndim == 0 or (n := q.shape[-1]) == 0:
         raise ValueError(f"q must have an entry for each variable: its shape is {tuple(q.shape)}")
-    if n > MAX_CHOLESKY_VARIABLES:
-        raise ValueError(f"q has {n:,} variables, above the limit of {MAX_CHOLESKY_VARIABLES:,}")
+    _check_variables("q", n)
     if A.ndim < 2:
         raise ValueError(f"A must have a row for each limit: its shape is {tuple(A.shape)}")
     m = A.shape[-2]

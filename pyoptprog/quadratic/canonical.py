@@ -5,12 +5,18 @@ cone first. Each array is a sparse tensor times the parameters, flattened by col
 a one. `[A b]` and `[q; offset]` are flattened by columns too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
+from packaging.version import Version
 from scipy import sparse
+
+from pyoptprog.quadratic.declarations import is_symmetric
+
+OLDEST_CVXPY = "1.9.4"
+"""Earlier releases reduce some products with a parameter, or some concatenations, wrongly."""
 
 MAX_VARIABLES = 1_000
 MAX_ENTRIES = 5_000_000
@@ -44,6 +50,7 @@ def canonicalise(
     problem: Any, parameters: Sequence[Any], variables: Sequence[Any]
 ) -> tuple[list[AffineMap], list[np.ndarray]]:
     """The five arguments of `solve_qp`, and for each variable the places of its entries in `y`."""
+    _check_version()
     _check_leaves(problem, parameters, variables)
     _check_size(sum(variable.size for variable in problem.variables()), 0)
     # CVXPY keeps only some entries of a variable with structure, so a plain one is tied to it.
@@ -53,10 +60,7 @@ def canonicalise(
     if whole.is_mixed_integer():
         raise ValueError("the problem has integer variables, whose solution has no useful gradient")
     if not whole.is_dpp(quad_form_dpp="qp"):
-        raise ValueError(
-            "the problem must be convex by CVXPY's rules for parameters (DPP). Make each product "
-            "of parameters a parameter of its own, and compute it before the layer."
-        )
+        raise ValueError(_why_not_dpp(whole))
     data, chain, _ = whole.get_problem_data(cp.CLARABEL, enforce_dpp=True, canon_backend="SCIPY")
     program = data[cp.settings.PARAM_PROB]
     cones = program.cone_dims
@@ -96,12 +100,48 @@ def canonicalise(
     return maps, [np.arange(at, at + v.size).reshape(v.shape, order="F") for at, v in pairs]
 
 
+def _check_version() -> None:
+    if Version(cp.__version__) < Version(OLDEST_CVXPY):
+        raise ImportError(
+            f"CvxpyLayer needs CVXPY {OLDEST_CVXPY} or later, since {cp.__version__} reduces some "
+            f'problems wrongly. Run: pip install "cvxpy>={OLDEST_CVXPY}"'
+        )
+
+
+def _why_not_dpp(problem: Any) -> str:
+    """The likeliest reason why `problem` breaks CVXPY's rules for parameters, with its remedy."""
+    for matrix in _quad_form_matrices(problem.objective):
+        if not (matrix.is_psd() or matrix.is_nsd()):
+            return (
+                f"CVXPY cannot tell that the quad_form with the matrix {matrix} is convex. Make "
+                "that matrix one parameter, and declare it with PSD=True."
+            )
+    if any(list(_quad_form_matrices(constraint)) for constraint in problem.constraints):
+        return (
+            "the problem is no linear or quadratic program: a constraint has a quad_form, which "
+            "needs second-order cones. Use cvxpylayers for it."
+        )
+    if not problem.is_dcp():
+        return (
+            "the problem is not convex by CVXPY's rules (DCP). If its convexity depends on the "
+            "sign of a parameter, such as a weight, declare that parameter with nonneg=True."
+        )
+    return (
+        "the problem must be convex by CVXPY's rules for parameters (DPP). Make each product "
+        "of parameters a parameter of its own, and compute it before the layer."
+    )
+
+
+def _quad_form_matrices(node: Any) -> Iterator[Any]:
+    """The matrix of each `quad_form` under `node`, if that matrix depends on parameters."""
+    if isinstance(node, cp.QuadForm) and node.args[1].parameters():
+        yield node.args[1]
+    for argument in node.args:
+        yield from _quad_form_matrices(argument)
+
+
 def _has_structure(leaf: Any) -> bool:
-    return _is_symmetric(leaf) or leaf.attributes["diag"] or leaf.sparse_idx is not None
-
-
-def _is_symmetric(leaf: Any) -> bool:
-    return any(leaf.attributes[name] for name in ("symmetric", "PSD", "NSD"))
+    return is_symmetric(leaf) or leaf.attributes["diag"] or leaf.sparse_idx is not None
 
 
 def _selection(parameter: Any, program: Any, chain: Any) -> sparse.csr_array:
@@ -111,7 +151,7 @@ def _selection(parameter: Any, program: Any, chain: Any) -> sparse.csr_array:
     symmetric too.
     """
     numbers = np.arange(parameter.size).reshape(parameter.shape)
-    readings = [numbers, numbers.swapaxes(-1, -2)] if _is_symmetric(parameter) else [numbers]
+    readings = [numbers, numbers.swapaxes(-1, -2)] if is_symmetric(parameter) else [numbers]
     selection = sparse.csr_array((program.total_param_size + 1, parameter.size))
     for reading in readings:
         kept = {parameter.id: reading}

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyoptprog.quadratic.batches import joint_batch
-
-IGNORED = ("solver", "verbose", "canon_backend", "solver_args")
-"""The options with which cvxpylayers chooses and tunes a solver."""
+from pyoptprog.quadratic.declarations import declarations_of
+from pyoptprog.quadratic.solver_options import check_layer_options
 
 
 class Framework(NamedTuple):
@@ -19,10 +18,15 @@ class Framework(NamedTuple):
     constant: Callable[[np.ndarray], Any]
     add_at: Callable[[Any, Any, Any], Any]
     """An array, with terms added at places of its last axis."""
+    checked: Callable[[Any, Any, str, str], Any]
+    """A value, once it and the other arguments have passed `declarations.check_value`."""
 
 
 class ReducedProblem:
     """It holds only arrays, and so is copied and pickled without CVXPY."""
+
+    declarations: Sequence[tuple[int, str, np.ndarray, str]] = ()
+    """A parameter's number, and the fields of a `Declaration`. The first pickles have none."""
 
     def __init__(
         self,
@@ -31,10 +35,7 @@ class ReducedProblem:
         variables: Sequence[Any],
         options: Mapping[str, Any],
     ) -> None:
-        if unknown := options.keys() - {*IGNORED, "gp"}:
-            raise TypeError(f"CvxpyLayer has no option {min(unknown)!r}")
-        if options.get("gp"):
-            raise ValueError("a geometric program needs exponential cones: use cvxpylayers for it")
+        check_layer_options(options)
         from pyoptprog.quadratic.canonical import canonicalise
 
         maps, self.places = canonicalise(problem, parameters, variables)
@@ -42,6 +43,11 @@ class ReducedProblem:
             (constant, {k: tuple(t) for k, t in terms.items()}) for constant, terms in maps
         ]
         self.parameters = [(str(parameter), parameter.shape) for parameter in parameters]
+        self.declarations = [
+            (k, *declaration)
+            for k, parameter in enumerate(parameters)
+            for declaration in declarations_of(parameter)
+        ]
 
     def arguments(self, framework: Framework, values: Sequence[Any]) -> list[Any]:
         """Those of `solve_qp`. One is shared unless a parameter with batch axes enters it."""
@@ -74,13 +80,15 @@ class ReducedProblem:
             )
         flat, leading = [], {}
         for k, ((name, shape), value) in enumerate(zip(self.parameters, values, strict=True)):
-            array = framework.convert(label := f"parameter {k} ({name})", value)
-            split = array.ndim - len(shape)
-            if split < 0 or tuple(array.shape[split:]) != shape:
-                raise ValueError(
-                    f"{label} has shape {tuple(array.shape)}, which must end in {shape}"
-                )
-            leading[label] = tuple(array.shape[:split])
+            label = f"parameter {k} ({name})"
+            # A sparse value of the wrong shape is refused before it is made dense.
+            shaped = value if hasattr(value, "shape") else framework.convert(label, value)
+            leading[label] = _batch_axes(label, tuple(shaped.shape), shape)
+            array = framework.convert(label, shaped)
+            for number, test, operand, description in self.declarations:
+                if number == k:
+                    subject = f"{label} was declared {description}"
+                    array = framework.checked(array, framework.constant(operand), test, subject)
             flat.append(array.reshape((*leading[label], math.prod(shape))))
         return flat, joint_batch(leading)
 
@@ -89,3 +97,11 @@ class ReducedProblem:
             y[..., framework.constant(places.ravel())].reshape((*y.shape[:-1], *places.shape))
             for places in self.places
         ]
+
+
+def _batch_axes(label: str, given: tuple[int, ...], declared: tuple[int, ...]) -> tuple[int, ...]:
+    """The axes of the `given` shape that come before a parameter's `declared` shape."""
+    split = len(given) - len(declared)
+    if split < 0 or given[split:] != declared:
+        raise ValueError(f"{label} has shape {given}, which must end in {declared}")
+    return given[:split]

@@ -7,10 +7,13 @@ import torch
 from torch import Tensor
 
 from pyoptprog.quadratic.reduced import Framework, ReducedProblem
+from pyoptprog.quadratic.solver_options import check_solver_args
+from pyoptprog.torch.declarations import checked
 from pyoptprog.torch.quadratic import as_given, as_tensor, solve_qp
+from pyoptprog.torch.rules import refuse_tracing
 
 _TORCH = Framework(
-    torch, as_tensor, torch.from_numpy, lambda a, at, terms: a.index_add(-1, at, terms)
+    torch, as_tensor, torch.from_numpy, lambda a, at, terms: a.index_add(-1, at, terms), checked
 )
 
 
@@ -19,7 +22,8 @@ class CvxpyLayer(torch.nn.Module):
 
     The problem must follow CVXPY's rules for parameters (DPP), and reduce to a linear or quadratic
     program. It needs the extra `pyoptprog[cvxpy]`. `smoothing` is that of `solve_qp`. The `options`
-    with which cvxpylayers chooses and tunes a solver are accepted, and have no effect.
+    with which cvxpylayers chooses and tunes a solver are accepted, and have no effect. A value
+    that is not as its parameter was declared, such as a negative one for `nonneg`, is refused.
     """
 
     def __init__(
@@ -43,6 +47,8 @@ class CvxpyLayer(torch.nn.Module):
         warm_start: bool = False,
     ) -> tuple[Tensor, ...]:
         """A tensor for each variable, and with `return_status` a last one as from `solve_qp`."""
+        refuse_tracing()
+        check_solver_args(solver_args)
         arrays = self._reduced.arguments(_TORCH, values)
         y, status = solve_qp(*arrays, smoothing=self.smoothing, return_status=True)
         y = as_given(y, values)

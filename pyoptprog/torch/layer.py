@@ -12,7 +12,7 @@ from pyoptprog.engines.solution import Solution
 from pyoptprog.programs.base import Program
 from pyoptprog.programs.passes import Passes, state_widths
 from pyoptprog.torch import operators, threads
-from pyoptprog.torch.rules import result_type
+from pyoptprog.torch.rules import from_processor, refuse_tracing, result_type, to_processor
 
 
 class ProgramLayer(torch.nn.Module):
@@ -44,8 +44,9 @@ class ProgramLayer(torch.nn.Module):
             raise ValueError(f"program must be a program such as TermSum, not {program!r}")
         self.program: Program = clone(program)
         self.n_inputs, self.n_outputs, self.tol, self.max_iter = n_inputs, n_outputs, tol, max_iter
-        seed = int(torch.randint(2**31, ())) if random_state is None else random_state
-        params = self.program.init(n_inputs, n_outputs, seed)
+        if random_state is None:
+            random_state = int(torch.randint(2**31, (), device="cpu"))
+        params = self.program.init(n_inputs, n_outputs, random_state)
         self._positive = self.program.positive_names() & params.keys()
         self._attributes = {name: self._attribute(name) for name in params}
         for name, array in params.items():
@@ -118,13 +119,15 @@ class ProgramLayer(torch.nn.Module):
             raise ValueError(f"the params have {outputs} outputs, and the layer {self.n_outputs}")
         with torch.no_grad():
             for name, array in arrays.items():
-                value = torch.tensor(array)
+                value = torch.tensor(array, device="cpu")
                 if name in self._positive:
                     value = value.clamp(min=1e-300).log()
-                getattr(self, self._attributes[name]).copy_(value)
+                parameter = getattr(self, self._attributes[name])
+                parameter.copy_(from_processor(value, parameter.device, parameter.dtype))
 
     def forward(self, x: torch.Tensor, known: torch.Tensor | None = None) -> torch.Tensor:
         """`known` is shaped like the outputs, and holds them fixed where it is not NaN."""
+        refuse_tracing()
         if x.shape[-1:] != (self.n_inputs,) or not x.is_floating_point():
             raise ValueError(
                 f"the input must hold floats, with {self.n_inputs} in its last dimension: "
@@ -136,16 +139,16 @@ class ProgramLayer(torch.nn.Module):
             return x.sum(-1, keepdim=True).expand(*x.shape[:-1], self.n_outputs)
         dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
         given = x if x.dim() == 2 else x.reshape(-1, self.n_inputs), *self.params().values()
-        arrays = [a if a.is_cpu and a.dtype == dtype else a.to("cpu", dtype) for a in given]
+        arrays = [a if a.is_cpu and a.dtype == dtype else to_processor(a, dtype) for a in given]
         if known is not None:
-            fixed = known.to("cpu", dtype).reshape(-1, self.n_outputs)
+            fixed = to_processor(known, dtype).reshape(-1, self.n_outputs)
             arrays[0] = torch.cat([arrays[0], fixed], dim=1)
         if not torch.compiler.is_compiling():
             self._measure()
         widths = self._widths[known is not None][torch.is_grad_enabled()]
         y = operators.solve(self._handle, self.n_outputs, widths, *arrays)
         if not x.is_cpu or x.dtype != dtype:
-            y = y.to(x.device, result_type(x, dtype))
+            y = from_processor(y, x.device, result_type(x, dtype))
         return y if x.dim() == 2 else y.reshape(*x.shape[:-1], self.n_outputs)
 
     def extra_repr(self) -> str:

@@ -5,6 +5,7 @@ and not a number, so that compiled code serves any layer of the same sizes.
 """
 
 import itertools
+import secrets
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ from pyoptprog.torch.rules import (
     as_arrays,
     in_places,
     is_plain,
+    is_vectorized,
     keep_signatures,
     one_by_one,
 )
@@ -39,19 +41,24 @@ class Link:
 
 
 _LINKS: dict[int, Link] = {}
-_NUMBERS = itertools.count()
 
 
 def new_handle(choose: Choose) -> Tensor:
     """A handle on the layer of the method `choose`. Its link lasts as long as its memory."""
-    number = next(_NUMBERS)
+    # An exported graph keeps its handle, which must not stand for a layer of another process.
+    number = secrets.randbits(63)
     memory, _LINKS[number] = np.array(number), Link(weakref.WeakMethod(choose))
     weakref.finalize(memory, _LINKS.pop, number)
     return torch.from_numpy(memory)
 
 
 def link(handle: Tensor) -> Link:
-    return _LINKS[int(handle)]
+    if (found := _LINKS.get(int(handle))) is None:
+        raise RuntimeError(
+            "this graph was exported with a ProgramLayer that does not exist here. Save the "
+            "module or its state_dict instead."
+        )
+    return found
 
 
 # `arrays` are the input and the parameters. The results are `y`, `converged` and the states.
@@ -141,7 +148,7 @@ class _DirectSolve(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled() or not is_plain([dy]):
+        if torch.is_grad_enabled() or not is_plain([dy]) or is_vectorized(dy):
             return _Solve.backward(ctx, dy)
         (handle, *saved), wanted = ctx.saved_tensors, ctx.needs_input_grad[2:]
         arrays, rest = saved[: len(wanted)], saved[len(wanted) :]
@@ -164,7 +171,7 @@ class _Solve(torch.autograd.Function):
         if dy is None:
             return (None,) * len(ctx.needs_input_grad)
         wanted = Wanted(ctx.needs_input_grad[2:])
-        return in_places(ctx, _Pullback.apply(wanted, dy, *ctx.saved_tensors))
+        return in_places(ctx, _Pullback.gradients(wanted, dy, *ctx.saved_tensors))
 
     @staticmethod
     def vmap(info: Any, axes: tuple[Any, ...], *inputs: Any) -> tuple[tuple[Tensor, ...], int]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from scipy.sparse import issparse
 from torch import Tensor
 
 from pyoptprog.engines.quadratic import AXES, row_count, state_width
@@ -16,10 +17,14 @@ from pyoptprog.torch.rules import (
     Pullback,
     Wanted,
     as_arrays,
+    from_processor,
     in_places,
     is_plain,
+    is_vectorized,
     keep_signatures,
+    refuse_tracing,
     result_type,
+    to_processor,
 )
 
 
@@ -41,6 +46,7 @@ def solve_qp(
 
     With `return_status`, the result is `(y, status)`, with the number of each row's `Status`.
     """
+    refuse_tracing()
     given = P, q, A, lower, upper
     tensors = [as_tensor(*pair) for pair in zip(AXES, given, strict=True)]
     arrays, batch = batches.flatten(torch, tensors)
@@ -52,8 +58,10 @@ def solve_qp(
 def as_tensor(name: str, value: Any) -> Tensor:
     """`value` on the processor, in float64 or float32."""
     if isinstance(value, (int, float)):
-        return torch.tensor(value, dtype=torch.float64)
+        return torch.tensor(value, dtype=torch.float64, device="cpu")
     if not isinstance(value, Tensor):
+        if issparse(value):
+            batches.check_dense_size(name, value.shape)
         return torch.from_numpy(as_floats(name, value).copy())
     if (
         value.dtype in (torch.float64, torch.float32)
@@ -64,8 +72,10 @@ def as_tensor(name: str, value: Any) -> Tensor:
     if value.is_complex():
         raise ValueError(f"{name} must hold real numbers, not {value.dtype}")
     narrow = value.is_floating_point() and value.dtype != torch.float64
-    dense = value if value.layout == torch.strided else value.to_dense()
-    return dense.to("cpu", torch.float32 if narrow else torch.float64)
+    if value.layout != torch.strided:
+        batches.check_dense_size(name, value.shape)
+        value = value.to_dense()
+    return to_processor(value, torch.float32 if narrow else torch.float64)
 
 
 def as_given(y: Tensor, given: Sequence[Any]) -> Tensor:
@@ -77,7 +87,7 @@ def as_given(y: Tensor, given: Sequence[Any]) -> Tensor:
     for value in floats:
         like = value if value.element_size() > like.element_size() else like
     solved = torch.float64 if like.dtype == torch.float64 else torch.float32
-    return y.to(like.device, result_type(like, solved))
+    return from_processor(y, like.device, result_type(like, solved))
 
 
 # `arrays` are flat. The results are `y` in float64, the statuses and the state.
@@ -143,7 +153,7 @@ class _DirectSolve(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor | None, status: None) -> tuple[Tensor | None, ...]:
-        if dy is None or torch.is_grad_enabled() or not is_plain([dy]):
+        if dy is None or torch.is_grad_enabled() or not is_plain([dy]) or is_vectorized(dy):
             return _Solve.backward(ctx, dy)
         (state, *arrays), wanted = ctx.saved_tensors, ctx.needs_input_grad[1:]
         return in_places(ctx, _backward(arrays, ctx.smoothing, state, dy, wanted))
@@ -166,7 +176,7 @@ class _Solve(torch.autograd.Function):
         if dy is None:
             return (None,) * len(ctx.needs_input_grad)
         (state, *arrays), wanted = ctx.saved_tensors, Wanted(ctx.needs_input_grad[1:])
-        return in_places(ctx, _Pullback.apply(wanted, ctx.smoothing, state, dy, *arrays))
+        return in_places(ctx, _Pullback.gradients(wanted, dy, ctx.smoothing, state, *arrays))
 
     @staticmethod
     def vmap(info: Any, axes: tuple[Any, ...], options: _Options, *arrays: Tensor) -> Any:
@@ -178,7 +188,7 @@ class _Solve(torch.autograd.Function):
 class _Pullback(Pullback):
     @staticmethod
     def forward(
-        wanted: Wanted, smoothing: float, state: Tensor, dy: Tensor, *arrays: Tensor
+        wanted: Wanted, dy: Tensor, smoothing: float, state: Tensor, *arrays: Tensor
     ) -> tuple[Tensor, ...]:
         return tuple(torch.ops.pyoptprog.pullback_qp(arrays, smoothing, state, dy, wanted.flags))
 

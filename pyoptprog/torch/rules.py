@@ -25,6 +25,32 @@ def is_plain(tensors: Sequence[Tensor]) -> bool:
     )
 
 
+def is_vectorized(cotangent: Tensor) -> bool:
+    """Whether `cotangent` hides a batch of them, as from `is_grads_batched` or `vectorize=True`."""
+    return torch._C._functorch.is_legacy_batchedtensor(cotangent)
+
+
+def refuse_tracing() -> None:
+    """TorchScript's tracer cannot see into a solve, and would record its answer as a constant."""
+    if torch.jit.is_tracing():
+        raise RuntimeError(
+            "a program cannot be recorded by torch.jit.trace or exported to ONNX, since it is "
+            "solved outside PyTorch. Use torch.compile, or export the layers around it."
+        )
+
+
+# Apple's GPUs have no float64, and a copy that changes both device and type may convert there. So
+# a type only ever changes on the processor, and autograd then reverses the steps in the same way.
+def to_processor(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """`tensor` on the processor, in `dtype`."""
+    return tensor.cpu().to(dtype)
+
+
+def from_processor(tensor: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """`tensor`, which is on the processor, on `device` and in `dtype`."""
+    return tensor.to(dtype).to(device)
+
+
 def in_places(ctx: Any, gradients: Sequence[Tensor]) -> tuple[Tensor | None, ...]:
     """What `backward` returns, from the gradients of those inputs that need one."""
     each = iter(gradients)
@@ -57,6 +83,17 @@ class Pullback(torch.autograd.Function):
     @classmethod
     def vmap(cls, info: Any, axes: tuple[Any, ...], *inputs: Any) -> tuple[tuple[Tensor, ...], int]:
         return one_by_one(cls.apply, info.batch_size, axes, inputs), 0
+
+    @classmethod
+    def gradients(cls, wanted: Wanted, dy: Tensor, *saved: Any) -> Sequence[Tensor]:
+        """`apply`, also for a vectorized `dy`, for which PyTorch does not use the rule above."""
+        if not is_vectorized(dy):
+            return cls.apply(wanted, dy, *saved)
+        # The level is 1 unless derivatives are nested. The size 0 is not read for a batched tensor.
+        cotangents = torch._remove_batch_dim(dy, 1, 0, 0)
+        axes = None, 0, *[None] * len(saved)
+        stacked = one_by_one(cls.apply, len(cotangents), axes, (wanted, cotangents, *saved))
+        return [torch._add_batch_dim(gradient, 0, 1) for gradient in stacked]
 
 
 def keep_signatures(*functions: Any) -> None:
