@@ -41,7 +41,7 @@ def check_inputs(X: Any) -> Inputs:
 
 
 def check_finite(name: str, value: Any, dtype: np.dtype, order: Any = "C") -> np.ndarray:
-    """`value` as a finite array of `dtype`."""
+    """`value` as a finite array of `dtype`, aligned in memory as Julia needs it."""
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
@@ -49,7 +49,7 @@ def check_finite(name: str, value: Any, dtype: np.dtype, order: Any = "C") -> np
         array = np.asarray(array, dtype, order=order)
     if not is_finite(array):
         raise ValueError(f"{name} contains NaN, infinity or a value too large for {dtype}")
-    return array
+    return array if array.flags.aligned else array.copy("K")
 
 
 def under(prefix: str, params: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,8 +7,12 @@ import numpy as np
 
 from pyoptprog.runtime.errors import JuliaError, SetupError
 
+
+class Shared(np.ndarray):
+    """The one type of array that Julia reads directly, so that every other passes `simplify`."""
+
+
 _PLAIN_FORMS: list[tuple[Any, Any]] = [
-    (np.ndarray, np.asarray),
     (np.bool_, bool),
     (int | np.integer, int),
     (float | np.floating, float),
@@ -19,7 +23,16 @@ _PLAIN_FORMS: list[tuple[Any, Any]] = [
 
 
 def simplify(value: object) -> object:
-    """Turn a NumPy scalar, or an instance of a subclass, into a type that Julia reads directly."""
+    """Turn an array, a NumPy scalar or an instance of a subclass into a type that Julia reads.
+
+    An array is never copied, since Julia may write to it.
+    """
+    if isinstance(value, np.ndarray):
+        dtype = value.dtype
+        if dtype.byteorder in "<>" and dtype.isnative:
+            # Readers of files spell the machine's own byte order out, which Julia would refuse.
+            dtype = dtype.newbyteorder("=")
+        return np.ndarray.view(value, dtype, Shared)
     for kind, plain in _PLAIN_FORMS:
         if isinstance(value, kind):
             return plain(value)
@@ -38,7 +51,8 @@ def look_up() -> None:
 
 OBJECTS = {
     "none": None,
-    **{kind.__name__: kind for kind in (bool, int, float, str, list, tuple, dict, np.ndarray)},
+    **{kind.__name__: kind for kind in (bool, int, float, str, list, tuple, dict)},
+    "ndarray": Shared,
     "empty": np.empty,
     "simplify": simplify,
     "look_up": look_up,
