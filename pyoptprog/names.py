@@ -1,7 +1,9 @@
-"""Finding a column by the name that a user gives it."""
+"""Matching by name: a table's columns by their headings, and its rows by their index."""
 
 import unicodedata
 from collections.abc import Iterable, Sequence
+from itertools import combinations
+from typing import Any
 
 
 def fold(name: object) -> str:
@@ -28,6 +30,92 @@ def locate(names: Iterable[str], columns: Iterable[object], what: str = "the tab
     if len(set(found.values())) < len(found):
         raise ValueError(f"{what} has one column for two of the names {listed(wanted)}")
     return [found[name] for name in wanted]
+
+
+def column_names(table: Any) -> tuple[str, ...] | None:
+    """The headings of a pandas, polars or Arrow table as text, or the name of a series.
+
+    An array has none, and neither has a table whose columns are only numbered from 0.
+    """
+    for attribute in ("column_names", "columns"):
+        if hasattr(type(table), attribute):
+            labels = list(getattr(table, attribute))
+            return None if labels == list(range(len(labels))) else tuple(map(str, labels))
+    name = getattr(table, "name", None)
+    return (name,) if isinstance(name, str) else None
+
+
+def select_columns(table: Any, names: Iterable[str] | None, what: str) -> Any:
+    """The columns of `table` that have these `names`, in that order.
+
+    If either side has no names, the columns go by position, and `table` is returned as it is.
+    """
+    given = column_names(table)
+    if names is None or given is None or given == (wanted := tuple(names)):
+        return table
+    places = locate(wanted, given, what)
+    if len(table.shape) == 1:
+        return table
+    if not hasattr(table, "iloc"):
+        return table.select([given[place] for place in places])
+    respelled = {given[place]: name for place, name in zip(places, wanted, strict=True)}
+    return table.iloc[:, places].rename(columns=respelled)
+
+
+def select_inputs(model: Any, X: Any) -> Any:
+    """The columns of `X` to which the estimator `model` was fitted, in their order at the time."""
+    return select_columns(X, getattr(model, "feature_names_in_", None), "X")
+
+
+def select_targets(y: Any, names: Sequence[str] | None) -> Any:
+    """The columns of `y` in the order of a model's targets. A single target may have any name."""
+    single = len(names or ()) == 1 and len(column_names(y) or ()) == 1
+    return y if single else select_columns(y, names, "y")
+
+
+def select_entries(values: Any, names: Iterable[str] | None, what: str) -> Any:
+    """A pandas series that has an entry for each of `names`, in their order. Others stay as is."""
+    if names is None or not hasattr(values, "to_frame") or not hasattr(values, "iloc"):
+        return values
+    return select_columns(values.to_frame().T, names, what).iloc[0]
+
+
+def pair_names(given: Sequence[str], names: Sequence[str]) -> list[str]:
+    """`given`, in the order of the equally many `names` that they stand for.
+
+    One that is among `names` takes that place. The others are new names for the rest, in order.
+    """
+    known = {*map(fold, names)}
+    old = [name for name in given if fold(name) in known]
+    new = (name for name in given if fold(name) not in known)
+    taken = dict(zip(locate(old, names, "the model"), old, strict=True))
+    if len(taken) < len(old):
+        raise ValueError(f"{listed(given)} name a column twice")
+    return [taken[place] if place in taken else next(new) for place in range(len(names))]
+
+
+def check_row_order(**arguments: Any) -> None:
+    """Refuse pandas arguments that have the same row labels in different orders.
+
+    Rows are paired by position. Pairing such rows by label would be a guess too: a table that was
+    rebuilt from an array is numbered afresh, and its labels then name other rows than they did.
+    """
+    indexes = [
+        (name, value.index.to_flat_index())
+        for name, value in arguments.items()
+        if hasattr(value, "iloc")
+    ]
+    for (first, index), (second, other) in combinations(indexes, 2):
+        if len(index) != len(other) or index.equals(other):
+            continue
+        # As objects, equal labels of different types compare equal.
+        index, other = index.astype(object), other.astype(object)
+        if not index.equals(other) and index.isin(other).all() and other.isin(index).all():
+            raise ValueError(
+                f"the index of {second} has the same labels as that of {first}, in another order. "
+                f"To pair the rows by label, pass {second}.loc[{first}.index]. To pair them by "
+                f"position, pass {second}.set_axis({first}.index)."
+            )
 
 
 def listed(items: Sequence[object], most: int = 8) -> str:

@@ -47,7 +47,7 @@ def test_a_config_survives_toml():
         ("seed", "not KEY=VALUE"),
         ("program.terms.more=1", "cannot set program.terms.more"),
         ("policy.units=5", "a policy has no program"),
-        ("format_version=3", "upgrade"),
+        ("format_version=4", "upgrade"),
         ("constraints=[{lower=0}]", "constraints.0: name the targets"),
         ("constraints=[{each='a'}]", "give either"),
         ("constraints=[{each='a', lower=2, upper=1}]", "no value lies"),

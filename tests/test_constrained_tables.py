@@ -10,12 +10,15 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, minimize
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.compose import make_column_transformer
 from sklearn.covariance import ledoit_wolf
 from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold, TimeSeriesSplit, cross_val_predict
+from sklearn.multioutput import MultiOutputRegressor
+from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -178,6 +181,23 @@ def test_known_outputs_move_the_others_as_a_normal_distribution_would(tmp_path):
     assert told.converged.all()
 
 
+@pytest.mark.parametrize("constraints", [None, "y1 + y2 <= 20000"])
+@pytest.mark.parametrize("stopping", [{"tol": 1}, {"tol": 1e-4}, {"max_iter": 1}], ids=str)
+def test_the_bound_with_known_outputs_covers_what_is_returned(constraints, stopping):
+    X, Y = correlated(200)
+    Y = Y * [1, 200, 0.01]
+    program = op.TermSum(20, quadratic_rows=3, constraints=constraints)
+    model = op.ProgramRegressor(program, epochs=20, random_state=0)
+    known = np.where([[True, False, False], [False] * 3] * 100, Y, np.nan)
+    with warnings.catch_warnings(action="ignore"):
+        exact = model.fit(X, Y).solve(X, known=known, tol=1e-9, max_iter=500)
+        rough = model.solve(X, known=known, **stopping)
+    error = np.linalg.norm(rough.y - exact.y, axis=1)
+    assert error[::2].max() > 1e-11 and (error <= rough.error_bound + 1e-9).all()
+    if "tol" in stopping:
+        assert rough.converged.all() and (rough.error_bound <= stopping["tol"]).all()
+
+
 def test_correlations_are_shrunk_as_scikit_learn_does():
     residuals = np.random.default_rng(0).normal(size=(30, 4)).cumsum(axis=1)
     residuals /= np.sqrt((residuals**2).mean(axis=0))
@@ -225,6 +245,63 @@ def test_the_wrapper_finds_scipys_nearest_point_for_a_single_target_estimator():
 
         found = minimize(distance, y * 0 + 100, jac=True, bounds=[(99.9, 100.2)] * 3, tol=1e-14)
         np.testing.assert_allclose(y, found.x, atol=1e-5)
+
+
+class OneTarget(RegressorMixin, BaseEstimator):
+    """Fails on several targets with an error of its own choice, as LightGBM does."""
+
+    def fit(self, X, y):
+        if np.ndim(y) != 1:
+            raise TypeError("a label must be a vector")
+        self.inner_ = Ridge().fit(X, y)
+        return self
+
+    def predict(self, X):
+        return self.inner_.predict(X)
+
+
+@pytest.mark.parametrize("gaps", [0, 70])
+@pytest.mark.parametrize("cv", [3, TimeSeriesSplit(3)], ids=["folds", "time"])
+@pytest.mark.parametrize(
+    "estimator",
+    [OneTarget(), Ridge(), GridSearchCV(MultiOutputRegressor(OneTarget()), {}, cv=2)],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_the_wrapper_fits_each_target_on_the_rows_that_have_it(estimator, cv, gaps):
+    X, Y = correlated(200)
+    X, Y = pd.DataFrame(X, columns=["a", "b"]), pd.DataFrame(Y, columns=["u", "v", "w"])
+    Y.iloc[:gaps, 1] = np.nan
+    model = op.ConstrainedRegressor(estimator, cv=cv).fit(X, Y)
+    expected = [Ridge().fit(X[y.notna()], y.dropna()).predict(X) for _, y in Y.items()]
+    np.testing.assert_allclose(model.predict(X).T, expected)
+    np.testing.assert_allclose(model.covariance_[0], [1, -1, 0.5], atol=0.3)
+
+
+def test_the_wrapper_measures_only_rows_that_are_held_out():
+    X, Y = correlated(90)
+    y, cv = Y[:, 0], TimeSeriesSplit(2)
+    errors = [Ridge().fit(X[a], y[a]).predict(X[b]) - y[b] for a, b in cv.split(X)]
+    found = op.ConstrainedRegressor(Ridge(), cv=cv).fit(X, y).covariance_
+    assert found[0, 0] == pytest.approx(np.mean(np.square(errors)))
+    with pytest.raises(ValueError, match="no split of cv has values of the target 'y0'"):
+        op.ConstrainedRegressor(Ridge(), cv=cv).fit(X, np.where(np.arange(90) < 60, np.nan, y))
+
+
+def test_the_wrapper_splits_a_precomputed_kernel():
+    X, Y = correlated(60)
+    kernel, estimator, y = 1 + X @ X.T, KernelRidge(kernel="precomputed"), Y[:, 0]
+    errors = cross_val_predict(estimator, kernel, y, cv=KFold(3)) - y
+    found = op.ConstrainedRegressor(estimator, cv=KFold(3)).fit(kernel, y).covariance_
+    assert found[0, 0] == pytest.approx(np.mean(errors**2))
+
+
+def test_the_wrapper_fits_one_network_and_hides_no_error():
+    X, Y = correlated(60)
+    network = MLPRegressor(hidden_layer_sizes=2, tol=1e9, random_state=0)
+    assert op.ConstrainedRegressor(network, cv=2).fit(X, Y).estimator_.n_outputs_ == 3
+    with pytest.raises(ValueError, match="alpha") as caught:
+        op.ConstrainedRegressor(network.set_params(alpha=-1)).fit(X, Y)
+    assert caught.value.__context__ is None
 
 
 def test_the_wrapper_reads_raw_columns_around_a_pipeline():

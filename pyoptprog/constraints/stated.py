@@ -48,18 +48,37 @@ _MOST_ROWS = 10_000_000
 
 
 def listed(constraints: Any) -> list[Constraint]:
+    """The constraints one by one, checked. A text may hold one on each line."""
     if constraints is None:
         return []
     items = list(constraints) if isinstance(constraints, list | tuple) else [constraints]
+    found: list[Constraint] = []
     for item in items:
         if not isinstance(item, Constraint):
             raise ValueError(
                 "a constraint is text, an InputConstraint, or SciPy's Bounds or LinearConstraint, "
                 f"not {item!r}"
             )
-        if isinstance(item, str):
-            text.check_syntax(item)
-    return items
+        found += text.separate(item) if isinstance(item, str) else [item]
+    return found
+
+
+def join_ambiguous_lines(described: Any) -> Any:
+    """A stored program's description, with each text whose lines are ambiguous on one line.
+
+    Only releases that read a line break as a space can have stored such a text.
+    """
+    if isinstance(described, list):
+        return [join_ambiguous_lines(item) for item in described]
+    if isinstance(described, dict):
+        inner = described.keys() & {"programs", "constraints"}
+        return described | {key: join_ambiguous_lines(described[key]) for key in inner}
+    if isinstance(described, str):
+        try:
+            text.separate(described)
+        except text.AmbiguousLineError:
+            return " ".join(described.splitlines())
+    return described
 
 
 def describe(constraint: Constraint) -> str | dict[str, Any]:

@@ -85,15 +85,62 @@ class _Sum(NamedTuple):
 
 
 def parse(text: str, targets: Columns, inputs: Columns) -> tuple[list[Limit], Formulas]:
-    """The limits that `text` states, and the formulas of their values."""
+    """The limits that the one constraint `text` states, and the formulas of their values."""
     parser = _Parser(text, targets, inputs)
     return parser.limits(), parser.formulas
 
 
+class AmbiguousLineError(ValueError):
+    """A line of a text could continue the constraint above it, or begin another."""
+
+
 @functools.lru_cache(maxsize=4096)
-def check_syntax(text: str) -> None:
-    """Refuse the mistakes that show before the columns are known."""
-    _Parser(text).comparisons()
+def separate(text: str) -> tuple[str, ...]:
+    """The constraints in `text`, checked for the mistakes that show before the columns are known.
+
+    A line begins a new constraint if the one above is complete. A line that starts with `+` or `-`
+    and has no comparison continues the one above. If it has a comparison, it begins a new one only
+    if the sign is plainly that of its first term, as in `-1 <= y1`.
+    """
+    starts = [0]
+    complete = continued = False
+    for line in _lines(text):
+        compares = any(token["sign"] in _COMPARISONS for token in line)
+        signed = line[0]["sign"] in ("+", "-")
+        if complete and signed and compares and (continued or line[1].start() > line[0].end()):
+            raise AmbiguousLineError(
+                f"in the constraint {text!r}, the line {text[line[0].start() : line[-1].end()]!r} "
+                "could continue the line above or begin a new constraint. To continue, end the "
+                "line above with the sign. To begin anew, give the line as a text of its own."
+            )
+        continued = complete and signed and not compares
+        if complete and not continued:
+            starts.append(line[0].start())
+        complete = compares or continued
+    parts = [text[start:stop] for start, stop in itertools.pairwise([*starts, len(text)])]
+    constraints = tuple(part.strip() for part in parts) if len(parts) > 1 else (text,)
+    for constraint in constraints:
+        _Parser(constraint).comparisons()
+    return constraints
+
+
+def _lines(text: str) -> list[list[re.Match[str]]]:
+    """The tokens of each line. Breaks inside brackets or next to an operator do not count."""
+    lines: list[list[re.Match[str]]] = []
+    depth = 0
+    for token in _TOKEN.finditer(text):
+        if not lines or (depth == 0 and _may_part(lines[-1][-1], token)):
+            lines.append([])
+        lines[-1].append(token)
+        depth += (token["sign"] == "(") - (token["sign"] == ")")
+    return lines
+
+
+def _may_part(before: re.Match[str], after: re.Match[str]) -> bool:
+    """Whether a line ends between two tokens that could end and begin a constraint."""
+    gap = before.string[before.end() : after.start()]
+    breaks = "".join(gap.splitlines()) != gap
+    return breaks and before["sign"] in (None, ")") and after["sign"] in (None, "(", "+", "-")
 
 
 def quoted(name: str) -> str:

@@ -1,7 +1,8 @@
 """What the command line's DATA stands for: rows to train on, to test on, or to predict."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pyoptprog.data import categories, idx, targets
+from pyoptprog.data import categories, copies, idx, targets
 from pyoptprog.data.cells import Table
+from pyoptprog.data.codes import OneHot
 from pyoptprog.data.encoding import TableEncoding
 from pyoptprog.data.matrices import Encoded, Matrix
 from pyoptprog.data.options import DataOptions, Task
@@ -79,21 +81,28 @@ def load_dataset(
     options: DataOptions,
     seed: int,
     *,
-    raw: bool = False,
+    constrained: bool = False,
     whole_rows: bool = False,
     plain: bool = False,
+    splits_copies: bool = False,
+    encoding: TableEncoding | None = None,
 ) -> Dataset:
     """Read `options.source`. Without test data, hold out rows that `seed` chooses.
 
-    With `raw`, rows keep their table. With `whole_rows`, one that lacks any target is left out.
-    `plain` is for `TableEncoding.fit`.
+    If the targets are `constrained`, numbers are never inferred to be classes, and rows keep their
+    table for the constraints to read. The other options repeat the runs of earlier formats. With
+    `whole_rows`, a row that lacks any target is left out. `plain` is for `TableEncoding.fit`. With
+    that or `splits_copies`, rows with equal inputs need not be held out together. A given
+    `encoding` is used in place of a new one.
     """
     if options.source is None:
         raise ValueError("name the data: mnist, a folder of IDX files, or a table")
+    together = not (plain or splits_copies)
     if holds_images(options.source):
-        data = _load_images(options.source, options, seed)
+        data = _load_images(options.source, options, seed, together)
     else:
-        data = _load_table(options.source, options, seed, raw, whole_rows, plain)
+        fit = partial(_fit_encoding, options, plain, encoding)
+        data = _load_table(options.source, options, seed, constrained, whole_rows, fit, together)
     # Arrow would keep the memory of the file's text, on top of what training takes.
     pa.default_memory_pool().release_unused()
     if data.task == "classification" and data.outputs < 2:
@@ -171,11 +180,48 @@ def hold_out(
     return np.sort(order[~held]), np.sort(order[held])
 
 
+def _hold_out_with_copies(
+    y: np.ndarray, task: Task, fraction: float, seed: int, originals: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`hold_out` among the `originals` of the rows, each of which takes its copies along."""
+    distinct = np.unique(originals)
+    held = np.isin(originals, distinct[hold_out(y[distinct], task, fraction, seed)[1]])
+    if task == "classification" and y.ndim == 1:
+        # A copy may be of another class than its original, and the only row of that class.
+        classes = pd.factorize(y)[0]
+        untrained = ~np.isin(classes, classes[~held])
+        held &= ~np.isin(originals, originals[untrained])
+    return np.flatnonzero(~held), np.flatnonzero(held)
+
+
+def _fit_encoding(
+    options: DataOptions,
+    plain: bool,
+    given: TableEncoding | None,
+    table: Table,
+    rows: np.ndarray,
+    names: Sequence[str],
+) -> tuple[TableEncoding, list[str]]:
+    """The encoding of the training `rows` for the targets `names`, with its notes."""
+    if given is not None:
+        return given, ["The run keeps the columns and scales with which it began."]
+    return TableEncoding.fit(table, rows, names, options, plain)
+
+
+def _originals(table: Table, encoding: TableEncoding) -> np.ndarray:
+    """For each row, the first with equal cells in the columns that `encoding` reads."""
+    columns = (
+        cells.words[0] if isinstance(code, OneHot) else code.read(cells)
+        for code, cells in encoding.pairs(table)
+    )
+    return copies.originals_in_columns(columns, len(table))
+
+
 def _path(source: str) -> Path:
     return idx.MNIST if source == "mnist" else Path(source)
 
 
-def _load_images(source: str, options: DataOptions, seed: int) -> Dataset:
+def _load_images(source: str, options: DataOptions, seed: int, together: bool) -> Dataset:
     changed = options.model_dump(exclude_defaults=True).keys() - _FOR_IMAGES
     if changed or options.task == "regression":
         key = min(changed, default="task")
@@ -194,13 +240,22 @@ def _load_images(source: str, options: DataOptions, seed: int) -> Dataset:
                 f"and the training images have {shape}"
             )
     else:
-        kept, held = hold_out(train.y, "classification", options.test_fraction, seed)
+        originals = copies.originals_in_matrix(train.X) if together else np.arange(len(train))
+        kept, held = _hold_out_with_copies(
+            train.y, "classification", options.test_fraction, seed, originals
+        )
         train, test = train.take(kept), train.take(held) or None
     return Dataset("classification", ["label"], train, test, image_shape=shape)
 
 
 def _load_table(
-    source: str, options: DataOptions, seed: int, raw: bool, whole_rows: bool, plain: bool
+    source: str,
+    options: DataOptions,
+    seed: int,
+    constrained: bool,
+    whole_rows: bool,
+    fit_encoding: Callable[..., tuple[TableEncoding, list[str]]],
+    together: bool,
 ) -> Dataset:
     table = read_table(Path(source), options)
     columns = list(table.columns(options.target or table.names[-1:], options.missing))
@@ -209,7 +264,7 @@ def _load_table(
         raise ValueError(f"the targets {listed(names)} name a column twice")
     declared = {cells.name for cells in table.columns(options.categorical)}
     task = options.task or (
-        "classification" if declared & {*names} else targets.infer_task(columns)
+        "classification" if declared & {*names} else targets.infer_task(columns, constrained)
     )
     notes = list(table.notes)
     if not options.target:
@@ -218,7 +273,13 @@ def _load_table(
     notes += dropped
     answers = []
     if len(names) == 1:
-        notes += categories.lookalike_notes(columns[0]) if task == "classification" else []
+        if task == "classification":
+            notes += categories.lookalike_notes(columns[0])
+        elif not (options.task or constrained) and targets.could_be_classes(y):
+            notes.append(
+                f"The whole numbers of {names[0]!r} are taken for a quantity: "
+                "--set data.task=classification makes them classes."
+            )
     elif task == "classification":
         answers = [targets.spellings(cells) or ["0", "1"] for cells in columns]
     elif not options.task and np.isin(y[~np.isnan(y)], (0, 1)).all():
@@ -228,14 +289,20 @@ def _load_table(
     del columns
 
     kept, held = hold_out(y, task, 0 if options.test else options.test_fraction, seed)
-    encoding, left_out = TableEncoding.fit(table, kept, names, options, plain)
+    encoding, left_out = fit_encoding(table, kept, names)
+    if together and len(held):
+        # Only an encoding says which columns are inputs: copies may differ in an identifier.
+        originals = _originals(table, encoding)
+        if (originals != np.arange(len(table))).any():
+            kept, held = _hold_out_with_copies(y, task, options.test_fraction, seed, originals)
+            encoding, left_out = fit_encoding(table, kept, names)
     encoding = encoding.model_copy(update={"answers": answers})
     notes += left_out
 
     def encoded(part: Table, part_targets: np.ndarray, name: str) -> Rows:
         X, gaps = encoding.encode(part, dense=False)
         notes.extend(gaps.notes(name))
-        rows = Rows(X, part_targets, part.places, part if raw else None)
+        rows = Rows(X, part_targets, part.places, part if constrained else None)
         return replace(rows, excerpt=part.take(rows.sampled).copy())
 
     train = encoded(table.take(kept), y[kept], "the training rows")

@@ -12,26 +12,70 @@ from pyoptprog.data.options import Task
 
 _MOST_NUMBERED_CLASSES = 30
 _ROWS_PER_CLASS = 3
+# Up to so many whole numbers are taken for classes with no further sign of it, as digits are.
+_FEW_CLASSES = 10
+_LEAST_VALUES_OF_A_COUNT = 5
+_WORDS_FOR_CLASSES = {"category", "class", "cluster", "code", "id", "kind", "label", "type"}
+_WORDS_FOR_COUNTS = {"count", "counts", "qty", "quantity"}
 _AS_CLASSES = "; if the column holds classes, use --set data.task=classification"
 _ANSWERS = [("no", "yes"), ("false", "true"), ("n", "y"), ("f", "t"), ("0", "1"), ("0.0", "1.0")]
 _MEANING = {word: float(truth) for pair in _ANSWERS for truth, word in enumerate(pair)}
 
 
-def infer_task(targets: Sequence[Cells]) -> Task:
-    """Words are classes, and so are a few whole numbers that repeat. The rest is regression.
+def infer_task(targets: Sequence[Cells], constrained: bool = False) -> Task:
+    """Words are classes, and so are numbers that look like codes. The rest is regression.
 
-    Several targets are labels if all say yes or no, and some do so in words.
+    Several targets are labels if all say yes or no, and some do so in words. Numbers that are
+    `constrained` are always quantities.
     """
     if len(targets) > 1:
         worded = any(cells.kind() == "category" for cells in targets)
         return "classification" if worded and all(map(spellings, targets)) else "regression"
     if targets[0].kind() != "number":
         return "classification"
-    numbers = targets[0].numbers(_AS_CLASSES)
+    return "classification" if not constrained and _holds_codes(targets[0]) else "regression"
+
+
+def could_be_classes(numbers: np.ndarray) -> bool:
+    """Whether a target has only a few whole numbers, which repeat."""
     numbers = numbers[~np.isnan(numbers)]
     most = max(2, min(_MOST_NUMBERED_CLASSES, len(numbers) // _ROWS_PER_CLASS))
-    whole = (numbers == numbers.round()).all()
-    return "classification" if whole and len(np.unique(numbers)) <= most else "regression"
+    return bool((numbers == numbers.round()).all()) and len(np.unique(numbers)) <= most
+
+
+def _holds_codes(cells: Cells) -> bool:
+    """Whether a column's numbers name classes, and do not count or measure something."""
+    numbers = cells.numbers(_AS_CLASSES)
+    if not could_be_classes(numbers):
+        return False
+    values, rows = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+    if len(values) <= 2 or any(re.fullmatch(r"0[0-9]+", text) for text in cells.words[1]):
+        return True
+    heading = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", cells.name)}
+    if heading & _WORDS_FOR_COUNTS:
+        return False
+    if heading & _WORDS_FOR_CLASSES or _are_scattered(values):
+        return True
+    return len(values) <= _FEW_CLASSES and not _tail_off(rows)
+
+
+def _are_scattered(values: np.ndarray) -> bool:
+    """Whether sorted values are like postcodes: of one length, far apart, and on no common step."""
+    lengths = {len(f"{value:.0f}") for value in values}
+    if values[0] < 100 or values[-1] >= 2**53 or len(lengths) > 1:
+        return False
+    steps = np.diff(values).astype(np.int64)
+    return bool(steps.mean() > 2 and np.gcd.reduce(steps) == 1)
+
+
+def _tail_off(rows: np.ndarray) -> bool:
+    """Whether the `rows` of rising values have one peak and then a thin tail, as a count's have."""
+    if len(rows) < _LEAST_VALUES_OF_A_COUNT or 5 * rows[-1] > rows.max():
+        return False
+    towards_peak = np.where(np.arange(len(rows) - 1) < rows.argmax(), 1, -1)
+    # A step the wrong way may be chance, up to two standard deviations of a Poisson difference.
+    chance = 2 * np.sqrt(rows[:-1] + rows[1:])
+    return bool((towards_peak * np.diff(rows) >= -chance).all())
 
 
 def read_values(targets: Sequence[Cells]) -> tuple[np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from pyoptprog import storage
 from pyoptprog.constraints.regions import Regions
+from pyoptprog.constraints.stated import join_ambiguous_lines
 from pyoptprog.data.matrices import Encoded
 from pyoptprog.engines.arrays import Inputs, under
 from pyoptprog.engines.numpy import NumpyEngine
@@ -14,6 +15,7 @@ from pyoptprog.estimators.fitting import Learner
 from pyoptprog.estimators.inputs import Data, fold
 from pyoptprog.estimators.sensitivity import sensitivities
 from pyoptprog.estimators.training import State
+from pyoptprog.names import column_names, locate
 from pyoptprog.programs.description import build, describe
 
 
@@ -88,7 +90,14 @@ class ProgramEstimator(Learner):
         self._require_julia("sensitivity")
         source = encoded if isinstance(encoded := self._encoded(X), Encoded) else None
         rows = self._rows_to_solve(encoded)
-        return sensitivities(self.program_, self.params_, *rows, source, self._cotangent)
+        found = sensitivities(self.program_, self.params_, *rows, source, self._cotangent)
+        given = column_names(X)
+        if source is not None or given is None or not hasattr(self, "feature_names_in_"):
+            return found
+        # The columns were taken by name, and their derivatives go back to where `X` has them.
+        arranged = np.full((*found.shape[:2], len(given)), np.nan)
+        arranged[..., locate(self.feature_names_in_, given)] = found
+        return arranged
 
     def save(self, path: storage.StrPath) -> None:
         """Write the fitted model to `path`, atomically. `pyoptprog.load` opens it."""
@@ -129,11 +138,11 @@ class ProgramEstimator(Learner):
         on_numpy: bool = False,
     ) -> Self:
         options = dict(header["options"])
-        program = build(header["program"])
+        program = build(join_ambiguous_lines(header["program"]))
         # This refuses a Flux model before its shapes are asked of Julia.
         engine = NumpyEngine(program) if on_numpy else None
         if options.get("program") is not None:
-            options["program"] = build(options["program"])
+            options["program"] = build(join_ambiguous_lines(options["program"]))
         for stored in (program, options.get("program") or program):
             if not (allow_code or all(layer.native for _, layer in stored.layers())):
                 raise storage.UntrustedCodeError(

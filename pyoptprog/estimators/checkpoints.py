@@ -20,8 +20,11 @@ _GROUPS = ("params", "first", "second", "starts", "best")
 class Checkpoint:
     """A model file with the rest of the state. It belongs to one program, recipe, seed and data."""
 
-    def __init__(self, path: storage.StrPath, task: Task, random_state: Any) -> None:
+    def __init__(
+        self, path: storage.StrPath, task: Task, random_state: Any, splits_copies: bool
+    ) -> None:
         self.path, self.version = path, storage.FORMAT_VERSION
+        self.splits_copies = splits_copies
         digest = hashlib.sha256(str(task.X.shape).encode())
         inputs = julia.inputs(task.X)
         for part in [*(inputs.values() if isinstance(inputs, dict) else [inputs]), *task.loss]:
@@ -40,9 +43,12 @@ class Checkpoint:
         arrays = model | {"tally": state.tally}
         for group in _GROUPS:
             arrays |= {f"{group}/{name}": a for name, a in getattr(state, group).items()}
-        storage.write(
-            self.path, kind, header | {"identity": self.identity, "began_as": self.version}, arrays
-        )
+        run = {
+            "identity": self.identity,
+            "began_as": self.version,
+            "splits_copies": self.splits_copies,
+        }
+        storage.write(self.path, kind, header | run, arrays)
 
     def resume(self, fresh: State) -> State:
         """The stored state, or `fresh` if there is none yet."""
@@ -87,6 +93,14 @@ def stored_header(path: storage.StrPath | None) -> dict[str, Any]:
 def is_plain(header: dict[str, Any]) -> bool:
     """Whether the run began before ramps, trials and calibration, and so goes on without them."""
     return began_as(header) < 3
+
+
+def splits_copies(header: dict[str, Any]) -> bool:
+    """Whether the run chose its held-out rows without regard to copies, and so goes on with those.
+
+    A checkpoint that does not say so is from a release that always did.
+    """
+    return header.get("splits_copies", "identity" in header)
 
 
 def began_as(header: dict[str, Any]) -> int:

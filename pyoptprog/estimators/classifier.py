@@ -8,7 +8,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import expit, softmax
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.multiclass import check_classification_targets
 
 from pyoptprog import storage
@@ -17,7 +17,8 @@ from pyoptprog.engines.arrays import Params
 from pyoptprog.engines.julia import mean_loss
 from pyoptprog.engines.losses import BinaryCrossEntropy, CrossEntropy, Loss
 from pyoptprog.estimators.base import ProgramEstimator
-from pyoptprog.estimators.inputs import Data, has_columns
+from pyoptprog.estimators.inputs import Data, float_targets, has_columns
+from pyoptprog.names import check_row_order, select_targets
 from pyoptprog.programs import limits
 from pyoptprog.programs.base import Program
 
@@ -128,11 +129,13 @@ class ProgramClassifier(ClassifierMixin, ProgramEstimator):
         return self._chances(self._outputs(X)[0])
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy. With several labels, a row counts if all of its known ones are right."""
+        """The accuracy. With several labels, a row counts if all of its known ones are right.
+
+        A row with no known label is left out.
+        """
+        check_row_order(X=X, y=y, sample_weight=sample_weight)
         outputs = self._outputs(X)[0]
-        return self._score_outputs(
-            outputs, y.toarray() if hasattr(y, "toarray") else y, sample_weight
-        )
+        return self._score_outputs(outputs, select_targets(y, self._target_names), sample_weight)
 
     def _decisions(self, outputs: np.ndarray) -> np.ndarray:
         return (outputs > 0).astype(int) if self._several else self.classes_[outputs.argmax(axis=1)]
@@ -157,7 +160,11 @@ class ProgramClassifier(ClassifierMixin, ProgramEstimator):
             rows = rows[counts[places] > 1]
         if len(rows) < _LEAST_TO_CALIBRATE:
             return rows[:0]
-        return self._hold_out(data._replace(rows=rows), min(len(rows) // 10, 2000))
+        held = self._hold_out(data._replace(rows=rows), min(len(rows) // 10, 2000))
+        if self._several:
+            return held
+        # So must a class whose rows are all copies of one.
+        return held[np.isin(data.y[held], data.y[np.setdiff1d(rows, held)])]
 
     def _calibrate(self, held: Data) -> None:
         logits = self._held_outputs(held)
@@ -223,10 +230,15 @@ class ProgramClassifier(ClassifierMixin, ProgramEstimator):
     def _score_outputs(self, outputs: np.ndarray, y: np.ndarray, weights: Any) -> float:
         if not self._several:
             return accuracy_score(y, self._decisions(outputs), sample_weight=weights)
-        self._check_labels(y := np.asarray(y, float))
-        return accuracy_score(
-            np.where(np.isnan(y), outputs > 0, y), outputs > 0, sample_weight=weights
-        )
+        self._check_labels(y := float_targets(y))
+        check_consistent_length(outputs, y, weights)
+        unknown = np.isnan(y)
+        scored = ~unknown.all(axis=1)
+        if not scored.any():
+            return math.nan
+        right = (((outputs > 0) == y) | unknown).all(axis=1)
+        weights = None if weights is None else np.asarray(weights, float)[scored]
+        return float(np.average(right[scored], weights=weights))
 
     def _cotangent(self, outputs: np.ndarray, k: int) -> np.ndarray:
         chances, own = self._chances(outputs), np.arange(len(self.classes_)) == k

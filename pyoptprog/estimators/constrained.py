@@ -1,13 +1,14 @@
 """Any regressor, with its predictions moved to the nearest point that constraints allow."""
 
+from collections.abc import Iterable
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, MultiOutputMixin, RegressorMixin, clone
-from sklearn.model_selection import KFold, cross_val_predict
-from sklearn.multioutput import MultiOutputRegressor
-from sklearn.utils import Tags, check_array, get_tags
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, MultiOutputMixin, RegressorMixin
+from sklearn.model_selection import GroupKFold, check_cv
+from sklearn.utils import Tags, check_array, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
 from pyoptprog.constraints.fitted import Fitted
@@ -15,11 +16,14 @@ from pyoptprog.constraints.regions import Regions
 from pyoptprog.constraints.rules import Rules, rules_of
 from pyoptprog.constraints.stated import Constraints, listed
 from pyoptprog.constraints.text import Columns
+from pyoptprog.data.copies import folds
 from pyoptprog.data.matrices import Encoded
 from pyoptprog.engines.solution import Failures
-from pyoptprog.estimators.inputs import column_names
+from pyoptprog.estimators.inputs import check_weights, float_targets
 from pyoptprog.estimators.limited import known_values, r2_where_present, regions_of
 from pyoptprog.estimators.projection import project, residual_covariance
+from pyoptprog.estimators.wrapped import Split, fit_targets, held_out_predictions
+from pyoptprog.names import check_row_order, column_names, fold, select_columns, select_targets
 
 
 class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin, BaseEstimator):
@@ -30,9 +34,11 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
 
     Parameters
     ----------
-    estimator : any regressor. One that takes a single target is fitted to each.
+    estimator : any regressor. It is fitted to each target on its own if its tags say that it takes
+        only one, or if some targets are NaN.
     constraints : as in `TermSum`. They read the columns of `X` as it is passed.
-    cv : the number of folds, or a splitter, for the held-out residuals.
+    cv : the number of folds, or a splitter, for the held-out residuals. With a number, rows with
+        equal inputs share a fold. A splitter need not hold every row out.
 
     Attributes
     ----------
@@ -46,28 +52,34 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
         self.cv = cv
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Fit the estimator to each fold, and then to all rows. `groups` are for the splitter."""
+        """Fit the estimator to each fold, and then to all rows. A group stays in one fold."""
         if y is None:
             raise ValueError(
                 "ConstrainedRegressor requires y to be passed, but the target y is None"
             )
-        values = check_array(y, dtype=float, ensure_2d=False, input_name="y")
+        check_row_order(X=X, y=y, sample_weight=sample_weight, groups=groups)
+        X, values, groups = indexable(X, float_targets(y), groups)
         Y, names = values.reshape(len(values), -1), column_names(X)
         targets = Columns("y", Y.shape[1], column_names(y))
         inputs = Columns("x", len(names) if names else _width(X), names)
-        mean, spread = Y.mean(axis=0), Y.std(axis=0)
+        weights = None if sample_weight is None else check_weights(sample_weight, len(Y))
+        for place in np.flatnonzero(np.isnan(Y).all(axis=0))[:1]:
+            raise ValueError(f"the target {targets.name(place)!r} is empty in every row")
+        mean, spread = np.nanmean(Y, axis=0), np.nanstd(Y, axis=0)
         scale = np.where(spread > 1e-14 * abs(mean), spread, 1.0)
         fitted = Fitted((), listed(self.constraints), targets, inputs, mean, scale, True)
         # Mistakes show before the estimator takes its time.
         rules_of(fitted, len(mean), inputs=inputs.count or 0)
-        params = {} if sample_weight is None else {"sample_weight": sample_weight}
-        estimator, cv = self._fit_estimator(X, values, params), self.cv
-        if isinstance(cv, int):
-            cv = KFold(min(cv, max(len(Y), 2)), shuffle=True, random_state=0)
-        held_out = cross_val_predict(estimator, X, values, groups=groups, cv=cv, params=params)
-        held_out = check_array(held_out.reshape(Y.shape), input_name="the predictions")
-        weights = np.ones(len(Y)) * (1 if sample_weight is None else np.asarray(sample_weight))
-        self.covariance_ = residual_covariance(Y, held_out, weights)
+        estimator = fit_targets(self.estimator, X, values, weights)
+        splits = self._splits(X, values, groups)
+        held_out = held_out_predictions(self.estimator, X, values, weights, splits)
+        for place in np.flatnonzero(np.isnan(held_out - Y).all(axis=0))[:1]:
+            raise ValueError(
+                f"no split of cv has values of the target {targets.name(place)!r} both to train "
+                "on and to hold out, so its error cannot be measured: choose another cv"
+            )
+        shares = np.ones(len(Y)) if weights is None else weights
+        self.covariance_ = residual_covariance(Y, held_out, shares)
         self.estimator_, self._fitted, self._vector_target = estimator, fitted, values.ndim == 1
         for name, value in (("n_features_in_", inputs.count), ("feature_names_in_", names)):
             self.__dict__.pop(name, None)
@@ -75,18 +87,26 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
                 setattr(self, name, np.array(value, object) if value is names else value)
         return self
 
-    def _fit_estimator(self, X: Any, y: np.ndarray, params: dict[str, Any]) -> Any:
-        # The tags do not settle it: an MLP takes several targets, and does not say so.
-        try:
-            return clone(self.estimator).fit(X, y, **params)
-        except ValueError:
-            if y.ndim == 1 or get_tags(self.estimator).target_tags.multi_output:
-                raise
-        return MultiOutputRegressor(self.estimator).fit(X, y, **params)
+    def _splits(self, X: Any, y: np.ndarray, groups: Any) -> Iterable[Split]:
+        if not isinstance(self.cv, Integral):
+            return check_cv(self.cv).split(X, y, groups)
+        if groups is not None:
+            return GroupKFold(min(int(self.cv), len(np.unique(groups)))).split(X, y, groups)
+        return folds(X, min(int(self.cv), max(len(y), 2)), shuffle=True)
+
+    def _in_order(self, X: Any) -> Any:
+        """The fitted columns of `X`, in order. Whether it needs the others is up to `estimator`."""
+        if not hasattr(self, "feature_names_in_") or not (given := column_names(X)):
+            return X
+        there = {*map(fold, given)}
+        present = [name for name in self.feature_names_in_ if fold(name) in there]
+        return select_columns(X, present or self.feature_names_in_, "X")
 
     def predict(self, X: Any, *, known: Any = None) -> np.ndarray:
         """The targets of each row, with `known` and infeasible rows as in `ProgramRegressor`."""
         check_is_fitted(self)
+        check_row_order(X=X, known=known)
+        X = self._in_order(X)
         outputs = len(self.covariance_)
         free = np.asarray(self.estimator_.predict(X), float).reshape(-1, outputs)
         if (rules := rules_of(self._fitted, outputs, known is not None)) is not None:
@@ -113,7 +133,10 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The mean R² of the targets, without empty ones and infeasible rows."""
-        return r2_where_present(y, self.predict(X), sample_weight)
+        check_row_order(X=X, y=y, sample_weight=sample_weight)
+        predicted = self.predict(X)
+        y = select_targets(y, self._fitted.targets.names)
+        return r2_where_present(y, predicted, sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)

@@ -10,11 +10,12 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils import check_random_state
 
 from pyoptprog import storage
+from pyoptprog.data.copies import originals_in_matrix
 from pyoptprog.engines.arrays import Params
 from pyoptprog.engines.julia import mean_loss
 from pyoptprog.engines.losses import Loss
 from pyoptprog.estimators import settings, trials
-from pyoptprog.estimators.checkpoints import Checkpoint, is_plain, stored_header
+from pyoptprog.estimators.checkpoints import Checkpoint, is_plain, splits_copies, stored_header
 from pyoptprog.estimators.epochs import Validation, run_epochs
 from pyoptprog.estimators.inputs import Data, Reader
 from pyoptprog.estimators.training import State, Task
@@ -134,12 +135,14 @@ class Learner(Reader):
         With `checkpoint`, the state is saved to that file after each epoch. If the file exists,
         training goes on from it, and ends as an unbroken run would. It is also a model file.
         """
-        plain = is_plain(stored_header(checkpoint))
-        return self._fit(self._begin(X, y, sample_weight, plain=plain), checkpoint)
+        stored_table = stored_header(checkpoint).get("table")
+        return self._fit(self._begin(X, y, sample_weight, stored_table=stored_table), checkpoint)
 
     def _fit(self, data: Data, checkpoint: storage.StrPath | None) -> Self:
         """Train the model that `_begin` has started, on what that returned."""
         header, held, count = stored_header(checkpoint), data.rows[:0], len(data.rows)
+        if splits_copies(header):
+            data = data._replace(splits_copies=True)
         if fraction := self.settings_["validation_fraction"]:
             if count < 2:
                 raise ValueError("validation_fraction needs more than 1 sample")
@@ -154,7 +157,7 @@ class Learner(Reader):
         self._keep_solutions(data)
         task, save = self._task(data, self.settings_), None
         if checkpoint is not None:
-            file = Checkpoint(checkpoint, task, self.random_state)
+            file = Checkpoint(checkpoint, task, self.random_state, data.splits_copies)
             self._adopt(file.resume(self._state))
             self._recalibrate(header)
             save = partial(self._save_to, file)
@@ -166,8 +169,20 @@ class Learner(Reader):
     def _save_to(self, file: Checkpoint) -> None:
         file.save(self._state, *self._stored())
 
-    def _hold_out(self, data: Data, size: int) -> np.ndarray:
+    def _sample_rows(self, data: Data, size: int) -> np.ndarray:
+        """`size` of the training rows, as the seed chooses them, in order."""
         return np.sort(self._validation_rows(data.y, data.rows, size, self._state.seed))
+
+    def _hold_out(self, data: Data, size: int) -> np.ndarray:
+        """About `size` of the training rows, but not all, with every copy of each of them."""
+        if data.splits_copies:
+            return self._sample_rows(data, size)
+        spans = None if data.source is None else data.source.encoding.spans
+        originals = data.rows[originals_in_matrix(data.X, data.rows, spans)]
+        distinct = np.unique(originals)
+        size = min(max(round(size * len(distinct) / len(originals)), 1), len(distinct) - 1)
+        held = self._sample_rows(data._replace(rows=distinct), size)
+        return data.rows[np.isin(originals, held)]
 
     def _try_out(self, data: Data, earlier: list[trials.Trial] | None) -> None:
         """Start again as trials choose. A run that resumes has its `earlier` ones."""
@@ -231,11 +246,11 @@ class Learner(Reader):
         return fixed | {name: options[name] for name in _TRAINING_OPTIONS if name in options}
 
     def _begin(
-        self, X: Any, y: Any, sample_weight: Any, targets: Any = None, plain: bool = False
+        self, X: Any, y: Any, sample_weight: Any, targets: Any = None, stored_table: Any = None
     ) -> Data:
         """Check everything and start a new model. A refusal leaves an earlier fit as it was."""
         new = clone(self)
-        data = new._check_data(X, y, sample_weight, reset=True, plain=plain)
+        data = new._check_data(X, y, sample_weight, reset=True, stored_table=stored_table)
         X, y, weights, rows = data.X, data.y, data.weights, data.rows
         options, shape = self._options(), (len(rows), X.shape[1])
         if y.ndim == 2 and is_classifier(self) and options.get("label_smoothing") is None:

@@ -1,7 +1,7 @@
 """From what users pass to an estimator, a raw table included, to the program's inputs."""
 
 import copy
-import logging
+import warnings
 from dataclasses import replace
 from numbers import Number
 from typing import Any, NamedTuple
@@ -17,14 +17,17 @@ from pyoptprog.constraints.regions import Regions
 from pyoptprog.constraints.text import Columns
 from pyoptprog.data.matrices import Encoded, Factored, expanded
 from pyoptprog.engines.arrays import INPUT_CHECKS, Inputs, check_inputs, is_ready
+from pyoptprog.names import check_row_order, column_names, select_inputs, select_targets
 
-_log = logging.getLogger(__name__)
+# From `_fit_encoding` to the caller of `fit`.
+_FRAMES_TO_USER = 7
 
 
 class Data(NamedTuple):
     """Checked training data. `weights` have mean 1, or are empty, and only `rows` carry any.
 
     `inputs` are the columns that constraints may name: those of `source`'s raw table, if any.
+    `splits_copies` is for a stored run whose held-out rows were chosen without regard to copies.
     """
 
     X: Inputs
@@ -34,6 +37,7 @@ class Data(NamedTuple):
     inputs: Columns
     source: Encoded | None
     regions: Regions | None = None
+    splits_copies: bool = False
 
     @property
     def ramped(self) -> bool:
@@ -45,7 +49,8 @@ class Data(NamedTuple):
         X = self.X[rows].astype(dtype or self.X.dtype, copy=False)
         weights = (self.weights[rows] if len(self.weights) else self.weights).astype(X.dtype)
         source, regions = self.source and self.source[rows], self.regions and self.regions[rows]
-        return Data(X, self.y[rows], weights, np.arange(len(rows)), self.inputs, source, regions)
+        taken = self._replace(X=X, y=self.y[rows], weights=weights, rows=np.arange(len(rows)))
+        return taken._replace(source=source, regions=regions)
 
 
 class Reader(BaseEstimator):
@@ -80,11 +85,15 @@ class Reader(BaseEstimator):
         return self._names_of_targets or encoding and tuple(encoding.targets) or None
 
     def _check_data(
-        self, X: Any, y: Any, sample_weight: Any, *, reset: bool, plain: bool = False
+        self, X: Any, y: Any, sample_weight: Any, *, reset: bool, stored_table: Any = None
     ) -> Data:
+        """With `reset`, this learns the columns. A checkpoint's `stored_table` is then kept."""
+        check_row_order(X=X, y=y, sample_weight=sample_weight)
         if reset:
             self._raw_names, self._names_of_targets = None, column_names(y)
-            X = self._fit_encoding(X, plain)
+            self._fit_encoding(X, y, stored_table)
+        else:
+            y = select_targets(y, self._target_names)
         source = X if isinstance(X := self._encoded(X), Encoded) else None
         try:
             X, y = self._check_arrays(X if source is None else expanded(source.X), y, reset)
@@ -92,7 +101,7 @@ class Reader(BaseEstimator):
             if source is None and column_names(X):
                 error.add_note("For a table with text, dates or empty cells, set encode=True.")
             raise
-        weights = np.zeros(0) if sample_weight is None else _check_weights(sample_weight, len(y))
+        weights = np.zeros(0) if sample_weight is None else check_weights(sample_weight, len(y))
         used = weights > 0 if len(weights) else np.ones(len(y), bool)
         if not used.any():
             raise ValueError("every sample weight is zero: at least one must be above zero")
@@ -119,17 +128,15 @@ class Reader(BaseEstimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
         if not self._raw_names:
+            X = X if reset else select_inputs(self, X)
             validate_data(self, X, reset=reset, skip_check_array=True)
         y = y.toarray() if sparse.issparse(y) else y
         several = has_columns(y)
         if is_classifier(self) and not several:
             return check_X_y(X, y, estimator=self, **INPUT_CHECKS)
         X = check_array(X, input_name="X", estimator=self, **INPUT_CHECKS)
-        finite = "allow-nan" if several or self.encode else True
         try:
-            y = check_array(
-                y, dtype=float, ensure_2d=False, ensure_all_finite=finite, input_name="y"
-            )
+            y = float_targets(y, allow_nan=several or self.encode)
         except ValueError as error:
             if is_classifier(self):
                 error.add_note("Several labels are an indicator matrix, of 0 and 1.")
@@ -137,7 +144,7 @@ class Reader(BaseEstimator):
         check_consistent_length(X, y)
         return X, y
 
-    def _fit_encoding(self, X: Any, plain: bool) -> Any:
+    def _fit_encoding(self, X: Any, y: Any, stored_table: Any) -> None:
         if not isinstance(self.encode, bool | np.bool_):
             raise ValueError(f"encode must be True or False, not {self.encode!r}")
         if isinstance(X, Encoded):
@@ -151,11 +158,17 @@ class Reader(BaseEstimator):
             self._raw_names, self.n_features_in_ = table.names, len(table.names)
             if names:
                 self.feature_names_in_ = np.array(names, object)
-            rows, targets = np.arange(len(table)), self._names_of_targets or ()
-            self.table_, notes = TableEncoding.fit(table, rows, targets, DataOptions(), plain)
+            if stored_table is not None:
+                self.table_ = TableEncoding.from_json(stored_table)
+                return
+            copied = _targets_among_inputs(table, y)
+            encoding, notes = TableEncoding.fit(table, np.arange(len(table)), copied, DataOptions())
+            targets = list(self._names_of_targets or ())
+            self.table_ = encoding.model_copy(update={"targets": targets})
+            for name in copied:
+                notes.append(f"Column {name!r} of X is the target itself, and is left out.")
             for note in notes:
-                _log.info("%s", note)
-        return X
+                warnings.warn(note, stacklevel=_FRAMES_TO_USER)
 
     def _encoded(self, X: Any) -> Any:
         """`Encoded` for a raw table, and anything else as it is."""
@@ -178,7 +191,7 @@ class Reader(BaseEstimator):
         named = hasattr(self, "feature_names_in_")
         if not named and is_ready(X) and X.shape[1] == self.n_features_in_:
             return X
-        return validate_data(self, X, reset=False, **INPUT_CHECKS)
+        return validate_data(self, select_inputs(self, X), reset=False, **INPUT_CHECKS)
 
     def _describe_columns(self) -> dict[str, Any]:
         encoding = getattr(self, "table_", None)
@@ -201,11 +214,34 @@ class Reader(BaseEstimator):
             self.table_ = TableEncoding.from_json(header["table"])
 
 
-def column_names(table: Any) -> tuple[str, ...] | None:
-    """Those of a table, or the name of a series, if they are all text."""
-    kinds = [name for name in ("column_names", "columns") if hasattr(type(table), name)]
-    names: list[Any] = [*getattr(table, kinds[0])] if kinds else [getattr(table, "name", None)]
-    return tuple(names) if names and all(isinstance(name, str) for name in names) else None
+def float_targets(y: Any, allow_nan: bool = True) -> np.ndarray:
+    """The targets as a dense array of float64, with NaN for an empty cell."""
+    return check_array(
+        y.toarray() if sparse.issparse(y) else y,
+        dtype=float,
+        ensure_2d=False,
+        ensure_all_finite="allow-nan" if allow_nan else True,
+        input_name="y",
+    )
+
+
+def _targets_among_inputs(table: Any, y: Any) -> list[str]:
+    """The columns of `table` that have a target's name and its values.
+
+    The name alone says nothing, since a series that is computed from an input keeps that one's.
+    """
+    import pandas as pd
+
+    names = column_names(y) or ()
+    found = []
+    for place, name in enumerate(names):
+        if name in table.names and len(y) == len(table):
+            target = np.asarray(y, object).reshape(len(table), -1)[:, place]
+            column = table.frame.iloc[:, table.names.index(name)].to_numpy(object)
+            filled = pd.notna(target) & pd.notna(column)
+            if filled.any() and (target[filled] == column[filled]).all():
+                found.append(name)
+    return found
 
 
 def has_columns(y: Any) -> bool:
@@ -226,7 +262,7 @@ def fold(model: Any, X: Any) -> tuple[Any, Any]:
     return folded, replace(X, X=X.X.entries)
 
 
-def _check_weights(given: Any, rows: int) -> np.ndarray:
+def check_weights(given: Any, rows: int) -> np.ndarray:
     """A weight for each row. One number stands for all of them."""
     given = np.full(rows, given) if isinstance(given, Number) else given
     weights = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")

@@ -1,5 +1,6 @@
 """What the regressors share under constraints: the rows' regions, known outputs and the score."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ from pyoptprog.constraints.regions import Regions, check_known
 from pyoptprog.constraints.rules import Rules
 from pyoptprog.constraints.text import Columns
 from pyoptprog.data.matrices import Encoded
-from pyoptprog.estimators.inputs import column_names
-from pyoptprog.names import locate
+from pyoptprog.estimators.inputs import float_targets
+from pyoptprog.names import column_names, locate
 
 
 def regions_of(rules: Rules, X: Any, source: Encoded | None, known: np.ndarray | None) -> Regions:
@@ -41,6 +42,9 @@ def known_values(known: Any, rows: int, targets: Columns) -> np.ndarray:
     known = known.to_pandas() if hasattr(type(known), "to_pandas") else known
     if hasattr(known, "iloc"):
         known = known.astype(object).where(known.notna(), np.nan)
+    if names and not targets.names and all(map(targets.numbered, names)):
+        # Targets without names of their own are y0, y1 and so on, as in constraints.
+        targets = replace(targets, names=tuple(map(targets.name, range(shape[1]))))
     if not (names and targets.names):
         return check_known(known, shape)
     values = np.full(shape, np.nan)
@@ -51,9 +55,9 @@ def known_values(known: Any, rows: int, targets: Columns) -> np.ndarray:
 
 def r2_where_present(y: Any, predicted: np.ndarray, weights: Any) -> float:
     """`r2_score`, in which a target counts only in the rows that have it and its prediction."""
-    truth = np.asarray(y, float)
+    truth = float_targets(y)
     if truth.size != predicted.size or not np.isnan([truth.ravel(), predicted.ravel()]).any():
-        return r2_score(y, predicted, sample_weight=weights)
+        return r2_score(truth, predicted, sample_weight=weights)
     scores = []
     for actual, found in zip(
         *(a.reshape(len(truth), -1).T for a in (truth, predicted)), strict=True

@@ -87,5 +87,20 @@ def project(
     return Solution(**joined, converged=converged, _regions=regions)
 
 
+def error_gain(covariance: np.ndarray, scale: np.ndarray) -> float:
+    """The most by which `project` can multiply a bound on the error of the point that it is given.
+
+    That error is `S e`, with `S = diag(scale)`, and its bound is `max(scale) ‖e‖`. A projection on
+    a convex set lengthens no distance in its own metric, the inverse of the covariance `C`. So the
+    error after it is at most `‖C^(1/2)‖ ‖C^(-1/2) S‖ ‖e‖`.
+    """
+    spread = np.sqrt(covariance.diagonal())
+    # Inverting the correlations loses nothing to targets of very different sizes.
+    precision = np.linalg.inv(covariance / spread / spread[:, None])
+    into_metric = np.linalg.eigvalsh(precision * np.outer(scale / spread, scale / spread)).max()
+    out_of_metric = np.linalg.eigvalsh(covariance / scale.max() / scale.max()).max()
+    return float(np.sqrt(into_metric * out_of_metric))
+
+
 def _filled(sizes: np.ndarray) -> np.ndarray:
     return np.where(sizes > 0, sizes, sizes.max() or 1.0)

@@ -16,11 +16,12 @@ from pyoptprog.constraints.text import Columns
 from pyoptprog.data.matrices import Encoded
 from pyoptprog.engines.arrays import Inputs, Params, check_finite
 from pyoptprog.engines.losses import Loss, SquaredError
-from pyoptprog.engines.solution import Failures, Solution
+from pyoptprog.engines.solution import Failures, Solution, Status
 from pyoptprog.estimators.base import ProgramEstimator
 from pyoptprog.estimators.inputs import Data, fold
 from pyoptprog.estimators.limited import known_values, r2_where_present, regions_of
-from pyoptprog.estimators.projection import project, residual_covariance
+from pyoptprog.estimators.projection import error_gain, project, residual_covariance
+from pyoptprog.names import check_row_order, select_targets
 from pyoptprog.programs.base import Program
 
 # Their covariance costs the square of the targets, and a known output the cube.
@@ -98,6 +99,7 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         if known is None:
             y = self._rescale(*self._outputs(X))
         else:
+            check_row_order(X=X, known=known)
             model, X = fold(self, self._encoded(X))
             Failures.of(solution := model._solve(X, known)).warn()
             y = solution.y
@@ -107,13 +109,16 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         self, X: Any, *, tol: float | None = None, max_iter: int | None = None, known: Any = None
     ) -> Solution:
         """The `Solution` for each row of `X`, with `y` and `error_bound` in the targets' units."""
+        check_row_order(X=X, known=known)
         solution = self._solve(X, known, tol, max_iter)
         Failures.of(solution).warn()
         return solution
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The mean R² of the targets, without empty ones and infeasible rows."""
-        return r2_where_present(y, self.predict(X), sample_weight)
+        check_row_order(X=X, y=y, sample_weight=sample_weight)
+        predicted = self.predict(X)
+        return r2_where_present(select_targets(y, self._target_names), predicted, sample_weight)
 
     def _solve(
         self, X: Any, known: Any = None, tol: float | None = None, max_iter: int | None = None
@@ -134,17 +139,26 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         The energy itself could hold them. But its curvature serves to follow the input, and even
         when trained on known outputs it moves the others much less well than the residuals do.
         """
-        regions, free = self._rows_to_solve(X, known)[1], self._solve(X, None, tol, max_iter)
+        tol = self.tol if tol is None else tol
+        # Moving a solution can magnify its error, so it is first found that much more closely.
+        gain = error_gain(self.covariance_, self.target_scale_)
+        regions = self._rows_to_solve(X, known)[1]
+        free = self._solve(X, None, None if tol is None else tol / max(gain, 1), max_iter)
         assert regions is not None and regions.known is not None
         finite = np.isfinite(free.y)
         start = np.where(finite, free.y, self.target_mean_)
         moved = project(start, regions, self.covariance_, self._solves_with)
+        moved.error_bound[:] += gain * free.error_bound
         stays = np.isnan(regions.known).all(axis=1) | ~finite.all(axis=1)
         free = replace(free, multipliers=np.c_[free.multipliers, np.zeros(free.y.shape)])
         for name in ("y", "objective", "iterations", "error_bound", "multipliers"):
             getattr(moved, name)[stays] = getattr(free, name)[stays]
         first = stays | (moved.converged & ~free.converged)
         moved.status[first], moved.converged[first] = free.status[first], free.converged[first]
+        if tol is not None:
+            # The bound decides, also for a row that stopped short of the closer tolerance.
+            met = (moved.error_bound <= tol) & np.isfinite(moved.y).all(axis=1)
+            moved.status[met], moved.converged[met] = Status.CONVERGED, True
         return moved
 
     def _learn_residuals(self, data: Data) -> None:

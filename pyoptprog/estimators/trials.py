@@ -47,7 +47,7 @@ class Split(NamedTuple):
 
     @classmethod
     def of(cls, model: "Learner", data: Data) -> "Split":
-        rows = model._hold_out(data, min(len(data.rows), _MOST_ROWS))
+        rows = model._sample_rows(data, min(len(data.rows), _MOST_ROWS))
         # Single precision ranks the trials as well, in less time.
         sample = data.take(rows, data.X.dtype if data.regions else np.float32)
         return cls(model, sample, model._hold_out(sample, len(rows) // 5), len(data.rows))

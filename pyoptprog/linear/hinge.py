@@ -13,17 +13,19 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from pyoptprog.engines.arrays import Inputs
 from pyoptprog.linear.solving import (
     SAMPLE_CHECKS,
+    RowOrderMixin,
     as_predicted,
     non_negative,
     samples,
     solve,
     warn_if_unconverged,
 )
+from pyoptprog.names import check_row_order, select_inputs
 
 DEFAULT_L2 = 0.01
 
 
-class HingeClassifier(ClassifierMixin, BaseEstimator):
+class HingeClassifier(RowOrderMixin, ClassifierMixin, BaseEstimator):
     """Minimise `Σ max(1 - yᵢ (Ψ(xᵢ)'w + b), 0) / m + l1 ‖w‖₁ + l2 ‖w‖²` for labels `yᵢ = ±1`.
 
     With more than two classes, each is fitted against the rest. `X` may be sparse.
@@ -63,6 +65,7 @@ class HingeClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Solve the problem for the rows of `X` and the labels `y`."""
+        check_row_order(X=X, y=y)
         rows, labels = validate_data(self, X, y, **SAMPLE_CHECKS)
         check_classification_targets(labels)
         classes = np.unique(labels)
@@ -88,7 +91,7 @@ class HingeClassifier(ClassifierMixin, BaseEstimator):
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """Return `Ψ(x)'w + b`: positive for the second of two classes, else one for each class."""
         check_is_fitted(self, "coef_")
-        features = validate_data(self, X, reset=False, **SAMPLE_CHECKS)
+        features = validate_data(self, select_inputs(self, X), reset=False, **SAMPLE_CHECKS)
         if self.feature_map_ is not None:
             features = _checked(self.feature_map_.transform(features))
         margins = features @ self.coef_.T + self.intercept_

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from pyoptprog.engines.arrays import Inputs
 from pyoptprog.linear.solving import (
     SAMPLE_CHECKS,
+    RowOrderMixin,
     as_predicted,
     floats,
     non_negative,
@@ -18,12 +19,13 @@ from pyoptprog.linear.solving import (
     solve,
     warn_if_unconverged,
 )
+from pyoptprog.names import check_row_order, select_entries, select_inputs
 
 TOL = 1e-9
 MAX_ITER = 1000
 
 
-class LinearRegressor(RegressorMixin, BaseEstimator):
+class LinearRegressor(RowOrderMixin, RegressorMixin, BaseEstimator):
     """What the regressors share: the final fit at known penalties, and predictions."""
 
     fit_intercept: bool
@@ -33,7 +35,8 @@ class LinearRegressor(RegressorMixin, BaseEstimator):
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return `X @ coef_ + intercept_`."""
         check_is_fitted(self, "coef_")
-        return validate_data(self, X, reset=False, **SAMPLE_CHECKS) @ self.coef_ + self.intercept_
+        rows = validate_data(self, select_inputs(self, X), reset=False, **SAMPLE_CHECKS)
+        return rows @ self.coef_ + self.intercept_
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -41,6 +44,7 @@ class LinearRegressor(RegressorMixin, BaseEstimator):
         return tags
 
     def _validated(self, X: ArrayLike, y: ArrayLike) -> tuple[Inputs, np.ndarray]:
+        check_row_order(X=X, y=y)
         rows, targets = validate_data(self, X, y, y_numeric=True, **SAMPLE_CHECKS)
         return rows, floats(targets)
 
@@ -74,7 +78,8 @@ class LeastSquares(LinearRegressor):
 
     Parameters
     ----------
-    l1, l2 : the LASSO and ridge penalties: a number, or one for each feature.
+    l1, l2 : the LASSO and ridge penalties: a number, or one for each feature. A series is matched
+        to the columns of `X` by its index.
     fit_intercept : whether to fit `b`, which has no penalty.
     tol : the largest duality gap to accept, relative to the objective.
     max_iter : the most steps to take.
@@ -105,5 +110,7 @@ class LeastSquares(LinearRegressor):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Solve the problem for the rows of `X` and the targets `y`."""
         rows, targets = self._validated(X, y)
-        l1, l2 = (non_negative(getattr(self, name), name, rows.shape[1]) for name in ("l1", "l2"))
+        features = getattr(self, "feature_names_in_", None)
+        l1 = non_negative(select_entries(self.l1, features, "l1"), "l1", rows.shape[1])
+        l2 = non_negative(select_entries(self.l2, features, "l2"), "l2", rows.shape[1])
         return self._fit_at(rows, targets, l1, l2)

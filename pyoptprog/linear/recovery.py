@@ -10,10 +10,11 @@ from sklearn.utils import Tags, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pyoptprog import runtime
-from pyoptprog.linear.solving import floats, non_negative, solve, warn_if_unconverged
+from pyoptprog.linear.solving import RowOrderMixin, floats, non_negative, solve, warn_if_unconverged
+from pyoptprog.names import check_row_order, select_inputs
 
 
-class MatrixRecovery(RegressorMixin, BaseEstimator):
+class MatrixRecovery(RowOrderMixin, RegressorMixin, BaseEstimator):
     """Minimise `Σ (⟨Aᵢ, M⟩ - yᵢ)² / 2m` over symmetric matrices `M`.
 
     `X` holds the `Aᵢ`, with shape `(m, d, d)`. With shape `(m, d)`, row `a` stands for `a a'`.
@@ -57,6 +58,7 @@ class MatrixRecovery(RegressorMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Solve the problem for the measurements `X` and their values `y`."""
+        check_row_order(X=X, y=y)
         data, values = validate_data(self, X, y, dtype=np.float64, y_numeric=True, allow_nd=True)
         if self.size is not None:
             size = int(check_scalar(self.size, "size", Integral, min_val=1))
@@ -78,6 +80,7 @@ class MatrixRecovery(RegressorMixin, BaseEstimator):
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the measurements `X` of `matrix_`."""
         check_is_fitted(self, "matrix_")
+        X = select_inputs(self, X)
         data = validate_data(self, X, reset=False, dtype=np.float64, allow_nd=True)
         data = self._measurements(data, len(self.matrix_))
         if self.entries:

@@ -12,8 +12,18 @@ from sklearn.utils import check_scalar
 from pyoptprog import runtime
 from pyoptprog.engines import julia
 from pyoptprog.engines.arrays import Inputs
+from pyoptprog.names import check_row_order
 
 SAMPLE_CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64}
+
+
+class RowOrderMixin:
+    """Makes the `score` of scikit-learn's mixins refuse rows whose labels disagree."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² for a regressor, and the accuracy for a classifier."""
+        check_row_order(X=X, y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)  # type: ignore[misc]
 
 
 def solve(function: str, *arguments: Any, max_iter: int) -> dict[str, Any]:
@@ -67,7 +77,7 @@ def non_negative(value: Any, name: str, count: int | None = None) -> np.ndarray:
 
 def floats(array: Any) -> np.ndarray:
     """`array` as the bridge takes it."""
-    return np.ascontiguousarray(array, dtype=np.float64)
+    return np.require(array, np.float64, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"])
 
 
 def samples(X: Inputs) -> Any:

@@ -10,6 +10,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import check_scalar
 
 from pyoptprog import runtime
+from pyoptprog.data.copies import folds
 from pyoptprog.engines.arrays import Inputs
 from pyoptprog.linear.least_squares import MAX_ITER, TOL, LinearRegressor
 from pyoptprog.linear.solving import samples
@@ -80,6 +81,7 @@ class TunedLeastSquares(LinearRegressor):
     penalty : `"l2"` for ridge or `"l1"` for LASSO, scaled as in `LeastSquares`.
     per_feature : whether to go on from the best shared penalty to one for each feature.
     cv : a number of folds, a scikit-learn splitter, or a list of (training, validation) rows.
+        With a number, rows with equal inputs share a fold.
     max_fits : the most penalties to try, each fitted on every split. By default 19, and with
         `per_feature` 12 more for ridge or 2 for LASSO.
     fit_intercept, tol, max_iter : as in `LeastSquares`.
@@ -117,7 +119,11 @@ class TunedLeastSquares(LinearRegressor):
             raise ValueError(f"penalty must be 'l1' or 'l2', not {self.penalty!r}")
         rows, targets = self._validated(X, y)
         shared_fits, feature_fits = self._budgets()
-        upper = ValidationLoss(self, rows, targets, check_cv(self.cv).split(rows, targets))
+        if isinstance(self.cv, Integral):
+            splits = folds(rows, int(self.cv))
+        else:
+            splits = check_cv(self.cv).split(rows, targets)
+        upper = ValidationLoss(self, rows, targets, splits)
         scales = runtime.call(
             "Linear.penalty_scales", samples(rows), targets, bool(self.fit_intercept)
         )

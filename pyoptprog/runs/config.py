@@ -11,10 +11,10 @@ from typing import Any, Literal, Self
 import tomli_w
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from pyoptprog.constraints.text import check_syntax
+from pyoptprog.constraints.text import separate
 from pyoptprog.data.options import DataOptions, Names, Section
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _FOR_TRAINING = {"source", "test", "test_fraction", "dtype", "task", "categorical"}
 
@@ -60,7 +60,7 @@ class Constraint(Section):
                 raise ValueError(
                     "a text states its own targets and limits: leave the other keys out"
                 )
-            check_syntax(self.text)
+            separate(self.text)
             return self
         if [bool(self.each), bool(self.sum), bool(self.weights)].count(True) != 1:
             raise ValueError("name the targets with one of each, sum and weights, or give a text")
@@ -115,6 +115,11 @@ class Config(Section):
         return self.format_version < 2
 
     @property
+    def splits_copies(self) -> bool:
+        """Versions 1 and 2 repeat their splits, which may part rows with equal inputs."""
+        return self.format_version < 3
+
+    @property
     def has_constraints(self) -> bool:
         last = self.program or {}
         while (
@@ -124,6 +129,15 @@ class Config(Section):
         ):
             last = layers[-1]
         return bool(self.constraints or last.get("constraints"))
+
+    @property
+    def loading(self) -> dict[str, bool]:
+        """The options of `load_dataset` that this config decides."""
+        return {
+            "constrained": self.has_constraints,
+            "plain": self.plain,
+            "splits_copies": self.splits_copies,
+        }
 
     def to_values(self) -> dict[str, Any]:
         """The config as TOML values, without what is unset."""

@@ -23,13 +23,19 @@ def build_estimator(
     config: Config, task: Task, targets: Sequence[str] = (), *, verbose: bool = False
 ) -> Any:
     """The unfitted estimator that `config` describes. Constraints go by the names `targets`."""
-    if config.constraints and task != "regression":
-        raise ValueError("constraints bind the targets of a regression, and this task has classes")
+    if config.has_constraints and task != "regression":
+        raise ValueError(
+            "constraints bind the targets of a regression, and this task is classification: "
+            "choose a --target of numbers, and --set data.task=regression"
+        )
     if config.policy is None:
         model_class = ProgramRegressor if task == "regression" else ProgramClassifier
         model = model_class(build(_constrained(_program(config), config.constraints, targets)))
     elif task == "regression":
-        raise ValueError("a policy predicts classes, and this task is regression")
+        raise ValueError(
+            "a policy predicts classes, and this task is regression: if the target holds classes, "
+            "use --set data.task=classification"
+        )
     else:
         model = PolicyClassifier()
         known = _policy_options(model)

@@ -15,7 +15,7 @@ from pyoptprog.data.cells import Table
 from pyoptprog.data.matrices import Encoded
 from pyoptprog.data.options import DataOptions, Task
 from pyoptprog.data.tables import read_table
-from pyoptprog.names import fold, listed
+from pyoptprog.names import fold, listed, pair_names
 from pyoptprog.runs import outputs
 
 _log = logging.getLogger(__name__)
@@ -40,7 +40,8 @@ def open_model(path: Path, allow_code: bool, engine: str = "julia") -> Any:
 def predict(model: Any, source: str, options: DataOptions, known: bool = False) -> pd.DataFrame:
     """For each row of `source` in order: the prediction, any probabilities, and convergence.
 
-    With `known`, the cells that the table has in its target columns are held fixed.
+    With `known`, the cells that the table has in its target columns are held fixed, and are
+    written back even for a row that has no prediction.
     """
     names, fixed = _targets(model, options), None
     if known and (is_classifier(model) or datasets.holds_images(source)):
@@ -58,7 +59,10 @@ def predict(model: Any, source: str, options: DataOptions, known: bool = False) 
         count = result.values.shape[1]
         if len(names) != count:
             names = [f"prediction_{place + 1}" for place in range(count)]
-        columns = list(zip(names, result.values.T, strict=True))
+        values = result.values
+        if fixed is not None:
+            values = np.where(np.isnan(fixed), values, fixed)
+        columns = list(zip(names, values.T, strict=True))
         if result.classes is not None:
             words = np.array(getattr(_encoding(model), "answers", None) or [[0, 1]] * count, object)
             said = np.where(result.values > 0.5, words[:, 1], words[:, 0])
@@ -124,12 +128,31 @@ def _known(table: Table, names: list[str], missing: list[str]) -> np.ndarray:
 
 
 def _targets(model: Any, options: DataOptions) -> list[str]:
-    return options.target or (model.table_.targets if _encoding(model) else [])
+    """What the file calls each of the model's targets, in the model's order, if that is known."""
+    own = list(model._target_names or ())
+    if not (own and options.target):
+        return own or options.target
+    if len(options.target) != len(own):
+        raise ValueError(
+            f"data.target names {listed(options.target)}, and must name one column for each of "
+            f"the model's targets, {listed(own)}"
+        )
+    return pair_names(options.target, own)
 
 
 def _targets_to_read(model: Any, options: DataOptions) -> list[str]:
-    """A model that was fitted to a DataFrame knows its targets without an encoding."""
-    return _targets(model, options) or list(model._target_names or ())
+    """`_targets`, provided that the model does not take one of those columns as an input."""
+    names = _targets(model, options)
+    if encoding := _encoding(model):
+        inputs = [column.name for column in encoding.columns]
+    else:
+        inputs = getattr(model, "feature_names_in_", [])
+    if shared := [name for name in names if name in inputs]:
+        raise ValueError(
+            f"the model reads {listed(shared)} as an input, so the target must be another column: "
+            "name it with --set data.target=COLUMN"
+        )
+    return names
 
 
 def _read(source: str, options: DataOptions) -> Table:

@@ -16,27 +16,39 @@ from pyoptprog.data.tables import read_table
 from pyoptprog.estimators.checkpoints import began_as, is_plain, stored_header
 from pyoptprog.runs.config import Config
 
+_ENCODING_VERSION = TableEncoding.model_fields["format_version"].default
+
 
 def resumed(config: Config, checkpoint: Path) -> tuple[Config, Dataset]:
     """The run's config and data, by the rules of the version in which it began."""
     header = stored_header(checkpoint)
     if is_plain(header):
         config = config.model_copy(update={"format_version": 1})
-    return config, _dataset(config, header)
+    return config, _dataset(_with_task(config, header), header)
+
+
+def _with_task(config: Config, header: dict[str, Any]) -> Config:
+    """`config` with the task that the run began with, which need not be the one inferred now."""
+    if "kind" not in header or not header.get("table"):
+        return config
+    task = "regression" if header["kind"] == "ProgramRegressor" else "classification"
+    return config.model_copy(update={"data": config.data.model_copy(update={"task": task})})
 
 
 def _dataset(config: Config, header: dict[str, Any]) -> Dataset:
-    """If the run began with version 1 of a table's encoding, it keeps that."""
+    """If the run began with an earlier version of a table's encoding, it keeps that."""
     stored = header.get("table")
     # A run of format 1 left out a row that lacked any target, and goes on so.
     whole_rows = began_as(header) == 1
-    load = partial(load_dataset, seed=config.seed, raw=config.has_constraints, plain=config.plain)
-    if not stored or stored.get("format_version") != 1:
+    load = partial(load_dataset, seed=config.seed, **config.loading)
+    if not stored or stored["format_version"] == _ENCODING_VERSION:
         return load(config.data, whole_rows=whole_rows)
     encoding = TableEncoding.from_json(stored)
+    if encoding.format_version != 1:
+        return load(config.data, whole_rows=whole_rows, encoding=encoding)
     # The run got past the question of the header when it began.
     options = config.data.model_copy(update={"header": config.data.header is not False})
-    data = load(options, whole_rows=True)
+    data = load(options, whole_rows=True, encoding=encoding)
 
     def encoded(rows: Rows, source: str | None) -> Rows:
         table = _rounded(read_table(Path(source or ""), options), encoding)
@@ -45,9 +57,7 @@ def _dataset(config: Config, header: dict[str, Any]) -> Dataset:
 
     train = encoded(data.train, options.source)
     test = data.test and encoded(data.test, options.test or options.source)
-    notes = [note for note in data.notes if not note.startswith("Column ")]
-    notes.append("The run keeps the columns and scales with which it began.")
-    return replace(data, train=train, test=test, encoding=encoding, notes=notes)
+    return replace(data, train=train, test=test)
 
 
 def _rounded(table: Table, encoding: TableEncoding) -> Table:

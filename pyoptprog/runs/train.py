@@ -61,6 +61,7 @@ def train(
         model.set_params(encode=data.encoding is not None)
         # Before the notes, so that what the estimator refuses is the only line printed.
         checked = model._begin(data.inputs(data.train), data.train.y, None)
+        checked = checked._replace(splits_copies=config.splits_copies)
         model.table_ = data.encoding
         if data.test:
             data.notes.extend(outputs.unseen_notes(model, data.test.y))
@@ -80,7 +81,7 @@ def train(
 
 
 def load(config: Config) -> Dataset:
-    return load_dataset(config.data, config.seed, raw=config.has_constraints, plain=config.plain)
+    return load_dataset(config.data, config.seed, **config.loading)
 
 
 def describe_data(data: Dataset) -> str:

@@ -1,0 +1,133 @@
+"""Finding rows with equal inputs, so that a split can hold them out together.
+
+A model can learn a row by heart. If a copy of that row is held out, the held-out score then rewards
+what is of no use on new inputs.
+
+Not every repeat is a copy. Where new data will have the same inputs again, holding all of their
+rows out would hide a case that the model must learn. So rows count as distinct in two cases:
+
+- The table has at least five rows for each combination of its columns' values, as a truth table or
+  a designed experiment has.
+- More than the square root of the number of rows share the input. If all inputs were so common,
+  each would have more rows than there are inputs.
+
+Each function here gives the *originals*: for each row, the position of the first row of which it is
+a copy, or else its own position.
+"""
+
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.model_selection import KFold
+
+_ROWS_PER_COMBINATION = 5
+_VALUES_AT_ONCE = 2**16
+
+
+def originals_in_matrix(
+    X: Any, rows: np.ndarray | slice = slice(None), spans: Sequence[slice] | None = None
+) -> np.ndarray:
+    """The originals among the `rows` of a dense or CSR matrix, as positions in `rows`.
+
+    If `X` encodes a table, `spans` has the columns of `X` that stand for each of the table's.
+    """
+
+    def value_counts() -> Iterator[int]:
+        for span in spans or _varying_columns(X):
+            yield len(np.unique(_hash_rows(X[:, span])[rows]))
+
+    return _originals(_hash_rows(X)[rows], value_counts())
+
+
+def originals_in_columns(columns: Iterable[Any], rows: int) -> np.ndarray:
+    """The originals among the rows of a table. Columns are read only until all rows differ."""
+    # pandas takes long to import, and arrays do without it.
+    import pandas as pd
+
+    keys = np.zeros(rows, np.int64)
+    value_counts = []
+    for column in columns:
+        codes, values = pd.factorize(column, use_na_sentinel=False)
+        value_counts.append(len(values))
+        keys, distinct = pd.factorize(keys * len(values) + codes)
+        if len(distinct) == rows:
+            break
+    return _originals(keys, value_counts)
+
+
+def originals_in(X: Any) -> np.ndarray:
+    """The originals among the samples of anything that a scikit-learn estimator may take."""
+    if sparse.issparse(X):
+        return originals_in_matrix(sparse.csr_array(X))
+    if not hasattr(X, "columns"):
+        array = np.asarray(X, None if hasattr(X, "dtype") else object)
+        X = array.reshape(len(array), -1)
+        if X.dtype.kind in "biuf":
+            return originals_in_matrix(X)
+    import pandas as pd
+
+    frame = X.to_pandas() if hasattr(type(X), "to_pandas") else pd.DataFrame(X)
+    # A cell may hold a list, which has no hash.
+    columns = (
+        cells.astype(str) if cells.dtype.kind == "O" else cells for _, cells in frame.items()
+    )
+    return originals_in_columns(columns, len(frame))
+
+
+def folds(X: Any, count: int, shuffle: bool = False) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The training and held-out rows of `KFold(count)`, with each copy in its original's fold."""
+    originals = originals_in(X)
+    distinct = np.unique(originals)
+    if len(distinct) < len(originals):
+        count = min(count, len(distinct))
+    splitter = KFold(count, shuffle=shuffle, random_state=0 if shuffle else None)
+    masks = (np.isin(originals, distinct[held]) for _, held in splitter.split(distinct))
+    return [(np.flatnonzero(~held), np.flatnonzero(held)) for held in masks]
+
+
+def _originals(keys: np.ndarray, value_counts: Iterable[int]) -> np.ndarray:
+    """Rows are equal where `keys` are. `value_counts` counts each column's distinct values."""
+    rows = len(keys)
+    own = np.arange(rows)
+    _, first, places, sizes = np.unique(
+        keys, return_index=True, return_inverse=True, return_counts=True
+    )
+    if len(first) == rows:
+        return own
+    combinations = accumulate(value_counts, operator.mul)
+    if all(count * _ROWS_PER_COMBINATION <= rows for count in combinations):
+        return own
+    return np.where(sizes[places] ** 2 > rows, own, first[places])
+
+
+def _varying_columns(X: Any) -> Iterator[slice]:
+    varies = X.max(axis=0) != X.min(axis=0)
+    for place in np.flatnonzero(varies.toarray() if sparse.issparse(varies) else varies):
+        yield slice(place, place + 1)
+
+
+def _hash_rows(X: Any) -> np.ndarray:
+    """64 bits for each row: a sum of its scrambled entries, with a random factor for each column.
+
+    Integer sums are exact in any order, so equal rows get equal hashes, whether dense or sparse.
+    """
+    factors = np.random.default_rng(0).integers(2**64, size=X.shape[1], dtype=np.uint64) | 1
+    if sparse.issparse(X):
+        return sparse.csr_array((_scrambled(X.data), X.indices, X.indptr), X.shape) @ factors
+    step = max(_VALUES_AT_ONCE // max(X.shape[1], 1), 1)
+    blocks = (X[start : start + step] for start in range(0, len(X), step))
+    return np.concatenate([_scrambled(block) @ factors for block in blocks])
+
+
+def _scrambled(values: np.ndarray) -> np.ndarray:
+    """The bits of each number, mixed so that round numbers differ in their low bits. 0 stays 0."""
+    # Adding zero makes a copy, and turns -0.0 into 0.0.
+    bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)
+    bits ^= bits >> 32
+    bits *= 0x9E3779B97F4A7C15
+    bits ^= bits >> 32
+    return bits
