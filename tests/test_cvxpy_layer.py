@@ -241,6 +241,9 @@ def test_an_unknown_solver_setting_is_refused(framework):
         nearest(Layer, ())(1.0, solver_args={"max_itres": 10})
     with pytest.raises(ValueError, match=r"setting 'smoothing'.* CvxpyLayer\(..., smoothing=\)"):
         nearest(functools.partial(Layer, solver_args={"smoothing": 0.1}), ())
+    for smoothed in ({"mode": "lpgd"}, {"ipm_settings": {"diff_method": "smoothed"}}):
+        with pytest.raises(ValueError, match="asks for smoothed gradients"):
+            nearest(Layer, ())(1.0, solver_args=smoothed)
     with pytest.raises(TypeError, match="no option 'solver_arg'"):
         nearest(functools.partial(Layer, solver_arg={}), ())
 

@@ -171,9 +171,12 @@ def test_sparse_arguments_are_made_dense_only_within_the_size_limit():
 
 ON_TWO_DEVICES = """
 import jax, jax.numpy as jnp, numpy as np
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 import pyoptprog as op
 from pyoptprog.jax import solve, solve_qp
+
+def gradients(function):
+    return jax.value_and_grad(lambda *arrays: (function(*arrays) ** 2).sum(), (0, 1))
 
 mesh, rows = Mesh(jax.devices(), "rows"), PartitionSpec("rows")
 program, x = op.TermSum(4), jax.random.normal(jax.random.key(0), (4, 3))
@@ -182,18 +185,25 @@ for function, shared in [
     (lambda params, x: solve(program, params, x), jax.tree.map(jnp.asarray, program.init(3, 2, 0))),
 ]:
     sharded = jax.shard_map(function, mesh=mesh, in_specs=(PartitionSpec(), rows), out_specs=rows)
-    expected, *found = (
-        jax.value_and_grad(lambda *arrays: (f(*arrays) ** 2).sum(), (0, 1))(shared, x)
-        for f in (function, sharded, jax.jit(sharded))
-    )
+    expected, *found = (gradients(f)(shared, x) for f in (function, sharded, jax.jit(sharded)))
+    explicit = jax.make_mesh((2,), ("rows",), axis_types=(AxisType.Explicit,))
+    spread = jax.device_put(x, NamedSharding(explicit, rows))
+    found.append(jax.jit(gradients(function))(shared, spread))
     for each in found:
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), each, expected)
+
+# On several devices JAX computes in the background, so this is still pending at exit.
+slow = jax.jit(lambda x: jax.lax.fori_loop(0, 10**6, lambda i, x: jnp.sin(x), x))
+pending = jax.jit(sharded)
+for _ in range(4):
+    y = pending(shared, slow(x))
+    x = jnp.pad(y, ((0, 0), (0, 1)))
 """
 
 
-def test_gradients_through_shard_map():
+def test_gradients_through_shard_map_and_an_exit_with_work_pending():
     # The number of devices is fixed when JAX starts.
     variables = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
     command = [sys.executable, "-c", ON_TWO_DEVICES]
     result = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=600)
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == 0 and "Traceback" not in result.stderr, result.stderr

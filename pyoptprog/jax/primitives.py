@@ -1,5 +1,6 @@
 """A function that is computed on the host, with its rules for `jit`, `grad` and `vmap`."""
 
+import atexit
 import functools
 import itertools
 from collections.abc import Callable, Sequence
@@ -87,7 +88,13 @@ def define(
             y, *saved = forward(options, joined(fixed, moved), True)
             return y, joined(fixed, moved) + saved
 
-        function.defvjp(saving, lambda saved, dy: (None, backward(options, wanted, saved, dy)))
+        def pullback(saved: Sequence[Any], dy: Any) -> tuple[None, list[jax.Array]]:
+            gradients = backward(options, wanted, saved, dy)
+            pairs = zip(gradients, itertools.compress(saved, wanted), strict=True)
+            # The sum gives each gradient the sharding of its array, which is part of its type.
+            return None, [gradient + jnp.zeros_like(array) for gradient, array in pairs]
+
+        function.defvjp(saving, pullback)
         fixed = [array for array, asked in zip(arrays, wanted, strict=True) if not asked]
         moved, along = (list(itertools.compress(values, wanted)) for values in (arrays, tangents))
         return jax.jvp(functools.partial(function, fixed), (moved,), (along,))
@@ -99,9 +106,19 @@ def define(
     batching.primitive_batchers[primitive] = batch
 
     def bind(*arrays: Any, options: Any) -> jax.Array:
+        _finish_before_exit()
         return primitive.bind(*_varying_like(arrays, arrays), options=options)
 
     return jax.jit(bind, static_argnames="options")
+
+
+@functools.cache
+def _finish_before_exit() -> None:
+    """Wait at exit for computations that JAX runs in the background, which may yet call Julia.
+
+    Exit handlers run last to first. Julia has started by now, so this runs before it shuts down.
+    """
+    atexit.register(jax.effects_barrier)
 
 
 def shapes_of(arrays: Sequence[Any], wanted: Sequence[bool]) -> list[jax.ShapeDtypeStruct]:

@@ -58,7 +58,10 @@ def check_layer_options(options: Mapping[str, Any]) -> None:
 
 
 def check_solver_args(solver_args: Mapping[str, Any] | None) -> None:
-    """Refuse a key that is not a known setting of a solver that cvxpylayers can call."""
+    """Refuse a key that is not a known setting of a solver that cvxpylayers can call.
+
+    A setting that would change the gradient is refused too.
+    """
     if solver_args is None:
         return
     if not isinstance(solver_args, Mapping):
@@ -71,3 +74,17 @@ def check_solver_args(solver_args: Mapping[str, Any] | None) -> None:
                 f"solver_args has the unknown setting {key!r}.{guess} This layer solves exactly "
                 "and needs no solver_args. Its one setting is CvxpyLayer(..., smoothing=)."
             )
+    if _asks_for_smoothed_gradients(solver_args):
+        raise ValueError(
+            "solver_args asks for smoothed gradients, in place of which this layer would give the "
+            "exact ones. Use CvxpyLayer(..., smoothing=) instead."
+        )
+
+
+def _asks_for_smoothed_gradients(solver_args: Mapping[str, Any]) -> bool:
+    """diffcp has its `lpgd` modes for that. Moreau has `diff_method`, in a dict or an object."""
+    for name in ("ipm_settings", "active_set_settings"):
+        settings = solver_args.get(name)
+        if settings is not None and dict(settings).get("diff_method") == "smoothed":
+            return True
+    return solver_args.get("mode") in ("lpgd", "lpgd_left", "lpgd_right")
