@@ -1,11 +1,13 @@
 """A function that is computed on the host, with its rules for `jit`, `grad` and `vmap`."""
 
+import atexit
 import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
@@ -37,7 +39,18 @@ def on_host(run: Callable[..., None], shapes: list[Any], arrays: Sequence[Any]) 
     def refuse(values: Any, tangents: Any) -> NoReturn:
         raise TypeError(NO_SECOND_DERIVATIVES)
 
-    return call(*arrays)
+    return _varying_like(call(*arrays), arrays)
+
+
+def _varying_like(arrays: Sequence[Any], others: Sequence[Any]) -> list[jax.Array]:
+    """`arrays`, typed under `shard_map` as differing between devices wherever one of `others` does.
+
+    `zeros_like` keeps that part of a type and a sum spreads it, and the compiler removes both. The
+    transpose of this step sums the gradient of a shared array over the devices.
+    """
+    zeros = [jnp.zeros_like(other, bool, shape=()) for other in others]
+    zero = functools.reduce(jnp.logical_or, zeros)
+    return [array + zero.astype(array.dtype) for array in arrays]
 
 
 def define(
@@ -46,8 +59,10 @@ def define(
     backward: Callable[[Any, list[bool], Sequence[Any], Any], list[jax.Array]],
     shape: Callable[..., Any],
     batch: Callable[..., tuple[Any, int]],
-) -> Primitive:
-    """A primitive of arrays and its `options`, with one result.
+) -> Callable[..., jax.Array]:
+    """A function of arrays and hashable `options`, which is one primitive with one result.
+
+    It is compiled once for each set of shapes and options, also when it is called without `jit`.
 
     `forward(options, arrays, reversible)` gives the result, and then what else `backward` needs.
     `backward(options, wanted, saved, dy)` has the arrays and that in `saved`. A primitive meets
@@ -73,7 +88,13 @@ def define(
             y, *saved = forward(options, joined(fixed, moved), True)
             return y, joined(fixed, moved) + saved
 
-        function.defvjp(saving, lambda saved, dy: (None, backward(options, wanted, saved, dy)))
+        def pullback(saved: Sequence[Any], dy: Any) -> tuple[None, list[jax.Array]]:
+            gradients = backward(options, wanted, saved, dy)
+            pairs = zip(gradients, itertools.compress(saved, wanted), strict=True)
+            # The sum gives each gradient the sharding of its array, which is part of its type.
+            return None, [gradient + jnp.zeros_like(array) for gradient, array in pairs]
+
+        function.defvjp(saving, pullback)
         fixed = [array for array, asked in zip(arrays, wanted, strict=True) if not asked]
         moved, along = (list(itertools.compress(values, wanted)) for values in (arrays, tangents))
         return jax.jvp(functools.partial(function, fixed), (moved,), (along,))
@@ -83,7 +104,21 @@ def define(
     mlir.register_lowering(primitive, mlir.lower_fun(evaluate, multiple_results=False))
     ad.primitive_jvps[primitive] = differentiate
     batching.primitive_batchers[primitive] = batch
-    return primitive
+
+    def bind(*arrays: Any, options: Any) -> jax.Array:
+        _finish_before_exit()
+        return primitive.bind(*_varying_like(arrays, arrays), options=options)
+
+    return jax.jit(bind, static_argnames="options")
+
+
+@functools.cache
+def _finish_before_exit() -> None:
+    """Wait at exit for computations that JAX runs in the background, which may yet call Julia.
+
+    Exit handlers run last to first. Julia has started by now, so this runs before it shuts down.
+    """
+    atexit.register(jax.effects_barrier)
 
 
 def shapes_of(arrays: Sequence[Any], wanted: Sequence[bool]) -> list[jax.ShapeDtypeStruct]:
