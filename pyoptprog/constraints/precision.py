@@ -28,6 +28,14 @@ class LimitErrors(NamedTuple):
     upper: np.ndarray
 
 
+class LayerEps(NamedTuple):
+    """The `eps` of the types of a layer's input and known outputs as given, and of its result."""
+
+    inputs: float
+    known: float
+    result: float
+
+
 def eps_of(dtype: Any) -> float:
     """The `eps` of a NumPy or pandas type. One that is no float counts as float64."""
     dtype = getattr(dtype, "numpy_dtype", None) or getattr(dtype, "subtype", dtype)
@@ -36,12 +44,13 @@ def eps_of(dtype: Any) -> float:
     return DOUBLE
 
 
-def column_eps(table: Any, count: int) -> np.ndarray:
-    """The `eps` of each of the `count` columns of a table or an array, as the user passed it."""
-    table = table.to_pandas() if hasattr(type(table), "to_pandas") else table
+def column_eps(table: Any) -> np.ndarray:
+    """The `eps` of each column of a table as the user passed it, or the one of an array."""
+    if hasattr(type(table), "to_pandas"):
+        table = table[:0].to_pandas()
     if hasattr(table, "columns"):
         return np.array([eps_of(dtype) for dtype in table.dtypes])
-    return np.full(count, eps_of(getattr(table, "dtype", None)))
+    return np.array([eps_of(getattr(table, "dtype", None))])
 
 
 def relative_error(eps: Any) -> Any:

@@ -20,7 +20,7 @@ class Regions:
     """`inputs` has the `rules.columns`, and `known` is NaN where an output is free.
 
     Both are float64, in the stated units. `places` are what a message calls the rows. `input_eps` and
-    `known_eps` are those of the types in which the user gave them: one number, or one a column.
+    `known_eps` are those of the types in which the user gave them. The first may be one for each column.
     """
 
     rules: Rules
@@ -29,7 +29,7 @@ class Regions:
     places: np.ndarray | None = None
     row_word: str = "row"
     input_eps: float | np.ndarray = DOUBLE
-    known_eps: float | np.ndarray = DOUBLE
+    known_eps: float = DOUBLE
 
     def __len__(self) -> int:
         return int(self.inputs.shape[0])

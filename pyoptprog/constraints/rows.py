@@ -117,7 +117,9 @@ class TextRows(Rows):
 
     def errors(self) -> LimitErrors:
         def shared(values: list[Value]) -> np.ndarray:
-            return np.array([0 if isinstance(x, Result) else read_error(x, []) for x in values], float)
+            return np.array(
+                [0 if isinstance(x, Result) else read_error(x, []) for x in values], float
+            )
 
         return LimitErrors(shared(self.values[0]), shared(self.values[1]))
 

@@ -83,7 +83,9 @@ class Rules:
         """Raise ValueError if the limits that all rows share leave no point."""
         rows = self._shared
         errors = LimitErrors(self.errors.lower[rows], self.errors.upper[rows])
-        refuse_infeasible(self.scaled[rows], self.lower[rows], self.upper[rows], errors, self.origin)
+        refuse_infeasible(
+            self.scaled[rows], self.lower[rows], self.upper[rows], errors, self.origin
+        )
 
     def label(self, row: int) -> str:
         """A row of the matrix, as a user would know it."""

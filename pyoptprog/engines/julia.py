@@ -150,7 +150,9 @@ class JuliaEngine:
         """
         request, turned = self._request(params, X, regions, reverse=True), []
         if request["limits"] and dX is not None:
-            request["d_limits"] = {k: np.empty_like(request["limits"][k]) for k in RowLimits._fields}
+            request["d_limits"] = {
+                k: np.empty_like(request["limits"][k]) for k in RowLimits._fields
+            }
         for layer, (_, names), state in zip(request["layers"], self._layers, states, strict=True):
             layer["state"], layer["gradients"] = np.ascontiguousarray(state, X.dtype), {}
             for name, own in names:

@@ -12,6 +12,7 @@ from sklearn.utils import Tags, check_array, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
 from pyoptprog.constraints.fitted import Fitted
+from pyoptprog.constraints.precision import eps_of
 from pyoptprog.constraints.regions import Regions
 from pyoptprog.constraints.rules import Rules, rules_of
 from pyoptprog.constraints.stated import Constraints, listed
@@ -20,7 +21,7 @@ from pyoptprog.data.copies import folds
 from pyoptprog.data.matrices import Encoded
 from pyoptprog.engines.solution import Failures
 from pyoptprog.estimators.inputs import check_weights, float_targets
-from pyoptprog.estimators.limited import known_values, r2_where_present, regions_of
+from pyoptprog.estimators.limited import r2_where_present, regions_of, with_known
 from pyoptprog.estimators.projection import project, residual_covariance
 from pyoptprog.estimators.wrapped import Split, fit_targets, held_out_predictions
 from pyoptprog.names import check_row_order, column_names, fold, select_columns, select_targets
@@ -117,11 +118,11 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
         return free[:, 0] if self._vector_target else free
 
     def _regions(self, rules: Rules, X: Any, rows: int, known: Any) -> Regions:
-        fixed = None if known is None else known_values(known, rows, rules.targets)
         if not len(rules.columns):
-            return Regions(rules, np.empty((rows, 0)), fixed)
+            return with_known(Regions(rules, np.empty((rows, 0))), known)
         if sparse.issparse(X):
-            return Regions(rules, sparse.csr_array(X, dtype=float)[:, rules.columns], fixed)
+            columns = sparse.csr_array(X, dtype=float)[:, rules.columns]
+            return with_known(Regions(rules, columns, input_eps=eps_of(X.dtype)), known)
         from pyoptprog.data.encoding import raw_table
 
         inputs = rules.inputs
@@ -129,7 +130,7 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
         table = raw_table(
             X, None if named else [*map(inputs.name, range(inputs.count or 0))], named
         )
-        return regions_of(rules, np.empty((rows, 0)), Encoded(None, None, table), fixed)
+        return regions_of(rules, np.empty((rows, 0)), Encoded(None, None, table), known)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The mean R² of the targets, without empty ones and infeasible rows."""

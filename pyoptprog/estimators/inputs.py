@@ -13,6 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_array, check_consistent_length
 from sklearn.utils.validation import check_non_negative, check_X_y, validate_data
 
+from pyoptprog.constraints.precision import column_eps
 from pyoptprog.constraints.regions import Regions
 from pyoptprog.constraints.text import Columns
 from pyoptprog.data.matrices import Encoded, Factored, expanded
@@ -27,6 +28,7 @@ class Data(NamedTuple):
     """Checked training data. `weights` have mean 1, or are empty, and only `rows` carry any.
 
     `inputs` are the columns that constraints may name: those of `source`'s raw table, if any.
+    `input_eps` is that of the type of each column of `X`, as the user passed it.
     `splits_copies` is for a stored run whose held-out rows were chosen without regard to copies.
     """
 
@@ -36,6 +38,7 @@ class Data(NamedTuple):
     rows: np.ndarray
     inputs: Columns
     source: Encoded | None
+    input_eps: np.ndarray
     regions: Regions | None = None
     splits_copies: bool = False
 
@@ -95,6 +98,7 @@ class Reader(BaseEstimator):
         else:
             y = select_targets(y, self._target_names)
         source = X if isinstance(X := self._encoded(X), Encoded) else None
+        given = X
         try:
             X, y = self._check_arrays(X if source is None else expanded(source.X), y, reset)
         except ValueError as error:
@@ -112,7 +116,8 @@ class Reader(BaseEstimator):
         if len(weights):
             weights = weights / weights.max()
             weights = weights / weights[rows].mean()
-        return Data(X, y, weights.astype(X.dtype), rows, self._input_columns(X, source), source)
+        inputs, eps = self._input_columns(X, source), column_eps(select_inputs(self, given))
+        return Data(X, y, weights.astype(X.dtype), rows, inputs, source, eps)
 
     def _input_columns(self, X: Inputs, source: Encoded | None) -> Columns:
         if source is None or source.table is None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import r2_score
 
+from pyoptprog.constraints.precision import column_eps, eps_of
 from pyoptprog.constraints.regions import Regions, check_known
 from pyoptprog.constraints.rules import Rules
 from pyoptprog.constraints.text import Columns
@@ -14,14 +15,22 @@ from pyoptprog.estimators.inputs import float_targets
 from pyoptprog.names import column_names, locate
 
 
-def regions_of(rules: Rules, X: Any, source: Encoded | None, known: np.ndarray | None) -> Regions:
-    """Those of the rows of the matrix `X`, which came from `source` unless that is None."""
+def regions_of(
+    rules: Rules, X: Any, source: Encoded | None, known: Any, eps: np.ndarray | None = None
+) -> Regions:
+    """The feasible region of each sample in the matrix `X`, with the outputs that are `known`.
+
+    `X` came from `source` unless that is None. `eps` is the `column_eps` of what the user passed, if
+    that has been converted to `X`.
+    """
     table = None if source is None else source.table
     missing = source.encoding.missing if source is not None and source.encoding else ()
     if not rules.tabular:
         inputs = X[:, rules.columns].astype(float)
+        eps = column_eps(X) if eps is None or source is not None else eps
+        eps = np.broadcast_to(eps, X.shape[1:])[rules.columns]
     else:
-        inputs = np.empty((X.shape[0], len(rules.columns)))
+        inputs, eps = np.empty((X.shape[0], len(rules.columns))), np.empty(len(rules.columns))
         if len(rules.columns):
             if table is None:
                 raise ValueError(
@@ -30,13 +39,22 @@ def regions_of(rules: Rules, X: Any, source: Encoded | None, known: np.ndarray |
             for place, cells in enumerate(
                 table.columns(map(rules.inputs.name, rules.columns), missing)
             ):
-                inputs[:, place] = cells.numbers()
+                inputs[:, place], eps[place] = cells.numbers(), eps_of(cells.values.dtype)
+    regions = with_known(Regions(rules, inputs, input_eps=eps), known)
     if table is None:
-        return Regions(rules, inputs, known)
-    return Regions(rules, inputs, known, table.places, table.row_word)
+        return regions
+    return replace(regions, places=table.places, row_word=table.row_word)
 
 
-def known_values(known: Any, rows: int, targets: Columns) -> np.ndarray:
+def with_known(regions: Regions, known: Any) -> Regions:
+    """`regions`, in which the outputs that the user gave as `known` are fixed."""
+    if known is None:
+        return regions
+    values = _known_values(known, len(regions), regions.rules.targets)
+    return replace(regions, known=values, known_eps=column_eps(known).max(initial=0))
+
+
+def _known_values(known: Any, rows: int, targets: Columns) -> np.ndarray:
     """`known`, checked. A table goes by the targets' names, and may leave some out."""
     names, shape = column_names(known), (rows, targets.count or 0)
     known = known.to_pandas() if hasattr(type(known), "to_pandas") else known

@@ -10,6 +10,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from pyoptprog import storage
 from pyoptprog.constraints.audit import share_outside
 from pyoptprog.constraints.fitted import Fitted
+from pyoptprog.constraints.precision import column_eps
 from pyoptprog.constraints.regions import Regions
 from pyoptprog.constraints.rules import rules_of, stated
 from pyoptprog.constraints.text import Columns
@@ -19,9 +20,9 @@ from pyoptprog.engines.losses import Loss, SquaredError
 from pyoptprog.engines.solution import Failures, Solution, Status
 from pyoptprog.estimators.base import ProgramEstimator
 from pyoptprog.estimators.inputs import Data, fold
-from pyoptprog.estimators.limited import known_values, r2_where_present, regions_of
+from pyoptprog.estimators.limited import r2_where_present, regions_of
 from pyoptprog.estimators.projection import error_gain, project, residual_covariance
-from pyoptprog.names import check_row_order, select_targets
+from pyoptprog.names import check_row_order, select_inputs, select_targets
 from pyoptprog.programs.base import Program
 
 # Their covariance costs the square of the targets, and a known output the cube.
@@ -187,7 +188,9 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         targets = Columns("y", len(self.target_mean_), self._target_names)
         return targets, self.target_mean_, self.target_scale_
 
-    def _regions(self, X: Inputs, source: Encoded | None, known: Any) -> Regions | None:
+    def _regions(
+        self, X: Inputs, source: Encoded | None, known: Any, eps: np.ndarray
+    ) -> Regions | None:
         last, (targets, mean, scale) = self._last(), self._units()
         # Without a covariance the program itself must hold what is known, or say that it cannot.
         held = known is not None and getattr(self, "covariance_", None) is None
@@ -199,13 +202,12 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
             fitted = Fitted.recovered(stated(fitted), None, targets, mean, scale)
         rules = rules_of(fitted, len(mean), known is not None)
         assert rules is not None
-        fixed = None if known is None else known_values(known, X.shape[0], targets)
-        return regions_of(rules, X, source, fixed)
+        return regions_of(rules, X, source, known, eps)
 
     def _rows_to_solve(self, X: Any, known: Any = None) -> tuple[Inputs, Regions | None]:
         encoded = self._encoded(X)
-        X = self._inputs(encoded)
-        regions = self._regions(X, encoded if isinstance(encoded, Encoded) else None, known)
+        X, source = self._inputs(encoded), encoded if isinstance(encoded, Encoded) else None
+        regions = self._regions(X, source, known, column_eps(select_inputs(self, encoded)))
         # The predictions are float64, and should meet their limits to that precision.
         return X if regions is None else X.astype(float, copy=False), regions
 
@@ -248,7 +250,7 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         if _columns(data.y).shape[1] != len(self.target_mean_):
             count = _columns(data.y).shape[1]
             raise ValueError(f"y has {count} targets, not {len(self.target_mean_)}")
-        if (regions := self._regions(data.X, data.source, None)) is None:
+        if (regions := self._regions(data.X, data.source, None, data.input_eps)) is None:
             return data
         rows = data.rows if regions.rules.follow_rows else data.rows[:1]
         points, failures = self.program_.outputs(params, data.X[rows], regions[rows], None, 0)

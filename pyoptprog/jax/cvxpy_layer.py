@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pyoptprog.jax.primitives import on_host
-from pyoptprog.jax.quadratic import as_array, result_type, solve_qp
+from pyoptprog.jax.quadratic import as_array, given_eps, solve_arrays
 from pyoptprog.quadratic.declarations import check_value
 from pyoptprog.quadratic.reduced import Framework, ReducedProblem
 from pyoptprog.quadratic.solver_options import check_solver_args
@@ -36,7 +36,7 @@ def _checked_on_host(value: jax.Array, operand: jax.Array, test: str, subject: s
 
 
 _JAX = Framework(
-    jnp, as_array, jnp.asarray, lambda a, at, terms: a.at[..., at].add(terms), _checked
+    jnp, as_array, given_eps, jnp.asarray, lambda a, at, terms: a.at[..., at].add(terms), _checked
 )
 
 
@@ -63,7 +63,6 @@ class CvxpyLayer:
         warm_start: bool = False,
     ) -> tuple[jax.Array, ...]:
         check_solver_args(solver_args)
-        arrays = self._reduced.arguments(_JAX, values)
-        y, status = solve_qp(*arrays, smoothing=self.smoothing, return_status=True)
-        y = y.astype(result_type(values))
+        arrays, eps = self._reduced.arguments(_JAX, values)
+        y, status = solve_arrays(arrays, self.smoothing, eps, values)
         return *self._reduced.variables(_JAX, y), *[status] * return_status

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pyoptprog.constraints.precision import LayerEps, eps_of
 from pyoptprog.jax.primitives import define, on_host, shapes_of
 from pyoptprog.programs.base import Program
 from pyoptprog.programs.passes import Passes
@@ -40,18 +41,26 @@ def solve(
     passes = Passes(program, arrays, x.shape[-1], dtype, tol, max_iter, known is not None)
     if x.size == 0:
         return jnp.zeros((*x.shape[:-1], passes.outputs), dtype)
+    eps = LayerEps(_eps(x.dtype, dtype), eps_of(dtype), eps_of(dtype))
     if known is not None:
-        known, shape = jnp.asarray(known, dtype), (*x.shape[:-1], passes.outputs)
+        known, shape = jnp.asarray(known), (*x.shape[:-1], passes.outputs)
+        eps = eps._replace(known=_eps(known.dtype, dtype))
         if known.shape != shape:
             raise ValueError(f"known has shape {known.shape}, and the outputs have {shape}")
-        x = jnp.concatenate([x.astype(dtype), known], axis=-1)
+        x = jnp.concatenate([x.astype(dtype), known.astype(dtype)], axis=-1)
     # Here a failure to set up raises its own error, which it could not in a callback.
     passes.engine.prepare(arrays, dtype, passes.rules, reverse=True)
     layers = [layer for _, layer in passes.program.layers()]
     settings = [vars(layer) for layer in layers], passes.names, tol, max_iter, known is not None
-    options = _Options(tuple(map(type, layers)), pickle.dumps(settings), passes)
+    options = _Options(tuple(map(type, layers)), pickle.dumps(settings), eps, passes)
     y = _solve(x.astype(dtype).reshape(-1, x.shape[-1]), *arrays.values(), options=options)
     return y.reshape(*x.shape[:-1], passes.outputs)
+
+
+def _eps(given: np.dtype, solved: np.dtype) -> float:
+    """The `eps` of numbers that were `given` in one type and are `solved` in another."""
+    own = float(jnp.finfo(given).eps) if jnp.issubdtype(given, jnp.floating) else 0.0
+    return max(own, eps_of(solved))
 
 
 @dataclass(frozen=True)
@@ -61,6 +70,7 @@ class _Options:
     families: tuple[type, ...]
     settings: bytes
     """Pickled, because programs and constraints are mutable and have no hash."""
+    eps: LayerEps
     passes: Passes = field(compare=False)
 
     def __repr__(self) -> str:
@@ -74,7 +84,7 @@ def _forward(options: _Options, arrays: Sequence[Any], reversible: bool) -> list
     y, *states = (jax.ShapeDtypeStruct((x.shape[0], width), x.dtype) for width in widths)
 
     def run(results: list[np.ndarray], values: list[np.ndarray]) -> None:
-        solution = passes.forward(values, results[2:])
+        solution = passes.forward(values, results[2:], options.eps)
         results[0][...], results[1][...] = solution.y, solution.converged
 
     passes.check_rows(x.shape[0])

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.sparse import JAXSparse
-from scipy.sparse import issparse
 
-from pyoptprog.engines.quadratic import AXES, row_count, state_width
+from pyoptprog.constraints.precision import eps_of
+from pyoptprog.engines.quadratic import AXES, Options, row_count, state_width
 from pyoptprog.jax.primitives import define, on_host, shapes_of
 from pyoptprog.quadratic import batches, passes
 from pyoptprog.quadratic.solving import as_floats
@@ -35,10 +35,23 @@ def solve_qp(
     With `return_status`, the result is `(y, status)`, with the number of each row's `Status`.
     """
     given = P, q, A, lower, upper
-    arrays, batch = batches.flatten(
-        jnp, [as_array(*pair) for pair in zip(AXES, given, strict=True)]
-    )
-    options = _Options(passes.check_smoothing(smoothing), batch, result_type(given))
+    arrays = [as_array(*pair) for pair in zip(AXES, given, strict=True)]
+    eps = [given_eps(*pair) for pair in zip(given, arrays, strict=True)]
+    y, status = solve_arrays(arrays, smoothing, eps, given)
+    return (y, status) if return_status else y
+
+
+def solve_arrays(
+    arrays: Sequence[jax.Array], smoothing: float, eps: Sequence[float], like: Sequence[Any]
+) -> tuple[jax.Array, jax.Array]:
+    """`y` and the statuses, for converted arguments that were given in types with this `eps`.
+
+    `y` has the widest type of the JAX arrays among `like`, and at least float32.
+    """
+    arrays, batch = batches.flatten(jnp, arrays)
+    dtype = _result_type(like)
+    solver = Options(passes.check_smoothing(smoothing), tuple(eps), eps_of(dtype))
+    options = _Options(solver, batch, dtype)
     if 0 in batch:
         found = jnp.zeros((0, arrays[1].shape[-1] + 1), options.dtype)
     else:
@@ -46,12 +59,18 @@ def solve_qp(
         calls.require(("Quadratic",))
         found = _solve(*arrays, options=options)
     found = found.reshape(*batch, found.shape[1])
-    return (found[..., :-1], found[..., -1].astype(int)) if return_status else found[..., :-1]
+    return found[..., :-1], found[..., -1].astype(int)
+
+
+def given_eps(value: Any, converted: jax.Array) -> float:
+    """The `eps` of the type in which the caller gave `value`, or of a coarser one that JAX chose."""
+    is_float = isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jnp.floating)
+    return float(jnp.finfo(value.dtype if is_float else converted.dtype).eps)
 
 
 def as_array(name: str, value: Any) -> jax.Array:
     """`value` in float32 if it is of a float type no wider, and otherwise in JAX's widest."""
-    if issparse(value) or isinstance(value, JAXSparse):
+    if isinstance(value, JAXSparse):
         batches.check_dense_size(name, value.shape)
         value = value.todense()
     if not isinstance(value, jax.Array):
@@ -62,13 +81,13 @@ def as_array(name: str, value: Any) -> jax.Array:
     return value.astype(np.float32 if narrow else float)
 
 
-def result_type(given: Sequence[Any]) -> np.dtype:
+def _result_type(given: Sequence[Any]) -> np.dtype:
     own = [v for v in given if isinstance(v, jax.Array) and jnp.issubdtype(v.dtype, jnp.floating)]
     return jnp.result_type(np.float32, *own) if own else jnp.result_type(float)
 
 
 class _Options(NamedTuple):
-    smoothing: float
+    solver: Options
     batch: tuple[int, ...]
     dtype: np.dtype
 
@@ -81,14 +100,14 @@ def _shape(*arrays: Any, options: _Options) -> Any:
 
 def _forward(options: _Options, arrays: Sequence[Any], reversible: bool) -> list[jax.Array]:
     def run(results: list[np.ndarray], values: list[np.ndarray]) -> None:
-        found = passes.forward(values, options.batch, options.smoothing)
+        found = passes.forward(values, options.batch, options.solver)
         results[0][:, :-1], results[0][:, -1] = found["y"], found["status"]
         results[1][...] = found["state"].view(np.uint32)
 
     # The state is float64, which JAX may not allow, so it travels as pairs of words.
     (m, n), rows = arrays[2].shape[-2:], row_count(arrays)
     result = jax.ShapeDtypeStruct((rows, n + 1), options.dtype)
-    state = jax.ShapeDtypeStruct((rows, 2 * state_width(n, m, options.smoothing)), np.uint32)
+    state = jax.ShapeDtypeStruct((rows, 2 * state_width(n, m, options.solver.smoothing)), np.uint32)
     return on_host(run, [result, state], arrays)
 
 
@@ -97,7 +116,7 @@ def _backward(
 ) -> list[jax.Array]:
     def run(results: list[np.ndarray], values: list[np.ndarray]) -> None:
         *arrays, state, dY = values
-        grads = passes.backward(arrays, state.view(float), dY[:, :-1], wanted, options.smoothing)
+        grads = passes.backward(arrays, state.view(float), dY[:, :-1], wanted, options.solver)
         for result, grad in zip(results, grads, strict=True):
             result[...] = grad
 

@@ -96,8 +96,8 @@ class Program(BaseEstimator):
         if rules.tabular and len(rules.columns):
             raise ValueError("the constraints read a raw table: pass that to the model's solve")
         fixed = None if known is None else check_known(known, (X.shape[0], n_outputs))
-        types = {"input_eps": eps_of(X.dtype), "known_eps": column_eps(known, n_outputs)}
-        return Regions(rules, X[:, rules.columns].astype(float), fixed, **types)
+        inputs, known_eps = X[:, rules.columns].astype(float), column_eps(known).max()
+        return Regions(rules, inputs, fixed, input_eps=eps_of(X.dtype), known_eps=known_eps)
 
     def n_hidden(self) -> int:
         return 0

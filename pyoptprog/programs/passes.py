@@ -2,13 +2,17 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
+from pyoptprog.constraints.precision import SINGLE, LayerEps
 from pyoptprog.constraints.regions import Regions, check_known
 from pyoptprog.engines.arrays import Params, check_inputs, is_finite, under
+from pyoptprog.engines.feasibility import sides_of
+from pyoptprog.engines.rounding import round_results
 from pyoptprog.engines.solution import Failures, Solution, warn_doubtful
 from pyoptprog.programs import limits
 from pyoptprog.programs.base import Program, check_stopping
@@ -61,15 +65,28 @@ class Passes:
         known = check_known(rest, rest.shape) if rules.known else None
         return params, X, Regions(rules, X[:, rules.columns].astype(float), known)
 
-    def forward(self, arrays: Sequence[np.ndarray], states: Sequence[np.ndarray]) -> Solution:
+    def forward(
+        self, arrays: Sequence[np.ndarray], states: Sequence[np.ndarray], eps: LayerEps
+    ) -> Solution:
         """Fill `states`, of either of the `widths`. The longer ones make `backward` faster."""
         params, X, regions = self._split(arrays)
+        if regions is not None:
+            regions = replace(regions, input_eps=eps.inputs, known_eps=eps.known)
         solution = self.engine.solve_if_valid(params, X, regions, *self._stopping, states)
         if solution is None:
             self.program.check_params(params, check_inputs(X).shape[1], X.dtype)
             raise AssertionError("Julia refused values that pass the checks")
         Failures.of(solution).warn()
-        return solution
+        if regions is None or eps.result <= SINGLE:
+            return solution
+        # The solver rounds into the region in its own precision only.
+        y = round_results(
+            solution.y,
+            eps.result,
+            len(regions.rules),
+            lambda at: sides_of(regions[at], self.outputs),
+        )
+        return replace(solution, y=y.astype(X.dtype))
 
     def backward(
         self,

@@ -15,6 +15,8 @@ class Framework(NamedTuple):
     xp: Any
     convert: Callable[[str, Any], Any]
     """A caller's value, with its name for errors, as an array of floats."""
+    eps: Callable[[Any, Any], float]
+    """The `eps` of the type of a caller's value, from that and its conversion."""
     constant: Callable[[np.ndarray], Any]
     add_at: Callable[[Any, Any, Any], Any]
     """An array, with terms added at places of its last axis."""
@@ -49,28 +51,33 @@ class ReducedProblem:
             for declaration in declarations_of(parameter)
         ]
 
-    def arguments(self, framework: Framework, values: Sequence[Any]) -> list[Any]:
-        """Those of `solve_qp`. One is shared unless a parameter with batch axes enters it."""
+    def arguments(
+        self, framework: Framework, values: Sequence[Any]
+    ) -> tuple[list[Any], list[float]]:
+        """The arguments of `solve_qp`, and for each the `eps` of the coarsest value that enters it.
+
+        An argument is shared unless a parameter with batch axes enters it.
+        """
         xp, constant = framework.xp, framework.constant
         flat, batch = self._flatten(framework, values)
         arrays: list[Any] = []
+        eps: list[float] = []
         for start, terms in self.maps:
-            # `P` stays in float32, by whose rounding its convexity must then be judged.
-            narrow = not arrays and terms and all(flat[k].dtype == xp.float32 for k in terms)
-            dtype = np.float32 if narrow else np.float64
-            array = constant(np.asarray(start.ravel(), dtype))
+            array = constant(np.asarray(start.ravel(), float))
             for k, (places, sources, weights) in terms.items():
-                added = flat[k][..., constant(sources)] * constant(np.asarray(weights, dtype))
+                added = flat[k][..., constant(sources)] * constant(np.asarray(weights, float))
                 if added.ndim > 1:
                     array = xp.broadcast_to(array, (*batch, start.size))
                 added = xp.broadcast_to(added, (*array.shape[:-1], len(places)))
                 array = framework.add_at(array, constant(places), added)
+            entering = (framework.eps(values[k], flat[k]) for k in terms)
+            eps.append(max([framework.eps(array, array), *entering]))
             arrays.append(array.reshape((*array.shape[:-1], *start.shape)))
         if all(
             array.ndim == start.ndim for array, (start, _) in zip(arrays, self.maps, strict=True)
         ):
             arrays[1] = xp.broadcast_to(arrays[1], (*batch, *arrays[1].shape))
-        return arrays
+        return arrays, eps
 
     def _flatten(self, framework: Framework, values: Sequence[Any]) -> tuple[list[Any], Any]:
         if len(values) != len(self.parameters):

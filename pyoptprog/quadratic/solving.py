@@ -53,8 +53,11 @@ def solve_qp(
 
 def as_floats(name: str, value: Any) -> np.ndarray:
     """`value` as a dense array of float64, unless it is of a narrower float type."""
+    if issparse(value):
+        batches.check_dense_size(name, value.shape)
+        value = value.toarray()
     try:
-        array = value.toarray() if issparse(value) else np.asarray(value)
+        array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not an array: {error}") from error
     if array.dtype.kind not in "biuf":

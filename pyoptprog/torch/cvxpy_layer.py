@@ -9,11 +9,16 @@ from torch import Tensor
 from pyoptprog.quadratic.reduced import Framework, ReducedProblem
 from pyoptprog.quadratic.solver_options import check_solver_args
 from pyoptprog.torch.declarations import checked
-from pyoptprog.torch.quadratic import as_given, as_tensor, solve_qp
+from pyoptprog.torch.quadratic import as_tensor, given_eps, solve_tensors
 from pyoptprog.torch.rules import refuse_tracing
 
 _TORCH = Framework(
-    torch, as_tensor, torch.from_numpy, lambda a, at, terms: a.index_add(-1, at, terms), checked
+    torch,
+    as_tensor,
+    given_eps,
+    torch.from_numpy,
+    lambda a, at, terms: a.index_add(-1, at, terms),
+    checked,
 )
 
 
@@ -49,7 +54,6 @@ class CvxpyLayer(torch.nn.Module):
         """A tensor for each variable, and with `return_status` a last one as from `solve_qp`."""
         refuse_tracing()
         check_solver_args(solver_args)
-        arrays = self._reduced.arguments(_TORCH, values)
-        y, status = solve_qp(*arrays, smoothing=self.smoothing, return_status=True)
-        y = as_given(y, values)
-        return *self._reduced.variables(_TORCH, y), *[status.to(y.device)] * return_status
+        arrays, eps = self._reduced.arguments(_TORCH, values)
+        y, status = solve_tensors(arrays, self.smoothing, eps, values)
+        return *self._reduced.variables(_TORCH, y), *[status] * return_status

@@ -12,7 +12,7 @@ from pyoptprog.engines.solution import Solution
 from pyoptprog.programs.base import Program
 from pyoptprog.programs.passes import Passes, state_widths
 from pyoptprog.torch import operators, threads
-from pyoptprog.torch.rules import from_processor, refuse_tracing, result_type, to_processor
+from pyoptprog.torch.rules import eps_of, from_processor, refuse_tracing, result_type, to_processor
 
 
 class ProgramLayer(torch.nn.Module):
@@ -146,9 +146,12 @@ class ProgramLayer(torch.nn.Module):
         if not torch.compiler.is_compiling():
             self._measure()
         widths = self._widths[known is not None][torch.is_grad_enabled()]
-        y = operators.solve(self._handle, self.n_outputs, widths, *arrays)
-        if not x.is_cpu or x.dtype != dtype:
-            y = from_processor(y, x.device, result_type(x, dtype))
+        returned = dtype if x.dtype == dtype else result_type(x, dtype)
+        known_eps = eps_of(dtype if known is None else known.dtype)
+        eps = eps_of(x.dtype), max(known_eps, eps_of(dtype)), eps_of(returned)
+        y = operators.solve(self._handle, self.n_outputs, widths, eps, *arrays)
+        if not x.is_cpu or returned != dtype:
+            y = from_processor(y, x.device, returned)
         return y if x.dim() == 2 else y.reshape(*x.shape[:-1], self.n_outputs)
 
     def extra_repr(self) -> str:

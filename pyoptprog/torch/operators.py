@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyoptprog.constraints.precision import LayerEps
 from pyoptprog.engines.solution import Solution
 from pyoptprog.programs.passes import Passes
 from pyoptprog.torch.rules import (
@@ -61,10 +62,11 @@ def link(handle: Tensor) -> Link:
     return found
 
 
-# `arrays` are the input and the parameters. The results are `y`, `converged` and the states.
+# `arrays` are the input and the parameters, and `eps` is a `LayerEps`. The results are `y`,
+# `converged` and the states.
 torch.library.define(
     "pyoptprog::solve",
-    "(Tensor handle, Tensor[] arrays, int outputs, int[] widths) -> Tensor[]",
+    "(Tensor handle, Tensor[] arrays, int outputs, int[] widths, float[] eps) -> Tensor[]",
 )
 torch.library.define(
     "pyoptprog::pullback",
@@ -73,7 +75,7 @@ torch.library.define(
 
 
 def _solve(
-    handle: Tensor, arrays: Sequence[Tensor], outputs: int, widths: list[int]
+    handle: Tensor, arrays: Sequence[Tensor], outputs: int, widths: list[int], eps: Sequence[float]
 ) -> list[Tensor]:
     found, values = link(handle), as_arrays(arrays)
     form = values[0].dtype, values[0].shape[1]
@@ -86,14 +88,14 @@ def _solve(
         )
     passes.check_rows(rows)
     states = [np.empty((rows, width), values[0].dtype) for width in widths]
-    solution = found.solution = passes.forward(values, states)
+    solution = found.solution = passes.forward(values, states, LayerEps(*eps))
     results = solution.y.copy(), solution.converged.copy(), *states
     return [torch.from_numpy(array) for array in results]
 
 
 @torch.library.register_fake("pyoptprog::solve")
 def _solve_shapes(
-    handle: Tensor, arrays: list[Tensor], outputs: int, widths: list[int]
+    handle: Tensor, arrays: list[Tensor], outputs: int, widths: list[int], eps: list[float]
 ) -> list[Tensor]:
     x = arrays[0]
     y, *states = (x.new_empty(x.shape[0], width) for width in (outputs, *widths))
@@ -123,26 +125,29 @@ torch.library.impl("pyoptprog::pullback", "cpu", _pullback)
 
 
 @dataclass(frozen=True)
-class _Sizes:
+class _Options:
     outputs: int
     widths: tuple[int, ...]
+    eps: tuple[float, ...]
 
 
 # The compiler's front end refuses a rule for vmap, so it leaves this to the back end to trace.
 @torch.compiler.allow_in_graph
-def solve(handle: Tensor, outputs: int, widths: Sequence[int], *arrays: Tensor) -> Tensor:
+def solve(
+    handle: Tensor, outputs: int, widths: Sequence[int], eps: Sequence[float], *arrays: Tensor
+) -> Tensor:
     """The outputs for `arrays`, which are on the processor and of one type."""
     if is_plain(arrays):
-        return _DirectSolve.apply((outputs, widths), handle, *arrays)
-    return _Solve.apply(_Sizes(outputs, tuple(widths)), handle, *arrays)[0]
+        return _DirectSolve.apply((outputs, widths, eps), handle, *arrays)
+    return _Solve.apply(_Options(outputs, tuple(widths), tuple(eps)), handle, *arrays)[0]
 
 
 class _DirectSolve(torch.autograd.Function):
     """`_Solve` without the dispatcher, which would take a tenth of a training step."""
 
     @staticmethod
-    def forward(ctx: Any, sizes: tuple[int, list[int]], handle: Tensor, *arrays: Tensor) -> Tensor:
-        y, *saved = _solve(handle, arrays, *sizes)
+    def forward(ctx: Any, options: tuple, handle: Tensor, *arrays: Tensor) -> Tensor:
+        y, *saved = _solve(handle, arrays, *options)
         ctx.save_for_backward(handle, *arrays, *saved)
         return y
 
@@ -157,8 +162,10 @@ class _DirectSolve(torch.autograd.Function):
 
 class _Solve(torch.autograd.Function):
     @staticmethod
-    def forward(sizes: _Sizes, handle: Tensor, *arrays: Tensor) -> tuple[Tensor, ...]:
-        return tuple(torch.ops.pyoptprog.solve(handle, arrays, sizes.outputs, sizes.widths))
+    def forward(options: _Options, handle: Tensor, *arrays: Tensor) -> tuple[Tensor, ...]:
+        return tuple(
+            torch.ops.pyoptprog.solve(handle, arrays, options.outputs, options.widths, options.eps)
+        )
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -175,11 +182,11 @@ class _Solve(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, axes: tuple[Any, ...], *inputs: Any) -> tuple[tuple[Tensor, ...], int]:
-        sizes, handle, x, *params = inputs
+        options, handle, x, *params = inputs
         if any(axis is not None for axis in axes[3:]):
             return one_by_one(_Solve.apply, info.batch_size, axes, inputs), 0
         x = x.movedim(axes[2], 0)
-        results = _Solve.apply(sizes, handle, x.flatten(0, 1), *params)
+        results = _Solve.apply(options, handle, x.flatten(0, 1), *params)
         return tuple(result.unflatten(0, x.shape[:2]) for result in results), 0
 
 

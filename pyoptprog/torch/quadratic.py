@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from scipy.sparse import issparse
 from torch import Tensor
 
-from pyoptprog.engines.quadratic import AXES, row_count, state_width
+from pyoptprog.engines.quadratic import AXES, Options, row_count, state_width
 from pyoptprog.quadratic import batches, passes
 from pyoptprog.quadratic.solving import as_floats
 from pyoptprog.torch import threads
@@ -17,6 +16,7 @@ from pyoptprog.torch.rules import (
     Pullback,
     Wanted,
     as_arrays,
+    eps_of,
     from_processor,
     in_places,
     is_plain,
@@ -49,19 +49,38 @@ def solve_qp(
     refuse_tracing()
     given = P, q, A, lower, upper
     tensors = [as_tensor(*pair) for pair in zip(AXES, given, strict=True)]
+    eps = [given_eps(*pair) for pair in zip(given, tensors, strict=True)]
+    y, status = solve_tensors(tensors, smoothing, eps, given)
+    return (y, status) if return_status else y
+
+
+def solve_tensors(
+    tensors: Sequence[Tensor], smoothing: float, eps: Sequence[float], like: Sequence[Any]
+) -> tuple[Tensor, Tensor]:
+    """`y` and the statuses, for converted arguments that were given in types with this `eps`.
+
+    `y` has the widest type of the floating tensors among `like`, and that one's device.
+    """
     arrays, batch = batches.flatten(torch, tensors)
-    y, status = _solve(passes.check_smoothing(smoothing), batch, *arrays)
-    y = as_given(y if len(batch) == 1 else y.reshape(*batch, y.shape[1]), given)
-    return (y, status.reshape(batch).to(y.device)) if return_status else y
+    device, dtype = _result_form(like)
+    y, status = _solve(passes.check_smoothing(smoothing), (*eps, eps_of(dtype)), batch, *arrays)
+    if len(batch) != 1:
+        y, status = y.reshape(*batch, y.shape[1]), status.reshape(batch)
+    if dtype == y.dtype and device == y.device:
+        return y, status
+    return from_processor(y, device, dtype), status.to(device)
+
+
+def given_eps(value: Any, converted: Tensor) -> float:
+    """The `eps` of the type in which the caller gave `value`."""
+    return eps_of(value.dtype if isinstance(value, Tensor) else converted.dtype)
 
 
 def as_tensor(name: str, value: Any) -> Tensor:
-    """`value` on the processor, in float64 or float32."""
+    """`value` on the processor, in float64 or a narrower float type that NumPy has."""
     if isinstance(value, (int, float)):
         return torch.tensor(value, dtype=torch.float64, device="cpu")
     if not isinstance(value, Tensor):
-        if issparse(value):
-            batches.check_dense_size(name, value.shape)
         return torch.from_numpy(as_floats(name, value).copy())
     if (
         value.dtype in (torch.float64, torch.float32)
@@ -78,36 +97,46 @@ def as_tensor(name: str, value: Any) -> Tensor:
     return to_processor(value, torch.float32 if narrow else torch.float64)
 
 
-def as_given(y: Tensor, given: Sequence[Any]) -> Tensor:
-    """`y` in the widest type of the floating tensors among `given`, and on that one's device."""
-    if all(isinstance(v, Tensor) and v.dtype == y.dtype and v.is_cpu for v in given):
-        return y
+def _result_form(given: Sequence[Any]) -> tuple[torch.device, torch.dtype]:
+    """The device and the type of the widest floating tensor among `given`."""
     floats = [value for value in given if isinstance(value, Tensor) and value.is_floating_point()]
-    like = y if not floats else floats[0]
+    if not floats:
+        return torch.device("cpu"), torch.float64
+    like = floats[0]
     for value in floats:
         like = value if value.element_size() > like.element_size() else like
-    solved = torch.float64 if like.dtype == torch.float64 else torch.float32
-    return from_processor(y, like.device, result_type(like, solved))
+    return like.device, like.dtype if like.element_size() >= 4 else result_type(like, torch.float32)
 
 
-# `arrays` are flat. The results are `y` in float64, the statuses and the state.
+# `arrays` are flat. `eps` has that of each one's type as it was given, and then that of the result.
+# The results are `y` in float64, the statuses and the state.
 torch.library.define(
-    "pyoptprog::solve_qp", "(Tensor[] arrays, float smoothing, SymInt[] batch) -> Tensor[]"
+    "pyoptprog::solve_qp",
+    "(Tensor[] arrays, float smoothing, float[] eps, SymInt[] batch) -> Tensor[]",
 )
 torch.library.define(
     "pyoptprog::pullback_qp",
-    "(Tensor[] arrays, float smoothing, Tensor state, Tensor dy, bool[] wanted) -> Tensor[]",
+    "(Tensor[] arrays, float smoothing, float[] eps, Tensor state, Tensor dy, bool[] wanted) "
+    "-> Tensor[]",
 )
 
 
-def _forward(arrays: Sequence[Tensor], smoothing: float, batch: Sequence[int]) -> list[Tensor]:
-    found = passes.forward(as_arrays(arrays), batch, smoothing, threads.lent())
+def _options(smoothing: float, eps: Sequence[float]) -> Options:
+    return Options(smoothing, tuple(eps[:-1]), eps[-1])
+
+
+def _forward(
+    arrays: Sequence[Tensor], smoothing: float, eps: Sequence[float], batch: Sequence[int]
+) -> list[Tensor]:
+    found = passes.forward(as_arrays(arrays), batch, _options(smoothing, eps), threads.lent())
     results = found["y"], found["status"], found["state"]
     return [torch.from_numpy(array) for array in results]
 
 
 @torch.library.register_fake("pyoptprog::solve_qp")
-def _forward_shapes(arrays: list[Tensor], smoothing: float, batch: list[int]) -> list[Tensor]:
+def _forward_shapes(
+    arrays: list[Tensor], smoothing: float, eps: list[float], batch: list[int]
+) -> list[Tensor]:
     A, rows = arrays[2], row_count(arrays)
     m, n = A.shape[-2:]
     y, state = (
@@ -117,15 +146,26 @@ def _forward_shapes(arrays: list[Tensor], smoothing: float, batch: list[int]) ->
 
 
 def _backward(
-    arrays: Sequence[Tensor], smoothing: float, state: Tensor, dy: Tensor, wanted: Sequence[bool]
+    arrays: Sequence[Tensor],
+    smoothing: float,
+    eps: Sequence[float],
+    state: Tensor,
+    dy: Tensor,
+    wanted: Sequence[bool],
 ) -> list[Tensor]:
     saved = as_arrays(arrays), state.numpy(), dy.numpy()
-    return list(map(torch.from_numpy, passes.backward(*saved, wanted, smoothing, threads.lent())))
+    gradients = passes.backward(*saved, wanted, _options(smoothing, eps), threads.lent())
+    return list(map(torch.from_numpy, gradients))
 
 
 @torch.library.register_fake("pyoptprog::pullback_qp")
 def _backward_shapes(
-    arrays: list[Tensor], smoothing: float, state: Tensor, dy: Tensor, wanted: list[bool]
+    arrays: list[Tensor],
+    smoothing: float,
+    eps: list[float],
+    state: Tensor,
+    dy: Tensor,
+    wanted: list[bool],
 ) -> list[Tensor]:
     return [array.new_empty(array.shape) for array in itertools.compress(arrays, wanted)]
 
@@ -135,8 +175,9 @@ torch.library.impl("pyoptprog::pullback_qp", "cpu", _backward)
 
 
 @dataclass
-class _Options:
+class _Call:
     smoothing: float
+    eps: tuple[float, ...]
     batch: tuple[int, ...]
 
 
@@ -144,9 +185,9 @@ class _DirectSolve(torch.autograd.Function):
     """`_Solve` without the dispatcher, which would take as long as a batch of small programs."""
 
     @staticmethod
-    def forward(ctx: Any, options: _Options, *arrays: Tensor) -> tuple[Tensor, ...]:
-        y, status, state = _forward(arrays, options.smoothing, options.batch)
-        ctx.smoothing = options.smoothing
+    def forward(ctx: Any, call: _Call, *arrays: Tensor) -> tuple[Tensor, ...]:
+        y, status, state = _forward(arrays, call.smoothing, call.eps, call.batch)
+        ctx.call = call
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(state, *arrays)
         return y, status
@@ -156,17 +197,19 @@ class _DirectSolve(torch.autograd.Function):
         if dy is None or torch.is_grad_enabled() or not is_plain([dy]) or is_vectorized(dy):
             return _Solve.backward(ctx, dy)
         (state, *arrays), wanted = ctx.saved_tensors, ctx.needs_input_grad[1:]
-        return in_places(ctx, _backward(arrays, ctx.smoothing, state, dy, wanted))
+        return in_places(
+            ctx, _backward(arrays, ctx.call.smoothing, ctx.call.eps, state, dy, wanted)
+        )
 
 
 class _Solve(torch.autograd.Function):
     @staticmethod
-    def forward(options: _Options, *arrays: Tensor) -> tuple[Tensor, ...]:
-        return tuple(torch.ops.pyoptprog.solve_qp(arrays, options.smoothing, options.batch))
+    def forward(call: _Call, *arrays: Tensor) -> tuple[Tensor, ...]:
+        return tuple(torch.ops.pyoptprog.solve_qp(arrays, call.smoothing, call.eps, call.batch))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-        ctx.smoothing = inputs[0].smoothing
+        ctx.call = inputs[0]
         ctx.mark_non_differentiable(*output[1:])
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(output[2], *inputs[1:])
@@ -176,21 +219,25 @@ class _Solve(torch.autograd.Function):
         if dy is None:
             return (None,) * len(ctx.needs_input_grad)
         (state, *arrays), wanted = ctx.saved_tensors, Wanted(ctx.needs_input_grad[1:])
-        return in_places(ctx, _Pullback.gradients(wanted, dy, ctx.smoothing, state, *arrays))
+        return in_places(ctx, _Pullback.gradients(wanted, dy, ctx.call, state, *arrays))
 
     @staticmethod
-    def vmap(info: Any, axes: tuple[Any, ...], options: _Options, *arrays: Tensor) -> Any:
+    def vmap(info: Any, axes: tuple[Any, ...], call: _Call, *arrays: Tensor) -> Any:
         flat, batch = batches.joined(torch, arrays, axes[1:])
-        results = _Solve.apply(_Options(options.smoothing, (batch[0], *options.batch)), *flat)
+        results = _Solve.apply(_Call(call.smoothing, call.eps, (batch[0], *call.batch)), *flat)
         return tuple(result.unflatten(0, batch) for result in results), 0
 
 
 class _Pullback(Pullback):
     @staticmethod
     def forward(
-        wanted: Wanted, dy: Tensor, smoothing: float, state: Tensor, *arrays: Tensor
+        wanted: Wanted, dy: Tensor, call: _Call, state: Tensor, *arrays: Tensor
     ) -> tuple[Tensor, ...]:
-        return tuple(torch.ops.pyoptprog.pullback_qp(arrays, smoothing, state, dy, wanted.flags))
+        return tuple(
+            torch.ops.pyoptprog.pullback_qp(
+                arrays, call.smoothing, call.eps, state, dy, wanted.flags
+            )
+        )
 
 
 keep_signatures(_Solve, _Pullback)
@@ -198,6 +245,8 @@ keep_signatures(_Solve, _Pullback)
 
 # The compiler's front end refuses a rule for vmap, so it leaves this to the back end to trace.
 @torch.compiler.allow_in_graph
-def _solve(smoothing: float, batch: tuple[int, ...], *arrays: Tensor) -> tuple[Tensor, ...]:
+def _solve(
+    smoothing: float, eps: tuple[float, ...], batch: tuple[int, ...], *arrays: Tensor
+) -> tuple[Tensor, ...]:
     function = _DirectSolve if is_plain(arrays) else _Solve
-    return function.apply(_Options(smoothing, tuple(batch)), *arrays)[:2]
+    return function.apply(_Call(smoothing, tuple(eps), tuple(batch)), *arrays)[:2]

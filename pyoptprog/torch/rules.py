@@ -58,8 +58,13 @@ def in_places(ctx: Any, gradients: Sequence[Tensor]) -> tuple[Tensor | None, ...
 
 
 def result_type(like: Tensor, solved: torch.dtype) -> torch.dtype:
-    """That of `like`, but under autocast: rounding to 16 bits would carry outputs past limits."""
+    """That of `like`, but under autocast, where equalities would hold to only three digits."""
     return solved if torch.is_autocast_enabled(like.device.type) else like.dtype
+
+
+def eps_of(dtype: torch.dtype) -> float:
+    """The `eps` of a type. One that is no float counts as float64."""
+    return torch.finfo(dtype if dtype.is_floating_point else torch.float64).eps
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,10 @@ def main() -> None:
     counts: Counter[tuple[str, ...]] = Counter()
     warnings.simplefilter("ignore")
     for index in range(arguments.problems // ROWS):
-        rng, family = np.random.default_rng([arguments.seed, index]), FAMILIES[index % len(FAMILIES)]
+        rng, family = (
+            np.random.default_rng([arguments.seed, index]),
+            FAMILIES[index % len(FAMILIES)],
+        )
         drawn = draw(rng, family, arguments.variables)
         rows, columns = (10 ** rng.uniform(-DECADES, DECADES, size) for size in drawn.A.shape)
         first, second = op.solve_qp(*drawn), op.solve_qp(*restated(drawn, columns, rows))

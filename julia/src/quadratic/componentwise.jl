@@ -2,23 +2,52 @@
 # terms, so the units of a variable or of a constraint change nothing.
 #
 # A condition whose terms should all be zero is left with the rounding of the others. So it may also be
-# off by the share `NOISE` of the terms that it would have if each variable had its own size, from
-# `estimate_sizes!`. Those change with the units as the variables do. Each test takes them as `sizes`,
-# in the solver's units, and is stricter if they are zeros.
+# off by the share `NOISE` of the terms that it would have if each variable had its own size. Each test
+# takes those `Scales`, or `nothing` for a stricter and quicker test without them.
 
-const NOISE = 1.0e-12
+const NOISE = 128 * eps()
 
 """
-The multiple of `sizes` that describes the point `y`. It is bounded below for a solution of zero, and
-above so that one vast variable excuses no error in the others.
+The variables' own `sizes` in the solver's units, from `estimate_sizes!`. Variables have the same entry
+in `labels` if constraints or curvature link them. Other variables form a program of their own.
 """
-function size_factor(y::Vector{Float64}, sizes::Vector{Float64})
-    return clamp(largest_ratio(y, sizes), 1.0e-3, 1.0e3)
+struct Scales
+    sizes::Vector{Float64}
+    labels::Vector{Int}
 end
 
-function largest_ratio(y::Vector{Float64}, sizes::Vector{Float64})
-    return iszero(sizes[1]) ? 0.0 : maximum(j -> abs(y[j]) / sizes[j], eachindex(sizes))
+"""
+For each variable, the rounding that the largest of the linked `magnitudes` leaves. Where those are all
+rounding themselves, it is that of the largest of all, or of `least`.
+"""
+function noise_levels(magnitudes::Vector{Float64}, labels::Vector{Int}, least::Float64)
+    largest, overall = zero(magnitudes), max(maximum(magnitudes), least)
+    for (magnitude, label) in zip(magnitudes, labels)
+        largest[label] = max(largest[label], magnitude)
+    end
+    return [
+        NOISE * (largest[label] > NOISE * overall ? largest[label] : overall)
+        for label in labels
+    ]
 end
+
+"The rounding in each entry of the point `y`. `least` is the share of their sizes that it follows at least."
+function point_noise(y::Vector{Float64}, scales::Scales, least::Float64 = 0.01)
+    (; sizes, labels) = scales
+    return sizes .* noise_levels(abs.(view(y, eachindex(sizes))) ./ sizes, labels, least)
+end
+
+point_noise(::Vector{Float64}, ::Nothing, least::Float64 = 0.0) = nothing
+
+"The rounding in each entry of the gradient, whose entries have the given `terms`."
+function gradient_noise(terms::Vector{Float64}, scales::Scales)
+    (; sizes, labels) = scales
+    return noise_levels(view(terms, eachindex(sizes)) .* sizes, labels, 0.0) ./ sizes
+end
+
+"The rounding in the value of row `i`, from the `noise` in each variable."
+row_noise(region::Region, i::Int, noise::Vector{Float64}) = row_size(region.G, i, noise)
+row_noise(::Region, ::Int, ::Nothing) = 0.0
 
 "`|P| |y|`, in entry `j`."
 function curvature_terms(objective::Objective, j::Int, y::Vector{Float64})
@@ -37,107 +66,99 @@ function add_row_terms!(terms::Vector{Float64}, G::SparseRows{Float64}, weights:
     return terms
 end
 
-"Whether a miss of `side` by `excess` at the point `y` is negligible, with `floor` times `sizes`."
-function is_negligible(
-    excess::Float64,
-    region::Region,
-    side::Side,
-    y::Vector{Float64},
-    sizes::Vector{Float64},
-    floor::Float64,
-)
+"Whether a miss of `side` by `excess` is negligible, at a point `y` that has this `noise`."
+function is_negligible(excess::Float64, region::Region, side::Side, y::Vector{Float64}, noise)
     edge = abs(limit(region, side))
     excess <= ACCEPTED * edge && return true
-    terms = row_size(region.G, side.row, y)
-    allowed = ACCEPTED * (edge + terms) + floor * row_size(region.G, side.row, sizes)
-    return excess <= allowed
+    terms = edge + row_size(region.G, side.row, y)
+    return excess <= ACCEPTED * terms + row_noise(region, side.row, noise)
 end
 
-"Whether `y` meets the limits, and lies on each one that has a multiplier in `λ`, if that is given."
-function is_feasible(
-    candidate::Candidate,
-    y::Vector{Float64},
-    λ::Union{Nothing, Vector{Float64}},
-    sizes::Vector{Float64},
-)
+"""
+Whether `y`, at which the rows have `candidate.values`, meets the limits. With multipliers `λ`, it must
+also lie on each limit that has one.
+"""
+function is_feasible(candidate::Candidate, y::Vector{Float64}, λ, scales)
     (; region, values) = candidate
-    floor = NOISE * size_factor(y, sizes)
+    noise = point_noise(y, scales)
     @inbounds for (i, value) in enumerate(values)
         weight = λ === nothing ? 0.0 : λ[i]
         weight == 0 && region.lower[i] <= value <= region.upper[i] && continue
         side = Side(i, weight != 0 ? sign(weight) : value > region.upper[i] ? 1.0 : -1.0)
-        is_negligible(abs(value - limit(region, side)), region, side, y, sizes, floor) ||
-            return false
+        is_negligible(abs(value - limit(region, side)), region, side, y, noise) || return false
     end
     return true
 end
 
-"Whether each entry of `candidate.residual`, which is `P y + q + G'λ`, is negligible."
-function is_stationary(candidate::Candidate, sizes::Vector{Float64})
-    (; region, objective, y, λ, residual, terms) = candidate
+"""
+Whether each entry of `candidate.residual`, which is `P y + q + G'λ`, is negligible. `forces` are the
+sizes of the terms that each multiplier was summed from.
+"""
+function is_stationary(candidate::Candidate, forces::Vector{Float64}, scales)
+    (; region, objective, errors, y, residual, terms) = candidate
     (; q, diagonal) = objective
+    variables = axes(objective.P, 2)
     is_plainly_small(j::Int) = abs(residual[j]) <= ACCEPTED * (abs(q[j]) + abs(diagonal[j] * y[j]))
-    all(is_plainly_small, eachindex(sizes)) && return true
-    foreach(j -> terms[j] = abs(q[j]) + curvature_terms(objective, j, y), eachindex(sizes))
-    add_row_terms!(terms, region.G, λ)
+    all(is_plainly_small, variables) && return true
+    foreach(j -> terms[j] = abs(q[j]) + curvature_terms(objective, j, y), variables)
+    add_row_terms!(terms, region.G, forces)
     # Along a flat direction, the rounding of the caller's numbers leaves a slope that nothing cancels.
-    slope = candidate.flat ? max(candidate.errors.P, candidate.errors.q) : 0.0
-    factor, natural, largest = size_factor(y, sizes), 0.0, 0.0
-    for (j, size) in enumerate(sizes)
-        natural = max(natural, (abs(q[j]) + factor * diagonal[j] * size) * size)
-        largest = max(largest, terms[j] * size)
-    end
-    floor = (NOISE + slope) * clamp(largest, natural, 1.0e3 * max(natural, objective.smoothing))
-    return all(eachindex(sizes)) do j
-        abs(residual[j]) <= (ACCEPTED + slope) * terms[j] + (floor > 0 ? floor / sizes[j] : 0.0)
+    slope = candidate.flat ? max(errors.P, errors.q) : 0.0
+    scales === nothing &&
+        return all(j -> abs(residual[j]) <= (ACCEPTED + slope) * terms[j], variables)
+    noise = (1 + slope / NOISE) .* gradient_noise(terms, scales)
+    in_y = point_noise(y, scales)
+    return all(variables) do j
+        allowed = (ACCEPTED + slope) * terms[j] + noise[j] + curvature_terms(objective, j, in_y)
+        abs(residual[j]) <= allowed
     end
 end
 
 """
 Whether `candidate.λ` proves the region empty: the normals that it weighs cancel in every variable, and
-their limits do not. What is left of the normals must not explain the margin at any point in reach.
+their limits do not. What is left of the normals must not explain the margin even at a point that is a
+thousand times the variables' sizes.
 """
-function proves_infeasible(candidate::Candidate, sizes::Vector{Float64})
+function proves_infeasible(candidate::Candidate, scales)
     (; region, λ, residual, terms) = candidate
     margin = 0.0
     for (i, weight) in enumerate(λ)
         weight == 0 && continue
-        has_value = region.lower[i] <= region.upper[i] && region.lower[i] < Inf
-        has_value && region.upper[i] > -Inf || return true
-        margin -= weight * limit(region, Side(i, sign(weight)))
+        lower, upper = region.lower[i], region.upper[i]
+        (lower > upper || lower == Inf || upper == -Inf) && return true
+        margin -= weight * (weight > 0 ? upper : lower)
     end
     add_rows!(fill!(residual, 0), region, λ)
     add_row_terms!(fill!(terms, 0), region.G, λ)
     left = 0.0
-    for (j, size) in enumerate(sizes)
+    for j in 1:size(region.G, 1)
         abs(residual[j]) <= ACCEPTED * terms[j] && continue
-        size > 0 || return false
-        left += abs(residual[j]) * size
+        scales === nothing && return false
+        left += abs(residual[j]) * scales.sizes[j]
     end
-    return margin > left * sqrt(inv(NOISE))
+    return margin > 1.0e3 * left
 end
 
 """
 Whether the objective falls for ever along `candidate.step`, from the feasible point `start`: no limit
 stops that ray, `P` does not bend it, and its slope is negative.
 """
-function proves_unbounded(candidate::Candidate, start::Vector{Float64}, sizes::Vector{Float64})
-    (; region, objective, step, values, residual) = candidate
+function proves_unbounded(candidate::Candidate, start::Vector{Float64}, scales)
+    (; region, objective, errors, step, values, residual) = candidate
     multiply_rows!(values, region, start)
-    is_feasible(candidate, start, nothing, sizes) || return false
-    floor = NOISE * largest_ratio(step, sizes)
+    is_feasible(candidate, start, nothing, scales) || return false
+    noise = something(point_noise(step, scales, 0.0), zero(step))
     for (i, move) in enumerate(multiply_rows!(values, region, step))
-        move == 0 && continue
-        allowed = ACCEPTED * row_size(region.G, i, step) + floor * row_size(region.G, i, sizes)
+        allowed = ACCEPTED * row_size(region.G, i, step) + row_noise(region, i, noise)
         abs(move) <= allowed || isinf(limit(region, Side(i, sign(move)))) || return false
     end
     add_curvature!(residual, fill!(residual, 0), objective, step)
-    slope = noise = 0.0
-    for (j, size) in enumerate(sizes)
+    slope = slope_noise = 0.0
+    for j in axes(objective.P, 2)
         allowed = ACCEPTED * curvature_terms(objective, j, step)
-        abs(residual[j]) <= allowed + floor * curvature_terms(objective, j, sizes) || return false
+        abs(residual[j]) <= allowed + curvature_terms(objective, j, noise) || return false
         slope += objective.q[j] * step[j]
-        noise += abs(objective.q[j]) * (candidate.errors.q * abs(step[j]) + floor * size)
+        slope_noise += abs(objective.q[j]) * (errors.q * abs(step[j]) + noise[j])
     end
-    return slope < -noise
+    return slope < -slope_noise
 end

@@ -10,6 +10,13 @@ function suits_exchanges(candidate::Candidate)
         4 * (length(region) - length(region.bounds)) <= max(size(objective.P, 2), 4)
 end
 
+"By how much a value may pass `limit`: by `slack`, unless that is much for a limit of its size."
+tolerated(slack::Float64, limit::Float64) = ifelse(
+    (limit == 0) | (slack < ACCEPTED * abs(limit)),
+    slack,
+    ACCEPTED * abs(limit),
+)
+
 """
 The primal-dual active-set method (Hintermüller, Ito and Kunisch, 2002): minimise on a face, and then
 at once take in every limit that is broken and let go of every one that pulls. It can cycle.
@@ -30,11 +37,9 @@ function guess_by_exchanges!(
         # Which limits hold is as good as random, so no branch depends on it.
         @inbounds @simd ivdep for i in eachindex(sides)
             lower, upper, side = region.lower[i], region.upper[i], sides[i]
-            broken = ifelse(
-                values[i] > upper + slack,
-                1.0,
-                ifelse(values[i] < lower - slack, -1.0, 0.0),
-            )
+            over = values[i] - upper > tolerated(slack, upper)
+            under = lower - values[i] > tolerated(slack, lower)
+            broken = ifelse(over, 1.0, ifelse(under, -1.0, 0.0))
             sides[i] = ifelse((side * λ[i] > 0) | (lower == upper), side, broken)
             targets[i] = ifelse(sides[i] > 0, upper, lower)
             changes += sides[i] != side

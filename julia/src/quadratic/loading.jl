@@ -5,7 +5,8 @@ What one thread needs to solve one row after another. `program` is the last row 
 what was made of its matrices is kept for as long as the next ones are equal.
 
 The solver works on `y / units`. `shared_units` are those that the matrices suggest, and `own_sizes` are
-those that the whole row does. `sizes` and `narrow` are scratch.
+those that the whole row does. `stored_units` are read back from a state, and `narrow` is a solution
+in Float32.
 """
 mutable struct QuadraticSolver
     const program::StatedProgram
@@ -21,7 +22,7 @@ mutable struct QuadraticSolver
     const units::Vector{Float64}
     const shared_units::Vector{Float64}
     const own_sizes::Vector{Float64}
-    const sizes::Vector{Float64}
+    const stored_units::Vector{Float64}
     const narrow::Vector{Float32}
     loaded::Bool # whether the last row was loaded without a fault
     has_own_sizes::Bool
@@ -138,25 +139,4 @@ end
 function list_equalities!(candidate::Candidate)
     region = candidate.region
     return list_rows!(i -> is_equality(region, i), candidate.equalities, length(region))
-end
-
-"""
-The share of the largest limit by which any other may be off. Limits that were computed in Float64, as
-by eliminating variables, carry the rounding of much larger numbers than themselves.
-"""
-const INHERITED_ERROR = 128 * eps()
-
-"Find the centre of the row's region, whose limits may give way within their errors."
-function locate!(solver::QuadraticSolver)
-    (; program, candidate, constrained), (; errors) = solver, solver.program
-    region = candidate.region
-    region.changed || return solver
-    inherited = INHERITED_ERROR * forced_distance(region)
-    isfinite(inherited) || (inherited = 0.0)
-    region.lower_error .= limit_error.(program.lower, errors.lower) ./ region.lengths .+ inherited
-    region.upper_error .= limit_error.(program.upper, errors.upper) ./ region.lengths .+ inherited
-    region.matrix_error = errors.A
-    locate!(constrained)
-    region.moved && list_equalities!(candidate)
-    return solver
 end

@@ -21,7 +21,15 @@ end
 
 function Objective(n::Int, smoothing::Float64)
     height = padded(Float64, n)
-    return Objective(zeros(height, n), (zeros(height) for _ in 1:4)..., smoothing, 0, 0, true, false)
+    return Objective(
+        zeros(height, n),
+        (zeros(height) for _ in 1:4)...,
+        smoothing,
+        0,
+        0,
+        true,
+        false,
+    )
 end
 
 "Take the symmetric part of `P`, which is finite, for variables in the given `units`."

@@ -24,71 +24,58 @@ end
 "The row's status in the present units, and whether that is certified."
 function solve_in_units!(solver::QuadraticSolver)
     solver.candidate.travelled, solver.candidate.iterations = 0, 0
-    solver.constrained.τ > 0 && return smooth_row!(solver)
-    status = solve_exactly!(solver)
-    return status, is_certified(solver, status)
+    return solver.constrained.τ > 0 ? smooth_row!(solver) : solve_exactly!(solver)
 end
 
+"The status of the program without a barrier, and whether that is certified."
 function solve_exactly!(solver::QuadraticSolver)
     (; candidate, face, constrained, room, rows) = solver
-    found = guess!(solver)
-    if !found
-        # The quick methods fail on limits that conflict by rounding, until those have given way.
-        locate!(solver)
-        found = candidate.region.moved && constrained.centre.status == CONVERGED && guess!(solver)
-    end
-    status = found ? CONVERGED : search!(candidate, face, constrained, room, rows)
-    return status == CONVERGED && candidate.degenerate ? DEGENERATE : status
+    solved() = candidate.degenerate ? DEGENERATE : CONVERGED
+    guess!(solver) && return solved(), true
+    # The quick methods fail on limits that conflict by rounding, until those have given way.
+    locate!(solver)
+    has_moved = candidate.region.moved && constrained.centre.status == CONVERGED
+    has_moved && guess!(solver) && return solved(), true
+    status = search!(() -> is_optimal(solver), candidate, face, constrained, room, rows)
+    status == CONVERGED && return solved(), true
+    status == INFEASIBLE &&
+        return status, holds(scales -> proves_infeasible(candidate, scales), solver)
+    return status, status == UNBOUNDED && is_unbounded(solver)
 end
 
+"Whether one of the quick methods finds a certified solution."
 function guess!(solver::QuadraticSolver)
     (; candidate, face, reduction, rows) = solver
-    suits_exchanges(candidate) && guess_by_exchanges!(candidate, reduction, face, rows) && return true
-    return guess_by_reduction!(candidate, reduction)
+    if suits_exchanges(candidate) && guess_by_exchanges!(candidate, reduction, face, rows)
+        is_optimal(solver) && return true
+    end
+    return guess_by_reduction!(candidate, reduction) && is_optimal(solver)
 end
 
-"Whether `test(sizes)` holds with zeros, which is quick and usual, or else with the variables' own."
+"Whether `test(scales)` holds without any, which is quick and usual, or else with the row's `Scales`."
 function holds(test::F, solver::QuadraticSolver) where {F}
-    test(fill!(solver.sizes, 0)) && return true
-    return test(solver.sizes .= own_sizes!(solver) ./ solver.units)
+    test(nothing) && return true
+    (; region, objective) = solver.candidate
+    labels = linked_variables(region.G, objective.is_diagonal ? zeros(0, 0) : objective.P)
+    return test(Scales(own_sizes!(solver) ./ solver.units, labels))
 end
 
-"Whether the exact program's `status` passes the componentwise test."
-function is_certified(solver::QuadraticSolver, status::Status)
-    (; candidate, constrained), (; y, λ) = solver, solver.candidate
-    status == INFEASIBLE && return holds(sizes -> proves_infeasible(candidate, sizes), solver)
-    start = constrained.centre.y
-    if status == UNBOUNDED
-        return holds(solver) do sizes
-            proves_unbounded(candidate, start, sizes) && moves_are_rounding(solver, start, sizes)
+"Whether the candidate passes the componentwise test of a minimiser."
+function is_optimal(solver::QuadraticSolver)
+    candidate = solver.candidate
+    (; y, λ) = candidate
+    return moves_are_rounding(solver, y) &&
+        holds(solver) do scales
+            is_feasible(candidate, y, λ, scales) && is_stationary(candidate, λ, scales)
         end
-    end
-    return is_converged(status) && holds(solver) do sizes
-        is_feasible(candidate, y, λ, sizes) &&
-            is_stationary(candidate, sizes) &&
-            moves_are_rounding(solver, y, sizes)
-    end
 end
 
-"Whether each limit that has given way is still within rounding of the stated one, by its own terms."
-function moves_are_rounding(solver::QuadraticSolver, y::Vector{Float64}, sizes::Vector{Float64})
-    (; program), region = solver, solver.candidate.region
-    region.moved || return true
-    floor = NOISE * size_factor(y, sizes)
-    for i in 1:length(region), side in (Side(i, 1), Side(i, -1))
-        stated, length = limit(program, side), region.lengths[i]
-        isfinite(stated) || continue
-        own = limit_error(program.lower[i], program.errors.lower) +
-            limit_error(program.upper[i], program.errors.upper)
-        terms = row_size(region.G, i, y) + row_size(region.G, i, solver.constrained.centre.y)
-        allowed = 4 * (own / length + maximum_error(program.errors) * terms)
-        moved = side.sign * (limit(region, side) - stated / length)
-        is_negligible(moved - allowed, region, side, y, sizes, floor) || return false
-    end
-    return true
+"Whether the candidate's ray passes the componentwise test."
+function is_unbounded(solver::QuadraticSolver)
+    start = solver.constrained.centre.y
+    return moves_are_rounding(solver, start) &&
+        holds(scales -> proves_unbounded(solver.candidate, start, scales), solver)
 end
-
-maximum_error(errors::RelativeErrors) = max(errors.A, errors.lower, errors.upper)
 
 """
 Round the solution to Float32, into `solver.narrow`, so that it still meets its inequalities wherever
@@ -96,7 +83,8 @@ they leave room. Returns whether that succeeded.
 """
 function round_solution!(solver::QuadraticSolver)
     (; candidate, constrained, workspace, narrow) = solver
-    (; region, near, centre), y = constrained, copyto!(workspace.y, 1, candidate.y, 1, length(narrow))
+    (; region, near, centre), y = constrained,
+        copyto!(workspace.y, 1, candidate.y, 1, length(narrow))
     constrained.τ > 0 || map!(i -> is_equality(region, i), centre.held, 1:length(region))
     round_inside!(narrow, y, near, centre, true) || return false
     return magnitude(y .-= narrow) <= MOST_INWARD_MOVE * padded_length(candidate.y)
@@ -121,7 +109,7 @@ function reverse_row!(
     (; candidate, face, reduction, constrained, workspace, rows, ν) = solver
     (; region, objective, λ, residual, step, equalities) = candidate
     n, m = length(dy), length(λ)
-    use_units!(solver, copyto!(solver.sizes, 1, state, length(state) - n + 1, n))
+    use_units!(solver, copyto!(solver.stored_units, 1, state, length(state) - n + 1, n))
     view(fill!(residual, 0), 1:n) .= dy .* solver.units
     copyto!(λ, 1, state, n + 1, m)
     if constrained.τ > 0

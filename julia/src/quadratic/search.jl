@@ -3,6 +3,7 @@
 # exactly. The objective falls each time, so no face comes twice.
 
 const MOST_ROUNDS = 60
+const MOST_IDLE_ROUNDS = 6
 
 "How far a proximal step may go, as a multiple of the length of `y`."
 const STRIDE = 1.0e3
@@ -11,23 +12,25 @@ const STRIDE = 1.0e3
 const PARALLEL = 1.0e-10
 
 """
-    search!(candidate, face, solver, room, rows) -> Status
+    search!(is_certified, candidate, face, solver, room, rows) -> Status
 
-`INFEASIBLE` leaves its proof in `candidate.λ`, and `UNBOUNDED` its ray in `candidate.step`.
+A point is `CONVERGED` once its error in norm is small and `is_certified()` holds. `INFEASIBLE` leaves its
+proof in `candidate.λ`, and `UNBOUNDED` its ray in `candidate.step`.
 """
 function search!(
+    is_certified::F,
     candidate::Candidate,
     face::Face,
     solver::ConstrainedSolver,
     room::Metric,
     rows::Vector{Int},
-)
+) where {F}
     (; near, centre), y = locate!(solver), fill!(release_all!(candidate).y, 0)
     status = centre.status
     status == INFEASIBLE && copy_proof!(candidate.λ, near)
     status == CONVERGED || (y[1] = NaN; return status)
     copyto!(y, centre.y)
-    candidate.travelled, error, least, idle = 0, Inf, Inf, 0
+    candidate.travelled, least, idle = 0, Inf, 0
     for _ in 1:MOST_ROUNDS
         checkpoint()
         release_all!(candidate)
@@ -43,9 +46,10 @@ function search!(
         isfinite(candidate.value) || return NON_FINITE
         idle = candidate.value < least - AIM * abs(candidate.value) ? 0 : idle + 1
         least = min(least, candidate.value)
-        (error <= AIM || idle >= (error <= ACCEPTED ? 1 : 3)) && break
+        error <= (idle > 0 ? ACCEPTED : AIM) && is_certified() && return CONVERGED
+        idle >= MOST_IDLE_ROUNDS && return STALLED
     end
-    return error <= ACCEPTED ? CONVERGED : idle > 0 ? STALLED : MAX_ITER
+    return MAX_ITER
 end
 
 "Move to the minimiser on the region of the objective plus `ρ ‖y - y₀‖² / 2`. Returns whether it was found."

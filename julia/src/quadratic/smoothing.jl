@@ -12,9 +12,9 @@ function smooth_row!(solver::QuadraticSolver)
     if constrained.centre.status == CONVERGED
         minimise_barrier!(solver, 0.0) && return CONVERGED, true
     end
-    # The exact program says why that failed. Without a unique minimiser of its own, it has many.
-    status = solve_exactly!(solver)
-    is_converged(status) || return status, is_certified(solver, status)
+    # The exact program says why that failed. The ridge is called for only if it has many minimisers.
+    status, certified = solve_exactly!(solver)
+    is_converged(status) || return status, certified
     ridge = status == DEGENERATE ? RIDGE * constrained.τ : 0.0
     found = minimise_barrier!(solver, ridge)
     return found ? CONVERGED : STALLED, found
@@ -36,31 +36,28 @@ function minimise_barrier!(solver::QuadraticSolver, ridge::Float64)
     evaluate!(candidate)
     add_rows!(combine!(residual, residual, ridge, y), region, λ)
     multiply_rows!(candidate.values, region, y)
-    outcome.status == CONVERGED ||
-        share_of(padded_length(residual), force_size(candidate)) <= ACCEPTED ||
-        return false
-    ridge > 0 || has_barrier_minimiser(solver) || return false
-    return holds(solver) do sizes
-        is_feasible(candidate, y, nothing, sizes) &&
-            is_stationary(candidate, sizes) &&
-            holds_only_equalities(solver, sizes) &&
-            moves_are_rounding(solver, y, sizes)
+    moves_are_rounding(solver, y) && is_near_minimiser(solver) || return false
+    ridge == 0 && has_free_line(solver) && return false
+    forces = map!(i -> above[i] > 0 ? τ / above[i] + τ / below[i] : λ[i], solver.ν, eachindex(λ))
+    return holds(solver) do scales
+        is_feasible(candidate, y, nothing, scales) &&
+            is_stationary(candidate, forces, scales) &&
+            has_true_slacks(solver, scales)
     end
 end
 
 """
-Whether the barrier problem has one minimiser, near the present point. It is self-concordant, so that
-holds if its Hessian is definite and Newton's decrement is below one. A point that is running away
-from a limit has a small residual too, but a decrement of at least one.
+Whether the barrier problem has a minimiser near the present point. It is self-concordant, so that
+holds if Newton's decrement is well below one. A point that is running away from a limit has a small
+residual too, but a decrement of at least one.
 """
-function has_barrier_minimiser(solver::QuadraticSolver)
+function is_near_minimiser(solver::QuadraticSolver)
     (; candidate, constrained), (; saddle, pull, drift) = solver, solver.constrained
     foreach(i -> saddle.curvature[i] = curvature(constrained, i), eachindex(saddle.curvature))
     factorise!(saddle, true)
     gradient = copyto!(constrained.trial.gradient, 1, candidate.residual, 1, length(saddle.x))
     solve_saddle!(saddle, gradient, fill!(pull, 0), fill!(drift, 0), ACCEPTED)
-    abs(inner(gradient, saddle.x)) <= constrained.τ / 100 || return false
-    return !has_free_line(solver)
+    return abs(inner(gradient, saddle.x)) <= constrained.τ / 100
 end
 
 "Whether `y` can move along a line that neither `P` nor any finite limit sees."
@@ -71,13 +68,23 @@ function has_free_line(solver::QuadraticSolver)
     return conjugate!(open_face!(face, list_rows!(is_limited, rows, length(region)))).flat > 0
 end
 
-"Whether each row that the barrier left out as too thin is so by its own terms too."
-function holds_only_equalities(solver::QuadraticSolver, sizes::Vector{Float64})
-    (; region, centre), y = solver.constrained, solver.candidate.y
-    floor = NOISE * size_factor(y, sizes)
+"""
+Whether the slacks that the barrier worked with are those of `y`, and each row that it held as too thin
+is so by its own terms too.
+"""
+function has_true_slacks(solver::QuadraticSolver, scales)
+    (; region, centre, above, below) = solver.constrained
+    (; y, values) = solver.candidate
+    noise = point_noise(y, scales)
     return all(1:length(region)) do i
-        centre.held[i] && !is_equality(region, i) || return true
-        side = Side(i, abs(region.upper[i]) < abs(region.lower[i]) ? 1.0 : -1.0)
-        is_negligible(centre.reach[i], region, side, y, sizes, floor)
+        is_equality(region, i) && return true
+        if centre.held[i]
+            side = Side(i, abs(region.upper[i]) < abs(region.lower[i]) ? 1.0 : -1.0)
+            return is_negligible(centre.reach[i], region, side, y, noise)
+        end
+        side, slack = Side(i, above[i] < below[i] ? 1.0 : -1.0), min(above[i], below[i])
+        isinf(slack) && return true
+        drift = side.sign * (limit(region, side) - values[i]) - slack
+        is_negligible(abs(drift), region, side, y, noise)
     end
 end

@@ -49,21 +49,21 @@ function add_entry!(fit::Equilibration, column::Int, value::Float64)
 end
 
 """
-Fill the matrix from `P`, the `costs` and the transposed `A`, whose entries are among those of `pattern`.
-`limit(i)` is the entry of row `i` in the last column.
+Fill the matrix from each variable's `curvature(j)`, the `costs` and the transposed `A`, whose entries
+are among those of `pattern`. `limit(i)` is the entry of row `i` in the last column.
 """
 function load_entries!(
     fit::Equilibration,
-    P::Matrix{Float64},
+    curvature::C,
     costs::Vector{Float64},
     A::Matrix{Float64},
     pattern::SparseRows{Float64},
     limit::F,
-) where {F}
+) where {C, F}
     foreach(empty!, (fit.starts, fit.columns, fit.entries))
     begin_row!() = push!(fit.starts, length(fit.entries) + 1)
     begin_row!()
-    foreach(j -> add_entry!(fit, j, sqrt(abs(P[j, j]))), axes(P, 1))
+    foreach(j -> add_entry!(fit, j, sqrt(curvature(j))), axes(A, 1))
     begin_row!()
     foreach(j -> add_entry!(fit, j, costs[j]), eachindex(costs))
     for i in axes(A, 2)
@@ -83,31 +83,56 @@ end
 
 "Give a size to every row and column that entries link with those that have one."
 function spread_sizes!(fit::Equilibration)
-    (; columns, entries, row_sizes, sizes, corrections, weights) = fit
-    while true
-        checkpoint(length(entries))
-        fill!(corrections, 0)
-        fill!(weights, 0)
-        for i in eachindex(row_sizes)
-            if isnan(row_sizes[i])
-                total, count = 0.0, 0
-                for k in row_entries(fit, i)
-                    isnan(sizes[columns[k]]) && continue
-                    total += entries[k] + sizes[columns[k]]
-                    count += 1
-                end
-                count == 0 && continue
-                row_sizes[i] = total / count
-            end
-            for k in row_entries(fit, i)
-                corrections[columns[k]] += row_sizes[i] - entries[k]
-                weights[columns[k]] += 1
-            end
-        end
-        is_reached(j::Int) = isnan(sizes[j]) && weights[j] > 0
-        any(is_reached, eachindex(sizes)) || return fit
-        foreach(j -> is_reached(j) && (sizes[j] = corrections[j] / weights[j]), eachindex(sizes))
+    while reach_variables!(fit) || reach_limits!(fit)
+        checkpoint(length(fit.entries))
     end
+    return fit
+end
+
+"Size the rows of the columns that have sizes, and then their variables. Returns whether any was new."
+function reach_variables!(fit::Equilibration)
+    (; columns, entries, row_sizes, sizes, corrections, weights) = fit
+    fill!(corrections, 0)
+    fill!(weights, 0)
+    for i in eachindex(row_sizes)
+        if isnan(row_sizes[i])
+            total, count = 0.0, 0
+            for k in row_entries(fit, i)
+                isnan(sizes[columns[k]]) && continue
+                total += entries[k] + sizes[columns[k]]
+                count += 1
+            end
+            count == 0 && continue
+            row_sizes[i] = total / count
+        end
+        for k in row_entries(fit, i)
+            corrections[columns[k]] += row_sizes[i] - entries[k]
+            weights[columns[k]] += 1
+        end
+    end
+    reached = false
+    for j in 1:(length(sizes) - 1)
+        isnan(sizes[j]) && weights[j] > 0 || continue
+        sizes[j] = corrections[j] / weights[j]
+        reached = true
+    end
+    return reached
+end
+
+"""
+Size the column of limits by its largest entry in the rows that have sizes, since most limits may be
+only rounding. Returns whether that is new.
+"""
+function reach_limits!(fit::Equilibration)
+    (; columns, entries, row_sizes, sizes) = fit
+    isnan(sizes[end]) || return false
+    size = Inf
+    for i in eachindex(row_sizes), k in row_entries(fit, i)
+        columns[k] == length(sizes) && !isnan(row_sizes[i]) || continue
+        size = min(size, row_sizes[i] - entries[k])
+    end
+    size < Inf && (sizes[end] = size)
+    return size < Inf
 end
 
 "The weight of an entry that lies `excess` above its row's size."
@@ -185,9 +210,10 @@ function choose_units!(
     A::Matrix{Float64},
     pattern::SparseRows{Float64},
 )
-    least, most = extrema(j -> abs(P[j, j]), eachindex(units))
+    curvature(j::Int) = abs(P[j, j])
+    least, most = extrema(curvature, eachindex(units))
     least > most / 4.0^KEPT_SPREAD && return fill!(units, 1)
-    load_entries!(fit, P, Float64[], A, pattern, Returns(0.0))
+    load_entries!(fit, curvature, Float64[], A, pattern, Returns(0.0))
     store_sizes!(units, equilibrate!(fit, most > 0 ? log2(most) : 0.0))
     return maximum(units) <= 2.0^KEPT_SPREAD * minimum(units) ? fill!(units, 1) : units
 end
@@ -211,6 +237,8 @@ function estimate_sizes!(
     smoothing::Float64,
 )
     (; P, q, A, lower, upper, errors) = program
-    load_entries!(fit, P, q, A, pattern, i -> informative_limit(lower[i], upper[i], errors))
+    # A negative curvature is rounding or a fault, and only the other arrays can tell which.
+    curvature(j::Int) = max(P[j, j], 0)
+    load_entries!(fit, curvature, q, A, pattern, i -> informative_limit(lower[i], upper[i], errors))
     return store_sizes!(sizes, equilibrate!(fit, smoothing > 0 ? log2(smoothing) : 0.0))
 end

@@ -51,7 +51,8 @@ mutable struct Nearest
     metric::Metric
     size::Float64 # of `y`, or of an earlier one up to `start`
     start::Float64
-    floor::Float64 # the least share of `size` that a row's terms count as
+    floor::Float64  # the least share of `size` that a row's terms count as
+    loosenings::Int # in the present search
 end
 
 function Nearest(region::Region)
@@ -69,6 +70,7 @@ function Nearest(region::Region)
         EUCLIDEAN,
         0,
         1,
+        0,
         0,
     )
 end
@@ -179,6 +181,7 @@ Move `near.y` to the targets: `CONVERGED`, `INFEASIBLE`, or `STALLED` if roundin
 function approach!(near::Nearest)
     near.size, settled = max(near.size, magnitude(near.y)), true
     near.start, near.floor = max(near.size, 1), 1.0e-8
+    near.loosenings = 0
     settle!(near)
     usual = 3 * (length(near.y) + length(near.values))
     for step in 1:(100 + 10 * usual)
@@ -281,9 +284,17 @@ cut(near::Nearest, side::Side, w::Float64, budget::Float64) = w > 0 ?
     min(margin(near, side), budget / w) :
     margin(near, side)
 
+"""
+Sharing an excess moves `y`, which can break another dependent side by more. With many redundant
+equalities that grows without end, so after this many times the entering side alone gives way.
+"""
+const MOST_SHARED_LOOSENINGS = 8
+
 "Cut the margins to `budget`, and share `over` among the sides by their tolerances."
 function loosen!(near::Nearest, side::Side, over::Float64, share::Float64, budget::Float64)
-    part = over == 0 ? 0.0 : over / noise(near, side, share)
+    near.loosenings += over > 0
+    is_alone = near.loosenings > MOST_SHARED_LOOSENINGS
+    part = over == 0 || is_alone ? 0.0 : over / noise(near, side, share)
     function give!(each::Side, w::Float64)
         before = limit(near, each)
         kept = cut(near, each, w, budget) - sign(w) * part * tolerance(near, each, share)
@@ -300,7 +311,9 @@ function loosen!(near::Nearest, side::Side, over::Float64, share::Float64, budge
     shift!(near)
     # A share can be too small to move `y` at all, and then `side` alone gives way.
     left = excess(near, near, side)
-    0 < left <= rough_tolerance(near, side) && (targets(near, side)[side.row] += side.sign * left)
+    if 0 < left <= rough_tolerance(near, side) + (is_alone ? 2 * over : 0.0)
+        targets(near, side)[side.row] += side.sign * left
+    end
     return nothing
 end
 
