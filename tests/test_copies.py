@@ -22,7 +22,7 @@ from pyoptprog.data.options import DataOptions
 from pyoptprog.estimators import fitting
 from pyoptprog.linear import TunedLeastSquares
 from pyoptprog.runs.config import parse_config, read_values
-from pyoptprog.runs.train import load
+from pyoptprog.runs.loading import load
 
 pytestmark = pytest.mark.usefixtures("julia")
 

@@ -194,7 +194,7 @@ def test_the_command_line_matches_targets_by_name(model, y, run):
     for name in first, "renamed":
         option = "--set", f'data.target=["{second}","{name}"]'
         found = pd.read_csv(io.StringIO(run("predict", *files, *option)))
-        np.testing.assert_array_equal(found[[name, second]], plain[[first, second]])
+        np.testing.assert_array_equal(found[[name, second]], plain.iloc[:, :2])
         assert run("evaluate", *files, *option).replace(name, first) == run("evaluate", *files)
     assert "one column for each" in run("predict", *files, "--set", f"data.target={second}", code=2)
 

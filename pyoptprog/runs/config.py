@@ -130,15 +130,6 @@ class Config(Section):
             last = layers[-1]
         return bool(self.constraints or last.get("constraints"))
 
-    @property
-    def loading(self) -> dict[str, bool]:
-        """The options of `load_dataset` that this config decides."""
-        return {
-            "constrained": self.has_constraints,
-            "plain": self.plain,
-            "splits_copies": self.splits_copies,
-        }
-
     def to_values(self) -> dict[str, Any]:
         """The config as TOML values, without what is unset."""
         values = _without_none(self.model_dump())

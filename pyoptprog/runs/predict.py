@@ -43,7 +43,8 @@ def predict(model: Any, source: str, options: DataOptions, known: bool = False) 
     With `known`, the cells that the table has in its target columns are held fixed, and are
     written back even for a row that has no prediction.
     """
-    names, fixed = _targets(model, options), None
+    names = _targets(model, options) if options.target or _encoding(model) else []
+    fixed = None
     if known and (is_classifier(model) or datasets.holds_images(source)):
         raise ValueError("--known holds the targets of a regression on a table")
     if datasets.holds_images(source):

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from pyoptprog.data.cells import Table
-from pyoptprog.data.datasets import Dataset, Rows, load_dataset
+from pyoptprog.data.datasets import Dataset, Rows
 from pyoptprog.data.encoding import TableEncoding
 from pyoptprog.data.tables import read_table
 from pyoptprog.estimators.checkpoints import began_as, is_plain, stored_header
 from pyoptprog.runs.config import Config
+from pyoptprog.runs.loading import load
 
 _ENCODING_VERSION = TableEncoding.model_fields["format_version"].default
 
@@ -40,15 +40,14 @@ def _dataset(config: Config, header: dict[str, Any]) -> Dataset:
     stored = header.get("table")
     # A run of format 1 left out a row that lacked any target, and goes on so.
     whole_rows = began_as(header) == 1
-    load = partial(load_dataset, seed=config.seed, **config.loading)
     if not stored or stored["format_version"] == _ENCODING_VERSION:
-        return load(config.data, whole_rows=whole_rows)
+        return load(config, whole_rows=whole_rows)
     encoding = TableEncoding.from_json(stored)
     if encoding.format_version != 1:
-        return load(config.data, whole_rows=whole_rows, encoding=encoding)
+        return load(config, whole_rows=whole_rows, encoding=encoding)
     # The run got past the question of the header when it began.
     options = config.data.model_copy(update={"header": config.data.header is not False})
-    data = load(options, whole_rows=True, encoding=encoding)
+    data = load(config.model_copy(update={"data": options}), whole_rows=True, encoding=encoding)
 
     def encoded(rows: Rows, source: str | None) -> Rows:
         table = _rounded(read_table(Path(source or ""), options), encoding)

@@ -10,12 +10,13 @@ from statistics import median
 from typing import Any
 
 from pyoptprog._version import __version__
-from pyoptprog.data.datasets import Dataset, load_dataset
+from pyoptprog.data.datasets import Dataset
 from pyoptprog.names import listed
 from pyoptprog.report.training import training_report
 from pyoptprog.runs import judging, outputs
 from pyoptprog.runs.config import Config, anchor_paths, assign, parse_config, read_values
 from pyoptprog.runs.folder import RunFolder
+from pyoptprog.runs.loading import load
 from pyoptprog.runs.models import build_estimator, complete_config, with_program
 from pyoptprog.runs.resuming import resumed
 from pyoptprog.storage import write_text
@@ -78,10 +79,6 @@ def train(
             if folder.checkpoint.exists():
                 _log.info("The run in %s is unfinished: --resume continues it.", folder.path)
             raise
-
-
-def load(config: Config) -> Dataset:
-    return load_dataset(config.data, config.seed, **config.loading)
 
 
 def describe_data(data: Dataset) -> str:
