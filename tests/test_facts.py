@@ -114,10 +114,11 @@ def test_a_doubtful_file_asks_and_takes_the_answer(read, text, options, message,
     assert read(text, **options | answer) == FATHERS
 
 
-def test_a_first_line_unlike_the_rest_is_pointed_out(read):
+def test_a_first_line_unlike_the_rest_is_asked_about(read):
     text = "kin|elder|younger/" + "/".join(f"Father|p{n}|p{n + 1}" for n in range(5))
-    with pytest.warns(UserWarning, match="header=True"):
-        assert read(text) == read(text, header=False)
+    with pytest.raises(ValueError, match="header=True"):
+        read(text)
+    assert len(read(text, header=False)) == 6
     assert len(read(text, header=True)) == 5
 
 

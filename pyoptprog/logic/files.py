@@ -2,7 +2,6 @@
 
 import csv
 import unicodedata
-import warnings
 from collections.abc import Iterator, Sequence
 from numbers import Integral
 
@@ -80,15 +79,12 @@ def _starts_with_header(lines: dict[str, list[str]], predicate: int | None) -> b
         return not recurring or sum(columns.has_heading([cell]) for cell in first) > len(recurring)
     if not rest or later.intersection(filter(None, first)) or len(first) < max(map(len, rest)):
         return False
-    question = (
-        f"{place}: is {', '.join(map(repr, first))} a header or a fact? "
-        "Use read_facts(path, header=True) or header=False"
-    )
     numbered = all(map(str.isdecimal, later)) and not any(map(str.isdecimal, first))
-    if numbered or columns.has_heading(first):
-        raise ValueError(question)
-    if len(rest) >= _MANY_ROWS:
-        warnings.warn(f"{question}. It was read as a fact", stacklevel=3)
+    if numbered or columns.has_heading(first) or len(rest) >= _MANY_ROWS:
+        raise ValueError(
+            f"{place}: is {', '.join(map(repr, first))} a header or a fact? "
+            "Use read_facts(path, header=True) or header=False"
+        )
     return False
 
 
