@@ -201,7 +201,7 @@ def test_the_command_line_matches_targets_by_name(model, y, run):
 
 def test_known_cells_are_kept_in_an_infeasible_row(run):
     program = op.TermSum(5, constraints="top >= 0")
-    op.ProgramRegressor(program, epochs=2).fit(X, Y).save("model.npz")
+    op.ProgramRegressor(program, epochs=2, encode=True).fit(X, Y).save("model.npz")
     X[:2].assign(top=[-3.5, 9.5]).to_csv("new.csv", index=False)
     found = pd.read_csv(io.StringIO(run("predict", "model.npz", "new.csv", "--known")))
     assert found["top"].tolist() == [-3.5, 9.5]
