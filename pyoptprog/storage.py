@@ -18,7 +18,7 @@ import numpy as np
 
 from pyoptprog._version import __version__
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MAX_FILE_BYTES = 16 * 2**30
 
 StrPath = str | os.PathLike[str]

@@ -17,6 +17,7 @@ from pyoptprog.experiments import store
 from pyoptprog.experiments.plan import Run, make_plan
 from pyoptprog.report.reproduction import write_report
 from pyoptprog.runs.config import parse_config
+from pyoptprog.runs.resuming import resumed as resumed_run
 
 pytestmark = pytest.mark.usefixtures("julia")
 
@@ -105,15 +106,48 @@ def test_each_version_of_a_table_encoding_predicts_as_it_did(stored):
         np.testing.assert_allclose(found, fees(version), atol=1e-6)
 
 
-def test_an_unfinished_run_on_a_table_resumes_with_its_own_encoding(stored, monkeypatch):
-    # A checkpoint holds a digest of its inputs, and the pandas that read these rounded exactly.
-    monkeypatch.setattr(pd, "to_numeric", lambda texts: [float(text) for text in texts])
+def test_an_unfinished_run_on_a_table_resumes_with_its_own_encoding(stored):
+    sizes = pd.read_csv("fees.csv", dtype=str)["size"].tolist()
+    if pd.to_numeric(sizes).tolist() != [float(text) for text in sizes]:
+        pytest.skip("this run of format 1 began with a pandas that reads each number exactly")
     Path("run").mkdir()
     shutil.move("table-checkpoint-1.npz", "run/checkpoint.npz")
     program = "--set program.terms=3 --set program.quadratic_rows=1"
     assert main(f"train fees.csv --epochs 4 {program} --out run --resume".split()) == 0
     found = op.load("run/model.npz").predict_proba(pd.read_csv("fees.csv"))
     np.testing.assert_allclose(found, fees(1), atol=1e-6)
+
+
+def test_a_run_of_format_1_gets_the_numbers_as_its_pandas_rounds_them(stored, monkeypatch):
+    # A checkpoint holds a digest of its inputs. pandas 2.2.3 reads two of these sizes inexactly.
+    inexact = {"10.251460442186787": 10.251460442186788, "9.735790273417397": 9.735790273417395}
+    monkeypatch.setattr(pd, "to_numeric", lambda texts: [inexact.get(t, float(t)) for t in texts])
+    config = parse_config({"data": {"source": "fees.csv"}})
+    data = resumed_run(config, Path("table-checkpoint-1.npz"))[1]
+    texts = pd.read_csv("fees.csv", dtype=str)["size"].iloc[data.train.places - 2]
+    code = data.encoding.columns[0]
+    expected = [(inexact.get(text, float(text)) - code.mean) / code.scale for text in texts]
+    assert data.train.X[:, 0].tolist() == expected
+    assert expected != [(float(text) - code.mean) / code.scale for text in texts]
+
+
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_regressor_reads_dates_and_extrapolates_as_its_version_did(stored, version):
+    """Version 3 took the months for identifiers, and levelled off beyond the training range."""
+    expected = json.loads(Path(f"sales-{version}.json").read_text())
+    table, models = pd.read_csv("sales.csv"), [op.load(f"sales-{version}.npz")]
+    X = table[models[0].feature_names_in_]
+    models[0].save("again.npz")
+    models.append(op.load("again.npz", engine="numpy"))
+    models.append(
+        clone(models[0]).fit(X, table.sales, checkpoint=f"sales-checkpoint-{version}.npz")
+    )
+    if version == 4:
+        models.append(pickle.loads(Path("sales-4.pickle").read_bytes()))
+    for model, rtol in zip(models, [1e-7, 1e-7, 1e-3, 1e-7], strict=False):
+        assert model.table_.format_version == version
+        found = model.predict(pd.DataFrame(expected["X"]))
+        np.testing.assert_allclose(found, expected["predictions"], rtol=rtol)
 
 
 @pytest.mark.parametrize("version", [2, 3])

@@ -7,7 +7,10 @@ from sklearn.exceptions import NotFittedError
 import pyoptprog as op
 from pyoptprog.estimators import sensitivity
 
-pytestmark = pytest.mark.usefixtures("julia")
+pytestmark = [
+    pytest.mark.usefixtures("julia"),
+    pytest.mark.filterwarnings("ignore:Column 'fee' is constant"),
+]
 
 RULES = ["top + bottom == feed", "0 <= top <= 0.5 * capacity", "price * bottom <= 3 * feed"]
 

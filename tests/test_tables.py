@@ -1,6 +1,9 @@
 import datetime
 import json
+import re
+import sys
 import warnings
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -61,6 +64,9 @@ def test_a_table_becomes_standardised_numbers_and_categories(load):
         (CLEAN.replace("1200", '"1,200"').replace("-2.25", "−2.25"), {}),
         (CLEAN.replace(",", "\t").replace("\n", "\r"), {}),
         (CLEAN.replace(",", " , "), {}),
+        (re.sub(r"2024-(..)-(..)", r"\2/\1/2024", CLEAN), {}),
+        (re.sub(r"2024-(..)-(..)", r"\2.\1.2024 00:00", CLEAN), {}),
+        (re.sub(r"2024-0(.)-0?(\d+)", r"\1/\2/2024 12:00 AM", CLEAN), {}),
         (CLEAN.replace("-0", "/0").replace("/01-", "/01/"), {}),
         (CLEAN.replace("2024-01-30", "30 Jan 2024").replace("2024-02-01", '"Feb 1, 2024"'), {}),
         ("\n" + CLEAN.replace("\n", ",\n  \n") + ",,,,,,,,\n", {}),
@@ -106,6 +112,178 @@ def test_a_sheet_is_chosen_by_name_and_may_mix_numbers_with_text(load, tmp_path)
     assert (data.train.y.tolist(), data.train.places.tolist()) == ([1, 2, 1], [3, 4, 5])
 
 
+def sheet_file(path, rows, *edits):
+    """Save `rows` with openpyxl, and then edit the XML as another program would have written it."""
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.save(path)
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name).decode() for name in archive.namelist()}
+    for pattern, replacement in edits:
+        assert any(re.search(pattern, part) for part in parts.values())
+        parts = {name: re.sub(pattern, replacement, part) for name, part in parts.items()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, part in parts.items():
+            archive.writestr(name, part)
+
+
+@pytest.mark.parametrize("declared", ["A1:AMJ1048576", "A1:A1"])
+def test_a_sheet_has_the_size_of_its_cells_whatever_it_declares(
+    load, tmp_path, monkeypatch, declared
+):
+    rows = [["x", "y"], *([n, n / 7] for n in range(30))]
+    sheet_file(tmp_path / "t.xlsx", rows, ('ref="A1:B31"', f'ref="{declared}"'))
+    np.testing.assert_allclose(load(None, "t.xlsx").train.y[:, 0], np.arange(30) / 7)
+    monkeypatch.setattr(limits, "MAX_SHEET_CELLS", 20)
+    with pytest.raises(ValueError, match="at least 11 rows of 2 columns.*20 cells"):
+        load(None, "t.xlsx")
+
+
+FORMULAS = [["x", "z", "y"], [1, 2, "a"], [2, "=A3*2", "b"], [3, "=A4*2", "a"], [4, 8, "b"]]
+NO_VALUE = r"</f><v ?/>|</f><v></v>"
+
+
+@pytest.mark.parametrize("edits", [[], [(NO_VALUE, "</f><v>0</v>")]], ids=["none", "placeholder"])
+def test_a_formula_without_a_value_is_named_if_it_is_read(load, tmp_path, edits):
+    sheet_file(tmp_path / "t.xlsx", FORMULAS, *edits)
+    for options in {}, {"target": "z"}, {"categorical": "z"}:
+        with pytest.raises(
+            ValueError, match=r"'z': the formula in B3 \(and 1 more\) has no stored"
+        ):
+            load(None, "t.xlsx", **options)
+    assert load(None, "t.xlsx", ignore="z").train.X.shape == (4, 1)
+    sheet_file(tmp_path / "t.xlsx", [["x", "y"], [1, 2], [2, 3], ["=SUM(A2:A3)"]], *edits)
+    assert len(load(None, "t.xlsx", skip_footer=1).train) == 2
+    sheet_file(tmp_path / "t.xlsx", [["=1+1", "y"], [1, 2], [2, 3]], *edits)
+    with pytest.raises(ValueError, match="formula in A1 has no stored value"):
+        load(None, "t.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("edits", "expected"),
+    [
+        ([(NO_VALUE, "</f><v>5</v>")], 5),
+        ([(NO_VALUE, "</f><v>0</v>"), (' fullCalcOnLoad="1"', "")], 0),
+        ([("><f>", ' t="str"><f>')], np.nan),
+        ([("><f>", ' t="e"><f>'), (NO_VALUE, "</f><v>#DIV/0!</v>")], np.nan),
+    ],
+)
+def test_a_formula_gives_its_stored_value(tmp_path, edits, expected):
+    sheet_file(tmp_path / "t.xlsx", FORMULAS, *edits)
+    (z,) = read_table(tmp_path / "t.xlsx", DataOptions()).columns(["z"])
+    np.testing.assert_array_equal(z.numbers(), [2, expected, expected, 8])
+
+
+def column(values):
+    return next(Table(pd.DataFrame({"x": values})).columns(["x"]))
+
+
+def fit_in_python(**columns):
+    table = Table(pd.DataFrame(columns))
+    return TableEncoding.fit(table, np.arange(len(table)), [], DataOptions())
+
+
+def days_since_1970(moments):
+    return ((moments - pd.Timestamp(0)) / pd.Timedelta(days=1)).to_numpy()
+
+
+@pytest.mark.parametrize(
+    ("frequency", "spelling"),
+    [
+        *[(frequency, None) for frequency in ("M", "Q", "W", "D", "h")],
+        *[("M", form) for form in ("%Y-%m", "%Y/%m", "%m/%Y", "%YM%m", "%b %Y", "%B-%Y", "%Y %b")],
+        *[("W", form) for form in ("%G-W%V", "%GW%V", "%G-W%V-%u")],
+    ],
+)
+def test_a_period_is_the_date_on_which_it_starts(frequency, spelling):
+    periods = pd.period_range("2015-01-01", periods=60, freq=frequency)
+    cells = column(periods.start_time.strftime(spelling) if spelling else periods)
+    assert cells.kind() == "date"
+    np.testing.assert_allclose(cells.days(), days_since_1970(periods.start_time), rtol=1e-14)
+
+
+@given(
+    st.lists(st.dates(datetime.date(1700, 1, 1), datetime.date(2200, 1, 1)), min_size=1),
+    st.sampled_from(["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%m-%d-%Y"]),
+)
+def test_dates_are_read_right_or_refused(days, spelling):
+    cells = column([day.strftime(spelling) for day in days])
+    if any(day.day > 12 for day in days):
+        assert cells.days().tolist() == [(day - datetime.date(1970, 1, 1)).days for day in days]
+    else:
+        with pytest.raises(ValueError, match="not a date"):
+            cells.days()
+
+
+def test_later_dates_are_read_in_the_order_of_the_training_table():
+    days = pd.date_range("2024-01-01", periods=60)
+    encoding = TableEncoding.from_json(fit_in_python(x=days.strftime("%d/%m/%Y"))[0].to_json())
+    X = encoding.transform(pd.DataFrame({"x": ["01/02/2024", "2024-02-01"]}))
+    np.testing.assert_array_equal(X[0], X[1])
+    with pytest.raises(ValueError, match="'01/13/2024' is not a date with the day first"):
+        encoding.transform(pd.DataFrame({"x": ["01/13/2024"]}))
+
+
+NUMBERS = [str(113_000 + n) for n in range(100)]
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        (NUMBERS + [f"PC {17_600 + n}" for n in range(30)], "category"),
+        (NUMBERS + [f"{85_000 + n}{'ABC'[n % 3]}" for n in range(12)], "category"),
+        (NUMBERS + ["unknown", "?", "-", "refused"] * 10, "number"),
+        (NUMBERS + [f"<0.{n}" for n in range(30)], "number"),
+        (NUMBERS + [f"{n} {('kg', 'lb', 'g')[n % 3]}" for n in range(30)], "number"),
+        ([*map(str, range(1000)), *(f"typo{n}" for n in range(10))], "number"),
+        ([f"{year}-{(year + 1) % 100:02}" for year in range(2000, 2015)], "category"),
+        (["4711-01", "4711-02", "4712-01"], "category"),
+    ],
+)
+def test_codes_are_text_and_numbers_with_a_few_strays_are_not(values, kind):
+    assert column(values).kind() == kind
+
+
+@pytest.mark.parametrize(
+    ("values", "remedy"),
+    [
+        (["101", "102", "lobby"], r'replace it with None.*\.astype\("category"\) or drop it'),
+        ([1.0, 2.0, np.inf], "replace it with None"),
+        (["1,234", "5"], "pandas.read_csv"),
+        (["01/02/2024", "02/02/2024"], "pandas.to_datetime"),
+        ([[1], [2]], "drop it from X"),
+        ([f"n{n}" for n in range(10_001)], "drop it from X"),
+        ([None, None], "no column to predict"),
+    ],
+)
+def test_a_table_in_python_gets_remedies_that_exist_there(values, remedy):
+    with pytest.raises(ValueError, match=remedy) as refusal:
+        fit_in_python(x=values)
+    assert not re.search(r"--set|data\.", str(refusal.value))
+
+
+def test_the_remedies_for_a_stray_word_work():
+    rooms = pd.Series(["101", "102", "lobby"])
+    (code,) = fit_in_python(x=rooms.astype("category"))[0].columns
+    assert code.categories == ["101", "102", "lobby"]
+    np.testing.assert_array_equal(
+        column(rooms.replace("lobby", None)).numbers(), [101, 102, np.nan]
+    )
+
+
+@pytest.mark.filterwarnings("error")
+def test_only_an_empty_cell_where_training_had_none_is_warned_of():
+    frame = pd.DataFrame(
+        {"x": [1, 2, 3], "c": [*"aba"], "gap": [1, None, 2], "d": ["a", None, "b"]}
+    )
+    encoding, notes = fit_in_python(**frame)
+    assert notes == []
+    encoding.transform(frame)
+    with pytest.warns(UserWarning, match=r"where training had none.*: 1 in 'x', 3 in 'c'\.$"):
+        encoding.transform(frame.assign(x=[1, None, 2], c=None))
+
+
 LONG = "x,y\n" + "1.5,a\n2,b\n" * 200
 
 
@@ -127,6 +305,10 @@ LONG = "x,y\n" + "1.5,a\n2,b\n" * 200
         ("x;y\n1.234;a\n5;b\n", "line 2.*data.decimal"),
         ('x,y\n"1,234",a\n5,b\n', "line 2.*data.decimal"),
         ("x,y\n01/02/2024,a\n02/02/2024,b\n", "'01/02/2024'.*not a date"),
+        ("x,y\n13/01/2024,a\n01/13/2024,b\n", "'13/01/2024'.*not a date"),
+        ("x,y\n13/01/24,a\n14/01/24,b\n", "'13/01/24'.*not a date"),
+        ("x,y\n2015-11,a\n2015-12,b\n2015-13,a\n", "line 4.*'2015-13'.*not a date"),
+        ("Jan 2015,1.5,a\nFeb 2015,2.5,b\nMar 2015,3,a\n", "data.header"),
         ("5.1,3.5,iris\n4.9,3,iris\n6,2,rose\n", "data.header=false"),
         ("t,x,y\nOslo,1,2\nLima,2,3\nTotal,3,5\n", "line 4.*data.skip_footer=1"),
         ("x,x,y\n1,2,a\n2,1,b\n", "2 columns named 'x'"),
@@ -151,7 +333,9 @@ def test_the_decimal_mark_is_found_wherever_it_shows(load, leading):
     assert data.encoding.columns[0].mean == pytest.approx(900 + 300 / (leading + 2))
 
 
-@pytest.mark.parametrize("header", ["name,2021,2022", "colour,size,fits", "0,1,2"])
+@pytest.mark.parametrize(
+    "header", ["name,2021,2022", "name,2021-01,2021-02", "colour,size,fits", "0,1,2"]
+)
 def test_a_real_header_raises_no_question(load, header):
     data = load(f"{header}\nred,1.5,10\nblue,2.5,21\nred,3,9\n")
     assert len(data.train) == 3
@@ -275,6 +459,29 @@ def test_written_text_stays_text(tmp_path):
     assert [(cell.value, cell.data_type) for cell in cells] == [
         (t, "s") for t in ["=name", *labels]
     ]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no limit on a file's size")
+def test_a_full_disk_gives_one_error_and_keeps_the_earlier_file(fresh_python, tmp_path):
+    (tmp_path / "out.xlsx").write_text("earlier")
+    printed = fresh_python("""
+        import resource
+        from pathlib import Path
+
+        import pandas as pd
+
+        from pyoptprog.data.export import write_table
+
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+        # These fail in the archive, at the end of the sheet, and among its rows.
+        for rows in 3, *range(155, 165), 3000:
+            try:
+                write_table(pd.DataFrame({"a": range(rows)}), Path("out.xlsx"))
+            except OSError as error:
+                print(error.filename)
+    """)
+    assert (printed.split(), fresh_python.stderr) == (["out.xlsx"] * 12, "")
+    assert [path.read_text() for path in tmp_path.glob("*out.xlsx*")] == ["earlier"]
 
 
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)

@@ -1,32 +1,45 @@
 """A table in memory, and the reading of a column's cells as words, numbers or dates."""
 
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, NoReturn
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pyoptprog.data import notation
+from pyoptprog.data import dates, notation
 from pyoptprog.data.notation import NO_NUMBER, Notation
+from pyoptprog.data.remedies import IN_PYTHON, Remedies
 from pyoptprog.names import locate
 
 Kind = Literal["number", "date", "category", "empty"]
 TEXT = pd.ArrowDtype(pa.string())
+NOT_COMPUTED = "has no stored value: open the file in a spreadsheet program, and save it again"
+
+# Numbers are codes among other codes if the other texts reach this count, and this share of the
+# column's distinct values. Fewer could be the ways in which people wrote "no value".
+_MANY_TEXTS = 8
+_SHARE_OF_TEXTS = 0.05
 
 
 @dataclass(frozen=True)
 class Table:
-    """Cells under column names. The index of `frame` is where a user finds each row."""
+    """Cells under column names. The index of `frame` is where a user finds each row.
+
+    `uncomputed` has the address of each of a sheet's formulas that has no value, by column name and
+    row. Such a cell is refused only if it is read.
+    """
 
     frame: pd.DataFrame
     name: str = "the table"
     row_word: str = "row"
     notation: Notation = field(default_factory=Notation)
     notes: Sequence[str] = ()
+    remedies: Remedies = IN_PYTHON
+    uncomputed: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
     # Taking rows copies nothing until a column is read.
     rows: np.ndarray | slice = field(default_factory=lambda: slice(None))
 
@@ -77,12 +90,13 @@ class Cells:
     @cached_property
     def words(self) -> tuple[np.ndarray, list[str]]:
         """A code for each cell, and the distinct texts that the codes index. Empty is ""."""
+        self._check_computed()
         try:
             codes, distinct = pd.factorize(self.values)
         except (TypeError, NotImplementedError) as error:
             raise ValueError(
                 f"column {self.name!r} of {self.table.name} holds lists or records: "
-                "split it into columns, or list it in data.ignore"
+                f"split it into columns, or {self.table.remedies.leave_out}"
             ) from error
         texts = ["" if text in self.missing else text for text in map(spell, distinct.tolist())]
         # pandas gives an empty cell the code -1, which indexes this last entry.
@@ -106,20 +120,26 @@ class Cells:
         def most(chosen: list[bool]) -> bool:
             return 2 * cells[chosen].sum() >= cells.sum() or 2 * sum(chosen) > filled.sum()
 
-        if most([bool(notation.ANY_DATE.fullmatch(text)) for text in texts]):
+        dated = dates.resemble_dates(texts)
+        if most(dated):
             return "date"
-        return "number" if most(notation.resemble_numbers(texts)) else "category"
+        numeric = notation.resemble_numbers(texts)
+        if not most(numeric):
+            return "category"
+        others = np.flatnonzero(filled & ~np.array(numeric) & ~np.array(dated))
+        count = sum(not notation.is_qualified_number(texts[code]) for code in others)
+        return "category" if count >= max(_MANY_TEXTS, _SHARE_OF_TEXTS * filled.sum()) else "number"
 
     def numbers(self, remedy: str = "") -> np.ndarray:
         """The cells as float64, with NaN for the empty ones. Durations are in seconds."""
-        style, numbers = self.table.notation, self._plain
+        style, remedies = self.table.notation, self.table.remedies
+        numbers = self._plain
         if numbers is None:
             codes, texts = self.words
             if style.doubtful and any(doubts := [style.in_doubt(text) for text in texts]):
                 self.refuse(
                     np.array(doubts)[codes],
-                    "could have a decimal mark or a thousands mark: name the file's decimal mark "
-                    "with --set data.decimal=. or --set data.decimal=,",
+                    f"could have a decimal mark or a thousands mark: {remedies.name_decimal_mark}",
                 )
             filled = [text for text in texts if text.lower() not in NO_NUMBER]
             timed = 2 * np.isfinite(list(map(notation.seconds, filled))).sum() > len(filled)
@@ -130,14 +150,19 @@ class Cells:
             numbers = np.where(absent, np.nan, numbers)
         if np.isinf(numbers).any():
             self.refuse(
-                np.isinf(numbers),
-                "is not finite: correct it, or count it as empty with --set data.missing=WORD",
+                np.isinf(numbers), f"is not finite: correct it, or {remedies.count_as_empty}"
             )
         return numbers
 
-    def days(self, remedy: str = "") -> np.ndarray:
-        """The cells as days since 1970, with NaN for the empty ones."""
-        return self._parse(notation.days, "is not a date like 2024-01-31: write it so", remedy)
+    def days(self, order: dates.Order | None = None, remedy: str = "") -> np.ndarray:
+        """The cells as days since 1970, with NaN for the empty ones.
+
+        Without an `order` of day and month, the column's own dates must show it.
+        """
+        order = order or dates.find_order(self.words[1])
+        wanted = f"with the {order}" if order else "whose day, month and year are clear"
+        problem = f"is not a date {wanted}: {self.table.remedies.convert_dates}"
+        return self._parse(partial(dates.days, order=order), problem, remedy)
 
     def refuse(self, wrong: np.ndarray, problem: str) -> NoReturn:
         """Raise an error about the first of the cells that `wrong` marks."""
@@ -163,8 +188,14 @@ class Cells:
         wrong = np.isnan(parsed)
         wrong[wrong] = [texts[code].lower() not in NO_NUMBER for code in np.flatnonzero(wrong)]
         if wrong.any():
-            self.refuse(
-                wrong[codes],
-                f"{problem}, or count it as empty with --set data.missing=WORD{remedy}",
-            )
+            self.refuse(wrong[codes], f"{problem}, or {self.table.remedies.count_as_empty}{remedy}")
         return parsed[codes]
+
+    def _check_computed(self) -> None:
+        addresses = self.table.uncomputed.get(self.name, {})
+        if addresses and len(rows := self.values.index.intersection(list(addresses))):
+            others = f" (and {len(rows) - 1:,} more)" if len(rows) > 1 else ""
+            raise ValueError(
+                f"{self.table.name}, column {self.name!r}: the formula in "
+                f"{addresses[rows.min()]}{others} {NOT_COMPUTED}"
+            )

@@ -3,52 +3,95 @@
 import math
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from pyoptprog.data import categories, limits
 from pyoptprog.data.cells import Cells
+from pyoptprog.data.dates import Order, find_order
 from pyoptprog.data.matrices import Blend, Block, Single
 from pyoptprog.names import listed
 
-_OTHER_USES = "; to use the column otherwise, list it in data.categorical or data.ignore"
-# No number's first input is larger, however far the number lies from the others.
+# No training value's first input is larger, however far the value lies from the others.
 _REACH = 3
+# A value is far from the others if the gap to them is this many times as wide as their range.
+_FAR = 3
+# At each end of a column, at most one value in so many is wild.
+_ROWS_PER_WILD_VALUE = 50
 # A category of this many rows learns at a little over two thirds of the full rate.
 _FEW_ROWS = 10
+_TOO_FAR = "is too far from the training values to compute with"
 
 
 @dataclass
 class Gaps:
-    """By column, how many empty cells were filled, and which values training had not seen."""
+    """What encoding a table met, by column.
+
+    `empty` counts the empty cells, and `never_empty` names those of their columns that had none in
+    training. `unseen` has the categories that training had not seen, and `far` counts the numbers
+    that lie far outside the training range.
+    """
 
     empty: dict[str, int] = field(default_factory=dict)
+    never_empty: list[str] = field(default_factory=list)
     unseen: dict[str, list[str]] = field(default_factory=dict)
+    far: dict[str, int] = field(default_factory=dict)
 
     def notes(self, rows: str) -> list[str]:
         """The gaps in sentences, about the rows that `rows` names."""
+        notes = self._new_values(rows)
+        if self.empty:
+            notes.append(f"Empty cells filled in {rows}: {_by_column(self.empty)}.")
+        return notes
+
+    def surprises(self, rows: str) -> list[str]:
+        """The `notes` on only those cells that are unlike any in training."""
+        notes = self._new_values(rows)
+        if counts := {name: self.empty[name] for name in self.never_empty}:
+            notes.append(
+                f"Empty cells in {rows}, where training had none, count as an average value: "
+                f"{_by_column(counts)}."
+            )
+        return notes
+
+    def _new_values(self, rows: str) -> list[str]:
         notes = [
             f"Column {name!r} has unseen categories in {rows}, which count as the average "
             f"category: {listed(values)}."
             for name, values in self.unseen.items()
         ]
-        if self.empty:
-            counts = [f"{count:,} in {name!r}" for name, count in self.empty.items()]
-            more = f" and {len(counts) - 8:,} more columns" if len(counts) > 8 else ""
-            notes.append(f"Empty cells filled in {rows}: {', '.join(counts[:8])}{more}.")
+        if self.far:
+            notes.append(
+                f"Values in {rows} lie far outside the training range, and their predictions "
+                f"extrapolate: {_by_column(self.far)}."
+            )
         return notes
 
 
+def _by_column(counts: dict[str, int]) -> str:
+    texts = [f"{count:,} in {name!r}" for name, count in counts.items()]
+    more = f" and {len(texts) - 8:,} more columns" if len(texts) > 8 else ""
+    return ", ".join(texts[:8]) + more
+
+
 class Stored(BaseModel):
+    """A part of a model file. A field that a later version of the format added has a default."""
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Give a pickle of an earlier version the defaults of the fields that it lacks."""
+        values = vars(self.model_construct(**state["__dict__"]))
+        super().__setstate__(state | {"__dict__": values})
 
 
 class Standardised(Stored):
     """Numbers, or dates as days: one input, `(value - mean) / scale`, and 0 for an empty cell.
 
-    From version 3 of the encoding, only a constant column has this code.
+    From version 3 of the encoding, only a constant column has this code. `order` is that of day and
+    month in the training table's dates, if they showed one.
     """
 
     kind: Literal["number", "date"]
@@ -56,23 +99,35 @@ class Standardised(Stored):
     mean: float
     # 0 marks a column that never varied in training, whose input is always 0.
     scale: float = Field(ge=0)
+    order: Order | None = None
     width: ClassVar[int] = 1
     entries: ClassVar[int] = 1
 
     @classmethod
     def fit(cls, cells: Cells, kind: Literal["number", "date"], rows: np.ndarray) -> "Standardised":
-        values = (cells.days if kind == "date" else cells.numbers)(_OTHER_USES)[rows]
+        remedies = cells.table.remedies
+        remedy = f"; to use the column otherwise, {remedies.read_as_text} or {remedies.leave_out}"
+        order = find_order(cells.words[1]) if kind == "date" else None
+        values = (cells.days(order, remedy) if kind == "date" else cells.numbers(remedy))[rows]
+        return cls.of(cells.name, kind, values, order)
+
+    @classmethod
+    def of(
+        cls, name: str, kind: Literal["number", "date"], values: np.ndarray, order: Order | None
+    ) -> "Standardised":
+        """The code for a column that has been read as `values`."""
         values = values[~np.isnan(values)]
         # Squares of the values themselves could overflow or vanish.
         size = np.abs(values).max(initial=0)
         values = values / (size or 1)
         if size == 0 or np.ptp(values) <= 4 * np.finfo(float).eps:
-            return cls(kind=kind, name=cells.name, mean=values[0] * size if size else 0, scale=0)
-        scale = max(values.std() * size, np.finfo(float).tiny)
-        return cls(kind=kind, name=cells.name, mean=values.mean() * size, scale=scale)
+            mean, scale = values[0] * size if size else 0.0, 0.0
+        else:
+            mean, scale = values.mean() * size, max(values.std() * size, np.finfo(float).tiny)
+        return cls(kind=kind, name=name, mean=mean, scale=scale, order=order)
 
     def read(self, cells: Cells) -> np.ndarray:
-        return cells.days() if self.kind == "date" else cells.numbers()
+        return cells.days(self.order) if self.kind == "date" else cells.numbers()
 
     def encode(self, cells: Cells, dtype: str, gaps: Gaps) -> Block:
         values = self.read(cells)
@@ -81,7 +136,7 @@ class Standardised(Stored):
             inputs = np.where(empty | (self.scale == 0), 0, (values - self.mean) / self.scale)
             inputs = inputs.astype(dtype)
         if np.isinf(inputs).any():
-            cells.refuse(np.isinf(inputs), "is too far from the training values to compute with")
+            cells.refuse(np.isinf(inputs), _TOO_FAR)
         if empty.any():
             gaps.empty[self.name] = int(empty.sum())
         return Single(np.zeros(len(inputs), int), inputs, [0.0])
@@ -105,6 +160,91 @@ class Line(Stored):
     high: float
 
 
+class Extent(Stored):
+    """The range of a column's training values, from `low` to `high`, without its wild ones.
+
+    Wild values are a few that lie far from the rest, as typos and codes such as 9999 do. On a side
+    that has some, `floor` or `ceiling` lies halfway to them. Whatever lies past it is taken for
+    another of their kind, so that no training row is ever beyond the extent.
+    """
+
+    low: float
+    high: float
+    floor: float | None
+    ceiling: float | None
+
+    @model_validator(mode="after")
+    def _has_a_width(self) -> "Extent":
+        if not 0 < self.width < math.inf:
+            raise ValueError("an extent must have a finite width above 0")
+        return self
+
+    @classmethod
+    def fit(cls, values: np.ndarray) -> "Extent | None":
+        """The extent of all of a column's sorted `values`, or None if it has no usable width."""
+        high, ceiling = _upper_end(values)
+        negated_low, negated_floor = _upper_end(-values[::-1])
+        if not np.finfo(float).tiny < high + negated_low < math.inf:
+            return None
+        floor = None if negated_floor is None else -negated_floor
+        return cls(low=-negated_low, high=high, floor=floor, ceiling=ceiling)
+
+    @property
+    def width(self) -> float:
+        return self.high - self.low
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """`floor` and `ceiling`, which are infinite on a side without wild values."""
+        floor = -math.inf if self.floor is None else self.floor
+        return floor, math.inf if self.ceiling is None else self.ceiling
+
+    def split(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each value moved into the extent, and its signed distance from there, in widths.
+
+        A wild value stays where it is.
+        """
+        floor, ceiling = self.limits
+        wild = (values < floor) | (values > ceiling)
+        inside = np.where(wild, values, values.clip(self.low, self.high))
+        with np.errstate(over="ignore"):
+            return inside, (values - inside) / self.width
+
+
+def _upper_end(values: np.ndarray) -> tuple[float, float | None]:
+    """The last of the sorted `values` that is not wild, and the point halfway to any next one."""
+    most_wild = max(len(values) // _ROWS_PER_WILD_VALUE, 1)
+    if len(values) >= 20 and values[most_wild] < values[-most_wild - 1]:
+        tail = values[-most_wild - 1 :]
+        with np.errstate(over="ignore"):
+            before_gap = np.flatnonzero(np.diff(tail) > _FAR * (tail[:-1] - values[most_wild]))
+        if len(before_gap):
+            last, first_wild = tail[before_gap[0] :][:2].tolist()
+            return last, last / 2 + first_wild / 2
+    return float(values[-1]), None
+
+
+class Sample(NamedTuple):
+    """What `Ramps.fit` needs to know of a column, in bounded memory.
+
+    `values` are evenly spaced ones of the sorted training values, from end to end. `flagged` says
+    whether any training cell is empty.
+    """
+
+    plain: Standardised
+    values: np.ndarray
+    flagged: bool
+    extent: Extent | None
+
+    @classmethod
+    def of(cls, plain: Standardised, values: np.ndarray) -> "Sample":
+        """The sample of a column whose plain code is `plain`, from all its training `values`."""
+        filled = np.sort(values[~np.isnan(values)])
+        places = np.linspace(0, len(filled) - 1, min(len(filled), 20_000)).round().astype(int)
+        extent = Extent.fit(filled) if plain.scale else None
+        return cls(plain, filled[places], len(filled) < len(values), extent)
+
+
 class Ramps(Stored):
     """Numbers, or dates as days, in a code with which a smooth model can follow steps and spikes.
 
@@ -112,6 +252,12 @@ class Ramps(Stored):
     outlier upsets. The `line`, if any, follows a long tail. One more input rises from 0 to 1
     between each two `knots`, less its mean. If `flagged`, the last is 1 for an empty cell, whose
     other inputs are 0.
+
+    Beyond the `extent`, the ramps stay as they are at its nearer end. The first input and the line
+    go on straight, each with its mean slope over the extent. If `has_trends`, two *trend inputs*
+    follow the ramps: how far the value lies below the extent, and how far above, in its widths.
+    They are 0 in every training row, so an estimator can set their weights after training.
+    Version 3 of the encoding has no extent.
     """
 
     kind: Literal["number ramps", "date ramps"]
@@ -122,22 +268,28 @@ class Ramps(Stored):
     knots: list[float]
     means: list[float]
     flagged: bool
+    order: Order | None = None
+    extent: Extent | None = None
+    has_trends: bool = False
 
     @model_validator(mode="after")
     def _one_mean_each(self) -> "Ramps":
         if len(self.means) != len(self.knots[1:]) or (np.diff(self.knots) <= 0).any():
             raise ValueError("the knots must rise, with one mean between each two")
+        if self.has_trends and self.extent is None:
+            raise ValueError("trend inputs need an extent")
         return self
 
     @classmethod
-    def fit(cls, plain: Standardised, values: np.ndarray, flagged: bool, ramps: int) -> "Ramps":
-        """The code with up to `ramps` ramps, for the sorted `values` of the column `plain`."""
+    def fit(cls, sample: Sample, ramps: int, trends: bool) -> "Ramps":
+        """The code with up to `ramps` ramps, and with trend inputs if `trends` allows them."""
+        plain, values, flagged, extent = sample
         quartiles = np.quantile(values, [0, 0.25, 0.5, 0.75, 1], method="nearest")
         least, low, middle, high, most = quartiles.tolist()
         # Between the quartiles of a normal distribution lie 1.349 standard deviations.
         scale = max(high / 1.349 - low / 1.349 or plain.scale, float(np.finfo(float).tiny))
         knots, line = _knots(values, ramps if plain.scale else 0), None
-        # A trend goes on for half the range of the training values, and a typo does bounded harm.
+        # These bound the line past a wild value, where the extent no longer applies.
         ends = least - (most - least) / 2, most + (most - least) / 2
         long_tail = high > low and max(most - middle, middle - least) > 2 * _REACH * scale
         if plain.scale and (len(knots) or long_tail) and math.isfinite(ends[1] - ends[0]):
@@ -152,6 +304,10 @@ class Ramps(Stored):
             knots=knots.tolist(),
             means=[np.interp(values, pair, [0, 1]).mean() for pair in pairwise(knots)],
             flagged=flagged,
+            order=plain.order,
+            extent=extent,
+            # Two values are a yes and a no, which have no trend.
+            has_trends=trends and extent is not None and len(np.unique(values)) > 2,
         )
 
     @property
@@ -160,37 +316,71 @@ class Ramps(Stored):
 
     @property
     def width(self) -> int:
-        return self._smooth + len(self.means) + self.flagged
+        return self._smooth + len(self.means) + 2 * self.has_trends + self.flagged
 
     @property
     def entries(self) -> int:
-        return self._smooth + self.flagged + (2 if self.knots else 0)
+        return self._smooth + self.flagged + (2 if self.knots else 0) + self.has_trends
+
+    @property
+    def trend_inputs(self) -> range:
+        """Their places among this column's inputs: the one below the extent, and the one above."""
+        first = self._smooth + len(self.means)
+        return range(first, first + 2 * self.has_trends)
 
     def read(self, cells: Cells) -> np.ndarray:
-        return cells.days() if self.kind == "date ramps" else cells.numbers()
+        return cells.days(self.order) if self.kind == "date ramps" else cells.numbers()
 
     def standardised(self, cells: Cells) -> Standardised:
         """The plain code of the same column."""
         kind: Literal["number", "date"] = "date" if self.kind == "date ramps" else "number"
-        return Standardised.fit(cells, kind, np.arange(len(cells.values)))
+        return Standardised.of(self.name, kind, self.read(cells), self.order)
 
     def _angles(self, values: np.ndarray) -> np.ndarray:
         """The first input is 3 times the sine of these, which no value can make overflow."""
         with np.errstate(over="ignore"):
             return np.arctan((values - self.middle) / self.scale / _REACH)
 
+    def _smooth_inputs(self, values: np.ndarray) -> list[np.ndarray]:
+        """The first input and any line, by the formulas that hold inside the extent."""
+        inputs = [_REACH * np.sin(self._angles(values))]
+        if line := self.line:
+            inputs.append((values.clip(line.low, line.high) - line.mean) / line.scale)
+        return inputs
+
+    def _rises(self) -> np.ndarray:
+        """How much each of the `_smooth_inputs` rises over the extent."""
+        if self.extent is None:
+            return np.zeros(self._smooth)
+        return np.ptp(self._smooth_inputs(np.array([self.extent.low, self.extent.high])), axis=1)
+
+    def _split(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.extent.split(values) if self.extent else (values, np.zeros_like(values))
+
     def encode(self, cells: Cells, dtype: str, gaps: Gaps) -> Block:
-        values, ramps, line = self.read(cells), len(self.means), self.line
+        values = self.read(cells)
         if (empty := np.isnan(values)).any():
             gaps.empty[self.name] = int(empty.sum())
-        values = np.where(empty, self.middle, values)
+            if not self.flagged:
+                gaps.never_empty.append(self.name)
+        distances = abs(self._split(values)[1])
+        # A program squares its inputs.
+        if (too_far := distances > np.sqrt(np.finfo(dtype).max) / 1e3).any():
+            cells.refuse(too_far, _TOO_FAR)
+        if far := int((distances > _FAR).sum()):
+            gaps.far[self.name] = far
+        return self.block(values)
+
+    def block(self, values: np.ndarray) -> Blend:
+        """The inputs for these numbers, among which NaN is an empty cell."""
+        empty, ramps = np.isnan(values), len(self.means)
+        values, beyond = self._split(np.where(empty, self.middle, values))
         # Each entry is a place in the basis and a value. The ramps at each knot are its last rows.
         basis = np.eye(self.width)
-        entries: list[tuple[Any, np.ndarray]] = [(0, _REACH * np.sin(self._angles(values)))]
-        if line:
-            entries.append(
-                (1, ~empty * (values.clip(line.low, line.high) - line.mean) / line.scale)
-            )
+        smooth = self._smooth_inputs(values) + np.outer(self._rises(), beyond)
+        entries: list[tuple[Any, np.ndarray]] = list(enumerate(~empty * smooth))
+        if self.has_trends:
+            entries.append((self.trend_inputs.start + (beyond > 0), abs(beyond)))
         if self.flagged:
             entries.append((self.width - 1, empty))
         if ramps:
@@ -205,22 +395,42 @@ class Ramps(Stored):
 
     def pull(self, cells: Cells, d_inputs: np.ndarray) -> np.ndarray:
         """At a knot, where the slope changes, this is the mean of the two."""
-        values, knots = self.read(cells)[:, None], np.array(self.knots)
+        values = self.read(cells)[:, None]
+        slopes = (self._slopes(values, right=False) + self._slopes(values, right=True)) / 2
+        gradients = (d_inputs[..., : self.width - self.flagged] * slopes).sum(axis=-1)
+        return np.where(np.isnan(values[:, 0]), np.nan, gradients)
+
+    def _slopes(self, values: np.ndarray, right: bool) -> np.ndarray:
+        """The slope of each input but the flag, from the right of `values` or from their left."""
+        knots = np.array(self.knots)
 
         def between(low: Any, high: Any) -> np.ndarray:
-            return (np.sign(values - low) - np.sign(values - high)) / 2
+            if right:
+                return (low <= values) & (values < high)
+            return (low < values) & (values <= high)
 
         slopes = [np.cos(self._angles(values)) ** 3 / self.scale]
         if self.line:
             slopes.append(between(self.line.low, self.line.high) / self.line.scale)
         slopes.append(between(knots[:-1], knots[1:]) / np.diff(knots))
-        return (d_inputs[..., : self.width - self.flagged] * np.hstack(slopes)).sum(axis=-1)
+        slopes.append(np.zeros((len(values), len(self.trend_inputs))))
+        if self.extent is None:
+            return np.hstack(slopes)
+        floor, ceiling = self.extent.limits
+        below, above = between(floor, self.extent.low), between(self.extent.high, ceiling)
+        outside = np.zeros((len(values), self.width - self.flagged))
+        outside[:, : self._smooth] = self._rises()
+        if self.has_trends:
+            outside[:, self.trend_inputs] = np.hstack([-1.0 * below, above])
+        return np.where(below | above, outside / self.extent.width, np.hstack(slopes))
 
     def rates(self, rows: int, detail: float) -> np.ndarray:
         """How fast each input's weights should learn. `detail` is the factor of the ramps."""
         ramp = detail * np.sqrt(16 / max(len(self.means), 16))
         first = [1.5, 1] if self.line else [2]
-        return np.r_[first, np.full(len(self.means), ramp), np.ones(int(self.flagged))]
+        # The rate also scales the initial weights, so those of the trend inputs stay 0.
+        trends = np.zeros(len(self.trend_inputs))
+        return np.r_[first, np.full(len(self.means), ramp), trends, np.ones(int(self.flagged))]
 
 
 def _knots(values: np.ndarray, ramps: int) -> np.ndarray:
@@ -274,6 +484,8 @@ class OneHot(Stored):
             gaps.unseen[self.name] = unseen
         if "" in texts:
             gaps.empty[self.name] = int((codes == texts.index("")).sum())
+            if "" not in self.categories:
+                gaps.never_empty.append(self.name)
         return Single(found[codes], np.ones(len(codes), dtype), self.shares)
 
     def pull(self, cells: Cells, d_inputs: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from pyoptprog.data import categories, limits
 from pyoptprog.data.cells import Cells, Table
-from pyoptprog.data.codes import Gaps, OneHot, Ramps, Standardised, Stored
+from pyoptprog.data.codes import Gaps, OneHot, Ramps, Sample, Standardised, Stored
 from pyoptprog.data.matrices import Matrix, join_dense, join_sparse
 from pyoptprog.data.options import DataOptions
 from pyoptprog.names import listed, locate
@@ -31,7 +31,8 @@ class TableEncoding(Stored):
     """What a model knows of its table: how columns become inputs, and what its targets are."""
 
     # Version 1 has no scale of 0, and was always trained on dense inputs. Version 3 has ramps.
-    format_version: Literal[1, 2, 3] = 3
+    # Version 4 has the order of day and month, and follows a number beyond its training range.
+    format_version: Literal[1, 2, 3, 4] = 4
     columns: list[Annotated[Code, Field(discriminator="kind")]]
     targets: list[str]
     missing: list[str] = []
@@ -59,15 +60,15 @@ class TableEncoding(Stored):
         for cells in table.columns((n for n in table.names if n not in unused), options.missing):
             kind = "category" if cells.name in categorical else cells.kind()
             if kind == "category":
-                categories.check_count(cells, "list it in data.ignore")
+                categories.check_count(cells, table.remedies.leave_out)
             about = f"Column {cells.name!r}"
             if kind == "empty":
                 notes.append(f"{about} is empty, and is left out.")
             elif kind != "category":
                 column = Standardised.fit(cells, kind, rows)
-                values, flagged = _sample(column.read(cells)[rows])
-                if not plain and len(values) and (column.scale or flagged):
-                    numbers.append((len(columns), column, values, flagged))
+                sample = Sample.of(column, column.read(cells)[rows])
+                if not plain and len(sample.values) and (column.scale or sample.flagged):
+                    numbers.append((len(columns), sample))
                 elif not column.scale:
                     notes.append(f"{about} is constant in the training rows, and has no effect.")
                 columns.append(column)
@@ -80,12 +81,14 @@ class TableEncoding(Stored):
             raise ValueError(
                 f"{table.name} has no column to predict {listed(targets)} from. "
                 f"{''.join(note + ' ' for note in notes[:3])}If its columns were not told apart, "
-                "name their separator with --set data.separator=CHARACTER"
+                f"{table.remedies.separate_columns}"
             )
-        for place, column, values, flagged in numbers:
-            columns[place] = Ramps.fit(column, values, flagged, _ramps(len(rows), len(numbers)))
+        for place, sample in numbers:
+            room = min(_RAMPS_IN_A_ROW, _RAMPS_IN_A_TABLE // len(rows)) // len(numbers)
+            ramps = min(_MOST_RAMPS, len(rows) // _ROWS_PER_RAMP, room)
+            columns[place] = Ramps.fit(sample, ramps, trends=room >= 2)
         encoding = cls(
-            format_version=2 if plain else 3,
+            format_version=2 if plain else 4,
             columns=columns,
             targets=[*targets],
             missing=options.missing,
@@ -148,13 +151,13 @@ class TableEncoding(Stored):
         return gradients
 
     def transform(self, frame: Any) -> np.ndarray:
-        """The inputs for a raw pandas, polars or Arrow table, with a warning of unseen values."""
+        """The inputs for a raw pandas, polars or Arrow table, with the warnings of `inputs`."""
         return self.inputs(Table(_as_frame(frame)), dense=True)
 
     def inputs(self, table: Table, dense: bool) -> Matrix:
-        """`encode`, with a warning of unseen values in place of the gaps."""
+        """`encode`, with a warning of cells unlike any in training, in place of the gaps."""
         X, gaps = self.encode(table, dense=dense)
-        for note in Gaps(unseen=gaps.unseen).notes("the table"):
+        for note in gaps.surprises("the table"):
             warnings.warn(note, stacklevel=3)
         return X
 
@@ -166,22 +169,6 @@ class TableEncoding(Stored):
     def from_json(cls, values: Mapping[str, Any]) -> "TableEncoding":
         """The encoding that `to_json` described."""
         return cls.model_validate(values)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"__dict__": {"answers": []} | state["__dict__"]})
-
-
-def _sample(values: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Evenly spaced ones of the sorted values, from end to end, and whether any is empty."""
-    filled = np.sort(values[~np.isnan(values)])
-    places = np.linspace(0, len(filled) - 1, min(len(filled), 20_000)).round().astype(int)
-    return filled[places], len(filled) < len(values)
-
-
-def _ramps(rows: int, columns: int) -> int:
-    """How many a column of numbers may have."""
-    in_a_row = min(_RAMPS_IN_A_ROW, _RAMPS_IN_A_TABLE // rows)
-    return min(_MOST_RAMPS, rows // _ROWS_PER_RAMP, in_a_row // columns)
 
 
 def raw_table(X: Any, names: Sequence[str] | None, by_name: bool = False) -> Table:

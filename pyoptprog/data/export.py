@@ -1,8 +1,11 @@
 """Writing a table as CSV, TSV, Parquet or Excel, so that text stays text in a spreadsheet."""
 
+import io
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -44,20 +47,41 @@ def _inert(cell: Any) -> Any:
 
 
 def _write_excel(frame: pd.DataFrame, file: IO[bytes]) -> None:
+    from openpyxl import Workbook
     from openpyxl.utils.exceptions import IllegalCharacterError
 
     if len(frame) > _SHEET_SHAPE[0] or frame.shape[1] > _SHEET_SHAPE[1]:
         raise ValueError(f"a table of shape {frame.shape} does not fit a sheet: write a .csv file")
-    with pd.ExcelWriter(file, engine="openpyxl") as writer:
-        try:
-            frame.to_excel(writer, index=False)
-        except IllegalCharacterError as error:
-            raise ValueError("a sheet cannot hold control characters: write a .csv file") from error
-        for row in writer.book.active.iter_rows():
-            for cell in row:
-                # openpyxl takes "=..." for a formula, and "#N/A" for an error.
-                if isinstance(cell.value, str):
-                    cell.data_type = "s"
+    # After an error, as on a full disk, whatever openpyxl has left open fails again when it is
+    # collected, and prints a traceback. So the sheet's temporary file is closed here in any case,
+    # and the archive is built in memory.
+    book, archive = Workbook(write_only=True), io.BytesIO()
+    sheet = book.create_sheet("Sheet1")
+    try:
+        for row in chain([frame.columns], frame.itertuples(index=False, name=None)):
+            sheet.append([_sheet_cell(sheet, value) for value in row])
+        sheet.close()
+    except IllegalCharacterError as error:
+        raise ValueError("a sheet cannot hold control characters: write a .csv file") from error
+    finally:
+        if not sheet.closed:
+            with suppress(OSError, StopIteration):
+                sheet.close()
+    book.save(archive)
+    file.write(archive.getvalue())
+
+
+def _sheet_cell(sheet: Any, value: Any) -> Any:
+    from openpyxl.cell import WriteOnlyCell
+
+    if pd.isna(value):
+        return None
+    if not isinstance(value, str) and value not in (math.inf, -math.inf):
+        return value
+    # openpyxl takes "=..." for a formula and "#N/A" for an error, and has no infinite number.
+    cell = WriteOnlyCell(sheet, str(value))
+    cell.data_type = "s"
+    return cell
 
 
 _WRITERS: dict[str, Callable[[pd.DataFrame, IO[bytes]], object]] = {

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pyoptprog.data import limits, notation
+from pyoptprog.data import dates, limits, notation
 from pyoptprog.data.cells import Cells, Table, spell
 from pyoptprog.data.options import DataOptions
+from pyoptprog.data.remedies import FOR_FILES
 from pyoptprog.names import fold, listed
 
 # A row's number in its file, and its cells as text without stray spaces.
@@ -55,7 +56,8 @@ def arrange(rows: Iterable[Row], options: DataOptions, source: str, separator: s
         )
     body.columns = pd.Index(names)
     # Semicolons are the sign of a country where 1.234 can be a thousand and more.
-    table = Table(body, source, word, notation.Notation(".", ".," if separator == ";" else ","))
+    style = notation.Notation(".", ".," if separator == ";" else ",")
+    table = Table(body, source, word, style, remedies=FOR_FILES)
     if options.header is None and _resembles_data(table, options.missing):
         raise ValueError(
             f"{where}: {listed(names[:width], 3)} looks like data and not like column names. "
@@ -106,10 +108,11 @@ def _resembles_data(table: Table, missing: list[str]) -> bool:
     """Whether the names are like the cells below them."""
     values, recurring, foreign = [], 0, 0
     for place, name in enumerate(table.names):
-        if notation.resemble_numbers([name])[0] or notation.ANY_DATE.fullmatch(name):
+        cells = Cells(table, table.frame.iloc[:, place])
+        dated = dates.ANY_DATE.fullmatch(name) or (dates.is_period(name) and cells.kind() == "date")
+        if dated or notation.resemble_numbers([name])[0]:
             values.append(name)
         elif any(map(str.isalpha, name)) and name.lower() not in notation.NO_NUMBER:
-            cells = Cells(table, table.frame.iloc[:, place])
             if name not in missing and cells.kind() in ("number", "date"):
                 return False
             recurring += name in cells.words[1]
@@ -121,7 +124,7 @@ def _resembles_data(table: Table, missing: list[str]) -> bool:
         # pandas names the columns of an array 0, 1, 2.
         return len(values) < 3 or values != [str(n) for n in range(len(values))]
     # Beside a word, columns are also named for years, steps, days or wavelengths, in order.
-    steps = np.diff([np.fmax(notation.days(v), notation.Notation().number(v)) for v in values])
+    steps = np.diff([np.fmax(dates.days(v), notation.Notation().number(v)) for v in values])
     years = all(re.fullmatch(r"(19|20)\d\d", name) for name in values)
     ordered = (steps > 0).all() or (len(values) > 2 and (steps < 0).all())
     counting = len(values) > 1 and (steps == 1).all()

@@ -1,14 +1,12 @@
-"""How numbers, durations and dates are written in cells, and how to tell them from words."""
+"""How numbers and durations are written in cells, and how to tell them from words."""
 
 import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -25,18 +23,6 @@ _NUMBER = {
 }
 _AMOUNT = re.compile(r"[-+−]?([(<>~$€£¥]?)\s?[-+−]?\d[\d.,'’\s]*(\D{0,8})")
 _DURATION = re.compile(r"(?=.)(?:(-?\d+) days?,? ?\+?)?(?:(-?)(\d+):(\d\d):(\d\d(?:\.\d+)?))?")
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
-_DAY = r"\d\d?(\.|st|nd|rd|th)?"
-_CLEAR_DATE = re.compile(
-    rf"(\d{{4}}[-./](0?[1-9]|1[0-2])[-./]\d\d?|{_DAY}[- /]{_MONTH},?[- /](\d\d){{1,2}}"
-    rf"|{_MONTH} {_DAY},? \d{{4}})(,?[ T]\d[\d:.]*( ?[AP]M)?( ?(Z|UTC|[-+][\d:]+))?)?",
-    re.IGNORECASE,
-)
-# Any common notation, whether or not it is clear which number is the month.
-ANY_DATE = re.compile(
-    r"(\d{4}[-./]\d\d?[-./]\d\d?|\d\d?[-./]\d\d?[-./]\d{4}|\d\d?/\d\d?/\d\d"
-    rf"|\d\d?[- ][^\W\d]{{3,9}}[- ]\d{{4}})([ T].*)?|(?i:{_CLEAR_DATE.pattern})"
-)
 
 
 @dataclass(frozen=True)
@@ -96,20 +82,6 @@ def seconds(text: str) -> float:
     return 86_400 * whole_days + (-1 if match[2] else 1) * (3600 * hours + 60 * minutes + rest)
 
 
-def days(text: str) -> float:
-    """The days since 1970 of a date whose month is clear, in UTC unless it has a zone, or NaN."""
-    try:
-        if re.match(r"\d{4}-\d\d-\d\d(?!.*[AaPpUu])", text):
-            moment = datetime.fromisoformat(text)
-        elif _CLEAR_DATE.fullmatch(text):
-            moment = pd.Timestamp(text).to_pydatetime(warn=False)
-        else:
-            return math.nan
-    except ValueError:
-        return math.nan
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400
-
-
 def resemble_numbers(texts: Sequence[str]) -> list[bool]:
     """Which of these distinct texts are numbers, durations, or amounts in a shared unit."""
     matches = [_AMOUNT.fullmatch(text) for text in texts]
@@ -122,3 +94,8 @@ def resemble_numbers(texts: Sequence[str]) -> list[bool]:
         unit in shared or any(pattern.fullmatch(text) for pattern in patterns)
         for text, unit in zip(texts, units, strict=True)
     ]
+
+
+def is_qualified_number(text: str) -> bool:
+    """Whether `text` is a number with a unit or a mark, as <5, 3* and 12 kg are. 12B is a code."""
+    return bool(_AMOUNT.fullmatch(text)) and not re.fullmatch(r"\d+[A-Z]+", text)

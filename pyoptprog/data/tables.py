@@ -1,9 +1,5 @@
 """Reading a table from a CSV, TSV, Parquet or Excel file."""
 
-import warnings
-import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -12,11 +8,13 @@ import pandas as pd
 import pyarrow as pa
 
 from pyoptprog.data import layout, limits
-from pyoptprog.data.cells import TEXT, Table, spell
+from pyoptprog.data.cells import NOT_COMPUTED, TEXT, Table, spell
+from pyoptprog.data.damage import reading
 from pyoptprog.data.delimited import read_delimited
 from pyoptprog.data.notation import Notation
 from pyoptprog.data.options import DataOptions
-from pyoptprog.names import fold, listed
+from pyoptprog.data.remedies import FOR_FILES
+from pyoptprog.data.sheets import Rows, Uncomputed, read_sheet
 
 _TEXT = {".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".train", ".test", ".trn", ".tst"}
 
@@ -40,26 +38,15 @@ def read_table(path: Path, options: DataOptions) -> Table:
     return replace(table, notation=_notation(table, options))
 
 
-@contextmanager
-def _reading(path: Path, kind: str) -> Iterator[None]:
-    """Name the file in whatever a reader raises: damage surfaces as a dozen exception types."""
-    try:
-        yield
-    except (MemoryError, PermissionError):
-        raise
-    except Exception as error:
-        raise ValueError(f"{path} is truncated, damaged or not {kind} file: {error}") from error
-
-
 def _read_parquet(path: Path, options: DataOptions) -> Table:
     from pyarrow import parquet
 
-    with _reading(path, "a Parquet"):
+    with reading(path, "a Parquet"):
         about = parquet.read_metadata(path)
         size = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
     limits.check_shape(str(path), about.num_rows, about.num_columns)
     limits.check_bytes(path, size)
-    with _reading(path, "a Parquet"):
+    with reading(path, "a Parquet"):
         frame = pd.read_parquet(path)
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index()
@@ -68,49 +55,37 @@ def _read_parquet(path: Path, options: DataOptions) -> Table:
     frame = frame.iloc[: max(len(frame) - (options.skip_footer or 0), 0)]
     if frame.empty:
         raise ValueError(f"{path} has no rows")
-    return Table(frame, str(path))
+    return Table(frame, str(path), remedies=FOR_FILES)
 
 
 def _read_excel(path: Path, options: DataOptions) -> Table:
-    sheet, name = _read_sheet(path, options.sheet)
-    notation = _notation(Table(sheet.iloc[options.skip_rows :]), options)
+    sheet, name = read_sheet(path, options.sheet)
+    sheet = {number: cells for number, cells in sheet.items() if number > options.skip_rows}
+    notation = _notation(Table(pd.DataFrame(list(sheet.values()), dtype=object)), options)
 
     def written(cell: object) -> str:
-        if pd.isna(cell):
+        if cell is None:
             return ""
         text = spell(pd.Timedelta(cell) if type(cell) is timedelta else cell)
         # A stored number among numbers typed as text must be read in their notation.
         return text.replace(".", notation.decimal) if type(cell) is float else text
 
-    rows = ((at + 1, list(map(written, cells))) for at, *cells in sheet.itertuples(name=None))
-    return replace(layout.arrange(rows, options, name), notation=notation)
+    rows = ((number, list(map(written, cells))) for number, cells in sheet.items())
+    table = layout.arrange(rows, options, name)
+    return replace(table, notation=notation, uncomputed=_uncomputed(sheet, table))
 
 
-def _read_sheet(path: Path, wanted: str | None) -> tuple[pd.DataFrame, str]:
-    """Every cell of one sheet, and what to call that sheet in a message."""
-    with _reading(path, "an Excel"), zipfile.ZipFile(path) as archive:
-        size = sum(member.file_size for member in archive.infolist())
-    limits.check_bytes(path, size)
-    # openpyxl warns of styles and other things that hold no data.
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        with _reading(path, "an Excel"):
-            book = pd.ExcelFile(path, engine="openpyxl")
-        with book:
-            titles = book.sheet_names
-            chosen = [title for title in titles if wanted is None or fold(title) == fold(wanted)]
-            if not chosen:
-                raise ValueError(f"{path} has no sheet {wanted!r}; it has {listed(titles)}")
-            sheet = book.book[chosen[0]]
-            if (sheet.max_row or 1) * (sheet.max_column or 1) > limits.MAX_SHEET_CELLS:
-                raise ValueError(
-                    f"{path} has {sheet.max_row:,} rows of {sheet.max_column:,} columns, and the "
-                    f"limit for a sheet is {limits.MAX_SHEET_CELLS:,} cells: save it as CSV"
-                )
-            with _reading(path, "an Excel"):
-                grid = pd.read_excel(book, chosen[0], header=None, dtype=object, na_filter=False)
-    if len(chosen) == 1:
-        return grid, str(path)
-    return grid, f"{path} (sheet {chosen[0]!r}; --set data.sheet=NAME reads another)"
+def _uncomputed(sheet: Rows, table: Table) -> dict[str, dict[int, str]]:
+    """The formulas without a value, as `Table` keeps them. One in the header is refused."""
+    found: dict[str, dict[int, str]] = {}
+    names, first_row = table.names, table.places[0]
+    for number, cells in sheet.items():
+        for name, cell in zip(names, cells, strict=False):
+            if isinstance(cell, Uncomputed):
+                if number < first_row:
+                    raise ValueError(f"{table.name}: {cell} {NOT_COMPUTED}")
+                found.setdefault(name, {})[number] = cell.cell
+    return found
 
 
 def _notation(table: Table, options: DataOptions) -> Notation:

@@ -1,0 +1,36 @@
+"""What a message about a table tells the user to do, for a file and for a table in Python."""
+
+from typing import NamedTuple
+
+
+class Remedies(NamedTuple):
+    """Each is a clause in the imperative, about the cell or the column that a message names."""
+
+    count_as_empty: str
+    read_as_text: str
+    leave_out: str
+    name_decimal_mark: str
+    convert_dates: str
+    separate_columns: str
+
+
+FOR_FILES = Remedies(
+    count_as_empty="count it as empty with --set data.missing=WORD",
+    read_as_text="list it in data.categorical",
+    leave_out="list it in data.ignore",
+    name_decimal_mark=(
+        "name the file's decimal mark with --set data.decimal=. or --set data.decimal=,"
+    ),
+    convert_dates="write the dates like 2024-01-31",
+    separate_columns="name their separator with --set data.separator=CHARACTER",
+)
+
+IN_PYTHON = Remedies(
+    count_as_empty="replace it with None",
+    read_as_text='convert it with .astype("category")',
+    leave_out="drop it from X",
+    name_decimal_mark="convert the column to numbers, as pandas.read_csv does with decimal= or "
+    "thousands=",
+    convert_dates="convert the column with pandas.to_datetime(column, format=...)",
+    separate_columns="read the file again with its separator",
+)

@@ -1,0 +1,48 @@
+"""What a regressor on a raw table predicts beyond the training range of a number."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import pyoptprog as op
+
+pytestmark = pytest.mark.usefixtures("julia")
+
+X = pd.DataFrame({"x": np.linspace(0, 100, 200)})
+BEYOND = pd.DataFrame({"x": [-100.0, 150.0, 200.0]})
+
+
+def fit(X, y, program=None):
+    return op.ProgramRegressor(program, encode=True, random_state=0).fit(X, y)
+
+
+@pytest.mark.parametrize("rows", [25, 200])
+def test_a_straight_line_goes_on(rows, tmp_path):
+    x = np.linspace(0, 100, rows)
+    model = fit(pd.DataFrame({"x": x}), 2 * x)
+    np.testing.assert_allclose(model.predict(BEYOND), [-200, 300, 400], rtol=0.05)
+    np.testing.assert_allclose(model.sensitivity(BEYOND), 2, rtol=0.1)
+    model.save(tmp_path / "model.npz")
+    without_julia = op.load(tmp_path / "model.npz", engine="numpy")
+    np.testing.assert_allclose(without_julia.predict(BEYOND), model.predict(BEYOND), rtol=1e-6)
+
+
+@pytest.mark.parametrize("wild", [1e12, -999])
+def test_a_wild_training_cell_does_no_harm(wild):
+    model = fit(X.assign(x=X.x.mask(X.index == 70, wild)), 2 * X.x.to_numpy())
+    assert model.score(X, 2 * X.x) > 0.999
+    np.testing.assert_allclose(model.predict(BEYOND), [-200, 300, 400], rtol=0.05)
+
+
+def test_each_end_of_each_target_has_its_own_trend_and_constraints_hold():
+    x = X.x.to_numpy()
+    Y = np.c_[4 * np.maximum(x - 50, 0), 100 * (x > 40), 2 * x]
+    found = fit(X, Y, op.TermSum(100, quadratic_rows=10, constraints="y2 <= 350")).predict(BEYOND)
+    np.testing.assert_allclose(found[:2], [[0, 0, -200], [400, 100, 300]], atol=25)
+    assert 340 < found[2, 2] <= 350
+
+
+def test_a_rise_over_months_goes_on():
+    months = pd.DataFrame({"month": pd.period_range("2015-01", periods=84, freq="M")})
+    model = fit(months[:60].astype(str), np.arange(60.0))
+    np.testing.assert_allclose(model.predict(months), np.arange(84), atol=1.5)
