@@ -64,7 +64,7 @@ class Formulas:
         return results
 
     def errors(self, inputs: np.ndarray, eps: np.ndarray) -> list[np.ndarray]:
-        """A bound on the error of each step, to first order, for columns of types with this `eps`."""
+        """A first-order bound on each step's error, for columns whose types have this `eps`."""
         results, errors = self.run(inputs), list[np.ndarray]()
         for (name, left, right), result in zip(self.steps, results, strict=True):
             if name == "input":

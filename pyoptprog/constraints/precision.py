@@ -64,9 +64,9 @@ def relative_error(eps: Any) -> Any:
 def error_of(values: Any, eps: Any = DOUBLE) -> np.ndarray:
     """How far rounding may have moved `values` whose type has this `eps`. Infinity is exact.
 
-    A difference that should be zero, such as `0.3 - 0.1 - 0.2`, comes out as a few times the spacing
-    of its operands. Such a value is all error. Its few significant bits tell it from one in small
-    units.
+    A difference that should be zero, such as `0.3 - 0.1 - 0.2`, comes out as a few times the
+    spacing of its operands. Such a value is all error. Its few significant bits tell it from one in
+    small units.
     """
     relative, sizes = relative_error(eps), np.where(np.isfinite(values), np.abs(values), 0)
     errors = relative * sizes

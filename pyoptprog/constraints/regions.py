@@ -19,8 +19,9 @@ _VALUES_AT_ONCE = 2**21
 class Regions:
     """`inputs` has the `rules.columns`, and `known` is NaN where an output is free.
 
-    Both are float64, in the stated units. `places` are what a message calls the rows. `input_eps` and
-    `known_eps` are those of the types in which the user gave them. The first may be one for each column.
+    Both are float64, in the stated units. `input_eps` and `known_eps` are those of the types in
+    which the user gave them, and the first may be one for each column. `places` are what a message
+    calls the rows.
     """
 
     rules: Rules

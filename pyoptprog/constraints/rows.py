@@ -56,7 +56,7 @@ class Rows:
         """Write what differs from `lower` and `upper`, for `inputs` that have the `columns`."""
 
     def fill_errors(self, errors: LimitErrors, inputs: Any, eps: np.ndarray) -> None:
-        """Write the errors of the limits that `fill` writes, for inputs of types with this `eps`."""
+        """Write the errors of the limits that `fill` writes, for inputs with this `eps`."""
 
     def pull(self, d_limits: RowLimits, inputs: Any) -> np.ndarray:
         """The gradient in `inputs`."""

@@ -13,7 +13,7 @@ FAINT_WEIGHT = 1e-10
 
 
 def sides_of(regions: Regions, variables: int) -> tuple[Sides, np.ndarray, np.ndarray]:
-    """`normalised_sides` of the limits on a program's variables, of which the outputs come first."""
+    """`normalised_sides` of the limits on a program's variables, which begin with its outputs."""
     rules, limits = regions.rules, regions.limits()
     G, outputs = np.zeros((len(regions), len(rules), variables)), len(rules.scale)
     G[:, :, :outputs] = rules.scaled.toarray()
@@ -69,7 +69,7 @@ def find_points(sides: Sides, errors: np.ndarray) -> tuple[np.ndarray, np.ndarra
         stated, proof = take(sides, rows), weights[rows]
         involved = proof > FAINT_WEIGHT * proof.max(axis=1, keepdims=True)
         terms = np.tile(np.matvec(abs(stated.G), abs(y[rows])), 2)
-        # Between nearly parallel sides the search goes far away, where terms say nothing of the data.
+        # Between nearly parallel sides the search goes far away, where the terms mean nothing.
         terms = np.minimum(terms, 100 * -stated.h.min(axis=1, keepdims=True, initial=0))
         allowances = involved * (errors[rows] + relative_error(DOUBLE) * terms)
         margin = -np.vecdot(proof, np.where(involved, stated.h, 0))

@@ -15,7 +15,7 @@ _VALUES_AT_ONCE = 2**18
 def round_results(
     y: np.ndarray, eps: float, limits: int, sides_at: Callable[[np.ndarray], tuple]
 ) -> np.ndarray:
-    """Solutions `y` as numbers of the type with this `eps`, inside their limits wherever there is room.
+    """Solutions `y` in the type with this `eps`, inside their limits wherever there is room.
 
     `sides_at(rows)` gives the `normalised_sides` of those samples, which have so many `limits`.
     """
@@ -37,7 +37,8 @@ def round_inside(
 ) -> np.ndarray:
     """A point near `y` that meets the limits in whatever order they are summed, or NaN.
 
-    Its entries are numbers of the type with this `eps`. A region that is too thin for that is met to rounding.
+    Its entries are numbers of the type with this `eps`. A region that is too thin for that is
+    met to rounding.
     """
     bounds, seen = is_bound(sides), sides.seen_from(y)
     # A variable that is on a bound goes exactly there, and then all but stays.

@@ -20,8 +20,8 @@ def regions_of(
 ) -> Regions:
     """The feasible region of each sample in the matrix `X`, with the outputs that are `known`.
 
-    `X` came from `source` unless that is None. `eps` is the `column_eps` of what the user passed, if
-    that has been converted to `X`.
+    `X` came from `source` unless that is None. `eps` is the `column_eps` of what the user passed,
+    if that has been converted to `X`.
     """
     table = None if source is None else source.table
     missing = source.encoding.missing if source is not None and source.encoding else ()

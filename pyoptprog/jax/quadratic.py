@@ -63,7 +63,7 @@ def solve_arrays(
 
 
 def given_eps(value: Any, converted: jax.Array) -> float:
-    """The `eps` of the type in which the caller gave `value`, or of a coarser one that JAX chose."""
+    """The `eps` of the type in which the caller gave `value`, or to which JAX rounded it."""
     is_float = isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jnp.floating)
     return float(jnp.finfo(value.dtype if is_float else converted.dtype).eps)
 

@@ -1,8 +1,8 @@
 """Restate random quadratic programs in other units, and check that no verdict changes.
 
-Each variable and each constraint is scaled by its own factor from 1e-10 to 1e10. The result is taken
-back to the first units, where its certificate must hold and its objective must be that of the program
-as first stated. The exit code is 1 if a verdict is wrong. One that is not found is only counted.
+Each variable and each constraint is scaled by its own factor from 1e-10 to 1e10. The result is
+taken back to the first units, where its certificate must hold and its objective must be that of the
+program as first stated. The exit code is 1 if a verdict is wrong. One that is not found is counted.
 """
 
 import argparse
@@ -32,7 +32,7 @@ def verdict_of(solution: Any, row: int) -> str:
 
 
 def judge(problem: Problem, expected: tuple[str, np.ndarray], verdict: str, *proof: Any) -> str:
-    """How the restated program's `verdict` and `proof`, in the first units, stand to the `expected`."""
+    """How a restated program's `verdict` and `proof`, in the first units, meet the `expected`."""
     if verdict not in ("solved", "INFEASIBLE", "UNBOUNDED"):
         return "not found"
     if verdict != expected[0]:
@@ -61,7 +61,7 @@ def main() -> None:
             FAMILIES[index % len(FAMILIES)],
         )
         drawn = draw(rng, family, arguments.variables)
-        rows, columns = (10 ** rng.uniform(-DECADES, DECADES, size) for size in drawn.A.shape)
+        rows, columns = (10 ** rng.uniform(-DECADES, DECADES, (size,)) for size in drawn.A.shape)
         first, second = op.solve_qp(*drawn), op.solve_qp(*restated(drawn, columns, rows))
         for row in range(ROWS):
             one = Problem(drawn.P, drawn.q[row], drawn.A, drawn.lower[row], drawn.upper[row])

@@ -1,7 +1,7 @@
 """Solve transport and flow problems whose limits agree in float64, and are then rounded to float32.
 
-None of them may be `INFEASIBLE`. Each is then given one total that is off by 1e-4 of the largest, and
-all of those must be. The exit code is 1 if either fails, or if a solution misses its limits.
+None of them may be `INFEASIBLE`. Each is then given one total that is off by 1e-4 of the largest,
+and all of those must be. The exit code is 1 if either fails, or if a solution misses its limits.
 """
 
 import argparse
@@ -25,7 +25,7 @@ def transport(rng: np.random.Generator) -> np.ndarray:
 
 def flow(rng: np.random.Generator) -> np.ndarray:
     """The incidence matrix of a random graph that holds a path through all its nodes."""
-    nodes = rng.integers(3, 15)
+    nodes = int(rng.integers(3, 15))
     others = [rng.choice(nodes, 2, replace=False) for _ in range(rng.integers(3 * nodes))]
     arcs = [(k, k + 1) for k in range(nodes - 1)] + [tuple(arc) for arc in others]
     return np.array([np.eye(nodes)[tail] - np.eye(nodes)[head] for tail, head in arcs]).T
@@ -41,7 +41,7 @@ def check(seed: int, counts: Counter[tuple[str, ...]]) -> None:
     # A third have no capacities, and in the others some are used to the full.
     capacities = amounts * rng.choice([1, 2], amounts.shape) if seed % 3 else amounts + np.inf
     P, A = rng.integers(2) * np.eye(n) / size, np.r_[balances, np.eye(n)]
-    q, matrix_type = rng.random((ROWS, n)), rng.choice([np.float32, np.float64])
+    q, matrix_type = rng.random((ROWS, n)), rng.choice(["float32", "float64"])
     for name, share in (("agree", 0), ("disagree", DISAGREEMENT)):
         given = totals + share * abs(totals).max(axis=1, keepdims=True) * off
         lower, upper = np.c_[given, 0 * amounts], np.c_[given, capacities]

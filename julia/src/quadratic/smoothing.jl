@@ -8,7 +8,7 @@ const RIDGE = 1.0e-6
 
 "The row's status in the present units, and whether that is certified."
 function smooth_row!(solver::QuadraticSolver)
-    (; candidate, constrained) = locate!(solver)
+    constrained = locate!(solver).constrained
     if constrained.centre.status == CONVERGED
         minimise_barrier!(solver, 0.0) && return CONVERGED, true
     end
