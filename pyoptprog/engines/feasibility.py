@@ -71,7 +71,7 @@ def find_points(sides: Sides, errors: np.ndarray) -> tuple[np.ndarray, np.ndarra
         terms = np.tile(np.matvec(abs(stated.G), abs(y[rows])), 2)
         # Between nearly parallel sides the search goes far away, where the terms mean nothing.
         terms = np.minimum(terms, 100 * -stated.h.min(axis=1, keepdims=True, initial=0))
-        allowances = involved * (errors[rows] + relative_error(DOUBLE) * terms)
+        allowances = involved * (errors[rows] + ~is_bound(stated) * relative_error(DOUBLE) * terms)
         margin = -np.vecdot(proof, np.where(involved, stated.h, 0))
         allowed = np.vecdot(proof, allowances)
         shares[rows] = np.minimum(2 * np.fmax(shares[rows], margin / allowed), 2)

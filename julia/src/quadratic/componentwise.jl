@@ -7,42 +7,77 @@
 
 const NOISE = 128 * eps()
 
+"A ray that leaves the limits at a smaller angle than this runs along them."
+const PARALLEL = 1.0e-10
+
 """
 The variables' own `sizes` in the solver's units, from `estimate_sizes!`. Variables have the same entry
-in `labels` if constraints or curvature link them. Other variables form a program of their own.
+in `labels` if constraints or curvature link them, and each such group is a program of its own.
+`is_forced` says, by label, whether a limit keeps the group from zero.
 """
 struct Scales
     sizes::Vector{Float64}
     labels::Vector{Int}
+    is_forced::Vector{Bool}
+end
+
+function Scales(candidate::Candidate, sizes::Vector{Float64})
+    (; region, objective) = candidate
+    labels = linked_variables(region.G, objective.is_diagonal ? zeros(0, 0) : objective.P)
+    is_forced = zeros(Bool, length(labels))
+    for i in 1:length(region)
+        label = row_label(region.G, i, labels)
+        label > 0 && (is_forced[label] |= region.lower[i] > 0 || region.upper[i] < 0)
+    end
+    return Scales(sizes, labels, is_forced)
 end
 
 """
-For each variable, the rounding that the largest of the linked `magnitudes` leaves. Where those are all
-rounding themselves, it is that of the largest of all, or of `least`.
+For each variable, the rounding that the largest of its group's `magnitudes` leaves: that `share` of it.
+A group that is all rounding beside the `typical` magnitude gets the rounding of that, unless it `is_real`.
 """
-function noise_levels(magnitudes::Vector{Float64}, labels::Vector{Int}, least::Float64)
-    largest, overall = zero(magnitudes), max(maximum(magnitudes), least)
+function noise_levels(
+    is_real::F,
+    magnitudes::Vector,
+    labels::Vector{Int},
+    typical::Float64,
+    share::Float64 = NOISE,
+) where {F}
+    largest = zero(magnitudes)
     for (magnitude, label) in zip(magnitudes, labels)
         largest[label] = max(largest[label], magnitude)
     end
-    return [
-        NOISE * (largest[label] > NOISE * overall ? largest[label] : overall)
-        for label in labels
-    ]
+    return map(labels) do label
+        share * (largest[label] > share * typical || is_real(label) ? largest[label] : typical)
+    end
 end
 
-"The rounding in each entry of the point `y`. `least` is the share of their sizes that it follows at least."
-function point_noise(y::Vector{Float64}, scales::Scales, least::Float64 = 0.01)
-    (; sizes, labels) = scales
-    return sizes .* noise_levels(abs.(view(y, eachindex(sizes))) ./ sizes, labels, least)
+"The entries of `y`, which is padded, as multiples of the variables' sizes."
+relative_sizes(y::Vector{Float64}, scales::Scales) = abs.(view(y, eachindex(scales.sizes))) ./
+    scales.sizes
+
+"The rounding in each entry of the point `y`."
+function point_noise(y::Vector{Float64}, scales::Scales)
+    (; sizes, labels, is_forced) = scales
+    return sizes .* noise_levels(label -> is_forced[label], relative_sizes(y, scales), labels, 1.0)
 end
 
-point_noise(::Vector{Float64}, ::Nothing, least::Float64 = 0.0) = nothing
+point_noise(::Vector{Float64}, ::Nothing) = nothing
+
+"The rounding in each entry of a `ray`."
+function ray_noise(ray::Vector{Float64}, scales::Scales)
+    magnitudes = relative_sizes(ray, scales)
+    levels = noise_levels(Returns(false), magnitudes, scales.labels, maximum(magnitudes), PARALLEL)
+    return scales.sizes .* levels
+end
+
+ray_noise(ray::Vector{Float64}, ::Nothing) = zero(ray)
 
 "The rounding in each entry of the gradient, whose entries have the given `terms`."
 function gradient_noise(terms::Vector{Float64}, scales::Scales)
-    (; sizes, labels) = scales
-    return noise_levels(view(terms, eachindex(sizes)) .* sizes, labels, 0.0) ./ sizes
+    magnitudes = view(terms, eachindex(scales.sizes)) .* scales.sizes
+    return noise_levels(Returns(false), magnitudes, scales.labels, maximum(magnitudes)) ./
+        scales.sizes
 end
 
 "The rounding in the value of row `i`, from the `noise` in each variable."
@@ -147,7 +182,7 @@ function proves_unbounded(candidate::Candidate, start::Vector{Float64}, scales)
     (; region, objective, errors, step, values, residual) = candidate
     multiply_rows!(values, region, start)
     is_feasible(candidate, start, nothing, scales) || return false
-    noise = something(point_noise(step, scales, 0.0), zero(step))
+    noise = ray_noise(step, scales)
     for (i, move) in enumerate(multiply_rows!(values, region, step))
         allowed = ACCEPTED * row_size(region.G, i, step) + row_noise(region, i, noise)
         abs(move) <= allowed || isinf(limit(region, Side(i, sign(move)))) || return false

@@ -10,10 +10,7 @@ const INHERITED_ERROR = 128 * eps()
 function inherited_errors(solver::QuadraticSolver)
     (; G, lower, upper) = solver.candidate.region
     labels, sizes = linked_variables(G), solver.shared_units ./ solver.units
-    function label_of(i::Int)
-        place = findfirst(k -> G.values[k] != 0, entries(G, i))
-        return place === nothing ? 0 : labels[G.indices[entries(G, i)[place]] + 1]
-    end
+    label_of(i::Int) = row_label(G, i, labels)
     largest = zeros(length(labels))
     for i in eachindex(lower)
         forced = max(lower[i], -upper[i])

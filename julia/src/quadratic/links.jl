@@ -33,3 +33,11 @@ function linked_variables(G::SparseRows{Float64}, P::Matrix{Float64} = zeros(0, 
     end
     return map(j -> find_root!(parents, j), eachindex(parents))
 end
+
+"The label of the variables in row `i` of `G`, or 0 if it has none."
+function row_label(G::SparseRows{Float64}, i::Int, labels::Vector{Int})
+    for k in entries(G, i)
+        G.values[k] == 0 || return labels[G.indices[k] + 1]
+    end
+    return 0
+end

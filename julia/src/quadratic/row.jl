@@ -55,9 +55,7 @@ end
 "Whether `test(scales)` holds without any, which is quick and usual, or else with the row's `Scales`."
 function holds(test::F, solver::QuadraticSolver) where {F}
     test(nothing) && return true
-    (; region, objective) = solver.candidate
-    labels = linked_variables(region.G, objective.is_diagonal ? zeros(0, 0) : objective.P)
-    return test(Scales(own_sizes!(solver) ./ solver.units, labels))
+    return test(Scales(solver.candidate, own_sizes!(solver) ./ solver.units))
 end
 
 "Whether the candidate passes the componentwise test of a minimiser."

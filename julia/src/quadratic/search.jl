@@ -8,9 +8,6 @@ const MOST_IDLE_ROUNDS = 6
 "How far a proximal step may go, as a multiple of the length of `y`."
 const STRIDE = 1.0e3
 
-"A ray that leaves the limits at a smaller angle than this runs along them."
-const PARALLEL = 1.0e-10
-
 """
     search!(is_certified, candidate, face, solver, room, rows) -> Status
 

@@ -2,7 +2,8 @@
 
 """
 A barrier has no minimiser where `y` can move away from a limit for ever at no cost, and has many where
-it can move along a line. Only then is `RIDGE smoothing ‖y‖² / 2` added, in the solver's units.
+it can move along a line. Only then is `RIDGE smoothing ‖y‖² / 2` added, with each variable
+measured by its own size.
 """
 const RIDGE = 1.0e-6
 
@@ -15,9 +16,17 @@ function smooth_row!(solver::QuadraticSolver)
     # The exact program says why that failed. The ridge is called for only if it has many minimisers.
     status, certified = solve_exactly!(solver)
     is_converged(status) || return status, certified
-    ridge = status == DEGENERATE ? RIDGE * constrained.τ : 0.0
-    found = minimise_barrier!(solver, ridge)
+    found = status == DEGENERATE && minimise_with_ridge!(solver)
     return found ? CONVERGED : STALLED, found
+end
+
+"Minimise with a ridge that is weak beside the exact solution, which is the present candidate."
+function minimise_with_ridge!(solver::QuadraticSolver)
+    sizes = own_sizes!(solver)
+    exact = view(solver.candidate.y, eachindex(sizes)) .* solver.units ./ sizes
+    use_units!(solver, sizes) || return false
+    locate!(solver)
+    return minimise_barrier!(solver, RIDGE * solver.constrained.τ / max(sum(abs2, exact), 1))
 end
 
 "Minimise with the barrier and this `ridge`. Returns whether the result is certified."
@@ -54,7 +63,7 @@ residual too, but a decrement of at least one.
 function is_near_minimiser(solver::QuadraticSolver)
     (; candidate, constrained), (; saddle, pull, drift) = solver, solver.constrained
     foreach(i -> saddle.curvature[i] = curvature(constrained, i), eachindex(saddle.curvature))
-    factorise!(saddle, true)
+    factorise!(saddle, true) || return false
     gradient = copyto!(constrained.trial.gradient, 1, candidate.residual, 1, length(saddle.x))
     solve_saddle!(saddle, gradient, fill!(pull, 0), fill!(drift, 0), ACCEPTED)
     return abs(inner(gradient, saddle.x)) <= constrained.τ / 100
@@ -75,7 +84,8 @@ is so by its own terms too.
 function has_true_slacks(solver::QuadraticSolver, scales)
     (; region, centre, above, below) = solver.constrained
     (; y, values) = solver.candidate
-    noise = point_noise(y, scales)
+    # The bound on a thin row's slack is itself only as fine as the margins that found it.
+    noise = scales === nothing ? nothing : point_noise(y, scales) .* (ACCEPTED / NOISE)
     return all(1:length(region)) do i
         is_equality(region, i) && return true
         if centre.held[i]

@@ -54,6 +54,7 @@ function reconcile!(near::Nearest)
     # Between nearly parallel sides the search goes far away, where terms say nothing of the data.
     largest_terms = 100 * forced_distance(region)
     function allowance(side::Side)
+        is_bound(region, side.row) && return limit_error(region, side)
         terms = min(row_size(region.G, side.row, near.y), largest_terms)
         return limit_error(region, side) + region.matrix_error * terms
     end
