@@ -1,10 +1,13 @@
 """What a regressor on a raw table predicts beyond the training range of a number."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import pyoptprog as op
+from pyoptprog.data.cells import Table
 
 pytestmark = pytest.mark.usefixtures("julia")
 
@@ -34,12 +37,29 @@ def test_a_wild_training_cell_does_no_harm(wild):
     np.testing.assert_allclose(model.predict(BEYOND), [-200, 300, 400], rtol=0.05)
 
 
+def test_partial_fit_leaves_out_a_wild_row_and_keeps_rows_that_have_drifted():
+    y = 2 * X.x.to_numpy()
+    model = op.ProgramRegressor(encode=True, random_state=0).partial_fit(X, y)
+    assert not model.table_.wild_rows(Table(X + 1000)).any()
+    expected = copy.deepcopy(model).partial_fit(X[:-1], y[:-1]).predict(X)
+    with pytest.warns(UserWarning) as caught:
+        model.partial_fit(X.assign(x=X.x.mask(X.index == 199, 1e12)), y)
+    assert any("left out: 1, the first at row 199" in str(each.message) for each in caught)
+    np.testing.assert_allclose(model.predict(X), expected)
+
+
 def test_each_end_of_each_target_has_its_own_trend_and_constraints_hold():
     x = X.x.to_numpy()
     Y = np.c_[4 * np.maximum(x - 50, 0), 100 * (x > 40), 2 * x]
     found = fit(X, Y, op.TermSum(100, quadratic_rows=10, constraints="y2 <= 350")).predict(BEYOND)
     np.testing.assert_allclose(found[:2], [[0, 0, -200], [400, 100, 300]], atol=25)
     assert 340 < found[2, 2] <= 350
+
+
+def test_a_curve_that_flattens_goes_on_flattening():
+    model = fit(X, np.log1p(X.x.to_numpy()))
+    # The tangent at 100 would give 7.6.
+    assert model.predict(pd.DataFrame({"x": [400]}))[0] == pytest.approx(np.log(401), abs=0.7)
 
 
 def test_a_rise_over_months_goes_on():

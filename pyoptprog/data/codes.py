@@ -371,6 +371,15 @@ class Ramps(Stored):
             gaps.far[self.name] = far
         return self.block(values)
 
+    def strays(self, cells: Cells) -> np.ndarray:
+        """Which cells lie far beyond the extent, and are also wild among these cells themselves."""
+        values = self.read(cells)
+        far = abs(self._split(values)[1]) > _FAR
+        own = Extent.fit(np.sort(values[~np.isnan(values)])) if far.any() else None
+        if own is None:
+            return np.zeros_like(far)
+        return far & ((values < own.low) | (values > own.high))
+
     def block(self, values: np.ndarray) -> Blend:
         """The inputs for these numbers, among which NaN is an empty cell."""
         empty, ramps = np.isnan(values), len(self.means)

@@ -137,6 +137,17 @@ class TableEncoding(Stored):
             return join_dense(blocks, self.spans, rows, self.dtype), gaps
         return join_sparse(blocks, (rows, entries), self.dtype, full), gaps
 
+    def wild_rows(self, table: Table) -> np.ndarray:
+        """Which rows of a further batch have a wild number, whose inputs are too large to train on.
+
+        A batch that has drifted as a whole has none.
+        """
+        wild = np.zeros(len(table), bool)
+        for column, cells in self.pairs(table):
+            if isinstance(column, Ramps):
+                wild |= column.strays(cells)
+        return wild
+
     def pull(self, table: Table, dX: np.ndarray, direct: Mapping[str, np.ndarray]) -> np.ndarray:
         """Gradients in the columns of `table`, from `dX` in the inputs. Both are on the last axis.
 

@@ -7,8 +7,13 @@ training, on invented rows, and change no prediction inside the range.
 An invented row is a training row with one number moved beyond an end of its range. Its target
 continues the model's own outputs for that row, from their value at the end. The slope is the
 gentler of their least-squares slopes over the outer half and the outer quarter of the range, and 0
-if those differ in sign, so that a curve which has levelled off stays level. Constraints play no
-part in this, and hold for the predictions as they always do.
+if those differ in sign, so that a curve which has levelled off stays level.
+
+If that slope is only `r` times the one over the inner half, with `r` between 0 and 0.8, the curve
+is flattening. It then goes on as a logarithm does: `t` halves beyond the end, its slope is smaller
+by the factor `1 + k t`, where `k = 1 - r / 0.8`.
+
+Constraints play no part in this, and hold for the predictions as they always do.
 """
 
 from typing import Any, NamedTuple
@@ -21,10 +26,13 @@ from pyoptprog.programs.base import Program
 
 # The invented rows of each trend input. Many inputs get fewer each, to bound the time.
 _MOST_ROWS, _LEAST_ROWS, _ROWS_IN_ALL = 64, 8, 1024
-# The slope is that of so many points of the outer half, and the rows lie so many halves beyond it.
-_POINTS = 9
+# Slopes are measured at these distances from the end of the range, in halves of that range.
+_POINTS = np.linspace(-2, 0, 17)
+# The invented rows lie between these distances.
 _NEAREST, _FURTHEST = 0.25, 16
 _ITERATIONS = 60
+# The slopes of a line that was fitted to few or noisy rows differ by up to about this ratio.
+_STRAIGHT = 0.8
 
 
 class _Trend(NamedTuple):
@@ -102,15 +110,20 @@ def _targets(
     program: Program, params: Params, trend: _Trend, rows: sparse.csr_array, halves: np.ndarray
 ) -> np.ndarray:
     """The outputs that `rows` should have, so many `halves` beyond the end of the range."""
-    count, points = len(halves), np.linspace(-1, 0, _POINTS)
-    inside = trend.moved(rows[np.tile(np.arange(count), _POINTS)], points.repeat(count))
-    outputs = program.outputs(params, inside, None, None)[0].reshape(_POINTS, count, -1)
-    half, quarter = (_slope(points[first:], outputs[first:]) for first in (0, _POINTS // 2))
-    gentler = np.median([half, quarter, np.zeros_like(half)], axis=0)
-    return outputs[-1] + halves[:, None] * gentler
+    count = len(halves)
+    inside = trend.moved(rows[np.tile(np.arange(count), len(_POINTS))], _POINTS.repeat(count))
+    outputs = program.outputs(params, inside, None, None)[0].reshape(len(_POINTS), count, -1)
+    inner, outer, quarter = (_slope(outputs, *ends) for ends in [(-2, -1), (-1, 0), (-0.5, 0)])
+    slope = np.median([outer, quarter, np.zeros_like(outer)], axis=0)
+    flattens = (slope * inner > 0) & (abs(slope) < abs(inner))
+    ratio = np.divide(slope, inner, out=np.ones_like(slope), where=flattens)
+    # At this least value, the logarithm is a straight line but for rounding.
+    k = np.maximum(1 - ratio / _STRAIGHT, 1e-12)
+    return outputs[-1] + slope * np.log1p(k * halves[:, None]) / k
 
 
-def _slope(points: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-    """The least-squares slope of `outputs`, whose first axis runs over the `points`."""
-    centred = points - points.mean()
-    return np.tensordot(centred / (centred @ centred), outputs, 1)
+def _slope(outputs: np.ndarray, first: float, last: float) -> np.ndarray:
+    """The least-squares slope of `outputs` over those of the `_POINTS` from `first` to `last`."""
+    chosen = np.flatnonzero((first <= _POINTS) & (last >= _POINTS))
+    centred = _POINTS[chosen] - _POINTS[chosen].mean()
+    return np.tensordot(centred / (centred @ centred), outputs[chosen], 1)
