@@ -17,6 +17,7 @@ Base.Experimental.@compiler_options compile = min optimize = 0 infer = false
 using ..OptProg: OptProg, Calls, Constrained, Policy, Program, RowLimits, TermSum
 using ..Calls: Named
 
+include("keep.jl")
 include("requests.jl")
 
 function subtypes_of(parent::Type)
@@ -79,23 +80,6 @@ function compile(precision::String, ::String, name::String)
         family(program) == name && exercise(T, Program[program])
     end
     return name == "Constrained" ? exercise_products(T) : nothing
-end
-
-"Call `entry`, and have the image that is being built keep all that this compiles."
-function keep(entry, arguments...)
-    @static if VERSION >= v"1.12"
-        ccall(:jl_tag_newly_inferred_enable, Cvoid, ())
-        result = invokelatest(entry, arguments...)
-        ccall(:jl_tag_newly_inferred_disable, Cvoid, ())
-    else
-        inferred = (VERSION >= v"1.11" ? Base : Core.Compiler).newly_inferred
-        before = length(inferred)
-        result = invokelatest(entry, arguments...)
-        for code in inferred[(before + 1):end]
-            precompile(code.def.specTypes)
-        end
-    end
-    return result
 end
 
 end
