@@ -49,9 +49,29 @@ def test_imports_run_downwards():
     assert not upward
 
 
+def programs_in(code):
+    """The Julia types that `code` declares as subtypes of `Program`."""
+    declaration = r"\b(?:struct|type)\s+(\w+)(?:\{.*\})?\s*<:\s*(?:OptProg\.)?Program\b"
+    return re.findall(declaration, code)
+
+
+@pytest.mark.parametrize(
+    ("code", "found"),
+    [
+        ("struct X <: Program end", ["X"]),
+        ("Base.@kwdef struct X{T <: Real} <: Program\n    a::T\nend", ["X"]),
+        ("mutable struct X<:OptProg.Program; end", ["X"]),
+        ("abstract type X <: Program end", ["X"]),
+        ("struct X{P <: Program} <: Solver end", []),
+    ],
+)
+def test_a_program_is_recognised_however_it_is_declared(code, found):
+    assert programs_in(code) == found
+
+
 def test_no_solver_defines_a_program():
     files = {path: path.read_text(encoding="utf-8") for path in ROOT.glob("julia/src/**/*.jl")}
-    defining = {path.parent.name for path, code in files.items() if "<: Program\n" in code}
+    defining = {path.parent.name for path, code in files.items() if programs_in(code)}
     assert "programs" in defining and "solvers" not in defining
 
 
