@@ -1,5 +1,7 @@
 """The commands that look after Julia: `setup` and `doctor`."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -21,6 +23,9 @@ def doctor() -> None:
     from pyoptprog.runtime.diagnosis import diagnose
 
     diagnosis = diagnose()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # On Windows, a pipe's code page may lack a letter of a path.
+        sys.stdout.reconfigure(errors="backslashreplace")
     for name, value in diagnosis.facts.items():
         print(f"{name:<14}{value}")
     print()

@@ -11,6 +11,7 @@ from pyoptprog._version import __version__
 from pyoptprog.runtime import threads
 from pyoptprog.runtime.errors import SetupError
 from pyoptprog.runtime.setup import cache, children, parts, ways
+from pyoptprog.runtime.setup.installation import SUPPORTED
 
 # The first imports load libstdc++ and OpenSSL before Julia does, as a user's program would.
 _PROBE = """
@@ -82,6 +83,11 @@ def _examine_julia(diagnosis: Diagnosis) -> None:
         "Julia": f"{installation.julia.version} ({installation.julia.executable})",
         "Project": installation.project,
     }
+    if not installation.julia.is_supported:
+        diagnosis.notes.append(
+            f"pyoptprog has not been tested on Julia {installation.julia.version}. "
+            f"If anything fails, use Julia {SUPPORTED}."
+        )
     if diagnosis.problems:
         return
     output = children.Child(

@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import pytest
 import typer
 from typer.testing import CliRunner
 
 from pyoptprog.cli import environment
+from pyoptprog.runtime.bridge import calls
 from pyoptprog.runtime.setup import ways
 
 app = typer.Typer()
@@ -37,6 +40,21 @@ def test_doctor_installs_nothing(monkeypatch):
     result = CliRunner().invoke(app, ["doctor"])
     assert result.exit_code == 1
     assert "Problem: Julia is not set up yet. Run `pyoptprog setup`." in result.stdout
+
+
+def test_doctor_says_that_the_users_own_julia_is_untested(monkeypatch):
+    installed = calls.installation()
+    own = replace(installed, way="own", julia=replace(installed.julia, version="1.11.5"))
+    monkeypatch.setattr(ways, "existing", lambda: own)
+    result = CliRunner().invoke(app, ["doctor"])
+    assert result.exit_code == 0
+    assert "Note: pyoptprog has not been tested on Julia 1.11.5" in result.stdout
+
+
+def test_doctor_prints_a_path_that_the_code_page_cannot_spell(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYOPTPROG_CACHE", str(tmp_path / "Łukasz"))
+    monkeypatch.setattr(ways, "existing", lambda: None)
+    assert "\\u0141ukasz" in CliRunner(charset="cp1252").invoke(app, ["doctor"]).stdout
 
 
 @pytest.mark.parametrize(

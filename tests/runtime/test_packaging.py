@@ -14,6 +14,7 @@ julia, packages = juliapkg.deps.find_requirements()
 paths = {package.name: package.path for package in packages}
 assert {"Flux", "PythonCall"} <= set(paths)
 assert juliapkg.deps.Version.parse("1.10.4") in julia
+assert juliapkg.deps.Version.parse("1.11.5") not in julia
 assert juliapkg.deps.Version.parse("1.13.0") not in julia
 assert sources.OPTPROG.samefile(paths["OptProg"])
 print(sources.OPTPROG)

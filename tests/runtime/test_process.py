@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import textwrap
 from pathlib import Path
 
@@ -64,9 +65,12 @@ def test_first_calls_come_from_several_threads_at_once(fresh_python):
 def test_ctrl_c_raises_keyboard_interrupt_and_julia_goes_on(fresh_python, start):
     code = f"""
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        signal.signal(signal.SIGUSR1, lambda *_: print("warned"))
+        others = signal.SIGUSR1, signal.SIGTERM, signal.SIGQUIT
+        for number in others:
+            signal.signal(number, lambda *_: print("warned"))
         {start}
-        os.kill(os.getpid(), signal.SIGUSR1)
+        for number in others if sys.platform == "linux" else others[:1]:
+            os.kill(os.getpid(), number)
         for wait in (lambda: runtime.call("Libc.systemsleep", 0.05), lambda: time.sleep(60)) * 2:
             try:
                 print("waiting")
@@ -78,7 +82,8 @@ def test_ctrl_c_raises_keyboard_interrupt_and_julia_goes_on(fresh_python, start)
         print(runtime.call("Base.max", 1, 2))
     """
     process = fresh_python.start(script(code), PYOPTPROG_THREADS=2)
-    assert process.stdout.readline() == "warned\n"
+    for _ in range(3 if sys.platform == "linux" else 1):
+        assert process.stdout.readline() == "warned\n"
     for _ in range(4):
         assert process.stdout.readline() == "waiting\n"
         process.send_signal(signal.SIGINT)
@@ -107,21 +112,51 @@ def test_a_forked_child_is_told_to_use_spawn_and_a_spawned_one_works(fresh_pytho
     assert (status, results) == ("0", "2 4")
 
 
-def test_python_exits_cleanly_while_a_daemon_thread_is_calling(fresh_python):
-    code = """
-        def keep_calling():
-            try:
-                while True:
-                    runtime.call("Libc.systemsleep", 0.02)
-            except runtime.SetupError:
-                pass
+@pytest.mark.parametrize("through", ["directly", "jax"])
+def test_python_exits_cleanly_while_a_daemon_thread_is_calling(fresh_python, through):
+    if through == "jax":
+        pytest.importorskip("jax")
+    code = f"""
+        import atexit
 
+        def call(*ignored):
+            runtime.call("Libc.systemsleep", 0.02)
+            called.set()
+
+        def keep_calling():
+            while True:
+                step()
+
+        step, called = call, threading.Event()
+        if {through == "jax"}:
+            import jax
+            from jax.experimental.buffer_callback import buffer_callback
+
+            compiled = jax.jit(buffer_callback(call, jax.ShapeDtypeStruct((), "float32")))
+            step = lambda: compiled().block_until_ready()
+        thread = threading.Thread(target=keep_calling, daemon=True)
+        # After Julia has shut down, which gives the thread the time to report its end.
+        atexit.register(thread.join)
         runtime.start()
-        threading.Thread(target=keep_calling, daemon=True).start()
-        time.sleep(0.1)
+        thread.start()
+        called.wait()
     """
     fresh_python(script(code))
     assert fresh_python.stderr == ""
+
+
+def test_at_exit_a_daemon_threads_own_error_is_still_reported(fresh_python):
+    code = """
+        import atexit
+
+        exiting = threading.Event()
+        thread = threading.Thread(target=lambda: exiting.wait() / 0, daemon=True)
+        thread.start()
+        atexit.register(lambda: (exiting.set(), thread.join()))
+        runtime.start()
+    """
+    fresh_python(script(code))
+    assert "ZeroDivisionError" in fresh_python.stderr
 
 
 def test_julias_exit_hooks_run_and_nothing_waits_for_its_threads(fresh_python, tmp_path):
@@ -215,6 +250,19 @@ def test_a_run_writes_nothing_uses_no_network_and_restores_the_environment(fresh
     assert fresh_python(script(code), PYOPTPROG_CACHE=cache.folder(), **moved) == "[]"
     assert files() == before
     assert list(home.iterdir()) == []
+
+
+def test_julia_starts_from_an_installation_that_has_no_record(fresh_python):
+    code = f"""
+        from pyoptprog.runtime.bridge import calls
+        from pyoptprog.runtime.setup import ways
+        from pyoptprog.runtime.setup.installation import Installation, Julia
+
+        ways.prepare = lambda parts: sys.exit("it looked for a record")
+        calls.start_from({calls.installation()!r})
+        print(runtime.call("Base.max", 1, 2))
+    """
+    assert fresh_python(script(code)) == "2"
 
 
 def test_the_users_own_environment_is_used_and_not_edited(fresh_python):

@@ -7,14 +7,15 @@ import subprocess
 import sys
 import tarfile
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
-from pyoptprog.runtime import SetupError, sources, threads
-from pyoptprog.runtime.bridge import calls
+from pyoptprog.runtime import SetupError, provision, sources, threads
+from pyoptprog.runtime.bridge import calls, features
 from pyoptprog.runtime.setup import conda, mirror, network, precompile, registry, ways
 from pyoptprog.runtime.setup.installation import Installation
 
@@ -80,7 +81,7 @@ def installers(empty_cache, installed, server, monkeypatch):
     class Installers:
         ran, broken = [], set()
 
-    def replace(module, way):
+    def substitute(module, way):
         def install(parts):
             Installers.ran.append(way)
             if way in Installers.broken:
@@ -89,8 +90,8 @@ def installers(empty_cache, installed, server, monkeypatch):
 
         monkeypatch.setattr(module, "install", install)
 
-    replace(mirror, "mirror")
-    replace(registry, "registry")
+    substitute(mirror, "mirror")
+    substitute(registry, "registry")
     monkeypatch.delenv("PYOPTPROG_SETUP")
     monkeypatch.setenv("JULIA_PKG_SERVER", server.address)
     return Installers
@@ -126,27 +127,109 @@ def test_the_check_gives_up_on_a_silent_server(installers, monkeypatch):
         assert "cannot be reached" in network.obstacle()
 
 
-@pytest.mark.parametrize(("page", "listed"), [("{}", True), ("<html>Blocked</html>", False)])
-def test_the_list_of_julias_is_asked_for_quietly(tmp_path, monkeypatch, capfd, page, listed):
-    (tmp_path / "sitecustomize.py").write_text(
-        f"import io, urllib.request\nurllib.request.urlopen = lambda url: io.StringIO({page!r})"
-    )
+@pytest.fixture
+def download_site(empty_cache, tmp_path, monkeypatch):
+    """With no Julia on PATH, sets what a child Python does in place of opening an address."""
+    monkeypatch.setenv("PATH", str(empty_cache))
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    assert network._lists_julias() == listed
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def answer(statement):
+        (tmp_path / "sitecustomize.py").write_text(
+            "import io, time, urllib.request\n"
+            f"def urlopen(url): {statement}\n"
+            "urllib.request.urlopen = urlopen"
+        )
+
+    return answer
+
+
+def test_without_a_julia_the_download_site_is_asked_quietly(download_site, monkeypatch, capfd):
+    monkeypatch.delenv("JULIA_PKG_SERVER", raising=False)
+    download_site("return io.StringIO('{}')")
+    assert network.obstacle() is None
     assert capfd.readouterr() == ("", "")
 
 
-def test_moving_to_flux_leaves_the_mirror_in_use_until_it_succeeds(installers, server):
+@pytest.fixture
+def apple_silicon(monkeypatch):
+    monkeypatch.setattr("platform.system", lambda: "Darwin")
+    monkeypatch.setattr("platform.machine", lambda: "arm64")
+    monkeypatch.delenv("PYOPTPROG_CONDA_CHANNEL", raising=False)
+
+
+def assert_names_the_cause_and_juliaup(cause):
+    with pytest.raises(SetupError, match=f"{cause}.*none for Darwin on arm64.*juliaup") as caught:
+        ways.prepare()
+    assert "PYOPTPROG_CONDA_CHANNEL" not in str(caught.value)
+    assert str(caught.value).count("No usable Julia") == 1
+
+
+@pytest.mark.parametrize(
+    ("statement", "patience", "cause"),
+    [
+        ("raise OSError('certificate verify failed')", 60, "certificate verify failed"),
+        ("return io.StringIO('<html>Blocked</html>')", 60, "JSONDecodeError"),
+        ("time.sleep(300)", 0.1, "no answer in 0.2 seconds"),
+    ],
+)
+def test_where_conda_forge_has_no_julia_a_blocked_site_is_named(
+    download_site, apple_silicon, monkeypatch, statement, patience, cause
+):
+    monkeypatch.setenv("PYOPTPROG_SETUP", "auto")
+    monkeypatch.delenv("JULIA_PKG_SERVER", raising=False)
+    monkeypatch.setattr(network, "_PATIENCE_SECONDS", patience)
+    download_site(statement)
+    assert_names_the_cause_and_juliaup(f"download site cannot be reached.*{cause}")
+
+
+@pytest.mark.parametrize(("status", "cause"), [(200, "connection reset"), (403, "Forbidden")])
+def test_where_conda_forge_has_no_julia_the_first_failure_is_named(
+    download_site, apple_silicon, archive, server, monkeypatch, status, cause
+):
+    server.status = status
+    monkeypatch.setenv("PYOPTPROG_SETUP", "auto")
+    monkeypatch.setenv("JULIA_PKG_SERVER", server.address)
+    download_site("raise OSError('connection reset')")
+    assert_names_the_cause_and_juliaup(cause)
+
+
+def test_the_mirror_way_takes_a_julia_that_the_registry_way_downloaded(
+    empty_cache, apple_silicon, installed, monkeypatch
+):
+    monkeypatch.setenv("PATH", str(empty_cache))
+    monkeypatch.setattr("pyoptprog.runtime.setup.installation._EMBED", "")
+    official = empty_cache / f"julia-official-{installed.julia.version}" / "bin"
+    official.mkdir(parents=True)
+    (official / "julia").symlink_to(installed.julia.executable)
+    assert conda.find_julia() == installed.julia
+
+
+def test_moving_to_flux_leaves_the_mirror_in_use_until_it_succeeds(installers, server, monkeypatch):
+    failing, started = {"require_all", "require_flux"}, []
+
+    def step(name):
+        assert ways.existing().way == "mirror"
+        if name in failing:
+            failing.remove(name)
+            raise SetupError(f"{name} failed.")
+
+    monkeypatch.setattr(calls, "start_from", lambda chosen: started.append(chosen.way))
+    monkeypatch.setattr(calls, "require_all", lambda: step("require_all"))
+    monkeypatch.setattr(features, "require_flux", lambda: step("require_flux"))
+    monkeypatch.setattr(features, "info", lambda: {"flux": True, "julia": "1", "way": started[-1]})
     server.status = 503
     assert ways.prepare().way == "mirror"
     with pytest.raises(SetupError, match="Flux cannot be installed.*JULIA_PKG_SERVER"):
-        ways.prepare_with_flux()
+        provision.set_up(flux=True)
     server.status, installers.broken = 200, {"registry"}
-    with pytest.raises(SetupError, match="registry failed"):
-        ways.prepare_with_flux()
-    assert ways.prepare().way == "mirror"
-    installers.broken = set()
-    assert ways.prepare_with_flux().way == ways.prepare().way == "registry"
+    for cause in "registry", "require_all", "require_flux":
+        with pytest.raises(SetupError, match=f"{cause} failed"):
+            provision.set_up(flux=True)
+        assert ways.prepare().way == "mirror"
+        installers.broken = set()
+    assert "set-up: registry, with Flux" in provision.set_up(flux=True)
+    assert ways.prepare().way == "registry"
 
 
 @pytest.fixture
@@ -183,6 +266,18 @@ def test_the_registry_way_stands_apart_from_a_clone_and_names_a_conflict(
     assert ways.existing() == working
 
 
+def test_julia_runs_from_a_folder_whose_name_is_not_ascii(
+    offline_registry, installed, tmp_path, monkeypatch
+):
+    link = tmp_path / "José Łukasz" / "julia"
+    link.parent.mkdir()
+    link.symlink_to(installed.julia.executable)
+    monkeypatch.setenv("PYTHON_JULIAPKG_EXE", str(link))
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    monkeypatch.setattr(conda, "find_julia", lambda: pytest.fail("it looked elsewhere"))
+    assert registry._find_julia() == installed.julia
+
+
 def test_any_julia_on_the_path_can_name_the_server(empty_cache, server, tmp_path, monkeypatch):
     newer = tmp_path / "julia"
     newer.write_text(f"#!/bin/sh\nprintf {server.address}")
@@ -209,6 +304,23 @@ def test_a_damaged_record_is_set_up_again(installers, empty_cache):
     record.write_text(record.read_text()[:20])
     ways.prepare()
     assert installers.ran == ["registry", "registry"]
+
+
+def test_a_record_of_an_unsupported_julia_is_set_up_again(installers, installed):
+    earlier = replace(installed, way="mirror", julia=replace(installed.julia, version="1.11.5"))
+    earlier.save(mirror.record_name())
+    assert ways.prepare().julia == installed.julia
+    assert installers.ran == ["registry"]
+
+
+def test_an_unsupported_julia_on_the_path_is_passed_over_and_named(
+    empty_cache, apple_silicon, tmp_path, monkeypatch
+):
+    (tmp_path / "julia").write_text("#!/bin/sh\nprintf '1.11.5\\0bin\\0julia\\0libjulia'")
+    (tmp_path / "julia").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(SetupError, match=r"^Julia 1.11.5 in bin is not 1.10 .* or 1.12.*juliaup"):
+        conda.find_julia()
 
 
 def test_a_record_of_the_first_format_opens(empty_cache, monkeypatch):
@@ -253,7 +365,7 @@ def test_without_julia_or_conda_forge_one_line_says_what_to_supply(
     with pytest.raises(SetupError) as caught:
         ways.prepare()
     assert server.paths
-    assert "Put Julia 1.10 to 1.12 on PATH" in str(caught.value)
+    assert "Put Julia 1.10 (from 1.10.3) or 1.12 on PATH" in str(caught.value)
     assert "\n" not in str(caught.value)
 
 

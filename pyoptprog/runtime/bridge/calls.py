@@ -70,6 +70,13 @@ def start() -> None:
     call(".ready")
 
 
+def start_from(chosen: "Installation") -> None:
+    """Start Julia from `chosen`, recorded or not, unless Julia has started already."""
+    with _lock:
+        if _entry is None:
+            _start(chosen=chosen)
+
+
 def installation() -> "Installation":
     """What the running Julia was started from."""
     start()
@@ -77,7 +84,7 @@ def installation() -> "Installation":
     return _attempt[0]
 
 
-def _start(parts: "Sequence[Part]" = ()) -> "Entry":
+def _start(parts: "Sequence[Part]" = (), chosen: "Installation | None" = None) -> "Entry":
     global _attempt, _entry, _hosted
     from pyoptprog.runtime import threads
     from pyoptprog.runtime.bridge import guest, host
@@ -86,7 +93,7 @@ def _start(parts: "Sequence[Part]" = ()) -> "Entry":
     # Julia starts only once, so after Ctrl-C the next call waits for the same attempt.
     if _attempt is None:
         count = threads.count()
-        found = ways.prepare(parts)
+        found = chosen or ways.prepare(parts)
         precompile.available(found, parts)
         _hosted = "juliacall" not in sys.modules
         _attempt = found, host.launch(found, count) if _hosted else guest.join(found)
@@ -104,15 +111,29 @@ def _refuse(reason: str) -> None:
     _entry = entry
 
 
+def _end_threads_quietly(reason: str) -> None:
+    """Print no traceback for a daemon thread that dies because its call is refused for `reason`."""
+    report = threading.excepthook
+
+    def excepthook(failure: threading.ExceptHookArgs) -> None:
+        # By its text, because JAX wraps a callback's exception in one of its own.
+        if reason not in str(failure.exc_value):
+            report(failure)
+
+    threading.excepthook = excepthook
+
+
 def _close() -> None:
     """End a running call before Julia shuts down."""
     from pyoptprog.runtime.bridge import conversion
 
-    conversion.refusal = "Julia has shut down, because Python is exiting."
+    reason = "Julia has shut down, because Python is exiting."
+    _end_threads_quietly(reason)
+    conversion.refusal = reason
     with _lock:
         if _hosted:
             call(".finish")
-        _refuse(conversion.refusal)
+        _refuse(reason)
 
 
 def _after_fork() -> None:

@@ -1,8 +1,8 @@
 """Starting Julia inside this process.
 
 Julia starts on a thread of its own, which then runs Julia's tasks and event loop for ever. So it
-does not matter which Python thread calls first, and Python's threads keep their signals. They enter
-Julia through a C function pointer, and outside it Julia's collector never waits for them.
+does not matter which Python thread calls first, and on Linux Python's threads keep their signals.
+They enter Julia through a C function pointer. Outside it, Julia's collector never waits for them.
 """
 
 import faulthandler

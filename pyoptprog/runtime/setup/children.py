@@ -24,9 +24,14 @@ class Child:
     remedy: str
     variables: Mapping[str, str] = field(default_factory=dict)
 
-    def run(self) -> str:
-        """Wait for the program, and return its standard output."""
+    def run(self, seconds: float | None = None) -> str:
+        """Wait for the program, for at most `seconds`, and return its standard output."""
         with self.started() as running:
+            try:
+                running.process.wait(seconds)
+            except subprocess.TimeoutExpired:
+                said = f"no answer in {seconds:g} seconds"
+                raise remedies.explain(self.failure, said, self.remedy) from None
             return running.result()
 
     @contextmanager
@@ -36,7 +41,8 @@ class Child:
             try:
                 process = subprocess.Popen(
                     self.command,
-                    env={**os.environ, **self.variables},
+                    # Julia writes UTF-8, and Python would write the system's code page.
+                    env={**os.environ, "PYTHONIOENCODING": "utf-8", **self.variables},
                     stdin=subprocess.DEVNULL,
                     stdout=stdout,
                     stderr=stderr,

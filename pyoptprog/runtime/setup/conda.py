@@ -1,14 +1,19 @@
-"""Julia from PATH, or else from conda-forge."""
+"""A Julia that is on this machine, or else one from conda-forge."""
 
+import os
+import platform
 import shutil
 
-from pyoptprog.runtime.errors import SetupError
-from pyoptprog.runtime.setup import cache
+from pyoptprog.runtime.errors import NoJuliaError, SetupError
+from pyoptprog.runtime.setup import cache, remedies, resolver
 from pyoptprog.runtime.setup.children import PYTHON, Child
-from pyoptprog.runtime.setup.installation import Julia
+from pyoptprog.runtime.setup.installation import SUPPORTED, Julia
 
-_NEWEST = 12
-"""The last minor version of Julia 1 that is supported."""
+_VERSIONS = ">=1.10.3,<1.11|>=1.12,<1.13"
+_JULIAUP = (
+    f"Put Julia {SUPPORTED} on PATH, for example with Julia's installer, juliaup "
+    "(`juliaup add 1.10`, then `juliaup default 1.10`)"
+)
 
 # In its own process, because rattler's threads must not outlive the download. It takes its own
 # lock, because it goes on writing if its parent is killed. Conda packages hold their own path, so
@@ -37,29 +42,52 @@ os._exit(0)
 
 
 def find_julia() -> Julia:
-    """A Julia of a supported version that runs inside this Python."""
-    if executable := shutil.which("julia"):
+    """A Julia of a supported version that runs inside this Python, or else `NoJuliaError`."""
+    objections = []
+    for executable in _already_here():
         try:
             return _usable(executable)
         except SetupError as error:
-            cache.notify(f"skipping the Julia on PATH: {error}")
-    prefix = cache.folder() / f"julia-1.{_NEWEST}"
-    if not (prefix / "bin" / "julia").exists():
+            cache.notify(f"skipping {executable}: {error}")
+            objections.append(str(error))
+    with remedies.following(*objections):
+        try:
+            return _usable(_download())
+        except SetupError as error:
+            raise NoJuliaError(error) from error
+
+
+def _already_here() -> list[str]:
+    """The Julia on PATH, and those that juliapkg downloaded for the registry way."""
+    downloaded = [prefix / "bin" for prefix in resolver.downloaded(cache.folder())]
+    found = (shutil.which("julia", path=folder) for folder in (None, *downloaded))
+    return list(filter(None, found))
+
+
+def _download() -> str:
+    """The executable of conda-forge's Julia, which is downloaded unless it is in the cache."""
+    prefix = cache.folder() / "julia-1.12"
+    executable = prefix / "bin" / "julia"
+    if not executable.exists():
         (prefix / "complete").unlink(missing_ok=True)
-    if not (prefix / "complete").exists():
-        cache.notify("downloading Julia from conda-forge")
-        Child(
-            [*PYTHON, "-c", _INSTALL, f"julia >=1.10.3,<1.{_NEWEST + 1}", prefix],
-            failure="No usable Julia is on PATH, and conda-forge did not supply one",
-            remedy=f"Put Julia 1.10 to 1.{_NEWEST} on PATH, "
-            "or set PYOPTPROG_CONDA_CHANNEL to a mirror of conda-forge.",
-        ).run()
-    return _usable(str(prefix / "bin" / "julia"))
+    if (prefix / "complete").exists():
+        return str(executable)
+    # conda-forge builds Julia only for Linux and macOS on x86-64. Windows calls that AMD64.
+    if platform.machine() != "x86_64" and not os.environ.get("PYOPTPROG_CONDA_CHANNEL"):
+        raise SetupError(
+            "No usable Julia is on PATH, and conda-forge has none for "
+            f"{platform.system()} on {platform.machine()}. {_JULIAUP}."
+        )
+    cache.notify("downloading Julia from conda-forge")
+    Child(
+        [*PYTHON, "-c", _INSTALL, f"julia {_VERSIONS}", prefix],
+        failure="No usable Julia is on PATH, and conda-forge did not supply one",
+        remedy=f"{_JULIAUP}, or set PYOPTPROG_CONDA_CHANNEL to a mirror of conda-forge.",
+    ).run()
+    return str(executable)
 
 
 def _usable(executable: str) -> Julia:
     julia = Julia.at(executable)
-    if not (1, 10, 3) <= julia.release < (1, _NEWEST + 1):
-        raise SetupError(f"Julia {julia.version} is not between 1.10.3 and 1.{_NEWEST}.")
-    julia.check_embedding()
+    julia.check_usable()
     return julia

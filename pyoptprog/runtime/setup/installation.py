@@ -6,8 +6,12 @@ import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from pyoptprog.runtime.errors import SetupError
 from pyoptprog.runtime.setup import cache
 from pyoptprog.runtime.setup.children import PYTHON, Child
+
+SUPPORTED = "1.10 (from 1.10.3) or 1.12"
+"""The versions of Julia that the tests are run on. Set-up chooses no other."""
 
 _RECORD_VERSION = 1
 _DESCRIBE = """
@@ -36,8 +40,11 @@ class Julia:
         version, bindir, name, library = evaluate(executable, _DESCRIBE).split("\0")
         return cls(version, os.path.join(bindir, name), library, bindir)
 
-    def check_embedding(self) -> None:
-        """Start this Julia inside a child Python, since a clash of libraries ends the process."""
+    def check_usable(self) -> None:
+        """Raise `SetupError` unless this Julia is supported and runs inside this Python."""
+        if not self.is_supported:
+            raise SetupError(f"Julia {self.version} in {self.bindir} is not {SUPPORTED}.")
+        # In a child, since a clash of libraries ends the process.
         Child(
             [*PYTHON, "-c", _EMBED, self.library, self.bindir],
             failure=f"Julia {self.version} in {self.bindir} cannot run inside this Python",
@@ -48,6 +55,10 @@ class Julia:
     @property
     def release(self) -> tuple[int, ...]:
         return tuple(map(int, re.findall(r"\d+", self.version)[:3]))
+
+    @property
+    def is_supported(self) -> bool:
+        return self.release >= (1, 10, 3) and self.release[:2] in ((1, 10), (1, 12))
 
 
 def evaluate(executable: str | Path, code: str) -> str:
@@ -78,14 +89,17 @@ class Installation:
 
     @classmethod
     def recorded(cls, name: str) -> "Installation | None":
-        """The installation saved under `name`, unless it or its record is missing or damaged."""
+        """The installation saved under `name`, or None if it must be set up again.
+
+        It must if it or its record is missing or damaged, or if its Julia is not supported.
+        """
         try:
             fields = json.loads(_record(name).read_bytes())
             found = cls(**{**fields, "julia": Julia(**fields["julia"])})
         except (OSError, ValueError, TypeError, KeyError):
             return None
         needed = (found.julia.executable, found.julia.library, found.project, *found.needs)
-        return found if all(map(os.path.exists, needed)) else None
+        return found if found.julia.is_supported and all(map(os.path.exists, needed)) else None
 
 
 def _record(name: str) -> Path:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import urllib.request
 from concurrent.futures import Future
 from contextlib import suppress
@@ -12,8 +11,8 @@ from urllib.parse import urlsplit
 
 from pyoptprog.runtime.errors import SetupError
 from pyoptprog.runtime.relay import settle
-from pyoptprog.runtime.setup import conda
-from pyoptprog.runtime.setup.children import PYTHON
+from pyoptprog.runtime.setup import conda, remedies
+from pyoptprog.runtime.setup.children import PYTHON, Child
 from pyoptprog.runtime.setup.installation import evaluate
 
 _PATIENCE_SECONDS = 5
@@ -39,18 +38,20 @@ def _default_server() -> str | None:
     if executable := shutil.which("julia"):
         with suppress(SetupError):
             return evaluate(executable, code)
-    return None if _lists_julias() else evaluate(conda.find_julia().executable, code)
-
-
-def _lists_julias() -> bool:
-    """In a child, because juliapkg prints to standard output and waits without a limit."""
-    code = "from juliapkg.install_julia import all_julia_versions; all_julia_versions()"
     try:
-        command = [*PYTHON, "-c", code]
-        subprocess.run(command, capture_output=True, check=True, timeout=2 * _PATIENCE_SECONDS)
-    except subprocess.SubprocessError:
-        return False
-    return True
+        _list_julias()
+    except SetupError as error:
+        with remedies.following(str(error)):
+            return evaluate(conda.find_julia().executable, code)
+    return None
+
+
+def _list_julias() -> None:
+    """Fetch the list of Julia's releases, or raise a `SetupError` that says why that failed."""
+    # In a child, because juliapkg prints to standard output and waits without a limit.
+    code = "from juliapkg.install_julia import all_julia_versions; all_julia_versions()"
+    child = Child([*PYTHON, "-c", code], "Julia's download site cannot be reached", remedy="")
+    child.run(2 * _PATIENCE_SECONDS)
 
 
 def _failure(address: str) -> str | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pyoptprog.runtime import sources
 from pyoptprog.runtime.errors import SetupError
-from pyoptprog.runtime.setup import cache, children, conda, jobs, precompile, resolver
+from pyoptprog.runtime.setup import cache, children, conda, jobs, precompile, remedies, resolver
 from pyoptprog.runtime.setup.children import Child
 from pyoptprog.runtime.setup.installation import Installation, Julia, evaluate
 from pyoptprog.runtime.setup.parts import Part
@@ -65,12 +65,14 @@ def _find_julia() -> Julia:
     # A conflict is no reason to look elsewhere.
     _resolver(["check"], "juliapkg could not combine the requirements").run()
     try:
-        step = ["find", str(cache.folder() / "julia-official")]
+        step = ["find", str(cache.folder())]
         julia = Julia.at(_resolver(step, "juliapkg could not get Julia").run().splitlines()[-1])
-        julia.check_embedding()
+        julia.check_usable()
     except SetupError as error:
-        cache.notify(f"{str(error).removesuffix(_NETWORK).strip()} Trying PATH and conda-forge.")
-        return conda.find_julia()
+        cause = str(error).removesuffix(_NETWORK).strip()
+        cache.notify(f"{cause} Trying PATH and conda-forge.")
+        with remedies.following(cause):
+            return conda.find_julia()
     return julia
 
 
@@ -85,5 +87,6 @@ def _standin(home: Path) -> Path:
 def _resolver(
     arguments: Sequence[str | Path], failure: str, variables: dict[str, str] | None = None
 ) -> Child:
-    command = [*children.PYTHON, resolver.__file__, *arguments]
+    # juliapkg reads Julia's output and writes its TOML files in Python's default encoding.
+    command = [*children.PYTHON, "-Xutf8", resolver.__file__, *arguments]
     return Child(command, failure, _NETWORK, children.same_imports() | (variables or {}))

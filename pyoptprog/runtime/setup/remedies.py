@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pyoptprog.runtime.errors import SetupError
 
@@ -14,7 +16,7 @@ _CAUSES = {
     ),
     r"OPENSSL_[\d.]+\W+not found": (
         "Python loaded an OpenSSL that is older than Julia's. Use a Python with a newer one, such "
-        "as conda-forge's, or an official build of Julia 1.10 or 1.11, or start Python with "
+        "as conda-forge's, or an official build of Julia 1.10, or start Python with "
         "LD_PRELOAD set to the libcrypto.so.3 and libssl.so.3 that came with Julia."
     ),
     r"Package PythonCall not found": (
@@ -41,7 +43,17 @@ def explain(failure: str, output: str, remedy: str = "Run `pyoptprog doctor`.") 
         if matching := [line for line in lines if re.search(pattern, line)]:
             reason, remedy = matching[0], known
             break
-    error = SetupError(f"{failure} ({reason}). {remedy}")
+    error = SetupError(f"{failure} ({reason}). {remedy}".rstrip())
     if len(lines) > 1:
         error.add_note(output if os.environ.get("PYOPTPROG_DEBUG") else _TRACE.sub("", output))
     return error
+
+
+@contextmanager
+def following(*causes: str) -> Iterator[None]:
+    """Run a fallback. If it fails too, its message begins with the `causes` that led to it."""
+    try:
+        yield
+    except SetupError as error:
+        error.args = (" ".join([*causes, str(error)]),)
+        raise

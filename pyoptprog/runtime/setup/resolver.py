@@ -5,7 +5,9 @@ They run as a script, because juliapkg keeps its options in globals and prints t
 
 import json
 import os
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +26,36 @@ def check() -> None:
     deps.find_requirements()
 
 
-def find(prefix: str) -> None:
-    """Print the Julia to use. One that juliapkg has downloaded for this Python still serves."""
+def downloaded(cache: Path) -> list[Path]:
+    """The folders of the Julias that `find` has downloaded, the later minor versions first."""
+    return sorted(cache.glob("julia-official*"), reverse=True)
+
+
+def find(cache: str) -> None:
+    """Print the Julia to use, which is downloaded into `cache` if this machine has none that fits.
+
+    juliapkg empties the folder that it installs into, and another Python environment may be using
+    the Julia there. So it installs into a new folder, which is then named for its version.
+    """
     from juliapkg import deps
 
-    if os.path.isdir(deps.STATE["install"]):
-        prefix = deps.STATE["install"]
-    print(deps.find_julia(deps.find_requirements()[0], prefix, install=True)[0])
+    compat = deps.find_requirements()[0]
+    # The first is where juliapkg by itself downloads Julia for this Python.
+    for prefix in Path(deps.STATE["install"]), *downloaded(Path(cache)):
+        version = deps.julia_version(shutil.which("julia", path=prefix / "bin"))
+        if version is not None and version in compat:
+            print(deps.find_julia(compat, str(prefix))[0])
+            return
+    with tempfile.TemporaryDirectory(prefix="download-", dir=cache) as staging:
+        prefix = Path(staging, "julia")
+        executable, version = deps.find_julia(compat, str(prefix), install=True)
+        if prefix.exists():
+            home = Path(cache, f"julia-official-{version}")
+            # If that exists, it does not run, or the loop above would have taken it.
+            shutil.rmtree(home, ignore_errors=True)
+            prefix.rename(home)
+            executable = home / Path(executable).relative_to(prefix)
+    print(executable)
 
 
 def install(julia: str, project: str, listing: str, condapkg: str) -> None:

@@ -1,11 +1,12 @@
 """Choosing one of the three ways to set Julia up."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
-from pyoptprog.runtime.errors import SetupError
-from pyoptprog.runtime.setup import cache, mirror, own, registry
+from pyoptprog.runtime.errors import NoJuliaError, SetupError
+from pyoptprog.runtime.setup import cache, mirror, own, registry, remedies
 from pyoptprog.runtime.setup.installation import Installation
 from pyoptprog.runtime.setup.parts import Part
 
@@ -38,19 +39,27 @@ def prepare(parts: Collection[Part] = ()) -> Installation:
         return _choose(parts) if choice() == "auto" else _install(_WAYS[choice()][0], parts)
 
 
-def prepare_with_flux() -> Installation:
-    """Like `prepare`, but move a mirror install to the registry. A failure leaves it as it was."""
+@contextmanager
+def trying_with_flux() -> Iterator[Installation]:
+    """Give the user's own environment, or else the registry's, which is installed if need be.
+
+    A new one is recorded only once the block has succeeded. Until then, and after any failure,
+    other runs start from the mirror install.
+    """
     from pyoptprog.runtime.setup import network
 
     if found := own.find() or Installation.recorded(registry.record_name()):
-        return found
+        yield found
+        return
     with cache.locked("setup"):
         if obstacle := network.obstacle():
             raise SetupError(
                 f"Flux cannot be installed: {obstacle}. Set JULIA_PKG_SERVER or HTTPS_PROXY. "
                 "Everything that does not need Flux works without it."
             )
-        return Installation.recorded(registry.record_name()) or _install(registry)
+        found = Installation.recorded(registry.record_name()) or registry.install(())
+        yield found
+        found.save(registry.record_name())
 
 
 def _choose(parts: Collection[Part]) -> Installation:
@@ -61,13 +70,17 @@ def _choose(parts: Collection[Part]) -> Installation:
         cache.notify("setting up from Julia's registry, since nothing blocks Julia's servers")
         try:
             return _install(registry, parts)
+        except NoJuliaError:
+            # The mirror way would only look in the same places again.
+            raise
         except SetupError as error:
             obstacle = str(error).rstrip(".")
     cache.notify(f"{obstacle}. Setting up from mirrors instead, without Flux.")
-    return _install(mirror, parts)
+    with remedies.following(f"{obstacle}. Setting up from mirrors failed too:"):
+        return _install(mirror, parts)
 
 
-def _install(way: ModuleType, parts: Collection[Part] = ()) -> Installation:
+def _install(way: ModuleType, parts: Collection[Part]) -> Installation:
     # The record is written last, so a run that fails or is killed changes nothing that is in use.
     installation = way.install(parts)
     installation.save(way.record_name())
