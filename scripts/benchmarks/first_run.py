@@ -1,7 +1,8 @@
 """Time the first `train mnist --epochs 1` of one or more installs, each from an empty cache.
 
 Every cache is a new folder: pyoptprog's, Julia's depot, and those of pip and conda. With Julia on
-PATH, its download is left out. `--then setup` also times preparing everything else.
+PATH, its download is left out. `--then setup` also times preparing everything else. Processor time
+is the sum over the command and the compilers that it starts.
 
     python scripts/benchmarks/first_run.py mirror=old/bin/pyoptprog registry=new/bin/pyoptprog
 """
@@ -22,6 +23,12 @@ def megabytes(folder: Path) -> float:
     return sum({file.st_ino: file.st_size for file in files}.values()) / 1e6
 
 
+def processor_seconds() -> float:
+    """The processor time of all child processes that have ended, and of theirs."""
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def measure(way: str, executable: str, commands: list[str]) -> None:
     with tempfile.TemporaryDirectory() as work, tempfile.TemporaryDirectory() as caches:
         variables = {
@@ -32,6 +39,7 @@ def measure(way: str, executable: str, commands: list[str]) -> None:
         }
         for command in commands:
             began = time.perf_counter()
+            used_before = processor_seconds()
             subprocess.run(
                 [os.path.abspath(executable), *command.split()],
                 cwd=work,
@@ -39,8 +47,10 @@ def measure(way: str, executable: str, commands: list[str]) -> None:
                 stdout=subprocess.DEVNULL,
                 check=True,
             )
-            seconds, size = time.perf_counter() - began, megabytes(Path(caches))
-            print(f"| {way} | {executable} | {command} | {seconds:.0f} | {size:,.0f} |", flush=True)
+            seconds = time.perf_counter() - began
+            used = processor_seconds() - used_before
+            figures = f"{seconds:.0f} | {used:.0f} | {megabytes(Path(caches)):,.0f}"
+            print(f"| {way} | {executable} | {command} | {figures} |", flush=True)
 
 
 def main() -> None:
@@ -48,7 +58,8 @@ def main() -> None:
     parser.add_argument("installs", nargs="+", metavar="WAY=COMMAND")
     parser.add_argument("--then", action="append", default=[], help="a further command to time")
     options = parser.parse_args()
-    print("| way | install | command | seconds | MB |\n|---|---|---|---|---|", flush=True)
+    print("| way | install | command | seconds | processor seconds | MB |")
+    print("|---|---|---|---|---|---|", flush=True)
     for install in options.installs:
         way, _, executable = install.partition("=")
         measure(way, executable, [FIRST, *options.then])
