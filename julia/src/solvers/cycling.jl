@@ -40,7 +40,7 @@ end
 "The pairs of variables in different `groups`, in the order of the columns of `Q`."
 function linked_pairs(groups::Vector{Vector{Int}}, n::Int)
     sort(reduce(vcat, groups)) == 1:n || throw(ArgumentError("blocks must hold each variable once"))
-    owner = [findfirst(group -> j in group, groups) for j in 1:n]
+    owner = Int[findfirst(group -> j in group, groups) for j in 1:n]
     return [(j, k) for k in 1:n for j in 1:(k - 1) if owner[j] != owner[k]]
 end
 

@@ -102,10 +102,9 @@ function factorise!(saddle::Saddle, renew::Bool)
         soft[i] = apart || D == Inf ? 0.0 : D
     end
     definite = factorise_soft!(system, saddle)
-    foreach(
-        vector -> resize!(vector, padded(Float64, n + count(i -> curvature[i] < Inf, stiff))),
-        saddle.work,
-    )
+    for vector in saddle.work
+        resize!(vector, padded(Float64, n + count(i -> curvature[i] < Inf, stiff)))
+    end
     column, extra = saddle.work[1], n
     empty!(basis)
     for i in stiff
