@@ -115,6 +115,9 @@ class Learner(Reader):
         """`data` with its regions, and only the rows that can train."""
         return data
 
+    def _learn_trends(self, data: Data) -> None:
+        """Set how the trained model goes on beyond the range of a table's numbers."""
+
     def _learn_residuals(self, data: Data) -> None:
         """What is left to learn from `data` once the parameters have trained on it."""
 
@@ -163,6 +166,7 @@ class Learner(Reader):
             save = partial(self._save_to, file)
         validation = self._validation(data, held, epochs, calibrates) if len(held) else None
         self._train(task, data.rows, validation, save, self.verbose)
+        self._learn_trends(data)
         self._learn_residuals(data)
         return self
 

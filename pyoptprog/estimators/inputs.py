@@ -109,6 +109,8 @@ class Reader(BaseEstimator):
         used = weights > 0 if len(weights) else np.ones(len(y), bool)
         if not used.any():
             raise ValueError("every sample weight is zero: at least one must be above zero")
+        if not reset and source is not None and source.table is not None:
+            used &= ~_wild_rows(source)
         if y.ndim == 2 or not is_classifier(self):
             used &= ~np.isnan(y).reshape(len(y), -1).all(axis=1)
         if not len(rows := np.flatnonzero(used)):
@@ -247,6 +249,18 @@ def _targets_among_inputs(table: Any, y: Any) -> list[str]:
             if filled.any() and (target[filled] == column[filled]).all():
                 found.append(name)
     return found
+
+
+def _wild_rows(source: Encoded) -> np.ndarray:
+    """The rows that `partial_fit` must leave out, with a warning if there are any."""
+    wild: np.ndarray = source.encoding.wild_rows(source.table)
+    if wild.any():
+        warnings.warn(
+            f"Rows with a number far from all the others are left out: {wild.sum():,}, "
+            f"the first at row {source.table.places[wild.argmax()]}.",
+            stacklevel=6,
+        )
+    return wild
 
 
 def has_columns(y: Any) -> bool:

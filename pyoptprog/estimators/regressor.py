@@ -22,6 +22,7 @@ from pyoptprog.estimators.base import ProgramEstimator
 from pyoptprog.estimators.inputs import Data, fold
 from pyoptprog.estimators.limited import r2_where_present, regions_of
 from pyoptprog.estimators.projection import error_gain, project, residual_covariance
+from pyoptprog.estimators.trends import fit_trends
 from pyoptprog.names import check_row_order, select_inputs, select_targets
 from pyoptprog.programs.base import Program
 
@@ -161,6 +162,10 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
             met = (moved.error_bound <= tol) & np.isfinite(moved.y).all(axis=1)
             moved.status[met], moved.converged[met] = Status.CONVERGED, True
         return moved
+
+    def _learn_trends(self, data: Data) -> None:
+        if data.ramped:
+            fit_trends(self.program_, self.params_, self.table_, data.X, data.rows)
 
     def _learn_residuals(self, data: Data) -> None:
         earlier, self.covariance_ = getattr(self, "covariance_", None), None

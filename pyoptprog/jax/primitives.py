@@ -118,7 +118,14 @@ def _finish_before_exit() -> None:
 
     Exit handlers run last to first. Julia has started by now, so this runs before it shuts down.
     """
-    atexit.register(jax.effects_barrier)
+    atexit.register(_await_devices)
+
+
+def _await_devices() -> None:
+    jax.effects_barrier()
+    # That covers only work with side effects. A device works in order, so this covers the rest.
+    for device in jax.local_devices():
+        (jax.device_put(np.float32(0), device) + 1).block_until_ready()
 
 
 def shapes_of(arrays: Sequence[Any], wanted: Sequence[bool]) -> list[jax.ShapeDtypeStruct]:

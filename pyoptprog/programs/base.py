@@ -9,13 +9,14 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from pyoptprog import runtime
-from pyoptprog.constraints.precision import column_eps, eps_of
+from pyoptprog.constraints.precision import column_eps
 from pyoptprog.constraints.regions import Regions, check_known
 from pyoptprog.constraints.rules import Rules
 from pyoptprog.engines.arrays import Inputs, Params, check_finite, check_inputs, under
 from pyoptprog.engines.julia import JuliaEngine, Starts
 from pyoptprog.engines.numpy import NumpyEngine
 from pyoptprog.engines.solution import Failures, Solution, Status, warn_doubtful
+from pyoptprog.names import check_row_order
 from pyoptprog.programs import defaults, limits, registry
 from pyoptprog.runtime.sources import DEFAULTS
 
@@ -88,8 +89,13 @@ class Program(BaseEstimator):
     def check_rules(self, n_inputs: int, n_outputs: int) -> None:
         """Refuse constraints that do not fit these sizes, or that no row could meet."""
 
-    def regions(self, params: Params, X: Inputs, known: Any = None) -> Regions | None:
-        """Those of the rows of `X`, if there are rules."""
+    def regions(
+        self, params: Params, X: Inputs, known: Any = None, eps: np.ndarray | None = None
+    ) -> Regions | None:
+        """The feasible region of each sample in `X`, if there are rules.
+
+        `eps` is the `column_eps` of what the user passed, if that has been converted to `X`.
+        """
         n_outputs = self.sizes(params)[1]
         if (rules := self.rules(n_outputs, known is not None)) is None:
             return None
@@ -97,7 +103,8 @@ class Program(BaseEstimator):
             raise ValueError("the constraints read a raw table: pass that to the model's solve")
         fixed = None if known is None else check_known(known, (X.shape[0], n_outputs))
         inputs, known_eps = X[:, rules.columns].astype(float), column_eps(known).max()
-        return Regions(rules, inputs, fixed, input_eps=eps_of(X.dtype), known_eps=known_eps)
+        eps = np.broadcast_to(column_eps(X) if eps is None else eps, X.shape[1:])[rules.columns]
+        return Regions(rules, inputs, fixed, input_eps=eps, known_eps=known_eps)
 
     def n_hidden(self) -> int:
         return 0
@@ -167,9 +174,10 @@ class Program(BaseEstimator):
         like the outputs, and holds them fixed where it is not NaN. `engine="numpy"` solves without
         Julia, and its solution cannot go to `backward`.
         """
-        X = check_inputs(X)
+        check_row_order(X=X, known=known)
+        X, eps = check_inputs(X), column_eps(X)
         checked = self.check_params(params, X.shape[1], X.dtype)
-        regions = self.regions(checked, X, known)
+        regions = self.regions(checked, X, known, eps)
         solution = self.solve_checked(checked, X, regions, tol, max_iter, y0, engine)
         Failures.of(solution).warn()
         return solution
