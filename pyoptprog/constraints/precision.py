@@ -8,6 +8,7 @@ same constants.
 A type is described by its `eps`, which NumPy, PyTorch and JAX all report.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,7 @@ class LayerEps(NamedTuple):
     result: float
 
 
+@functools.lru_cache(maxsize=64)
 def eps_of(dtype: Any) -> float:
     """The `eps` of a NumPy or pandas type. One that is no float counts as float64."""
     dtype = getattr(dtype, "numpy_dtype", None) or getattr(dtype, "subtype", dtype)

@@ -97,20 +97,15 @@ function QuadraticBatch(
     return QuadraticBatch(solvers, data, count, errors, narrow, begun, faults)
 end
 
-"Call `action(solver, row)` for each row of block `item` that is sound, once it is loaded."
+"Call `action(solver, row)` for each row of block `item` once it is loaded, up to the first fault."
 function each_row(action::F, batch::QuadraticBatch, item::Int, worker::Int) where {F}
     solver = batch.solvers[worker]
     for row in rows_of(batch, item)
         checkpoint()
-        fault = batch.faults[row] = load_row!(
-            solver,
-            batch.data,
-            row,
-            batch.errors,
-            batch.begun[worker],
-        )
+        batch.faults[row] = load_row!(solver, batch.data, row, batch.errors, batch.begun[worker])
         batch.begun[worker] || (batch.begun[worker] = true)
-        fault == SOUND ? action(solver, row) : return nothing
+        batch.faults[row] == SOUND && action(solver, row)
+        batch.faults[row] == SOUND || return nothing
     end
     return nothing
 end
@@ -143,6 +138,7 @@ function solve_programs!(
     worker::Int,
 )
     return each_row(batch, item, worker) do solver, row
+        scale_row!(solver) || return batch.faults[row] = NOT_CONVEX
         record!(solution, row, solver, solve_row!(solver))
         if batch.narrow && !isnan(solution.y[1, row]) && round_solution!(solver)
             view(solution.y, :, row) .= solver.narrow .* solver.units

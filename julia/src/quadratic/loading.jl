@@ -25,6 +25,7 @@ mutable struct QuadraticSolver
     const stored_units::Vector{Float64}
     const narrow::Vector{Float32}
     loaded::Bool # whether the last row was loaded without a fault
+    has_shared_units::Bool
     has_own_sizes::Bool
     # Which of the program's arrays have changed since they were last scaled:
     new_P::Bool
@@ -52,6 +53,7 @@ function QuadraticSolver(set::FeasibleSet, smoothing::Float64)
         Equilibration(n),
         (ones(n) for _ in 1:4)...,
         zeros(Float32, n),
+        false,
         false,
         false,
         true,
@@ -88,16 +90,21 @@ function load_row!(
     solver.new_P |= new_P
     solver.new_A |= new_A
     solver.new_limits |= new_limits
-    if new_P || new_A
-        pattern = candidate.region.set.A
-        choose_units!(solver.shared_units, solver.equilibration, program.P, program.A, pattern)
-    end
-    # Where a variable's entries of `P` are only rounding, the matrices alone may magnify them.
-    use_units!(solver, solver.shared_units) ||
-        use_units!(solver, own_sizes!(solver)) ||
-        return NOT_CONVEX
+    solver.has_shared_units &= !(new_P || new_A)
     solver.loaded = true
     return SOUND
+end
+
+"Scale the row that is loaded for a first attempt to solve it. Returns whether `P` is convex."
+function scale_row!(solver::QuadraticSolver)
+    (; program, shared_units, equilibration) = solver
+    if !solver.has_shared_units
+        pattern = solver.candidate.region.set.A
+        choose_units!(shared_units, equilibration, program.P, program.A, pattern)
+        solver.has_shared_units = true
+    end
+    # Where a variable's entries of `P` are only rounding, the matrices alone may magnify them.
+    return use_units!(solver, shared_units) || use_units!(solver, own_sizes!(solver))
 end
 
 "The variables' own sizes in the row that is loaded. They are estimated once, when first needed."

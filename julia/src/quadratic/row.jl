@@ -111,7 +111,7 @@ function reverse_row!(
     view(fill!(residual, 0), 1:n) .= dy .* solver.units
     copyto!(λ, 1, state, n + 1, m)
     if constrained.τ > 0
-        objective.ridge = state[n + 3m + 1]
+        set_ridge!(solver, state[n + 3m + 1])
         workspace.y .= view(state, 1:n) ./ solver.units
         copyto!(workspace.saved, 1, state, n + 1, 3m)
         workspace.dy .= .-view(residual, 1:n)

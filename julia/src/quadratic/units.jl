@@ -200,6 +200,28 @@ function store_sizes!(units::Vector{Float64}, fit::Equilibration)
 end
 
 """
+A quick test that the caller's units will do. The variables that are `curved` are of similar size by
+their curvature. Each of the others must match them in the row of `A` where it weighs most. `weights`
+is scratch.
+"""
+function is_balanced(curved::F, A::Matrix{Float64}, weights::Vector{Float64}) where {F}
+    all(curved, eachindex(weights)) && return true
+    map!(j -> curved(j) ? -1.0 : 0.0, weights, eachindex(weights))
+    for i in axes(A, 2)
+        largest = 0.0
+        @inbounds @fastmath for j in eachindex(weights)
+            largest = max(largest, ifelse(weights[j] < 0, abs(A[j, i]), 0.0))
+        end
+        largest > 0 || continue
+        @inbounds @simd for j in eachindex(weights)
+            weight = abs(A[j, i]) / largest
+            weights[j] = ifelse((weights[j] >= 0) & (weight > weights[j]), weight, weights[j])
+        end
+    end
+    return all(weight -> weight < 0 || abs(log2(weight)) <= KEPT_SPREAD / 2, weights)
+end
+
+"""
 Choose `units` from `P` and the transposed `A` alone, so that rows which share those share their
 factors too.
 """
@@ -211,8 +233,8 @@ function choose_units!(
     pattern::SparseRows{Float64},
 )
     curvature(j::Int) = abs(P[j, j])
-    least, most = extrema(curvature, eachindex(units))
-    least > most / 4.0^KEPT_SPREAD && return fill!(units, 1)
+    most = maximum(curvature, eachindex(units))
+    is_balanced(j -> curvature(j) > most / 4.0^KEPT_SPREAD, A, units) && return fill!(units, 1)
     load_entries!(fit, curvature, Float64[], A, pattern, Returns(0.0))
     store_sizes!(units, equilibrate!(fit, most > 0 ? log2(most) : 0.0))
     return maximum(units) <= 2.0^KEPT_SPREAD * minimum(units) ? fill!(units, 1) : units

@@ -108,8 +108,8 @@ Write to `out` a point near `y` that meets the limits as it stands, in whatever 
 A region that is too thin for that is met to rounding, but bounds always hold. Returns whether
 that succeeded.
 
-With `narrow_sums`, the margins also cover a row that is summed in `T`. Equalities may then drift by a
-part of the rounding to `T`, which saves solving for them all again.
+With `narrow_sums`, the margins also cover a row that is summed in `T`. Equalities may then drift by
+about the rounding of such a sum, which saves solving for them all again.
 """
 function round_inside!(
     out::Vector{T},
@@ -127,22 +127,24 @@ function round_inside!(
         min(value - lower[i], upper[i] - value) <= 8 * eps() * abs(value) + NOTHING &&
             (centre.pinned.scale[j] = 1.0e-6)
     end
+    drift = narrow_sums ? 1.5 * eps(T) : 0.0
     for _ in 1:3
         size = magnitude(restart!(near, centre.pinned).y)
         multiply_rows!(values, region, near.y)
         for i in eachindex(values)
             is_bound(region, i) && continue
             if centre.held[i]
-                drift = narrow_sums ? 0.45 * eps(T) * row_size(G, i, near.y) : 0.0
-                near.lower[i] -= drift
-                near.upper[i] += drift
+                leeway = drift > 0 ? drift * row_size(G, i, near.y) : 0.0
+                near.lower[i] -= leeway
+                near.upper[i] += leeway
                 continue
             end
             terms = length(entries(G, i))
-            share = eps(T) * (1 + narrow_sums * sqrt(terms) / 2) + (2 * terms + 12) * eps()
-            margin = share * (size + blur[i])
+            share = eps(T) + (2 * terms + 12) * eps()
+            summing = narrow_sums ? eps(T) * sqrt(terms) / 3 * abs(values[i]) : 0.0
+            margin = share * (size + blur[i]) + summing
             if min(values[i] - lower[i], upper[i] - values[i]) <= 2 * margin
-                margin = share * (row_size(G, i, near.y) + blur[i] + 1.0e-8 * size)
+                margin = share * (row_size(G, i, near.y) + blur[i] + 1.0e-8 * size) + summing
             end
             keep_inside!(near, i, margin)
         end
@@ -158,11 +160,11 @@ function round_inside!(
         out[j] = stays ? y[j] : near.y[j]
     end
     foreach(i -> clamp_bound!(out, near, i), region.bounds)
-    return meets_limits(near, out)
+    return meets_limits(near, out, drift)
 end
 
-"The check that every result passes, whatever found it."
-function meets_limits(near::Nearest, out::Vector{T}) where {T}
+"The check that every result passes, whatever found it. A row may `drift` by a further share of its terms."
+function meets_limits(near::Nearest, out::Vector{T}, drift::Float64 = 0.0) where {T}
     (; region, values, y) = near
     multiply_rows!(values, region, copyto!(y, out))
     size = magnitude(y) + 1.0e-8 * near.size
@@ -170,7 +172,7 @@ function meets_limits(near::Nearest, out::Vector{T}) where {T}
         over = max(value - region.upper[i], region.lower[i] - value)
         over <= 0 && continue
         allowed = 6 * rounding(region, i, size + region.blur[i], value)
-        over <= allowed + eps(T) * row_size(region.G, i, y) || return false
+        over <= allowed + (eps(T) + drift) * row_size(region.G, i, y) || return false
     end
     return true
 end

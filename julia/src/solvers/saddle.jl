@@ -11,6 +11,9 @@ A `curvature` of `Inf` holds its row: `G x + drift = 0`. Most rows are added to 
 column `(L⁻¹ Gᵢ', eᵢ / √curvature)` in `basis`. Either `K = L L'`, or `L` is a diagonal scaling
 and conjugate gradients do the rest, for which this is an energy that offers only its Hessian.
 
+A stiff row adds the curvature `augmentation` to `K` too, which makes `K` definite for an energy that is
+flat across it. That changes nothing for a row that is held, and at most `1 / STIFF` for another.
+
 The type of `energy` is left open, so that the constrained methods are compiled once for all energies.
 """
 mutable struct Saddle{T} <: Energy{Float64}
@@ -33,6 +36,7 @@ mutable struct Saddle{T} <: Energy{Float64}
     const hessian::Matrix{T}
     f::Float64
     μ::Float64
+    augmentation::Float64
 end
 
 function Saddle(energy::Energy{T}, region::Region, system::LinearSystem{Float64}) where {T}
@@ -56,6 +60,7 @@ function Saddle(energy::Energy{T}, region::Region, system::LinearSystem{Float64}
         zeros(T, padded(T, n), direct * n),
         0.0,
         Float64(convexity(energy)),
+        0.0,
     )
 end
 
@@ -93,13 +98,14 @@ function factorise!(saddle::Saddle, renew::Bool)
     n = length(saddle.x)
     renew && !isempty(hessian) && ask(ask_hessian, saddle)
     own = isempty(hessian) ? saddle.μ : minimum(j -> hessian[j, j], 1:n)
+    own = max(own, saddle.augmentation)
     empty!(stiff)
     foreach(i -> curvature[i] == Inf && push!(stiff, i), eachindex(soft))
     for (i, D) in enumerate(curvature)
         # A bound only scales its own variable. So many stiff rows are stiff in every direction.
         apart = STIFF * own < D < Inf && !is_bound(region, i) && length(stiff) < 3n + 8
         apart && push!(stiff, i)
-        soft[i] = apart || D == Inf ? 0.0 : D
+        soft[i] = apart || D == Inf ? saddle.augmentation : D
     end
     definite = factorise_soft!(system, saddle)
     for vector in saddle.work
