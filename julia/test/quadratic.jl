@@ -36,3 +36,57 @@ end
     statuses = solve_qp(zeros(1, 1), [1 -1 1], ones(1, 1), [0 0 2], [1 Inf 1]).status
     @test statuses == [OptProg.CONVERGED, OptProg.UNBOUNDED, OptProg.INFEASIBLE]
 end
+
+@testset "each of solve_qp's methods, alone and as it is chosen" begin
+    # The nearest shares under a cap, in a diagonal metric and in a full one, and the cheapest shares.
+    A, lower, upper = [ones(1, 4); I(4)], [1; zeros(4)], [1; fill(0.5, 4)]
+    point, full = [0.9, 0.4, 0.1, -0.5], I + ones(4, 4)
+    programs = (
+        exchanges = (Matrix(1.0I, 4, 4), -point, [0.5, 0.4, 0.1, 0]),
+        reduction = (full, -full * point, [0.5, 0.4, 0.1, 0]),
+        search = (zeros(4, 4), [3.0, 1, 4, 2], [0, 0.5, 0, 0.5]),
+    )
+    function loaded(P, q)
+        batch = OptProg.quadratic_batch(P, q, A, lower, upper, 0)
+        solver = first(batch.solvers)
+        OptProg.load_row!(solver, batch.data, 1, batch.errors, false)
+        OptProg.scale_row!(solver)
+        return solver
+    end
+    methods = (
+        exchanges = s -> OptProg.suits_exchanges(s.candidate) &&
+            OptProg.guess_by_exchanges!(s.candidate, s.reduction, s.face, s.rows),
+        reduction = s -> OptProg.guess_by_reduction!(s.candidate, s.reduction),
+        search = s -> OptProg.CONVERGED ==
+            OptProg.search!(Returns(true), s.candidate, s.face, s.constrained, s.room, s.rows),
+    )
+    for (rank, (name, (P, q, expected))) in enumerate(pairs(programs))
+        # A method solves its own program and the easier ones, and declines the harder ones.
+        for (place, method) in enumerate(methods)
+            solver = loaded(P, q)
+            @test method(solver) == (place >= rank)
+            place >= rank && @test solver.candidate.y[1:4] .* solver.units ≈ expected
+        end
+        # Only the search locates the region, and only the projection reduces it.
+        solver = loaded(P, q)
+        @test OptProg.is_converged(OptProg.solve_row!(solver))
+        @test solver.candidate.region.changed == (name != :search)
+        @test solver.reduction.projected == (name == :reduction)
+    end
+end
+
+@testset "limits are judged in the type that they have" begin
+    A, totals = [1 1 0 0; 0 0 1 1; 1 0 1 0; 0 1 0 1; I(4)], Float32[0.1, 0.9, 0.4, 0.6]
+    lower, upper = [totals; zeros(Float32, 4)], [totals; fill(Inf32, 4)]
+    program = Constrained(LogSumExp(), A)
+    prepared = OptProg.prepare(program, draw(Xoshiro(8), program, 5, 4, 1))
+    for T in (Float32, Float64)
+        limits = (lower = reshape(T.(lower), :, 1), upper = reshape(T.(upper), :, 1))
+        stated = solve_qp(zeros(4, 4), [1, 0, 0, 0], A, limits...)
+        learned = solve(prepared, (; x = ones(1, 1), limits...))
+        for solution in (stated, learned)
+            @test (solution.status == [OptProg.INFEASIBLE]) == (T == Float64)
+            T == Float32 && @test A[1:4, :] * solution.y ≈ totals atol = 1.0e-6
+        end
+    end
+end

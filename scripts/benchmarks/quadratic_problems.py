@@ -66,6 +66,15 @@ def box(index: int, turned: bool = False) -> Batch:
     return joined(np.eye(100), q @ axes, (none, np.zeros(0)), (np.r_[axes, -axes], np.ones(200)))
 
 
+def assignment(index: int, size: int) -> Batch:
+    """The cheapest way to match `size` workers with as many jobs, for two tables of costs."""
+    n, ones = size**2, np.ones(size)
+    sums = np.r_[np.kron(np.eye(size), ones), np.kron(ones, np.eye(size))]
+    upper = np.tile(np.r_[ones, ones, np.zeros(n)], (2, 1))
+    lower, q = np.where(upper == 1, 1, -np.inf), np.random.default_rng(index).random((2, n))
+    return Batch(np.zeros((n, n)), q, np.r_[sums, -np.eye(n)], lower, upper)
+
+
 PROBLEMS = {"dc3": dc3, "capped": capped, "varied": varied}
 
 

@@ -106,8 +106,22 @@ def sizes(repeats: int) -> None:
             race(title, steps, [draw(own) for _ in range(min(repeats, 3) + 1)])
 
 
+def assignments(repeats: int) -> None:
+    for size in (5, 10, 20, 28):
+        batches = [problems.assignment(index, size) for index in range(min(repeats, 3) + 1)]
+        steps = {
+            "solve_qp": ways.ours(batches[0], reverse=False),
+            "Clarabel": ways.clarabel(batches[0]),
+        }
+        race(f"an assignment of {size} to {size}", steps, batches)
+
+
 def main() -> None:
-    parts = {name: partial(contest, name) for name in CONTESTS} | {"bounds": bounds, "sizes": sizes}
+    parts = {name: partial(contest, name) for name in CONTESTS} | {
+        "bounds": bounds,
+        "sizes": sizes,
+        "assignments": assignments,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--repeats", type=int, default=9)

@@ -138,3 +138,20 @@ def daqp(first: Batch) -> Step:
         return np.array(list(map(update, q if q.ndim == 2 else [None] * ROWS, lower, upper)))
 
     return step
+
+
+def clarabel(first: Batch) -> Step:
+    """Forward only, one row after another, for programs that share their matrices."""
+    import clarabel
+
+    P, A, k = sparse.triu(first.P, format="csc"), sparse.csc_matrix(first.A), first.equalities
+    cones = [clarabel.ZeroConeT(k), clarabel.NonnegativeConeT(len(first.A) - k)]
+    settings = clarabel.DefaultSettings()
+    settings.verbose = False
+
+    def step(batch: Batch) -> np.ndarray:
+        rows = zip(batch.q, batch.upper, strict=True)
+        solvers = (clarabel.DefaultSolver(P, q, A, upper, cones, settings) for q, upper in rows)
+        return np.array([solver.solve().x for solver in solvers])
+
+    return step
