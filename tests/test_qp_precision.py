@@ -59,6 +59,20 @@ def test_a_large_variable_excuses_no_error_in_the_others(large):
     assert quietly(EYE, [1, 1], A, lower, upper).status == Status.INFEASIBLE
 
 
+@settings(max_examples=60)
+@given(st.integers(0, 2**32), st.sampled_from([0, 0.01]))
+def test_a_perfect_fit_is_certified_though_all_its_terms_vanish(seed, smoothing):
+    """Least squares with a variable for each residual, as CVXPY states it."""
+    rng = np.random.default_rng(seed)
+    n, k = rng.integers(1, 7, 2)
+    S = rng.normal(size=(k, n)) * (rng.random((k, n)) < 0.6)
+    b = S @ (rng.normal(size=n) * (rng.random(n) < 0.5))
+    P, A = np.diag(np.r_[np.zeros(n), np.ones(k)]), np.c_[S, -np.eye(k)]
+    solution = op.solve_qp(P, np.zeros(n + k), A, b, b, smoothing=smoothing)
+    assert solution.converged
+    np.testing.assert_allclose(S @ solution.y[:n], b, atol=1e-4 if smoothing else 1e-12)
+
+
 @pytest.mark.parametrize("curvature", [0, 1])
 @pytest.mark.parametrize("smoothing", [0, 1e-4])
 def test_totals_that_agree_before_rounding_are_feasible(curvature, smoothing):

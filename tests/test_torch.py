@@ -123,7 +123,7 @@ def test_the_operator_describes_its_results_truly():
     layer, x = ProgramLayer(HEADLINE, 3, 2), torch.randn(4, 3)
     arrays = [x, *(value.detach() for value in layer.params().values())]
     for widths in layer._widths[False].values():
-        arguments = layer._handle, arrays, 2, widths
+        arguments = layer._handle, arrays, 2, widths, [torch.finfo(x.dtype).eps] * 3
         checks = "test_schema", "test_faketensor"
         found = torch.library.opcheck(torch.ops.pyoptprog.solve, arguments, test_utils=checks)
         assert set(found.values()) == {"SUCCESS"}

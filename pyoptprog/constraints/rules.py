@@ -61,8 +61,6 @@ class Rules:
         self.matrix = sparse.vstack([rows.matrix for _, rows in each], format="csr")
         self.lower = np.concatenate([rows.lower for _, rows in each])
         self.upper = np.concatenate([rows.upper for _, rows in each])
-        errors = zip(*(rows.errors() for _, rows in each), strict=True)
-        self.errors = LimitErrors(*map(np.concatenate, errors))
         self.scaled = self.matrix.copy()
         self.scaled.data *= self.scale[self.matrix.indices]
         self.origin = self.mean / self.scale
@@ -74,6 +72,12 @@ class Rules:
 
     def __len__(self) -> int:
         return len(self.lower)
+
+    @functools.cached_property
+    def errors(self) -> LimitErrors:
+        """How far rounding may have moved `lower` and `upper`."""
+        errors = zip(*(part.rows.errors() for part in self.parts), strict=True)
+        return LimitErrors(*map(np.concatenate, errors))
 
     @property
     def follow_rows(self) -> bool:

@@ -141,12 +141,11 @@ function is_stationary(candidate::Candidate, forces::Vector{Float64}, scales)
     slope = candidate.flat ? max(errors.P, errors.q) : 0.0
     scales === nothing &&
         return all(j -> abs(residual[j]) <= (ACCEPTED + slope) * terms[j], variables)
-    noise = (1 + slope / NOISE) .* gradient_noise(terms, scales)
+    # At a perfect fit the terms vanish too, and the gradient is left with the rounding of `y`.
     in_y = point_noise(y, scales)
-    return all(variables) do j
-        allowed = (ACCEPTED + slope) * terms[j] + noise[j] + curvature_terms(objective, j, in_y)
-        abs(residual[j]) <= allowed
-    end
+    widened = [terms[j] + curvature_terms(objective, j, in_y) / NOISE for j in variables]
+    noise = gradient_noise(widened, scales) .+ slope / NOISE .* gradient_noise(terms, scales)
+    return all(j -> abs(residual[j]) <= (ACCEPTED + slope) * terms[j] + noise[j], variables)
 end
 
 """

@@ -81,8 +81,8 @@ they leave room. Returns whether that succeeded.
 """
 function round_solution!(solver::QuadraticSolver)
     (; candidate, constrained, workspace, narrow) = solver
-    (; region, near, centre), y = constrained,
-        copyto!(workspace.y, 1, candidate.y, 1, length(narrow))
+    (; region, near, centre) = constrained
+    y = copyto!(workspace.y, 1, candidate.y, 1, length(narrow))
     constrained.τ > 0 || map!(i -> is_equality(region, i), centre.held, 1:length(region))
     round_inside!(narrow, y, near, centre, true) || return false
     return magnitude(y .-= narrow) <= MOST_INWARD_MOVE * padded_length(candidate.y)

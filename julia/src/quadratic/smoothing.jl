@@ -25,7 +25,8 @@ end
 
 "Prepare the barrier's linear systems, whose `P` may be singular, for this `ridge`."
 function set_ridge!(solver::QuadraticSolver, ridge::Float64)
-    (; objective), (; saddle, τ) = solver.candidate, solver.constrained
+    objective = solver.candidate.objective
+    (; saddle, τ) = solver.constrained
     objective.ridge = ridge
     saddle.augmentation = τ + objective.size
     return nothing
@@ -77,7 +78,8 @@ end
 
 "Whether `y` can move along a line that neither `P` nor any finite limit sees."
 function has_free_line(solver::QuadraticSolver)
-    (; candidate, face, rows), region = solver, solver.candidate.region
+    (; candidate, face, rows) = solver
+    region = candidate.region
     candidate.objective.whitened && return false
     is_limited(i::Int) = min(solver.constrained.above[i], solver.constrained.below[i]) < Inf
     return conjugate!(open_face!(face, list_rows!(is_limited, rows, length(region)))).flat > 0
