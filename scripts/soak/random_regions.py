@@ -116,7 +116,10 @@ def check_family(seed: int, counts: Counter, *sizes: int, engine: str = "auto") 
             count("FAILED: an output breaks a limit by rounding, though there is room", row)
         elif room < -UNDECIDED:
             count("a point that meets the limits, where HiGHS finds none", row)
-        if solution.converged[row]:
+        if solution.converged[row] and np.isnan(starts[row]).any():
+            # Read as exact, these limits leave no point, and so there is no minimiser to compare.
+            count("converged, where limits in float32 gave way", row)
+        elif solution.converged[row]:
             found = minimiser(params, X[row], starts[row], region, barrier)
             if found is None:
                 found = minimiser(params, X[row], solution.y[row], region, barrier)
