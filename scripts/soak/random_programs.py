@@ -179,12 +179,23 @@ def judge(problem: Problem, solution: Any, row: int) -> tuple[str, str]:
     return verdict, outcome
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--problems", type=int, default=10_000)
+def parse_arguments(description: str | None, problems: int) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--problems", type=int, default=problems)
     parser.add_argument("--variables", type=int, default=25)
     parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
+    return parser.parse_args()
+
+
+def report(counts: Counter[tuple[str, ...]]) -> None:
+    """Print the counts, and exit with 1 if the outcome that begins any key is wrong."""
+    for key, count in sorted(counts.items()):
+        print(count, *key)
+    sys.exit(any(key[0].startswith("WRONG") for key in counts))
+
+
+def main() -> None:
+    arguments = parse_arguments(__doc__, 10_000)
     counts: Counter[tuple[str, ...]] = Counter()
     warnings.simplefilter("ignore")
     for index in range(arguments.problems // ROWS):
@@ -197,9 +208,7 @@ def main() -> None:
             counts[outcome, family, verdict] += 1
             if outcome != "agrees":
                 print(f"batch {index} ({family}), row {row}: {verdict}, {outcome}", flush=True)
-    for key, count in sorted(counts.items()):
-        print(count, *key)
-    sys.exit(any(key[0].startswith("WRONG") for key in counts))
+    report(counts)
 
 
 if __name__ == "__main__":

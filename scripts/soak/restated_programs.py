@@ -5,14 +5,22 @@ taken back to the first units, where its certificate must hold and its objective
 program as first stated. The exit code is 1 if a verdict is wrong. One that is not found is counted.
 """
 
-import argparse
-import sys
 import warnings
 from collections import Counter
 from typing import Any
 
 import numpy as np
-from random_programs import AGREED, ROWS, VERDICTS, Problem, certificate_error, draw, objective
+from random_programs import (
+    AGREED,
+    ROWS,
+    VERDICTS,
+    Problem,
+    certificate_error,
+    draw,
+    objective,
+    parse_arguments,
+    report,
+)
 
 import pyoptprog as op
 
@@ -48,11 +56,7 @@ def judge(problem: Problem, expected: tuple[str, np.ndarray], verdict: str, *pro
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--problems", type=int, default=20_000)
-    parser.add_argument("--variables", type=int, default=25)
-    parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
+    arguments = parse_arguments(__doc__, 20_000)
     counts: Counter[tuple[str, ...]] = Counter()
     warnings.simplefilter("ignore")
     for index in range(arguments.problems // ROWS):
@@ -72,9 +76,7 @@ def main() -> None:
             counts[outcome, family, expected[0]] += 1
             if outcome != "agrees":
                 print(f"batch {index} ({family}), row {row}: {expected[0]}, {outcome}", flush=True)
-    for key, count in sorted(counts.items()):
-        print(count, *key)
-    sys.exit(any(key[0].startswith("WRONG") for key in counts))
+    report(counts)
 
 
 if __name__ == "__main__":

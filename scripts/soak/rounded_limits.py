@@ -5,11 +5,11 @@ and all of those must be. The exit code is 1 if either fails, or if a solution m
 """
 
 import argparse
-import sys
 import warnings
 from collections import Counter
 
 import numpy as np
+from random_programs import report
 
 import pyoptprog as op
 
@@ -68,9 +68,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     for seed in range(arguments.first, arguments.first + arguments.problems // ROWS):
         check(seed, counts)
-    for key, count in sorted(counts.items()):
-        print(count, *key)
-    sys.exit(any(key[0] == "WRONG" for key in counts))
+    report(counts)
 
 
 if __name__ == "__main__":
