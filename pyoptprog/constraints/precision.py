@@ -55,6 +55,12 @@ def column_eps(table: Any) -> np.ndarray:
     return np.array([eps_of(getattr(table, "dtype", None))])
 
 
+def matrix_eps(X: Any, given: np.ndarray | None) -> np.ndarray:
+    """The `eps` of each column of the matrix `X`, or the `given` one if that was coarser."""
+    eps = np.maximum(eps_of(X.dtype), DOUBLE if given is None else given)
+    return np.broadcast_to(eps, X.shape[1:])
+
+
 def relative_error(eps: Any) -> Any:
     """The relative error of a number whose type has this `eps`.
 

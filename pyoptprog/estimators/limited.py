@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import r2_score
 
-from pyoptprog.constraints.precision import column_eps, eps_of
+from pyoptprog.constraints.precision import column_eps, eps_of, matrix_eps
 from pyoptprog.constraints.regions import Regions, check_known
 from pyoptprog.constraints.rules import Rules
 from pyoptprog.constraints.text import Columns
@@ -27,8 +27,7 @@ def regions_of(
     missing = source.encoding.missing if source is not None and source.encoding else ()
     if not rules.tabular:
         inputs = X[:, rules.columns].astype(float)
-        eps = column_eps(X) if eps is None or source is not None else eps
-        eps = np.broadcast_to(eps, X.shape[1:])[rules.columns]
+        eps = matrix_eps(X, eps)[rules.columns]
     else:
         inputs, eps = np.empty((X.shape[0], len(rules.columns))), np.empty(len(rules.columns))
         if len(rules.columns):

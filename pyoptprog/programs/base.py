@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from pyoptprog import runtime
-from pyoptprog.constraints.precision import column_eps
+from pyoptprog.constraints.precision import column_eps, matrix_eps
 from pyoptprog.constraints.regions import Regions, check_known
 from pyoptprog.constraints.rules import Rules
 from pyoptprog.engines.arrays import Inputs, Params, check_finite, check_inputs, under
@@ -103,7 +103,7 @@ class Program(BaseEstimator):
             raise ValueError("the constraints read a raw table: pass that to the model's solve")
         fixed = None if known is None else check_known(known, (X.shape[0], n_outputs))
         inputs, known_eps = X[:, rules.columns].astype(float), column_eps(known).max()
-        eps = np.broadcast_to(column_eps(X) if eps is None else eps, X.shape[1:])[rules.columns]
+        eps = matrix_eps(X, eps)[rules.columns]
         return Regions(rules, inputs, fixed, input_eps=eps, known_eps=known_eps)
 
     def n_hidden(self) -> int:
