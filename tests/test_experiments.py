@@ -23,6 +23,23 @@ name = "=sum"
 grid.program.terms = [10, 20]
 claims = [{ figure = "train_accuracy", published = 0.5 }]
 """
+STANDING_IN = """
+settings.data.source = "iris.csv"
+settings.program.terms = 10
+settings.training.epochs = 30
+
+[[case]]
+name = "in Flux"
+settings.training.engine = "flux"
+stand_in = "twin"
+claims = [
+    { figure = "train_accuracy", published = 0.5 },
+    { figure = "train_accuracy", versus = "twin", published = 0, tolerance = 0.05 },
+]
+
+[[case]]
+name = "twin"
+"""
 DIVERGING = """
 [[case]]
 name = "diverging"
@@ -130,6 +147,32 @@ def test_without_flux_its_runs_are_reported_as_not_run(own, tmp_path, julia):
     assert "Flux is not installed" in cases(report)[0]["runs"][0]["reason"]
 
 
+def test_a_native_run_stands_in_only_where_flux_is_absent(own, tmp_path, julia):
+    own.write_text(STANDING_IN)
+    report = op.reproduce(own, out=tmp_path / "out")
+    flux, native = ([claim["verdict"] for claim in case["claims"]] for case in cases(report))
+    page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    if julia.flux_available():
+        assert (flux, native) == (["exceeded", "reproduced"], [])
+        assert "stand in" not in page
+    else:
+        assert (flux, native) == (["no verdict"], ["exceeded"])
+        assert page.index("native runs stand in") < page.index("<nav>")
+    assert "Flux engine · 1 seed" in page and "native engine · 1 seed" in page
+
+
+def test_flux_judges_the_claims_on_descent_and_runs_every_smooth_family():
+    descents = [each for each in make_plan("non-convex", False).variants if each.case.stand_in]
+    assert [[run.engine for run in each.runs] for each in descents] == [["flux"] * 3] * 2
+
+    def families(name, engine):
+        runs = [each.runs[0] for each in make_plan(name, False).variants]
+        programs = [run.settings["program"] for run in runs if run.engine == engine]
+        return {(p["kind"], p.get("activation"), bool(p.get("quadratic_rows"))) for p in programs}
+
+    assert families("table-4-1", "native") <= families("flux", "flux") == families("flux", "native")
+
+
 def test_a_local_cluster_gives_the_serial_results(own, tmp_path, fresh_python):
     pytest.importorskip("distributed")
     fresh_python(
@@ -180,6 +223,7 @@ def test_waiting_for_a_cluster_does_not_spin(own, tmp_path, fresh_python):
         ("grid.program.terms = 5", "list of values"),
         ('measure = "guess"', "unknown measure"),
         ('[[case]]\nclaims = [{ figure = "x", versus = "nobody" }]', "names no case"),
+        ('[[case]]\nstand_in = "nobody"', "names no case"),
         ("format_version = 2", "upgrade"),
     ],
 )

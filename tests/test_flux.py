@@ -1,10 +1,14 @@
 """Flux from Python. `julia/test/flux.jl` tests it from Julia."""
 
+from functools import partial
+
 import numpy as np
 import pytest
-from formulas import problem
+from formulas import energy, gradient, problem
+from scipy import sparse
 from scipy.optimize import Bounds
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 
 import pyoptprog as op
 from pyoptprog.testing import check_gradients, check_optimal
@@ -14,6 +18,10 @@ Chain(Parallel(+, Dense(n_inputs => 6), Dense(n_outputs => 6)), h -> tanh.(h), D
 """
 X = np.random.default_rng(0).normal(size=(60, 3))
 LABELS = np.where(X[:, 0] * X[:, 1] > 0, "same", "mixed")
+SMOOTH = [
+    *(op.TermSum(6, name, rows) for name in ("q", "exp", "logistic") for rows in (0, 2)),
+    op.LogSumExp(6, sharpness=2.0),
+]
 
 
 def test_asking_for_an_absent_flux_gives_one_message(julia):
@@ -34,6 +42,8 @@ def test_a_flux_program_has_no_native_engine():
     "program",
     [
         op.TermSum(6, quadratic_rows=2),
+        op.TermSum(8, "logistic", hidden=2, input_terms=4),
+        op.LogSumExp(6),
         op.UnrolledDescent(6, 3),
         op.Stack([op.TermSum(5, constraints=[Bounds(-1, 1)]), op.QuadraticProgram(6)], [2]),
     ],
@@ -58,17 +68,93 @@ def test_both_engines_follow_each_rows_limits():
     np.testing.assert_allclose(flux.predict(X), native.predict(X), atol=1e-3)
 
 
+def results(program, params, inputs, engine, **options):
+    solution = program.solve(params, inputs, tol=1e-12, engine=engine, **options)
+    grads, dX = program.backward(params, inputs, solution, np.cos(np.arange(3) + solution.y))
+    return {"y": solution.y, "f": solution.objective, "dX": dX, **grads}
+
+
+def assert_engines_agree(program, params, inputs, **options):
+    native = results(program, params, inputs, "native", **options)
+    flux = results(program, params, inputs, "flux", **options)
+    for name, array in native.items():
+        np.testing.assert_allclose(flux[name], array, rtol=1e-9, atol=1e-9, err_msg=name)
+
+
 @pytest.mark.flux
-def test_descent_solves_and_reverses_alike_with_both_engines():
-    program = op.UnrolledDescent(6, 3)
+@pytest.mark.parametrize("hidden", [0, 2])
+@pytest.mark.parametrize("program", SMOOTH, ids=repr)
+def test_both_engines_give_the_same_solutions_and_gradients(program, hidden):
+    program = clone(program).set_params(hidden=hidden)
+    for seed in range(3):
+        assert_engines_agree(program, *problem(program, seed=seed, rows=40))
+
+
+@pytest.mark.flux
+@pytest.mark.parametrize(
+    "program",
+    [
+        op.UnrolledDescent(6, 3),
+        op.TermSum(8, quadratic_rows=2, hidden=2, input_terms=3),
+        op.TermSum(8, hidden=12),
+        op.TermSum(8, hidden=120),
+        op.LogSumExp(6, solver="cg"),
+        op.Stack([op.LogSumExp(5, hidden=1), op.Dense(), op.TermSum(6)], [2, 3]),
+    ],
+    ids=repr,
+)
+def test_the_engines_agree_on_every_other_form(program):
+    assert_engines_agree(program, *problem(program, 0.5, rows=300))
+
+
+@pytest.mark.flux
+@pytest.mark.parametrize("program", SMOOTH, ids=repr)
+def test_the_engines_agree_where_every_term_is_at_zero(program):
     params, inputs = problem(program)
-    results = []
-    for engine in "native", "flux":
-        solution = program.solve(params, inputs, engine=engine)
-        grads, dX = program.backward(params, inputs, solution, np.cos(inputs))
-        results.append([solution.y, dX, *grads.values()])
-    for native, flux in zip(*results, strict=True):
-        np.testing.assert_allclose(flux, native, atol=1e-12)
+    params["A"][3:] = -params["A"][:3]
+    for name in params.keys() & {"b", "d"}:
+        params[name][:] = 0
+    params.get("p", np.ones(1))[:] = 1
+    assert_engines_agree(program, params, 0 * inputs)
+
+
+@pytest.mark.flux
+def test_the_engines_agree_on_sparse_inputs_and_from_any_start():
+    program = op.TermSum(6, "exp", hidden=2)
+    params, inputs = problem(program)
+    assert_engines_agree(program, params, sparse.csr_array(np.maximum(inputs, 0)))
+    assert_engines_agree(program, params, inputs, y0=[0.1, 0.2, 0.3])
+    assert_engines_agree(program, params, inputs, y0=[1e4, -1e4, 1e4])
+    solution = program.solve(params, inputs)
+    assert not program.solve(params, inputs, y0=solution, engine="flux").iterations.any()
+
+
+@pytest.mark.flux
+def test_flux_takes_the_steps_of_algorithm_1_and_bounds_its_error():
+    program = op.TermSum(6, quadratic_rows=2)
+    params, inputs = problem(program, 0.3)
+    with pytest.warns(ConvergenceWarning):
+        first = program.solve(params, inputs, tol=0, max_iter=1, engine="flux")
+    for x, y in zip(inputs, first.y, strict=True):
+        slope = partial(gradient, partial(energy, program, params, x))
+        hessian = np.array([(slope(h) - slope(-h)) / 2e-5 for h in 1e-5 * np.eye(3)])
+        np.testing.assert_allclose(y, -np.linalg.solve(hessian, slope(np.zeros(3))), atol=1e-7)
+    distances = np.linalg.norm(first.y - program.solve(params, inputs, tol=1e-12).y, axis=1)
+    assert (first.status == op.Status.MAX_ITER).all() and (distances <= first.error_bound).all()
+
+
+@pytest.mark.flux
+def test_a_sample_that_overflows_in_flux_spoils_no_other():
+    program = op.TermSum(6, "exp")
+    params, inputs = problem(program)
+    spoilt = np.r_[inputs, 1e4 * params["B"][:1]]
+    with pytest.warns(ConvergenceWarning):
+        solution = program.solve(params, spoilt, engine="flux")
+        grads, dX = program.backward(params, spoilt, solution, np.ones((5, 3)))
+    assert solution.converged.tolist() == [True] * 4 + [False] and not dX[4].any()
+    expected, _ = program.backward(params, inputs, program.solve(params, inputs), np.ones((4, 3)))
+    for name, array in expected.items():
+        np.testing.assert_allclose(grads[name], array, atol=1e-6)
 
 
 @pytest.mark.flux

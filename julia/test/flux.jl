@@ -7,13 +7,13 @@ using OptProg
 using OptProg:
     CoordinateCycling,
     DenseLayer,
-    FluxDescent,
     FluxProgram,
     LogSumExp,
     ProgramLayer,
     Stack,
     TermSum,
     UnrolledDescent,
+    WithFlux,
     backward,
     converged,
     flux_params,
@@ -114,7 +114,7 @@ end
         end
         expected, expected_dX = Flux.gradient((θ, x) -> dot(dY, unrolled(θ, x)), params, X)
         native = solve(UnrolledDescent(4, 0.5), params, X)
-        for program in (UnrolledDescent(4, 0.5), FluxDescent(4, 0.5))
+        for program in (UnrolledDescent(4, 0.5), WithFlux(UnrolledDescent(4, 0.5)))
             solution = solve(program, params, X)
             @test solution.y ≈ unrolled(params, X)
             @test solution.objective ≈ native.objective
@@ -129,6 +129,7 @@ end
             TermSum(),
             TermSum(quadratic_rows = 2, hidden = 1),
             LogSumExp(),
+            WithFlux(TermSum(quadratic_rows = 2, hidden = 1)),
             UnrolledDescent(3, 0.5),
             CoordinateCycling(cycles = 2),
             DenseLayer("tanh"),
@@ -143,6 +144,14 @@ end
         for group in (:free, :logs), (name, array) in pairs(getfield(chain[2], group))
             @test relative(grads[2][group][name], differences(loss, array)) < 1.0e-5
         end
+    end
+
+    @testset "WithFlux refuses what it cannot solve" begin
+        params, X, _ = problem(TermSum())
+        @test_throws ArgumentError solve(WithFlux(CoordinateCycling(cycles = 2)), params, X)
+        @test_throws ArgumentError solve(WithFlux(TermSum(quadratic_rows = 2)), params, X)
+        @test_throws DimensionMismatch solve(WithFlux(TermSum()), params, X[1:2, :])
+        @test_throws DimensionMismatch solve(WithFlux(TermSum()), (; params..., b = [0.0]), X)
     end
 
     @testset "a layer trains with Flux's optimisers" begin

@@ -35,11 +35,13 @@ def reproduce(
         return 0
 
     from pyoptprog.experiments import runner
-    from pyoptprog.report.reproduction import QUICK_NOTICE
+    from pyoptprog.report.reproduction import QUICK_NOTICE, flux_notice
 
     report = runner.reproduce(
         names, quick=quick, jobs=jobs, scheduler=scheduler, out=out, report_only=report_only
     )
+    if notice := flux_notice(report):
+        print(notice)
     print_figures(report["runs"], "runs ")
     if quick:
         print(QUICK_NOTICE)

@@ -323,10 +323,10 @@ def _program(layer: "Program", n_outputs: int, engine: str, rules: Rules | None 
         _include(layer.julia_file, cast(Hashable, type(layer)))
     if not layer.native:
         runtime.require_flux()
-    kind = engine == "flux" and layer.flux_type or layer.julia_type
-    program = {"kind": kind, **layer.julia_fields(n_outputs)}
+    program = {"kind": layer.julia_type, **layer.julia_fields(n_outputs)}
     if rules is None:
-        return program
+        with_flux = engine == "flux" and layer.has_flux_model
+        return {"kind": "WithFlux", "program": program} if with_flux else program
     allowed = {
         "kind": "FeasibleSet",
         "A": inputs(rules.scaled),

@@ -66,6 +66,8 @@ class Case(Shared):
     claims: list[Claim] = []
     published_minutes: float | None = None
     slow: bool = False
+    stand_in: str | None = None
+    """The case on whose runs the claims are judged if none of this one's was run."""
 
 
 class Experiment(Shared):

@@ -75,9 +75,10 @@ def make_plan(name: str, quick: bool) -> Plan:
         except (ValueError, FileNotFoundError) as error:
             raise ValueError(f"{path}, case {case.name or number!r}: {error}") from error
     for variant in variants.values():
-        for claim in variant.case.claims:
-            if claim.versus is not None and claim.versus not in variants:
-                raise ValueError(f"{path}: versus = {claim.versus!r} names no case")
+        others = [("versus", claim.versus) for claim in variant.case.claims]
+        for key, other in [*others, ("stand_in", variant.case.stand_in)]:
+            if other is not None and other not in variants:
+                raise ValueError(f"{path}: {key} = {other!r} names no case")
     return Plan(name if name == path.stem else str(path), experiment, list(variants.values()))
 
 

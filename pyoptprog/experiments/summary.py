@@ -40,6 +40,7 @@ def summarise(plans: Sequence[Plan], records: Mapping[str, Record], quick: bool)
 
 def _experiment(plan: Plan, records: Mapping[str, Record], quick: bool) -> Values:
     found = {each.name: [records[run.key] for run in each.runs] for each in plan.variants}
+    claims = _claims_by_case(plan, found)
     return {
         "name": plan.name,
         "source": plan.source,
@@ -48,11 +49,27 @@ def _experiment(plan: Plan, records: Mapping[str, Record], quick: bool) -> Value
         # They describe the figures of a full run.
         "findings": "" if quick else plan.experiment.findings,
         "curve": plan.experiment.curve,
-        "cases": [_case(variant, found, quick) for variant in plan.variants],
+        "cases": [_case(each, claims[each.name], found, quick) for each in plan.variants],
     }
 
 
-def _case(variant: Variant, found: Mapping[str, list[Record]], quick: bool) -> Values:
+def _claims_by_case(plan: Plan, found: Mapping[str, list[Record]]) -> dict[str, list[Claim]]:
+    """A case that was not run gives its claims to its stand-in, unless they compare the two."""
+    claims: dict[str, list[Claim]] = {variant.name: [] for variant in plan.variants}
+    for variant in plan.variants:
+        stand_in = variant.case.stand_in
+        absent = all(record["status"] == NOT_RUN for record in found[variant.name])
+        for claim in variant.case.claims:
+            if absent and stand_in is not None and claim.versus != stand_in:
+                claims[stand_in].append(claim)
+            else:
+                claims[variant.name].append(claim)
+    return claims
+
+
+def _case(
+    variant: Variant, claims: list[Claim], found: Mapping[str, list[Record]], quick: bool
+) -> Values:
     case, own, first = variant.case, found[variant.name], variant.runs[0]
     figures = {}
     for name in dict.fromkeys(name for record in own for name in record["figures"]):
@@ -69,7 +86,7 @@ def _case(variant: Variant, found: Mapping[str, list[Record]], quick: bool) -> V
         "published_minutes": case.published_minutes,
         "show": [name for name in (usual if case.show is None else case.show) if name in figures],
         "figures": figures,
-        "claims": [_claim(claim, own, found, quick) for claim in case.claims],
+        "claims": [_claim(claim, own, found, quick) for claim in claims],
         "pictures": own[0]["pictures"],
         "runs": [{name: record[name] for name in _OF_EACH_RUN} for record in own],
     }

@@ -42,8 +42,8 @@ class Program(BaseEstimator):
     """Whether the program runs without Flux."""
     julia_type: ClassVar[str]
     """By default the name of the family's class."""
-    flux_type: ClassVar[str | None] = None
-    """The Julia type for `engine="flux"`, if that is another."""
+    has_flux_model: ClassVar[bool] = False
+    """Whether `engine="flux"` replaces the native solver by a Flux model of the energy."""
     julia_file: ClassVar[Path | None] = None
     """Julia source that defines the type, if the package does not hold it."""
     barrier: float

@@ -12,7 +12,7 @@ class UnrolledDescent(Program):
     Equation 5.2 and Algorithm 3 of the thesis. The energy is a network of `units` sigmoids.
     """
 
-    flux_type = "FluxDescent"
+    has_flux_model = True
 
     def __init__(self, units: int, steps: int = 10, step_size: float = 0.5) -> None:
         self.units = units

@@ -70,6 +70,7 @@ class TermSum(SmoothProgram):
     """
 
     positive = ("p",)
+    has_flux_model = True
 
     def __init__(
         self,
@@ -138,6 +139,8 @@ class LogSumExp(SmoothProgram):
 
     Equation 4.11 of the thesis, its "Softmax" model. The other options are as in `TermSum`.
     """
+
+    has_flux_model = True
 
     def __init__(
         self,

@@ -13,6 +13,7 @@ RECIPES = {
     "departure": "the thesis's setting but for a stated change, such as larger batches.",
     "ours": "this project's own recipe, or something that the thesis did not run.",
 }
+ENGINES = {"native": "native", "flux": "Flux"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Line:
 class Row:
     name: str
     recipe: str
+    engine: str
     seeds: int
     lines: list[Line]
     others: list[str]
@@ -63,7 +65,8 @@ def _row(case: Values) -> Row:
     if not problems:
         absent = [claim["figure"] for claim in case["claims"] if claim["mean"] is None]
         problems = [f"No finite value of {name}." for name in absent if name not in case["figures"]]
-    return Row(case["name"], case["recipe"], len(case["runs"]), lines, others, problems)
+    engine = ENGINES[case["engine"]]
+    return Row(case["name"], case["recipe"], engine, len(case["runs"]), lines, others, problems)
 
 
 def _line(claim: Values) -> Line:

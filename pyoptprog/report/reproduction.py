@@ -68,7 +68,20 @@ def for_templates(report: Values) -> Values:
         "machines": machines,
         "recipes": claims.RECIPES,
         "quick_notice": QUICK_NOTICE,
+        "flux_notice": flux_notice(report),
     }
+
+
+def flux_notice(report: Values) -> str:
+    """What to say first if the report has runs for Flux, and none of them was run."""
+    cases = [case for experiment in report["experiments"] for case in experiment["cases"]]
+    runs = [run for case in cases if case["engine"] == "flux" for run in case["runs"]]
+    if not runs or any(run["status"] != "not run" for run in runs):
+        return ""
+    return (
+        "No figure here comes from Flux, and native runs stand in where a case has them. "
+        + runs[0]["reason"]
+    )
 
 
 def _paragraphs(text: str) -> list[str]:

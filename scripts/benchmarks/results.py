@@ -17,6 +17,10 @@ PAGE = """\
 <!-- Written by scripts/benchmarks/results.py. Edit the experiment files instead. -->
 
 The claims of the thesis beside what pyoptprog measures.
+{% if flux_notice %}
+
+{{ flux_notice }}
+{% endif %}
 
 ## What was found
 
@@ -45,7 +49,7 @@ A figure is the mean ± the standard deviation over seeds. A difference has ± i
 - {{ sentence }}
 {% endfor %}
 
-Each case is marked with its setting.
+Each case is marked with its engine and its setting.
 
 {% for name, meaning in recipes.items() %}
 - **{{ name }}**: {{ meaning }}
@@ -58,11 +62,12 @@ Each case is marked with its setting.
 {{ paragraph }}
 
 {% endfor %}
-| case | setting, seeds | figure | claimed | ours | verdict | also |
+| case | engine, setting, seeds | figure | claimed | ours | verdict | also |
 |---|---|---|---|---|---|---|
 {% for row in section.rows %}
 {% for line in row.lines %}
-{% if loop.first %}| {{ row.name }} | {{ row.recipe }}, {{ row.seeds }} {% else %}| | {% endif %}\
+{% if loop.first %}| {{ row.name }} | {{ row.engine }}, {{ row.recipe }}, {{ row.seeds }} \
+{% else %}| | {% endif %}\
 | {{ line.subject }} | {{ line.published }} | {{ line.ours }} | {{ line.verdict }} \
 | {{ (row.others + row.problems) | join("; ") if loop.first }} |
 {% endfor %}

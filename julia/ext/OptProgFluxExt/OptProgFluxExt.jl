@@ -11,11 +11,11 @@ using OptProg:
     OptProg,
     BinaryCrossEntropy,
     CrossEntropy,
-    FluxDescent,
     FluxProgram,
     Inputs,
     LayerState,
     Limits,
+    LogSumExp,
     Loss,
     Outcome,
     Params,
@@ -28,7 +28,10 @@ using OptProg:
     SquaredError,
     Stack,
     Tally,
+    TermSum,
     TrainingOptions,
+    UnrolledDescent,
+    WithFlux,
     as_params,
     checkpoint,
     is_converged,
@@ -40,10 +43,13 @@ using Random
 using Zygote: Zygote
 
 include("duals.jl")
-include("models.jl")
 include("energy.jl")
 include("descent.jl")
+include("linear_systems.jl")
 include("newton.jl")
+include("batches.jl")
+include("models.jl")
+include("thesis.jl")
 include("solve.jl")
 include("layer.jl")
 include("quadratic.jl")

@@ -6,6 +6,22 @@ end
 
 state_height(method::FixedSteps, n::Int) = (method.steps + 1) * n
 
+"`∇f` as a function of the parameters, so that Zygote can differentiate a step that uses it."
+slopes_at(rebuild, θ, X, Y::Matrix{T}) where {T} = convert(Matrix{T}, slopes(rebuild(θ), X, Y))
+
+# Zygote cannot differentiate its own gradient of most of Flux's layers, so this uses dual numbers.
+function ChainRulesCore.rrule(::typeof(slopes_at), rebuild, θ, X, Y::Matrix{T}) where {T}
+    function pull(U)
+        checkpoint()
+        dθ, dX, dY = mixed_derivatives(rebuild, θ, X, Y, convert(Matrix{T}, unthunk(U)))
+        return NoTangent(), NoTangent(), Tangent{typeof(θ)}(; dθ...), dX, dY
+    end
+    checkpoint()
+    return slopes_at(rebuild, θ, X, Y), pull
+end
+
+descend(α::Real, rebuild, θ, X, Y) = Y - α * slopes_at(rebuild, θ, X, Y)
+
 function minimise(
     method::FixedSteps,
     energy::ModelEnergy{T},
@@ -13,18 +29,26 @@ function minimise(
     Y::Matrix{T},
     ::Limits{T},
 ) where {T}
-    n, rows = size(Y)
-    states = Matrix{T}(undef, state_height(method, n), rows)
+    n, samples = size(Y)
+    states = Matrix{T}(undef, state_height(method, n), samples)
     for step in 1:method.steps
         checkpoint()
         states[step * n .+ (1:n), :] = Y
-        Y = Y .- T(method.α) .* last(evaluate(energy, X, Y))
+        Y = descend(T(method.α), energy.rebuild, energy.θ, X, Y)::Matrix{T}
     end
     states[1:n, :] = Y
     f = first(evaluate(energy, X, Y))
-    return states, Outcome{T}[OptProg.completed(f[row], Y[:, row], method.steps) for row in 1:rows]
+    return states, Outcome{T}[OptProg.completed(f[i], Y[:, i], method.steps) for i in 1:samples]
 end
 
+function unroll(steps::Int, α::Real, rebuild, θ, X, Y)
+    for _ in 1:steps
+        Y = descend(α, rebuild, θ, X, Y)
+    end
+    return Y
+end
+
+"Zygote runs the steps again from their start, and differentiates through them."
 function adjoint_pass(
     method::FixedSteps,
     energy::ModelEnergy{T},
@@ -33,79 +57,8 @@ function adjoint_pass(
     dY::Matrix{T},
 ) where {T}
     n = size(dY, 1)
-    reverse_step(step, dY) = pullback(energy, X, states[step * n .+ (1:n), :], -T(method.α) .* dY)
-    dθ, dX, change = reverse_step(method.steps, dY)
-    for step in (method.steps - 1):-1:1
-        checkpoint()
-        dY = dY + change
-        step_dθ, step_dX, change = reverse_step(step, dY)
-        dθ .+= step_dθ
-        dX .+= step_dX
-    end
-    return dθ, dX, zeros(Bool, size(X, 2))
-end
-
-"The network of equation 5.2, as a function of `z = B x + b` and `y`."
-struct SigmoidNetwork{T}
-    A::Matrix{T}
-    w::Vector{T}
-end
-
-(network::SigmoidNetwork)(z, y) = sum(network.w .* Flux.sigmoid.(network.A * y .+ z); dims = 1)
-
-const INNER_A, INNER_W = Symbol("model.A"), Symbol("model.w")
-
-"The same program on the input `z`, which spares each step a product with `B`."
-function on_terms(program::FluxDescent, params::Params{T}, X::Inputs{T}) where {T}
-    A, B, b, w = params[:A]::Matrix{T},
-        params[:B]::Matrix{T},
-        params[:b]::Vector{T},
-        params[:w]::Vector{T}
-    size(B, 2) == size(X, 1) ||
-        throw(DimensionMismatch("B takes $(size(B, 2)) inputs, not $(size(X, 1))"))
-    inner = FluxProgram(
-        SigmoidNetwork(A, w);
-        program.steps,
-        program.step_size,
-        ridge = OptProg.DESCENT_RIDGE,
-    )
-    Z = Matrix{T}(undef, length(b), size(X, 2))
-    for block in OptProg.blocks(1:size(X, 2), OptProg.BLOCK_ROWS)
-        checkpoint()
-        Z[:, block] = B * columns(X, block) .+ b
-    end
-    return inner, Params{T}(INNER_A => A, INNER_W => w, :sizes => zeros(T, 0, size(A)...)), Z
-end
-
-function OptProg.flux_solve(
-    program::FluxDescent,
-    params::Params{T},
-    X::Inputs{T},
-    options...,
-) where {T}
-    return OptProg.flux_solve(on_terms(program, params, X)..., options...)
-end
-
-function OptProg.flux_pullback(
-    program::FluxDescent,
-    arrays::Params{T},
-    X::Inputs{T},
-    states::Matrix{T},
-    dY::Matrix{T},
-) where {T}
-    grads, dZ, failed = OptProg.flux_pullback(on_terms(program, arrays, X)..., states, dY)
-    dB = zero(arrays[:B])
-    # A failed row may hold NaN, which its zero cotangent would not cancel.
-    for block in Iterators.partition(findall(!, failed), OptProg.BLOCK_ROWS)
-        checkpoint()
-        mul!(dB, dZ[:, block], columns(X, block)', true, true)
-    end
-    return Params{T}(
-        :A => grads[INNER_A],
-        :w => grads[INNER_W],
-        :B => dB,
-        :b => vec(sum(dZ; dims = 2)),
-    ),
-        arrays[:B]' * dZ,
-        failed
+    start = states[(n + 1):2n, :]
+    _, pull = Zygote.pullback(unroll, method.steps, T(method.α), energy.rebuild, energy.θ, X, start)
+    _, _, _, dθ, dX, _ = pull(dY)
+    return dθ, unthunk(dX), zeros(Bool, size(X, 2))
 end

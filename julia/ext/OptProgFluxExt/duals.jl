@@ -12,6 +12,15 @@ along(y::T, u::T) where {T} = Dual{Direction}(y, u)
 derivative(x::Directional) = ForwardDiff.partials(x, 1)
 derivative(x::Real) = zero(x)
 
+"""
+The `derivative` of each entry of the gradient that Zygote gave for the argument `like`. Zygote
+gives `nothing` for an argument that the model ignores.
+"""
+derivatives(gradient::AbstractArray, like::A) where {A <: Array} = convert(A, derivative.(gradient))
+derivatives(::Nothing, like::Array) = zero(like)
+derivatives(gradient::NamedTuple, like::NamedTuple) = map(derivatives, gradient, like)
+derivatives(::Nothing, like::NamedTuple) = map(zero, like)
+
 # Zygote's broadcasting wraps our numbers in duals of its own, tagged `Nothing`.
 ForwardDiff.:≺(::Type{Direction}, ::Type{Nothing}) = true
 ForwardDiff.:≺(::Type{Nothing}, ::Type{Direction}) = false

@@ -32,12 +32,8 @@ function draw(rng::AbstractRNG, rule::Dict, shape::Dims, program::Program)
     return [half; -half][1:shape[1], :]
 end
 
-function initial(program::OptProg.Constrained, rng, inputs, n, terms)
-    return initial(program.program, rng, inputs, n, terms)
-end
-
-function initial(program::FluxDescent, rng, inputs, n, terms)
-    return initial(OptProg.UnrolledDescent(program.steps, program.step_size), rng, inputs, n, terms)
+function initial(wrapper::Union{OptProg.Constrained, WithFlux}, rng, inputs, n, terms)
+    return initial(wrapper.program, rng, inputs, n, terms)
 end
 
 function initial(program::FluxProgram, rng, inputs, n, terms)

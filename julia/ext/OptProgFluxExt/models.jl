@@ -63,26 +63,39 @@ function named_arrays(@nospecialize(model))
     return named
 end
 
-"Copy `params` into a model's arrays, and return the shapes."
+"Copy `params` into a model's arrays."
 function load!(named::Vector{Pair{Symbol, Any}}, params::Params)
     for (name, array) in named
-        haskey(params, name) || throw(ArgumentError("the parameter $name is missing"))
-        size(params[name]) == size(array) ||
-            throw(DimensionMismatch("the parameter $name must have the size $(size(array))"))
-        copyto!(array, params[name])
+        copyto!(array, parameter(params, name, size(array)))
     end
-    return Pair{Symbol, Dims}[name => size(array) for (name, array) in named]
+    return nothing
 end
 
-function split_into(shapes::Vector{Pair{Symbol, Dims}}, flat::Vector{T}) where {T}
+function parameter(params::Params, name::Symbol, shape::Dims)
+    haskey(params, name) || throw(ArgumentError("the parameter $name is missing"))
+    size(params[name]) == shape ||
+        throw(DimensionMismatch("the parameter $name must have the size $shape"))
+    return params[name]
+end
+
+"The inverse of `Flux.destructure`, into arrays with the names and sizes of those in `named`."
+function split_into(named::Vector{Pair{Symbol, Any}}, flat::Vector{T}) where {T}
     arrays, offset = Params{T}(), 0
-    for (name, shape) in shapes
-        count = prod(shape)::Int
-        arrays[name] = reshape(flat[offset .+ (1:count)], shape)
+    for (name, array) in named
+        count = length(array)::Int
+        arrays[name] = reshape(flat[offset .+ (1:count)], size(array))
         offset += count
     end
     return arrays
 end
+
+"`model(x, y) + ridge ‖y‖² / 2`"
+struct WithRidge{M, T}
+    model::M
+    ridge::T
+end
+
+(f::WithRidge)(x, y) = reshape(f.model(x, y), 1, :) .+ f.ridge .* half_square(y)
 
 function OptProg.flux_params(program::FluxProgram, inputs::Int, outputs::Int, seed::Integer)
     return Base.invokelatest(

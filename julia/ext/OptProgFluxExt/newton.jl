@@ -1,129 +1,123 @@
 """
-Newton's method with backtracking, damped where the Hessian is not positive definite. With `μ > 0`
-it stops once `‖∇f‖ / μ ≤ tol`. Otherwise it stops once `‖∇f‖ ≤ tol` and no direction curves
+Newton's method with backtracking (Algorithm 1), for a batch. If the energy is `μ`-strongly convex,
+it stops once `‖∇f‖ / μ ≤ tol`. With `μ = 0` it stops once `‖∇f‖ ≤ tol` and no direction curves
 downwards. Its adjoint is Theorem 2: solve `H u = dy` and pull `-u` back.
 """
-struct DampedNewton <: Minimiser
+struct Newton <: Minimiser
     μ::Float64
+    system::HessianSolver
 end
 
-state_height(::DampedNewton, n::Int) = n
+state_height(::Newton, n::Int) = n
+
+column_norms(G::Matrix) = map(norm, eachcol(G))
 
 function minimise(
-    method::DampedNewton,
+    method::Newton,
     energy::ModelEnergy{T},
     X::Matrix{T},
     Y::Matrix{T},
     limits::Limits{T},
 ) where {T}
-    μ, rows = T(method.μ), size(Y, 2)
-    threshold = μ > 0 ? μ * limits.tol : limits.tol
+    convex, samples = method.μ > 0, size(Y, 2)
     f, G = evaluate(energy, X, Y)
-    outcomes, idle, active = Vector{Outcome{T}}(undef, rows), zeros(Int, rows), collect(1:rows)
-    for iteration in 0:limits.max_iter
+    if convex && !all(isfinite, f)
+        # Any start gives the same minimiser, so one that overflows is given up.
+        Y[:, .!isfinite.(f)] .= 0
+        f, G = evaluate(energy, X, Y)
+    end
+    sizes = column_norms(G)
+    least = copy(sizes)
+    bounds() = convex ? sizes ./ T(method.μ) : sizes
+    status = fill(OptProg.MAX_ITER, samples)
+    iterations, idle = zeros(Int, samples), zeros(Int, samples)
+    active = collect(1:samples)
+    while !isempty(active)
         checkpoint()
-        sizes = [norm(view(G, :, row)) for row in 1:rows]
-        function stop(row, status)
-            bound = μ > 0 && status != OptProg.NON_FINITE ? sizes[row] / μ : T(Inf)
-            outcomes[row] = Outcome{T}(f[row], iteration, status, bound)
+        status[active] = OptProg.newton_status.(f, bounds(), limits.tol, idle)[active]
+        S = zero(Y)
+        if !convex
+            stationary = filter(i -> status[i] == OptProg.CONVERGED, active)
+            leave_saddles!(S, status, energy, X, Y, idle, stationary)
         end
-        if μ > 0
-            foreach(row -> stop(row, OptProg.CONVERGED), active)
-            filter!(row -> !(sizes[row] <= threshold && isfinite(f[row])), active)
+        filter!(i -> status[i] == OptProg.MAX_ITER && iterations[i] < limits.max_iter, active)
+        sloped = filter(i -> iszero(view(S, :, i)), active)
+        if !isempty(sloped)
+            S[:, sloped] = newton_steps(
+                method.system,
+                energy,
+                X[:, sloped],
+                Y[:, sloped],
+                G[:, sloped],
+            )
         end
-        isempty(active) && break
-        H, moving, S = hessians(energy, X[:, active], Y[:, active]), Int[], zero(Y)
-        for (slot, row) in enumerate(active)
-            checkpoint()
-            hessian = Symmetric(H[:, :, slot])
-            if !(isfinite(f[row] + sizes[row]) && all(isfinite, hessian))
-                stop(row, OptProg.NON_FINITE)
-                continue
-            end
-            step = sizes[row] <= threshold ? escape_step(hessian) : damped_step(hessian, G[:, row])
-            if step === nothing
-                stop(row, OptProg.CONVERGED)
-            elseif idle[row] >= 4 || iteration == limits.max_iter
-                stop(row, idle[row] >= 4 ? OptProg.STALLED : OptProg.MAX_ITER)
-            else
-                S[:, row] = step
-                push!(moving, row)
-            end
-        end
+        overflowed = filter(i -> !all(isfinite, view(S, :, i)), active)
+        status[overflowed] .= OptProg.NON_FINITE
+        setdiff!(active, overflowed)
+
         before = copy(f)
-        backtrack!(f, G, Y, energy, X, S, moving)
-        for row in moving
-            # Below the rounding of f and of its gradient, further steps only wander.
-            progress = f[row] < before[row] - OptProg.rounding(before[row]) ||
-                norm(view(G, :, row)) < sizes[row] / 2
-            idle[row] = progress ? 0 : idle[row] + 1
+        backtrack!(f, G, Y, energy, X, S, active)
+        for i in active
+            sizes[i] = norm(view(G, :, i))
+            idle[i] = OptProg.is_progress(sizes[i], least[i], f[i], before[i]) ? 0 : idle[i] + 1
+            least[i] = min(least[i], sizes[i])
+            iterations[i] += 1
         end
-        copy!(active, moving)
     end
-    return Y, outcomes
+    errors = ifelse.(convex .& (status .!= OptProg.NON_FINITE), bounds(), T(Inf))
+    return Y, Outcome{T}.(f, iterations, status, errors)
 end
 
-"`-H⁻¹ g`. Unless `H` is positive definite, its eigenvalues `λ` become `|λ| + ‖g‖` first."
-function damped_step(H::Symmetric{T}, g::Vector{T}) where {T}
-    factor = cholesky(H; check = false)
-    # A matrix that is singular but for rounding would give a step too long to backtrack from.
-    if issuccess(factor)
-        step = factor \ g
-        norm(step) * eps(T) < 1 && return -step
+"Give a step in `S` to each `stationary` sample at which some direction curves downwards."
+function leave_saddles!(S, status, energy::ModelEnergy{T}, X, Y, idle, stationary) where {T}
+    isempty(stationary) && return nothing
+    H = hessians(energy, X[:, stationary], Y[:, stationary])
+    for (slot, i) in enumerate(stationary)
+        checkpoint()
+        hessian = Symmetric(H[:, :, slot])
+        if !all(isfinite, hessian)
+            status[i] = OptProg.NON_FINITE
+        elseif !isposdef(hessian)
+            λ, V = eigen(hessian)
+            λ[1] < -sqrt(eps(T)) * maximum(abs, λ) || continue
+            S[:, i] = V[:, 1]
+            status[i] = idle[i] >= OptProg.MOST_IDLE_STEPS ? OptProg.STALLED : OptProg.MAX_ITER
+        end
     end
-    λ, V = eigen(H)
-    return -V * (V' * g ./ (abs.(λ) .+ norm(g)))
+    return nothing
 end
 
-"A direction that leaves a maximum or a saddle, or `nothing` at a minimum."
-function escape_step(H::Symmetric{T}) where {T}
-    isposdef(H) && return nothing
-    λ, V = eigen(H)
-    return λ[1] < -sqrt(eps(T)) * maximum(abs, λ) ? V[:, 1] : nothing
-end
-
-"Move the columns `rows` of `Y` along `S`, halving each step until `f` falls. Updates `f` and `G`."
-function backtrack!(f::Vector{T}, G, Y, energy::ModelEnergy{T}, X, S, rows::Vector{Int}) where {T}
+"Move the columns `moving` of `Y` along `S`, halving each step until `f` falls. Updates `f` and `G`."
+function backtrack!(f::Vector{T}, G, Y, energy::ModelEnergy{T}, X, S, moving::Vector{Int}) where {T}
     α = one(T)
     for _ in 1:60
         checkpoint()
-        isempty(rows) && break
-        trial = Y[:, rows] .+ α .* S[:, rows]
-        values, gradients = evaluate(energy, X[:, rows], trial)
+        isempty(moving) && break
+        trial = Y[:, moving] .+ α .* S[:, moving]
+        values, gradients = evaluate(energy, X[:, moving], trial)
         rejected = Int[]
-        for (slot, row) in enumerate(rows)
-            g, value, slope = view(G, :, row), values[slot], view(gradients, :, slot)
-            decrease = -α * dot(g, view(S, :, row))
-            if OptProg.is_acceptable(() -> norm(slope) / norm(g), value, f[row], decrease)
-                f[row], G[:, row], Y[:, row] = value, slope, view(trial, :, slot)
+        for (slot, i) in enumerate(moving)
+            g, value, slope = view(G, :, i), values[slot], view(gradients, :, slot)
+            decrease = -α * dot(g, view(S, :, i))
+            if OptProg.is_acceptable(() -> norm(slope) / norm(g), value, f[i], decrease)
+                f[i], G[:, i], Y[:, i] = value, slope, view(trial, :, slot)
             else
-                push!(rejected, row)
+                push!(rejected, i)
             end
         end
-        rows, α = rejected, α / 2
+        moving, α = rejected, α / 2
     end
     return nothing
 end
 
 function adjoint_pass(
-    ::DampedNewton,
+    method::Newton,
     energy::ModelEnergy{T},
     X::Matrix{T},
     Y::Matrix{T},
     dY::Matrix{T},
 ) where {T}
-    H, U, failed = hessians(energy, X, Y), zero(Y), zeros(Bool, size(Y, 2))
-    for row in axes(Y, 2)
-        checkpoint()
-        hessian = Symmetric(H[:, :, row])
-        factor = cholesky(hessian; check = false)
-        failed[row] = !issuccess(factor)
-        if all(isfinite, hessian)
-            U[:, row] = failed[row] ? pinv(Matrix(hessian)) * dY[:, row] : factor \ dY[:, row]
-        else
-            U[:, row] .= NaN
-        end
-    end
-    dθ, dX, _ = pullback(energy, X, Y, -U)
+    U, failed = solve_hessians(method.system, energy, X, Y, dY)
+    dθ, dX, _ = mixed_derivatives(energy.rebuild, energy.θ, X, Y, -U)
     return dθ, dX, failed
 end

@@ -1,66 +1,111 @@
-# Solving and reversing a `FluxProgram`. Its source may define methods while they run, so
-# whatever touches the model is called in the latest world.
+# Solving and reversing a `FluxProgram` or a `WithFlux`. A model's source may define methods while
+# these run, so whatever touches the model is called in the latest world.
 
-columns(X::Matrix, rows) = X[:, rows]
-
-function columns(X::SparseRows{T}, rows) where {T}
-    dense = zeros(T, X.features, length(rows))
-    for (slot, row) in enumerate(rows), entry in (X.offsets[row] + 1):X.offsets[row + 1]
-        dense[X.indices[entry] + 1, slot] += X.values[entry]
-    end
-    return dense
+"""
+A program at given parameters. Its energy takes `front(front_θ, x)` in place of the input `x`.
+`by_name(d_front_θ, dθ)` gives the gradients under the names of the program's parameters.
+"""
+struct Problem{T}
+    method::Minimiser
+    energy::ModelEnergy{T}
+    variables::Int
+    front::Function
+    front_θ::NamedTuple
+    by_name::Function
 end
 
-function minimiser(program::FluxProgram)
-    program.solver == "newton" && return DampedNewton(program.convexity)
-    return FixedSteps(program.steps, program.step_size)
-end
-
-"The program's energy at `params`, and the number of variables."
-function energy_at(program::FluxProgram, params::Params{T}, X::Inputs{T}) where {T}
+function Problem(program::FluxProgram, params::Params{T}, X::Inputs{T}) where {T}
     haskey(params, :sizes) || throw(ArgumentError("the parameter sizes is missing"))
     _, inputs, n = size(params[:sizes]::Array{T, 3})
     size(X, 1) == inputs ||
         throw(DimensionMismatch("the model takes $inputs inputs, not $(size(X, 1))"))
     original = build(program.model, inputs, n, 0)
-    return Base.invokelatest(ModelEnergy, original, params, program.ridge)::ModelEnergy{T}, n
+    energy, arrays = invokelatest(energy_of, original, params, T(program.ridge))
+    by_name(_, dθ) = push!(split_into(arrays, dθ.flat), :sizes => zero(params[:sizes]))
+    return Problem{T}(minimiser(program, n), energy, n, (_, x) -> x, (;), by_name)
+end
+
+"The energy of a copy of `original` that holds `params`, and the copy's arrays by name."
+function energy_of(original, params::Params{T}, ridge::T) where {T}
+    model = private_copy(T, original)
+    arrays = named_arrays(model)
+    load!(arrays, params)
+    flat, restructure = Flux.destructure(model)
+    rebuild(θ) = WithRidge(restructure(θ.flat), ridge)
+    return ModelEnergy{T}(rebuild, (; flat = convert(Vector{T}, flat))), arrays
+end
+
+"Without the parameter `B`, the inputs `X` stand for `B x`."
+function Problem(flux::WithFlux, params::Params{T}, X::Inputs{T}) where {T}
+    haskey(params, :A) || throw(ArgumentError("the parameter A is missing"))
+    program, A = flux.program, params[:A]::Matrix{T}
+    terms, n = size(A)
+    rebuild, shapes = model_builder(program, A), OptProg.shapes(program, size(X, 1), n, terms)
+    arrays(names) = NamedTuple(name => parameter(params, name, shapes[name]) for name in names)
+    energy = ModelEnergy{T}(rebuild, arrays(setdiff(keys(shapes), (:B, :b))))
+
+    sees_input = T.((1:terms) .> OptProg.blind_terms(program))
+    offsets(θ, x) = sees_input .* (haskey(θ, :B) ? θ.B * x : x) .+ θ.b
+    front_θ = arrays(haskey(params, :B) || size(X, 1) != terms ? (:B, :b) : (:b,))
+    by_name(d_front_θ, dθ) = Params{T}(pairs(merge(d_front_θ, dθ)))
+    return Problem{T}(minimiser(program, n), energy, n, offsets, front_θ, by_name)
+end
+
+function minimiser(program::FluxProgram, ::Int)
+    program.solver == "newton" && return Newton(program.convexity, Factoring())
+    return FixedSteps(program.steps, program.step_size)
+end
+
+minimiser(program::UnrolledDescent, ::Int) = FixedSteps(program.steps, program.step_size)
+
+function minimiser(program::Union{TermSum, LogSumExp}, n::Int)
+    most = OptProg.MOST_CHOLESKY_VARIABLES.steep
+    factors = OptProg.uses_cholesky(program.linear_solver, n, most)
+    return Newton(1, factors ? Factoring() : Iterating())
+end
+
+columns(X::Matrix, samples) = X[:, samples]
+
+function columns(X::SparseRows{T}, samples) where {T}
+    dense = zeros(T, X.features, length(samples))
+    for (slot, sample) in enumerate(samples), entry in (X.offsets[sample] + 1):X.offsets[sample + 1]
+        dense[X.indices[entry] + 1, slot] += X.values[entry]
+    end
+    return dense
+end
+
+function starts(::Type{T}, y0, n::Int, samples::Int) where {T}
+    Y = zeros(T, n, samples)
+    y0 === nothing && return Y
+    given = OptProg.starting_points(T, y0, n)::Matrix{T}
+    size(given, 2) == samples || throw(DimensionMismatch("y0 must have one start for each sample"))
+    Y[axes(given, 1), :] = given
+    return Y
 end
 
 function OptProg.flux_solve(
-    program::FluxProgram,
+    program::Program,
     params::Params{T},
     X::Inputs{T},
     limits::Limits{T},
     y0,
     keep::Bool,
 ) where {T}
-    @nospecialize y0
-    energy, n = energy_at(program, params, X)
-    Y = y0 === nothing ? zeros(T, n, size(X, 2)) : copy(OptProg.starting_points(T, y0, n))
-    size(Y) == (n, size(X, 2)) ||
-        throw(DimensionMismatch("y0 must have one start of $n variables for each sample"))
-    return solve_blocks(minimiser(program), energy, X, Y, limits, keep)::Solution{T}
-end
-
-function solve_blocks(
-    method::Minimiser,
-    energy::ModelEnergy{T},
-    X::Inputs{T},
-    Y::Matrix{T},
-    limits,
-    keep::Bool,
-) where {T}
-    n, rows = size(Y)
-    states, outcomes = zeros(T, keep * state_height(method, n), rows), Outcome{T}[]
-    for block in OptProg.blocks(1:rows, OptProg.BLOCK_ROWS)
-        state, found = minimise(method, energy, columns(X, block), Y[:, block], limits)
-        Y[:, block] = state[1:n, :]
-        keep && (states[:, block] = state)
+    @nospecialize program y0
+    (; method, energy, variables, front, front_θ) = Problem(program, params, X)::Problem{T}
+    samples = size(X, 2)
+    Y = starts(T, y0, variables, samples)
+    states, outcomes = zeros(T, keep * state_height(method, variables), samples), Outcome{T}[]
+    for batch in OptProg.blocks(1:samples, OptProg.BLOCK_ROWS)
+        inputs = front(front_θ, columns(X, batch))::Matrix{T}
+        state, found = minimise_blocks(method, energy, inputs, Y[:, batch], limits)
+        Y[:, batch] = state[1:variables, :]
+        keep && (states[:, batch] = state)
         append!(outcomes, found)
     end
     field(name) = [getfield(outcome, name) for outcome in outcomes]
     return Solution{T}(
-        Y,
+        Y[1:(end - OptProg.hidden(program)), :],
         field(:objective),
         field(:iterations),
         field(:status),
@@ -70,50 +115,39 @@ function solve_blocks(
 end
 
 function OptProg.flux_pullback(
-    program::FluxProgram,
+    program::Program,
     params::Params{T},
     X::Inputs{T},
     states::Matrix{T},
     dY::Matrix{T},
 ) where {T}
-    return reverse_blocks(minimiser(program), energy_at(program, params, X)..., X, states, dY)
-end
-
-function reverse_blocks(
-    method::Minimiser,
-    energy::ModelEnergy{T},
-    n::Int,
-    X::Inputs{T},
-    states,
-    dY,
-) where {T}
-    rows = size(X, 2)
-    size(states) == (state_height(method, n), rows) ||
+    @nospecialize program
+    (; method, energy, variables, front, front_θ, by_name) = Problem(program, params, X)::Problem{T}
+    samples, hidden = size(X, 2), OptProg.hidden(program)::Int
+    size(states) == (state_height(method, variables), samples) ||
         throw(DimensionMismatch("the solution does not belong to this program and X"))
-    size(dY) == (n, rows) || throw(DimensionMismatch("dY must have the shape of y"))
-    flat = zero(energy.flat)
-    dX, failed = zeros(T, size(X, 1), rows), ones(Bool, rows)
-    pending = collect(OptProg.blocks(1:rows, OptProg.BLOCK_ROWS))
-    while !isempty(pending)
-        checkpoint()
-        block = popfirst!(pending)
-        dθ, block_dX, flags = adjoint_pass(
+    size(dY) == (variables - hidden, samples) ||
+        throw(DimensionMismatch("dY must have the shape of y"))
+    dY = [dY; zeros(T, hidden, samples)]
+    dθ, d_front_θ = map(zero, energy.θ), map(zero, front_θ)
+    dX, failed = zeros(T, size(X, 1), samples), ones(Bool, samples)
+    for batch in OptProg.blocks(1:samples, OptProg.BLOCK_ROWS)
+        x, state = columns(X, batch), states[:, batch]
+        # Such a sample must fail, and its zero cotangent would not cancel its input in `dB`.
+        spoilt = [!OptProg.is_finite(x[:, i]) for i in axes(x, 2)]
+        x[:, spoilt] .= 0
+        state[:, spoilt] .= NaN
+        inputs, pull = Zygote.pullback(front, front_θ, x)
+        batch_dθ, d_inputs, failed[batch] = reverse_blocks(
             method,
             energy,
-            columns(X, block),
-            states[:, block],
-            dY[:, block],
+            inputs,
+            state,
+            dY[:, batch],
         )
-        if all(isfinite, dθ) && all(isfinite, block_dX) && all(isfinite, view(states, :, block))
-            flat .+= dθ
-            dX[:, block], failed[block] = block_dX, flags
-        elseif length(block) > 1
-            # One row spoils the sum over its block. Halving finds it, and it stays marked as failed.
-            half = length(block) ÷ 2
-            push!(pending, block[1:half], block[(half + 1):end])
-        end
+        batch_d_front_θ, dX[:, batch] = pull(d_inputs)
+        dθ = add(dθ, batch_dθ)
+        d_front_θ = add(d_front_θ, something(batch_d_front_θ, (;)))
     end
-    grads = split_into(energy.shapes, flat)
-    grads[:sizes] = zeros(T, 0, size(X, 1), n)
-    return grads, dX, failed
+    return by_name(d_front_θ, dθ)::Params{T}, dX, failed
 end

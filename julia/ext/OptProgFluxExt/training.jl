@@ -1,12 +1,29 @@
 # Algorithm 4 with Flux: a `Chain` of programs, Flux's losses, Zygote's gradient and Flux's Adam.
 
-"A layer of the chain, for one batch."
+"A layer of the chain, for one batch. With `B`, its `pass` takes `B x` and not `x`."
 struct Stage{T}
     pass::Pass{T}
     arrays::Vector{Array{T}}
+    B::Union{Nothing, Matrix{T}}
 end
 
-(stage::Stage)(X) = output(stage.pass, stage.arrays, X)
+function Stage(program::Program, state::LayerState{T}, rows::Vector{Int}, tol::Float64) where {T}
+    params = copy(state.params)
+    # Zygote then keeps `B x` from the forward pass, which a program's reverse pass would repeat.
+    B = program isa WithFlux ? pop!(params, :B) : nothing
+    limits = OptProg.select_rows(state.limits, rows)
+    pass = Pass{T}(program, collect(keys(params)), tol, warm_start(state, rows), false, limits)
+    return Stage{T}(pass, collect(values(params)), B)
+end
+
+(stage::Stage)(X) = output(stage.pass, stage.arrays, stage.B === nothing ? X : stage.B * X)
+
+"Zygote's `gradient` of a stage, by the parameters' names."
+function named_gradient(stage::Stage{T}, gradient::NamedTuple) where {T}
+    grads = named(stage.pass, gradient.arrays)
+    stage.B === nothing || (grads[:B] = gradient.B)
+    return grads
+end
 
 function targets(loss::CrossEntropy{T}, rows) where {T}
     (; classes, smoothing) = loss
@@ -47,26 +64,13 @@ function OptProg.flux_train!(
             columns(X, rows),
             options.dropout,
         )
-        passes = [
-            Pass{T}(
-                program,
-                collect(keys(state.params)),
-                options.tol,
-                warm_start(state, rows),
-                false,
-                OptProg.select_rows(state.limits, rows),
-            )
-            for (program, state) in zip(programs, states)
-        ]
-        chain = Flux.Chain(Tuple(
-            Stage(pass, collect(values(state.params)))
-            for (pass, state) in zip(passes, states)
-        ))
+        stages = [Stage(layer..., rows, options.tol) for layer in zip(programs, states)]
+        chain, passes = Flux.Chain(stages...), [stage.pass for stage in stages]
         weights = T[OptProg.weight(loss, row) for row in rows]
         losses, grads = gradients(chain, inputs, loss, targets(loss, rows), weights ./ length(rows))
         all(isfinite, losses) &&
             all(is_finite, passes) &&
-            all(layer -> all(g -> all(isfinite, g), layer), grads) ||
+            all(layer -> all(OptProg.is_finite, values(layer)), grads) ||
             return false
         for (pass, state, layer) in zip(passes, states, grads)
             update!(state, pass, layer, rates[batch], step, options.weight_decay)
@@ -85,33 +89,49 @@ is_finite(pass::Pass) = !(OptProg.NON_FINITE in pass.solution.status)
 
 function gradients(chain, X, loss::Loss, target, shares)
     result = Flux.withgradient(chain) do model
-        losses = row_losses(loss, model(X), target)
+        losses = row_losses(loss, model(ignore_derivatives(X)), target)
         dot(shares, losses), losses
     end
-    return last(result.val), [stage.arrays for stage in only(result.grad).layers]
+    return last(result.val), map(named_gradient, chain.layers, only(result.grad).layers)
 end
 
 "The same step as the native trainer's, so either can go on from the other's state."
 function update!(
     state::LayerState{T},
     pass::Pass{T},
-    grads::Vector,
+    grads::Params{T},
     rate::Float64,
     step::Int,
     decay::Float64,
 ) where {T}
     rule = Optimisers.Adam(rate)
-    for (name, g) in zip(pass.names, grads)
+    for (name, g) in grads
         θ, positive = state.params[name], is_positive(pass.program, name)
         averages = (state.first[name], state.second[name], T.(rule.beta.^step))
-        gradient = OptProg.bounded.(positive ? g .* θ : g, sqrt(floatmax(T)) / 2)
-        change = Broadcast.materialize(last(Optimisers.apply!(rule, averages, θ, gradient)))
-        name === :B && (change .*= state.input_scales')
-        if positive
-            θ .*= exp.(clamp.(.-change, -1, 1))
-        else
-            θ .= θ .* (ndims(θ) > 1 ? T(max(1 - rate * decay, 0)) : one(T)) .- change
-        end
+        scales = name === :B ? state.input_scales' : one(T)
+        kept = ndims(θ) > 1 ? T(max(1 - rate * decay, 0)) : one(T)
+        adam_step!(θ, g, rule, averages, positive, scales, kept)
+    end
+    return nothing
+end
+
+"A `positive` parameter moves by its logarithm. Any other first shrinks to the share `kept`."
+function adam_step!(
+    θ::Array{T},
+    g::Array{T},
+    rule,
+    averages,
+    positive::Bool,
+    scales,
+    kept::T,
+) where {T}
+    positive && (g .*= θ)
+    g .= OptProg.bounded.(g, sqrt(floatmax(T)) / 2)
+    _, change = Optimisers.apply!(rule, averages, θ, g)
+    if positive
+        θ .*= exp.(clamp.(.-change, -1, 1))
+    else
+        θ .= kept .* θ .- scales .* change
     end
     return nothing
 end

@@ -2,11 +2,11 @@
 
 "Automatic differentiation keeps nothing from one call to the next."
 mutable struct PreparedFlux{T} <: Prepared{T}
-    const program::Union{FluxProgram, FluxDescent}
+    const program::Union{FluxProgram, WithFlux}
     shared::Shared{T}
 end
 
-function prepare(program::Union{FluxProgram, FluxDescent}, shared, ::Type{T}) where {T}
+function prepare(program::Union{FluxProgram, WithFlux}, shared, ::Type{T}) where {T}
     @nospecialize shared
     return PreparedFlux{T}(program, Shared{T}(shared))
 end

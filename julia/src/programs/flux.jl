@@ -1,6 +1,6 @@
 # The programs that the Flux extension solves. They exist before Flux is loaded.
 
-export FluxProgram
+export FluxProgram, WithFlux
 
 """
     FluxProgram(model; solver = "descent", steps = 10, step_size = 0.5, ridge = 0, convexity = 0)
@@ -46,10 +46,21 @@ function FluxProgram(
     return FluxProgram(model, solver, steps, step_size, ridge, convexity)
 end
 
-"`UnrolledDescent` with its derivatives from Flux. The two share parameters and solutions."
-struct FluxDescent <: Program
-    steps::Int
-    step_size::Float64
+"""
+    WithFlux(program)
+
+A `TermSum`, a `LogSumExp` or an `UnrolledDescent` whose energy is a Flux model, so that every
+derivative comes from automatic differentiation. It has the parameters and solutions of `program`.
+"""
+struct WithFlux <: Program
+    program::Program
+end
+
+hidden(flux::WithFlux) = hidden(flux.program)
+is_positive(flux::WithFlux, name::Symbol) = is_positive(flux.program, name)
+
+function shapes(flux::WithFlux, inputs::Int, n::Int, terms::Int)
+    return shapes(flux.program, inputs, n, terms)
 end
 
 variables(::FluxProgram, params) = size(params[:sizes], 3)

@@ -102,13 +102,17 @@ const LinearSystem{T} = Union{CholeskySystem{T}, ConjugateGradients{T}}
 # gradients takes about ten on a smooth energy alone, and a few dozen with a barrier or steep terms.
 const MOST_CHOLESKY_VARIABLES = (smooth = 40, steep = 96)
 
+"Whether the linear solver `name` factors the Hessian of `n` variables."
+function uses_cholesky(name::String, n::Int, most::Int)
+    name in ("auto", "cholesky", "cg") || throw(ArgumentError("unknown linear solver $name"))
+    return name == "auto" ? n <= most : name == "cholesky"
+end
+
 function linear_system(
     ::Type{T},
     name::String,
     n::Int,
     most::Int = MOST_CHOLESKY_VARIABLES.steep,
 ) where {T}
-    name in ("auto", "cholesky", "cg") || throw(ArgumentError("unknown linear solver $name"))
-    direct = name == "auto" ? n <= most : name == "cholesky"
-    return direct ? CholeskySystem{T}(n) : ConjugateGradients{T}(n)
+    return uses_cholesky(name, n, most) ? CholeskySystem{T}(n) : ConjugateGradients{T}(n)
 end

@@ -73,10 +73,12 @@ most_estimates(limits::Limits) = limits.max_iter ÷ 3
 is_progress(size::T, least::T, f::T, before::T) where {T} = size < T(0.9) * least ||
     f < before - rounding(before)
 
+const MOST_IDLE_STEPS = 4
+
 "Why to stop with this error `bound`, after `idle` steps without progress. `MAX_ITER` is no reason."
 function newton_status(f::Real, bound::Real, tol::Real, idle::Int)
     isfinite(f + bound) || return NON_FINITE
-    return bound <= tol ? CONVERGED : idle >= 4 ? STALLED : MAX_ITER
+    return bound <= tol ? CONVERGED : idle >= MOST_IDLE_STEPS ? STALLED : MAX_ITER
 end
 
 """
