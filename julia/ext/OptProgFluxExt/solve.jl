@@ -2,15 +2,15 @@
 # these run, so whatever touches the model is called in the latest world.
 
 """
-A program at given parameters. Its energy takes `front(front_θ, x)` in place of the input `x`.
-`by_name(d_front_θ, dθ)` gives the gradients under the names of the program's parameters.
+A program at given parameters. Its energy takes `encode(encoder_θ, x)` in place of the input `x`.
+`by_name(d_encoder_θ, dθ)` gives the gradients under the names of the program's parameters.
 """
 struct Problem{T}
     method::Minimiser
     energy::ModelEnergy{T}
     variables::Int
-    front::Function
-    front_θ::NamedTuple
+    encode::Function
+    encoder_θ::NamedTuple
     by_name::Function
 end
 
@@ -46,9 +46,9 @@ function Problem(flux::WithFlux, params::Params{T}, X::Inputs{T}) where {T}
 
     sees_input = T.((1:terms) .> OptProg.blind_terms(program))
     offsets(θ, x) = sees_input .* (haskey(θ, :B) ? θ.B * x : x) .+ θ.b
-    front_θ = arrays(haskey(params, :B) || size(X, 1) != terms ? (:B, :b) : (:b,))
-    by_name(d_front_θ, dθ) = Params{T}(pairs(merge(d_front_θ, dθ)))
-    return Problem{T}(minimiser(program, n), energy, n, offsets, front_θ, by_name)
+    encoder_θ = arrays(haskey(params, :B) || size(X, 1) != terms ? (:B, :b) : (:b,))
+    by_name(d_encoder_θ, dθ) = Params{T}(pairs(merge(d_encoder_θ, dθ)))
+    return Problem{T}(minimiser(program, n), energy, n, offsets, encoder_θ, by_name)
 end
 
 function minimiser(program::FluxProgram, ::Int)
@@ -92,12 +92,12 @@ function OptProg.flux_solve(
     keep::Bool,
 ) where {T}
     @nospecialize program y0
-    (; method, energy, variables, front, front_θ) = Problem(program, params, X)::Problem{T}
+    (; method, energy, variables, encode, encoder_θ) = Problem(program, params, X)::Problem{T}
     samples = size(X, 2)
     Y = starts(T, y0, variables, samples)
     states, outcomes = zeros(T, keep * state_height(method, variables), samples), Outcome{T}[]
     for batch in OptProg.blocks(1:samples, OptProg.BLOCK_ROWS)
-        inputs = front(front_θ, columns(X, batch))::Matrix{T}
+        inputs = encode(encoder_θ, columns(X, batch))::Matrix{T}
         state, found = minimise_blocks(method, energy, inputs, Y[:, batch], limits)
         Y[:, batch] = state[1:variables, :]
         keep && (states[:, batch] = state)
@@ -122,14 +122,14 @@ function OptProg.flux_pullback(
     dY::Matrix{T},
 ) where {T}
     @nospecialize program
-    (; method, energy, variables, front, front_θ, by_name) = Problem(program, params, X)::Problem{T}
+    (; method, energy, variables, encode, encoder_θ, by_name) = Problem(program, params, X)::Problem{T}
     samples, hidden = size(X, 2), OptProg.hidden(program)::Int
     size(states) == (state_height(method, variables), samples) ||
         throw(DimensionMismatch("the solution does not belong to this program and X"))
     size(dY) == (variables - hidden, samples) ||
         throw(DimensionMismatch("dY must have the shape of y"))
     dY = [dY; zeros(T, hidden, samples)]
-    dθ, d_front_θ = map(zero, energy.θ), map(zero, front_θ)
+    dθ, d_encoder_θ = map(zero, energy.θ), map(zero, encoder_θ)
     dX, failed = zeros(T, size(X, 1), samples), ones(Bool, samples)
     for batch in OptProg.blocks(1:samples, OptProg.BLOCK_ROWS)
         x, state = columns(X, batch), states[:, batch]
@@ -137,7 +137,7 @@ function OptProg.flux_pullback(
         spoilt = [!OptProg.is_finite(x[:, i]) for i in axes(x, 2)]
         x[:, spoilt] .= 0
         state[:, spoilt] .= NaN
-        inputs, pull = Zygote.pullback(front, front_θ, x)
+        inputs, pull = Zygote.pullback(encode, encoder_θ, x)
         batch_dθ, d_inputs, failed[batch] = reverse_blocks(
             method,
             energy,
@@ -145,9 +145,9 @@ function OptProg.flux_pullback(
             state,
             dY[:, batch],
         )
-        batch_d_front_θ, dX[:, batch] = pull(d_inputs)
+        batch_d_encoder_θ, dX[:, batch] = pull(d_inputs)
         dθ = add(dθ, batch_dθ)
-        d_front_θ = add(d_front_θ, something(batch_d_front_θ, (;)))
+        d_encoder_θ = add(d_encoder_θ, something(batch_d_encoder_θ, (;)))
     end
-    return by_name(d_front_θ, dθ)::Params{T}, dX, failed
+    return by_name(d_encoder_θ, dθ)::Params{T}, dX, failed
 end

@@ -13,7 +13,7 @@ const ACTIVATIONS = Dict("q" => q, "exp" => exp, "logistic" => logistic)
 half_square(V) = sum(abs2, V; dims = 1) ./ 2
 
 """
-Equation 4.20: `Σᵢ pᵢ g(Aᵢ y + zᵢ) + ‖C y - d‖² / 2 + ‖y‖² / 2`. With `p = 1` and no rows in `C`,
+Equation 4.20: `Σᵢ pᵢ g(Aᵢ y + zᵢ) + ‖C y - d‖² / 2 + ‖y‖² / 2`. With `p = 1`, `C = 0` and `d = 0`,
 it is 4.18.
 """
 struct TermSumModel{G, T}
@@ -76,7 +76,7 @@ function model_builder(program::TermSum, A::Matrix{T}) where {T}
     # The entries that the program fixes at zero get no gradient (equations 4.45 and 4.46).
     free = OptProg.mask!(program, :A, one.(A))
     program.quadratic_rows > 0 && return θ -> TermSumModel(g, free .* θ.A, θ.p, θ.C, θ.d)
-    p, C, d = ones(T, size(A, 1)), zeros(T, 0, size(A, 2)), T[]
+    p, C, d = ones(T, size(A, 1)), zeros(T, 1, size(A, 2)), zeros(T, 1)
     return θ -> TermSumModel(g, free .* θ.A, p, C, d)
 end
 
