@@ -2,7 +2,8 @@
 module Probes
 
     describe(values...) = Any[string(typeof(value)) for value in values]
-    results() = (number = 1.5f0, pair = (:name, nothing), range = 1:3, flags = trues(2))
+    results() = (number = 1.5f0, pair = Any[:name, nothing], codes = 0x01:0x03, flags = trues(2))
+    dimensions(array) = Any[size(array)...]
     fail_in_task() = fetch(Threads.@spawn throw(ArgumentError("from a task")))
     define(value) = (@eval latest() = $value; nothing)
 

@@ -11,7 +11,7 @@ from hypothesis.extra import numpy as arrays
 
 from pyoptprog.runtime import JuliaError
 
-DTYPES = st.sampled_from(["float32", "float64", "int32", "int64", "uint8", "bool"])
+DTYPES = st.sampled_from(["float32", "float64", "int64", "bool"])
 TEXT = st.text(st.characters(codec="utf-8"))
 VALUES = st.recursive(
     st.none()
@@ -39,10 +39,10 @@ def test_plain_values_come_back_unchanged(call, value):
     assert type(result) is type(value)
 
 
-@given(array=arrays.arrays(DTYPES, arrays.array_shapes(max_dims=3, min_side=0)))
+@given(array=arrays.arrays(DTYPES, arrays.array_shapes(max_dims=4, min_side=0)))
 def test_arrays_have_reversed_dimensions_and_come_back_as_copies(call, array):
     array.flags.writeable = False
-    assert call("Base.size", array) == list(reversed(array.shape))
+    assert call("Main.Probes.dimensions", array) == list(reversed(array.shape))
     result = call("Base.identity", array)
     np.testing.assert_array_equal(result, array, strict=True)
     assert not np.shares_memory(result, array)
@@ -50,9 +50,9 @@ def test_arrays_have_reversed_dimensions_and_come_back_as_copies(call, array):
 
 def test_arguments_arrive_as_plain_julia_types(call):
     values = None, True, np.int8(1), np.float32(1), np.str_("a"), (1,), {}, np.ones((1, 2), "f")
-    assert call("Main.Probes.describe", *values) == [
+    assert call("Main.Probes.describe", *values, np.ones(1, "int32")) == [
         *("Nothing", "Bool", "Int64", "Float64", "String"),
-        *("Vector{Any}", "Dict{String, Any}", "Matrix{Float32}"),
+        *("Vector{Any}", "Dict{String, Any}", "Matrix{Float32}", "Vector{Int32}"),
     ]
 
 
@@ -65,7 +65,7 @@ def test_julia_writes_into_the_callers_array(call):
 def test_julia_containers_become_dicts_lists_and_arrays(call):
     result = call("Main.Probes.results")
     assert (result["number"], result["pair"]) == (1.5, ["name", None])
-    assert (result["range"].tolist(), result["flags"].tolist()) == ([1, 2, 3], [True, True])
+    assert (result["codes"].tolist(), result["flags"].tolist()) == ([1, 2, 3], [True, True])
 
 
 @pytest.mark.parametrize(

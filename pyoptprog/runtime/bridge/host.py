@@ -25,10 +25,11 @@ from pyoptprog.runtime.setup.installation import Installation
 _EXIT_SECONDS = 5
 
 
-def launch(installation: Installation, threads: int) -> Future[Entry]:
+def juliacall_variables(installation: Installation, threads: int) -> dict[str, str]:
+    """The environment in which importing juliacall starts that installation's Julia."""
     # Julia 1.12 adds an interactive thread unless given 0, which older versions reject.
     pools = f"{threads},0" if installation.julia.release >= (1, 12) else str(threads)
-    variables = {
+    return {
         **depots.variables(installation),
         "PYTHON_JULIACALL_EXE": installation.julia.executable,
         "PYTHON_JULIACALL_PROJECT": installation.project,
@@ -38,9 +39,12 @@ def launch(installation: Installation, threads: int) -> Future[Entry]:
         "PYTHON_JULIACALL_HANDLE_SIGNALS": "yes",
         "PYTHON_JULIACALL_AUTOLOAD_IPYTHON_EXTENSION": "no",
     }
+
+
+def launch(installation: Installation, threads: int) -> Future[Entry]:
     faulthandler.disable()
     started: Future[Entry] = Future()
-    arguments = (installation, variables, started)
+    arguments = (installation, juliacall_variables(installation, threads), started)
     threading.Thread(target=_host, args=arguments, name="julia", daemon=True).start()
     return started
 

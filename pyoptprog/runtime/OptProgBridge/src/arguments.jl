@@ -58,12 +58,11 @@ function wrap(buffer::Buffer)
     code = Char(unsafe_load(buffer.format))
     code == 'd' && return wrap(Float64, buffer)
     code == 'f' && return wrap(Float32, buffer)
-    code == 'B' && return wrap(UInt8, buffer)
     code == '?' && return wrap(Bool, buffer)
     code in ('i', 'l', 'q') &&
         return buffer.itemsize == 8 ? wrap(Int64, buffer) : wrap(Int32, buffer)
     throw(ArgumentError(
-        "an array must be aligned and hold native float32, float64, int32, int64, uint8 or " *
+        "an array must be aligned and hold native float32, float64, int32, int64 or " *
             "bool, not the buffer format '$(unsafe_string(buffer.format))'",
     ))
 end

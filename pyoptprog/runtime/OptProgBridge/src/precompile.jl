@@ -6,16 +6,7 @@ precompile(call, (PyPtr, PyPtr))
 for action in (ready, serve, should_stop, single_threaded_blas, flux_available, finish, info)
     precompile(action, ())
 end
-for T in (
-        keys(DTYPES)...,
-        Nothing,
-        String,
-        Symbol,
-        Tuple,
-        NamedTuple,
-        Vector{Any},
-        Dict{String, Any},
-    )
+for T in (keys(DTYPES)..., Nothing, String, Symbol, NamedTuple, Vector{Any}, Dict{String, Any})
     precompile(to_python, (T,))
 end
 for T in keys(DTYPES), N in 1:3

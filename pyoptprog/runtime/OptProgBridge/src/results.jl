@@ -5,7 +5,6 @@ const DTYPES = IdDict{Type, String}(
     Float64 => "float64",
     Float32 => "float32",
     Int64 => "int64",
-    Int32 => "int32",
     UInt8 => "uint8",
     Bool => "bool",
 )
@@ -16,13 +15,10 @@ to_python(value::Bool) = PyBool_FromLong(value)
 to_python(value::Integer) = checked(PyLong_FromLongLong(value))
 to_python(value::AbstractFloat) = checked(PyFloat_FromDouble(value))
 to_python(value::Symbol) = to_python(String(value))
-to_python(value::AbstractString) = to_python(String(value))
 to_python(text::String) = checked(PyUnicode_DecodeUTF8(text, sizeof(text), "replace"))
 to_python(@nospecialize(value)) = error("a $(typeof(value)) cannot be returned to Python")
 
-to_python(@nospecialize(items::Tuple)) = to_python(fields(items))
 to_python(items::Vector{Any}) = filled(PyList_New(length(items)), PyList_SetItem, items)
-to_python(items::AbstractVector) = to_python(collect(Any, items))
 
 function to_python(@nospecialize(entries::NamedTuple))
     names = typeof(entries).parameters[1]::Tuple
@@ -33,7 +29,6 @@ function to_python(entries::AbstractDict)
     return python_dict(String[String(key) for key in keys(entries)], collect(Any, values(entries)))
 end
 
-to_python(array::AbstractVector{<:Element}) = python_array(convert(Array, array))
 to_python(array::AbstractArray{<:Element}) = python_array(convert(Array, array))
 
 function python_array(array::Array{T}) where {T}
