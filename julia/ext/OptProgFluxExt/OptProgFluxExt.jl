@@ -32,7 +32,6 @@ using OptProg:
     TrainingOptions,
     UnrolledDescent,
     WithFlux,
-    as_params,
     checkpoint,
     is_converged,
     is_positive,

@@ -1,35 +1,21 @@
-# Zygote's first gradient takes longer to compile than most fits take to run.
+# The solvers and the trainer are compiled ahead by their signatures, and nothing runs here. On
+# Julia 1.12, code that Zygote had generated during precompilation failed once loaded into Python.
 
-function train_once(::Type{T}, program::Program, loss::Loss{T}, outputs::Int) where {T}
-    params = as_params(T, initial(program, Xoshiro(0), 3, outputs, 4))
-    averages() = Params{T}(name => zero(array) for (name, array) in params)
-    state = LayerState{T}(params, averages(), averages(), zeros(T, 0, 0), ones(T, 3))
-    options = TrainingOptions(; batch_size = 2, tol = 1.0e-3, dropout = 0.1)
-    return OptProg.flux_train!(
-        Program[program],
-        [state],
-        ones(T, 3, 2),
-        loss,
-        [1, 2],
-        [0.01],
-        Tally(),
-        options,
-    )
-end
-
-if get(ENV, "OPTPROG_PRECOMPILE", "") != "no" && ccall(:jl_generating_output, Cint, ()) == 1
-    let network = Flux.Chain(
-        Flux.Parallel(+, Flux.Dense(3 => 4), Flux.Dense(2 => 4)),
-        Flux.Dense(4 => 1, tanh),
-    )
-        labels = CrossEntropy{Float32}([0, 1], 10, 0.1, Float32[])
-        train_once(Float32, WithFlux(UnrolledDescent(2, 0.5)), labels, 10)
-        train_once(Float32, WithFlux(TermSum(quadratic_rows = 2)), labels, 10)
-        train_once(
-            Float64,
-            FluxProgram(network; solver = "newton", ridge = 1),
-            SquaredError{Float64}(ones(2, 2), Float64[]),
-            2,
-        )
+function precompile_solvers(::Type{T}) where {T}
+    batch = ModelEnergy{T}, Matrix{T}, Matrix{T}
+    for method in (Newton, FixedSteps)
+        precompile(minimise, (method, batch..., Limits{T}))
+        precompile(adjoint_pass, (method, batch..., Matrix{T}))
     end
+    precompile(newton_steps, (Factoring, batch..., Matrix{T}))
+    precompile(solve_hessians, (Factoring, batch..., Matrix{T}))
+    precompile(OptProg.flux_solve, (Program, Params{T}, Matrix{T}, Limits{T}, Any, Bool))
+    precompile(OptProg.flux_pullback, (Program, Params{T}, Matrix{T}, Matrix{T}, Matrix{T}))
+    rule = typeof(Optimisers.Adam(0.1))
+    for (A, scales) in ((Vector{T}, T), (Matrix{T}, T), (Matrix{T}, Adjoint{T, Vector{T}}))
+        precompile(adam_step!, (A, A, rule, Tuple{A, A, NTuple{2, T}}, Bool, scales, T))
+    end
+    return nothing
 end
+
+get(ENV, "OPTPROG_PRECOMPILE", "") == "no" || foreach(precompile_solvers, (Float32, Float64))

@@ -122,7 +122,11 @@ function OptProg.flux_pullback(
     dY::Matrix{T},
 ) where {T}
     @nospecialize program
-    (; method, energy, variables, encode, encoder_θ, by_name) = Problem(program, params, X)::Problem{T}
+    (; method, energy, variables, encode, encoder_θ, by_name) = Problem(
+        program,
+        params,
+        X,
+    )::Problem{T}
     samples, hidden = size(X, 2), OptProg.hidden(program)::Int
     size(states) == (state_height(method, variables), samples) ||
         throw(DimensionMismatch("the solution does not belong to this program and X"))
