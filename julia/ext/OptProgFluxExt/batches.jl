@@ -4,13 +4,13 @@
 # Zygote keeps several arrays of dual numbers for a block, which at this size stay in cache.
 const BLOCK_SAMPLES = 32
 
-"`action(block)` for each block of `1:samples`, on all threads."
-function map_blocks(action, samples::Int)
-    blocks = collect(OptProg.blocks(1:samples, BLOCK_SAMPLES))
+"`action(block)` for each block of `1:samples`, on all the threads that `energy` allows."
+function map_blocks(action, energy::ModelEnergy, samples::Int)
+    blocks = collect(OptProg.blocks(1:samples, energy.thread_safe ? BLOCK_SAMPLES : samples))
     results = Vector{Any}(undef, length(blocks))
     OptProg.with_team(length(blocks)) do team
         OptProg.parallel(team, action, length(blocks)) do action, index, _
-            # A borrowed thread may not yet see the methods that a model's source has defined.
+            # A model's source may have defined methods since this call began.
             results[index] = invokelatest(action, blocks[index])
         end
     end
@@ -19,7 +19,7 @@ end
 
 "`minimise`, in blocks."
 function minimise_blocks(method::Minimiser, energy::ModelEnergy{T}, X, Y, limits) where {T}
-    found = map_blocks(size(Y, 2)) do block
+    found = map_blocks(energy, size(Y, 2)) do block
         minimise(method, energy, X[:, block], Y[:, block], limits)
     end
     return reduce(hcat, Matrix{T}[first(each) for each in found]),
@@ -29,7 +29,7 @@ end
 "`adjoint_pass`, in which a sample that is not finite fails, and adds nothing to the gradients."
 function reverse_blocks(method::Minimiser, energy::ModelEnergy, X::Matrix, states, dY)
     dX, failed = zero(X), ones(Bool, size(X, 2))
-    sums = map_blocks(size(X, 2)) do block
+    sums = map_blocks(energy, size(X, 2)) do block
         reverse_block!(dX, failed, method, energy, X, states, dY, block)
     end
     return reduce(add, sums), dX, failed

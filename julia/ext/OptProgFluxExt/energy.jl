@@ -1,16 +1,20 @@
 """
 An energy `f = model(x, y)` for a batch, with every derivative from automatic differentiation.
 Samples are independent, so the gradient of the sum of their energies holds the gradient of each.
-`θ` names the arrays that are trained, and `rebuild(θ)` is the model.
+`θ` names the arrays that are trained, and `rebuild(θ)` is the model. Several threads may call a model
+at once if it is `thread_safe`, which a user's is not known to be.
 """
 struct ModelEnergy{T}
     # These have no declared types, so a new type of model compiles its derivatives, and no solver.
     rebuild::Any
     θ::NamedTuple
     model::Any
+    thread_safe::Bool
 end
 
-ModelEnergy{T}(rebuild, θ::NamedTuple) where {T} = ModelEnergy{T}(rebuild, θ, rebuild(θ))
+function ModelEnergy{T}(rebuild, θ::NamedTuple; thread_safe::Bool) where {T}
+    return ModelEnergy{T}(rebuild, θ, rebuild(θ), thread_safe)
+end
 
 function values_and_slopes(model, X::Matrix{T}, Y::Matrix) where {T}
     values, pull = Zygote.pullback(y -> model(X, y), Y)

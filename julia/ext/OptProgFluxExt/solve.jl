@@ -32,7 +32,8 @@ function energy_of(original, params::Params{T}, ridge::T) where {T}
     load!(arrays, params)
     flat, restructure = Flux.destructure(model)
     rebuild(θ) = WithRidge(restructure(θ.flat), ridge)
-    return ModelEnergy{T}(rebuild, (; flat = convert(Vector{T}, flat))), arrays
+    θ = (; flat = convert(Vector{T}, flat))
+    return ModelEnergy{T}(rebuild, θ; thread_safe = false), arrays
 end
 
 "Without the parameter `B`, the inputs `X` stand for `B x`."
@@ -42,7 +43,7 @@ function Problem(flux::WithFlux, params::Params{T}, X::Inputs{T}) where {T}
     terms, n = size(A)
     rebuild, shapes = model_builder(program, A), OptProg.shapes(program, size(X, 1), n, terms)
     arrays(names) = NamedTuple(name => parameter(params, name, shapes[name]) for name in names)
-    energy = ModelEnergy{T}(rebuild, arrays(setdiff(keys(shapes), (:B, :b))))
+    energy = ModelEnergy{T}(rebuild, arrays(setdiff(keys(shapes), (:B, :b))); thread_safe = true)
 
     sees_input = T.((1:terms) .> OptProg.blind_terms(program))
     offsets(θ, x) = sees_input .* (haskey(θ, :B) ? θ.B * x : x) .+ θ.b
