@@ -94,6 +94,7 @@ def test_both_engines_give_the_same_solutions_and_gradients(program, hidden):
 @pytest.mark.parametrize(
     "program",
     [
+        op.UnrolledDescent(6, 1),
         op.UnrolledDescent(6, 3),
         op.TermSum(8, quadratic_rows=2, hidden=2, input_terms=3),
         op.TermSum(8, hidden=12),
