@@ -2,7 +2,7 @@
 
 Newton's method solves the extended q-sum for each image of MNIST, with every derivative from
 automatic differentiation. For an experiment of your own, copy this file and change `QSum`, which is
-the energy.
+the energy. `engine="flux"` trains the same model from an estimator.
 """
 
 import argparse
