@@ -1,6 +1,7 @@
 """Rows with equal inputs are held out together, unless new data would repeat them."""
 
 import json
+import math
 import shutil
 from pathlib import Path
 
@@ -150,6 +151,9 @@ def stored(tmp_path, monkeypatch):
     """What a release that split copies apart predicted, from the files that it left."""
     shutil.copytree(Path(__file__).parent / "formats", tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
+    # A checkpoint knows its encoded data to the last bit, and these were encoded with C's `atan`.
+    # With AVX-512, NumPy has one of its own, which rounds differently.
+    monkeypatch.setattr(np, "arctan", np.vectorize(math.atan, otypes=[float]))
     return json.loads(Path("copies-3.json").read_text())
 
 
