@@ -9,7 +9,7 @@ state_height(method::FixedSteps, n::Int) = (method.steps + 1) * n
 "`∇f` as a function of the parameters, so that Zygote can differentiate a step that uses it."
 slopes_at(rebuild, θ, X, Y::Matrix{T}) where {T} = convert(Matrix{T}, slopes(rebuild(θ), X, Y))
 
-# Zygote cannot differentiate its own gradient of most of Flux's layers, so this uses dual numbers.
+# This rule uses dual numbers, so that Zygote never has to differentiate its own reverse pass.
 function ChainRulesCore.rrule(::typeof(slopes_at), rebuild, θ, X, Y::Matrix{T}) where {T}
     function pull(U)
         checkpoint()
