@@ -17,9 +17,10 @@ import time
 import tomllib
 from pathlib import Path
 
+import numpy as np
 from sklearn.datasets import load_digits
 
-from pyoptprog import storage
+import pyoptprog as op
 
 SETTINGS = ["--epochs", "40", "--set", "training.dropout=0.1", "--set", "program.terms=200"]
 
@@ -40,7 +41,8 @@ def finish(table: Path, out: Path) -> dict[str, bytes]:
     errors = process.communicate()[1]
     assert process.returncode == 0, errors
     assert len(open_all(out)) == len(list(out.iterdir())) == 4, list(out.iterdir())
-    return {name: array.tobytes() for name, array in storage.read(out / "model.npz")[1].items()}
+    with np.load(out / "model.npz") as model:
+        return {name: model[name].tobytes() for name in model.files if name != "header"}
 
 
 def open_all(out: Path) -> list[str]:
@@ -49,7 +51,7 @@ def open_all(out: Path) -> list[str]:
     for file in files:
         match file.suffix:
             case ".npz":
-                storage.load(file)
+                op.load(file)
             case ".toml":
                 tomllib.loads(file.read_text("utf-8"))
             case ".json":

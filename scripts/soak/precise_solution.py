@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-decimal.getcontext().prec = 60
+DIGITS = 60
+"""The precision that the caller must give its decimal context."""
 # Rows that are this close to dependent differ only by the rounding of their entries.
 _DEPENDENT = 1e-13
 

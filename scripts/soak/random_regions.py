@@ -5,13 +5,14 @@ has its own limits: wide, thin, a single point, or in conflict. The exit code is
 """
 
 import argparse
+import decimal
 import sys
 import warnings
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
-from precise_solution import minimiser, precise
+from precise_solution import DIGITS, minimiser, precise
 from scipy.optimize import linprog
 
 import pyoptprog as op
@@ -142,8 +143,9 @@ def main() -> None:
     parser.add_argument("--engine", default="auto", choices=["auto", "numpy"])
     arguments, counts = parser.parse_args(), Counter[str]()
     warnings.simplefilter("ignore")
-    for seed in range(arguments.first, arguments.first + arguments.regions // ROWS):
-        check_family(seed, counts, arguments.outputs, arguments.limits, engine=arguments.engine)
+    with decimal.localcontext(prec=DIGITS):
+        for seed in range(arguments.first, arguments.first + arguments.regions // ROWS):
+            check_family(seed, counts, arguments.outputs, arguments.limits, engine=arguments.engine)
     for what, count in sorted(counts.items()):
         print(f"{count:8,}  {what}")
     sys.exit(any(what.startswith("FAILED") for what in counts))

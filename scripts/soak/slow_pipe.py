@@ -1,5 +1,6 @@
 """Send a million predictions through a pipe that is read slowly, and through one that closes."""
 
+import argparse
 import subprocess
 import sys
 import tempfile
@@ -11,12 +12,13 @@ import pandas as pd
 
 import pyoptprog as op
 
-ROWS = 1_000_000
-
 
 def main() -> None:
-    X = pd.DataFrame(np.random.default_rng(0).normal(size=(ROWS, 2)), columns=["a", "b"])
-    model = op.ProgramRegressor(op.TermSum(10), epochs=2).fit(X[:500], X["a"][:500])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--samples", type=int, default=1_000_000)
+    samples = parser.parse_args().samples
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(samples, 2)), columns=["a", "b"])
+    model = op.ProgramRegressor(op.TermSum(10), epochs=2, random_state=0).fit(X[:500], X["a"][:500])
     with tempfile.TemporaryDirectory() as folder:
         files = Path(folder, "model.npz"), Path(folder, "rows.csv")
         model.save(files[0])
@@ -25,7 +27,9 @@ def main() -> None:
 
         with subprocess.Popen(command, stdout=subprocess.PIPE) as slow:
             assert slow.stdout
-            lines = []
+            lines = [slow.stdout.readline()]
+            # The pipe fills, and the writer has to wait.
+            time.sleep(0.5)
             for line in slow.stdout:
                 lines.append(line)
                 if len(lines) % 2000 == 0:

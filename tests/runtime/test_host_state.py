@@ -1,15 +1,11 @@
-"""Starting Julia leaves the process as it was, and no output is lost."""
+"""Starting Julia leaves the process as it was."""
 
 import json
 import os
 import subprocess
 import sys
-import time
 
-import numpy as np
 import pytest
-
-import pyoptprog as op
 
 pytestmark = [
     pytest.mark.usefixtures("julia"),
@@ -61,32 +57,3 @@ def test_the_process_is_as_it_was_after_a_fit(kind, tmp_path):
     before, after = json.loads((tmp_path / "state.json").read_text())
     assert after == before
     assert before["subnormal"] > 0 and (before["terminal"] != "[]") == (kind == "terminal")
-
-
-ROWS = 30_000
-
-
-@pytest.fixture
-def predicting(tmp_path):
-    """`pyoptprog predict`, with several times the output that a pipe holds."""
-    X = np.random.default_rng(0).normal(size=(ROWS, 2))
-    op.ProgramRegressor(epochs=1).fit(X[:50], X[:50, 0]).save(tmp_path / "model.npz")
-    np.savetxt(tmp_path / "new.csv", X, delimiter=",", header="a,b", comments="")
-    command = [sys.executable, "-m", "pyoptprog", "predict", "model.npz", "new.csv"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command, cwd=tmp_path, **pipes) as process:
-        yield process
-        process.kill()
-
-
-def test_every_prediction_passes_through_a_slow_pipe(predicting):
-    predicting.stdout.readline()
-    time.sleep(0.5)
-    assert len(predicting.stdout.readlines()) == ROWS
-    assert predicting.wait() == 0
-
-
-def test_a_pipe_that_closes_early_ends_the_command_quietly(predicting):
-    predicting.stdout.readline()
-    predicting.stdout.close()
-    assert (predicting.stderr.read(), predicting.wait()) == (b"", 141)
