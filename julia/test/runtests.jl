@@ -13,7 +13,7 @@ using Test
         @test Core.eval(forced, :(OptProg.register_bits())) == bits
         Base.include(forced, joinpath(@__DIR__, "kernels.jl"))
     end
-    include("team.jl")
+    include("thread_pool.jl")
     include("programs.jl")
     include("solvers.jl")
     include("constraints.jl")
