@@ -1,5 +1,6 @@
 """Models that predict by solving an optimization program, `F(x) = argmin_y f(x, y)`."""
 
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -22,6 +23,19 @@ _MODULES = {
     "solve_qp": "quadratic.solving",
     "tabulate": "programs.tabulate",
 }
+
+
+class _MovedModuleFinder:
+    """Python asks this last, for a missing module. A pickle of an earlier release may name it."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> Any:
+        if name.startswith(f"{__name__}."):
+            return import_module(f"{__name__}.storage.moved").find_spec(name)
+        return None
+
+
+sys.meta_path.append(_MovedModuleFinder())
 
 
 def _families() -> dict[str, Any]:

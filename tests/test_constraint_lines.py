@@ -60,7 +60,7 @@ def test_both_lines_bind_in_a_program_and_in_each_regressor(julia, tmp_path):
 
 @pytest.mark.parametrize("text", ["y0 <= 5\n-1 <= y1", "y0 <= 5\n- 1 <= y1"])
 def test_a_stored_model_keeps_the_reading_that_it_was_trained_under(text, julia, tmp_path):
-    header, arrays = storage.read(FORMATS / "lines-3.npz")
+    header, arrays = storage.archive.read(FORMATS / "lines-3.npz")
     header["options"]["program"]["constraints"] = text
     header["constraints"]["stated"] = [text]
     storage.write(tmp_path / "model.npz", header["kind"], header, arrays)

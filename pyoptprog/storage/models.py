@@ -1,0 +1,148 @@
+"""Reading model files and checkpoints, and migrating their headers to the present format."""
+
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from pyoptprog.constraints import stated
+from pyoptprog.constraints.fitted import Fitted
+from pyoptprog.constraints.text import AmbiguousLineError, Columns, separate
+from pyoptprog.storage import archive
+from pyoptprog.storage.archive import FORMAT_VERSION, Arrays, Header
+from pyoptprog.storage.files import StrPath
+
+INVALID_CONTENT = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
+"""What using a header or an array can raise, if the file is whole but holds something else."""
+
+ADDED_TO_HEADER: Header = {
+    "raw_names": None,
+    "target_names": None,
+    "trials": (),
+    "temperature": 1.0,
+    "several_labels": False,
+}
+"""The keys that an estimator's header has gained, with the values that describe a model before."""
+
+# The fields that each kind of column has gained, with the values that leave its inputs unchanged.
+_ADDED_TO_RAMPS = {"order": None, "extent": None, "has_trends": False}
+_ADDED_TO_COLUMN: dict[str, dict[str, Any]] = {
+    "number": {"order": None},
+    "date": {"order": None},
+    "number ramps": _ADDED_TO_RAMPS,
+    "date ramps": _ADDED_TO_RAMPS,
+    "category": {},
+}
+
+
+def read(path: StrPath) -> tuple[Header, Arrays]:
+    """Return the header and the arrays of a model file, in the present format."""
+    header, arrays = archive.read(path)
+    try:
+        if header["format_version"] < FORMAT_VERSION and header["kind"] != "Theory":
+            header = _migrate_file(header, arrays)
+    except INVALID_CONTENT as error:
+        raise archive.damaged(path, error) from error
+    return header | {"format_version": FORMAT_VERSION}, arrays
+
+
+def read_checkpoint(path: StrPath) -> tuple[Header, Arrays]:
+    """Like `read`, for a file that must also hold the state of training."""
+    header, arrays = read(path)
+    if "identity" not in header:
+        raise ValueError(f"{path} is not a checkpoint: give another path")
+    return header, arrays
+
+
+def _migrate_file(header: Header, arrays: Arrays) -> Header:
+    header = ADDED_TO_HEADER | header
+    # TEMPORARY: the second test, until data/encode/ exists.
+    if header["table"] is not None and find_spec("pyoptprog.data.encode"):
+        header["table"] = migrate_encoding(header["table"])
+    for holder in header, header["options"]:
+        if holder.get("program") is not None:
+            holder["program"] = _join_ambiguous_lines(holder["program"])
+    if header["kind"] == "ProgramRegressor" and "constraints" not in header:
+        header["constraints"] = _describe_stated_constraints(header, arrays)
+    if "identity" in header:
+        _migrate_checkpoint(header)
+    return header
+
+
+def migrate_encoding(table: Header) -> Header:
+    """A table's encoding, which had a version of its own up to format 4. Version 3 added ramps."""
+    table = {"answers": []} | table
+    table["ramps"] = table.pop("format_version") >= 3
+    table["columns"] = [_ADDED_TO_COLUMN[column["kind"]] | column for column in table["columns"]]
+    return table
+
+
+def _migrate_checkpoint(header: Header) -> None:
+    """State the rules by which the run held samples out, and what its digest covers."""
+    began_as = header.setdefault("began_as", header["format_version"])
+    header["hold_out"] = {
+        "calibrate": began_as >= 3 and header["options"].get("calibrate", True),
+        "group_copies": not header.get("splits_copies", True),
+    }
+    header["digests_table"] = False
+
+
+def _join_ambiguous_lines(described: Any) -> Any:
+    """Put each ambiguous constraint text of a program's description on one line.
+
+    Up to format 3 a line break was read as a space, and the model was trained under that reading.
+    """
+    if isinstance(described, list):
+        return [_join_ambiguous_lines(item) for item in described]
+    if isinstance(described, dict):
+        nested = described.keys() & {"programs", "constraints"}
+        return described | {key: _join_ambiguous_lines(described[key]) for key in nested}
+    if isinstance(described, str):
+        try:
+            separate(described)
+        except AmbiguousLineError:
+            return " ".join(described.splitlines())
+    return described
+
+
+def _describe_stated_constraints(header: Header, arrays: Arrays) -> Header | None:
+    """The header's "constraints" for a regressor of format 1."""
+    standardised = _last_constraints(header["program"])
+    if not standardised:
+        return None
+    original = _last_constraints(header["options"]["program"] or header["program"])
+    targets = Columns("y", len(arrays["target_mean"]))
+    units = arrays["target_mean"], arrays["target_scale"]
+    return recover_constraints(standardised, original, targets, *units).to_json()
+
+
+def _last_constraints(program: Header) -> list[stated.Constraint]:
+    while "programs" in program:
+        program = program["programs"][-1]
+    described = program.get("constraints", [])
+    if not isinstance(described, list):
+        described = [described]
+    return [stated.build(each) for each in described]
+
+
+def recover_constraints(
+    standardised: list[Any], original: Any, targets: Columns, mean: np.ndarray, scale: np.ndarray
+) -> Fitted:
+    """A regressor's constraints in the targets' units. Format 1 kept only the `standardised` ones.
+
+    The `original` constraints of its options are exact, so they are used unless the user changed
+    them after the fit.
+    """
+    with suppress(ValueError):
+        fitted = Fitted.of(original, targets, Columns("x", None), mean, scale, False)
+        if [*map(stated.describe, fitted)] == [*map(stated.describe, standardised)]:
+            return fitted
+    return Fitted.recovered(standardised, None, targets, mean, scale)

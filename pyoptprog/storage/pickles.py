@@ -1,0 +1,117 @@
+"""Migrating the state of pickled objects. Each function here serves one `__setstate__`."""
+
+import inspect
+from typing import Any
+
+from pyoptprog.constraints.text import Columns
+from pyoptprog.storage.archive import FORMAT_VERSION, Arrays, Header
+from pyoptprog.storage.models import ADDED_TO_HEADER, recover_constraints
+from pyoptprog.storage.moved import Record
+
+State = dict[str, Any]
+
+# Before format 5 an estimator was pickled as its attributes. These are their keys in a model file.
+_HEADER_KEYS = {
+    "settings_": "settings",
+    "engine_": "engine",
+    "history_": "history",
+    "trials_": "trials",
+    "temperature_": "temperature",
+    "feature_names_in_": "feature_names",
+    "_raw_names": "raw_names",
+    "_names_of_targets": "target_names",
+    "_several": "several_labels",
+    "_vector_target": "vector_target",
+}
+_ARRAY_KEYS = {
+    "classes_": "classes",
+    "target_mean_": "target_mean",
+    "target_scale_": "target_scale",
+    "covariance_": "covariance",
+}
+
+
+def migrate_estimator(estimator: type, state: State) -> State:
+    """The pickled state of a classifier or a regressor of the class `estimator`."""
+    if "format_version" in state:
+        if state["format_version"] > FORMAT_VERSION:
+            raise ValueError("this estimator was pickled by a later release: upgrade pyoptprog")
+        return state
+    attributes = _default_options(estimator) | state
+    migrated = {"format_version": FORMAT_VERSION, "attributes": attributes}
+    if "params_" not in attributes:
+        return migrated
+
+    program = attributes.pop("program_")
+    on_numpy = attributes.pop("_solves_with", None) == "numpy"
+    header, arrays = _take_fitted_state(attributes)
+    last = program.layers()[-1][1]
+    if last.takes_constraints and type(last.constraints) is list and last.constraints:
+        original = getattr((attributes["program"] or last).layers()[-1][1], "constraints", None)
+        names = header["table"] and tuple(header["table"]["targets"])
+        targets = Columns("y", len(arrays["target_mean"]), header["target_names"] or names or None)
+        units = arrays["target_mean"], arrays["target_scale"]
+        last.constraints = recover_constraints(last.constraints, original, targets, *units)
+    return migrated | {"program": program, "header": header, "arrays": arrays, "on_numpy": on_numpy}
+
+
+def _default_options(estimator: type) -> State:
+    """The default of each option. A user's subclass need not list those of its bases."""
+    return {
+        name: parameter.default
+        for base in reversed(estimator.__mro__)
+        if base.__module__.startswith("pyoptprog.")
+        for name, parameter in inspect.signature(base).parameters.items()
+        if parameter.default is not parameter.empty
+    }
+
+
+def _take_fitted_state(attributes: State) -> tuple[Header, Arrays]:
+    """Move what was learned out of `attributes`, into the header and arrays of a model file."""
+    header = {key: attributes.pop(name) for name, key in _HEADER_KEYS.items() if name in attributes}
+    arrays = {key: attributes.pop(name, None) for name, key in _ARRAY_KEYS.items()}
+    arrays = {key: array for key, array in arrays.items() if array is not None}
+    training, encoding = attributes.pop("_state"), attributes.pop("table_", None)
+    del attributes["n_features_in_"]
+
+    arrays |= {"input_scales": training.input_scales, "tally": training.tally}
+    groups = {
+        "params": attributes.pop("params_"),
+        "first": training.first,
+        "second": training.second,
+    }
+    for group, values in groups.items():
+        arrays |= {f"{group}/{name}": array for name, array in values.items()}
+    header = ADDED_TO_HEADER | {"feature_names": None, "seed": training.seed} | header
+    header["table"] = encoding and encoding.to_json()
+    return header, arrays
+
+
+def migrate_solution(state: State) -> State:
+    """The pickled state of a `Solution`. Format 1 had no multipliers and no feasible regions."""
+    state = {"multipliers": state["y"][:, :0], "_regions": None} | state
+    state.pop("_of_format_1", None)
+    if isinstance(state["_regions"], Record):
+        state["_regions"] = _rebuild_regions(vars(state["_regions"]))
+    return state
+
+
+def _rebuild_regions(fields: State) -> Any:
+    from pyoptprog.constraints.compiled import CompiledConstraints, Regions
+
+    old = fields.pop("rules")
+    columns = old.targets, old.inputs
+    compiled = CompiledConstraints(
+        old.stated, *columns, old.mean, old.scale, old.tabular, old.known
+    )
+    return Regions(compiled, **fields)
+
+
+def migrate_theory(state: State) -> State:
+    """The pickled state of a `Theory`. The first ones had no `contrast`."""
+    return {"contrast": None} | state
+
+
+def migrate_reduced_problem(state: State) -> State:
+    """The pickled state of a `CvxpyLayer`'s problem. The first ones checked no declarations."""
+    return {"declarations": ()} | state
