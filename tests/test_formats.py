@@ -180,8 +180,8 @@ def test_an_experiment_its_runs_and_its_report_open(stored):
     assert len(records) == 2
     for record in records:
         run = Run(**{name: record[name] for name in Run.__dataclass_fields__})
-        assert store.load(Path("reproduction-1"), run) == record
-    report = json.loads(Path("reproduction-1/report.json").read_text())
+        assert store.load(Path("reproduction-1"), [run]) == {run.key: record}
+    report = store.load_report(Path("reproduction-1"))
     write_report(report, Path("reproduction-1"))
     page = Path("reproduction-1/report.html").read_text(encoding="utf-8")
     assert all(f">{verdict}</span>" in page for verdict in report["verdicts"])

@@ -29,7 +29,7 @@ def whole_output() -> Iterator[None]:
             try:
                 stream.flush()
             except OSError:
-                # Or Python would try again as it exits, and print a traceback.
+                # Otherwise Python would flush again as it exits, and print a traceback.
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         if isinstance(error, BrokenPipeError):
             raise typer.Exit(_CLOSED_PIPE) from None
@@ -60,25 +60,26 @@ def one_line(error: BaseException) -> str:
         text = f"out of memory: use fewer rows or a smaller model. {error}"
     else:
         text = getattr(error, "format_message", error.__str__)()
-    # The marks under a mistake in a constraint need lines of their own.
+    # The carets under a mistake in a constraint make no sense on one line, so they are dropped.
     text = "; ".join([re.sub(r"\n.*\n +\^+", "", text), *getattr(error, "__notes__", [])])
     return "".join(filter(str.isprintable, " ".join(text.split())))
 
 
 def print_figures(figures: Mapping[str, Any], prefix: str = "") -> None:
-    """Print `name: value` lines to standard output, with those of each of several targets."""
+    """Print `name: value` lines. The figures of a constraint or a target follow its name."""
     for name, value in figures.items():
         if name == "constraints":
             for each in value:
-                own = dict(each)
-                print_figures(own, f"{own.pop('constraint')!a} ")
+                audit = dict(each)
+                constraint = audit.pop("constraint")
+                print_figures(audit, f"{constraint!a} ")
         elif isinstance(value, list):
             print_figures({name: ", ".join(map(str, value))} if value else {}, prefix)
         elif not isinstance(value, Mapping):
             print(f"{prefix}{name}: {f'{value:.6g}' if isinstance(value, float) else value}")
         elif len(value) > 1:
-            for target, own in value.items():
-                print_figures(own, f"{target!a} ")
+            for target, target_figures in value.items():
+                print_figures(target_figures, f"{target!a} ")
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

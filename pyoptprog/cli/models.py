@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -62,9 +62,7 @@ def train(
         config, changes, out, resume=resume, overwrite=overwrite, verbose=True
     )
     shown = ("task", *_SUMMARY, "epochs", "seconds_per_epoch")
-    figures: dict[str, Any] = {
-        name: metrics[name] for name in shown if metrics.get(name) is not None
-    }
+    figures = {name: metrics[name] for name in shown if metrics.get(name) is not None}
     print_figures(figures | {"model": folder / "model.npz", "report": folder / "report.html"})
 
 

@@ -1,4 +1,4 @@
-"""Runs on a Dask cluster. All that a worker needs is sent to it, and all it finds comes back."""
+"""Runs on a Dask cluster. Data and results travel with each run, so workers need no shared disk."""
 
 import logging
 import os
@@ -20,23 +20,23 @@ except ImportError:
     raise ValueError("--jobs and --scheduler need Dask: install pyoptprog[dask]") from None
 
 _log = logging.getLogger(__name__)
-_SECONDS_BETWEEN_LOOKS = 2
+_POLL_SECONDS = 2
 
 
 def run_on_cluster(
     jobs: Iterable[Job], workers: int, scheduler: str | None
 ) -> Generator[tuple[Job, Record], None, None]:
-    """Each job with its record, as they finish. Dask repeats the run of a worker that dies."""
+    """Yield each job with its record as it ends. Dask repeats the run of a worker that dies."""
     waiting = deque(jobs)
     running: dict[Any, Job] = {}
     sent: dict[str, Any] = {}
     with _connect(min(workers, len(waiting)), scheduler) as client:
-        staffed = True
+        had_workers = True
         while waiting or running:
             hosts = Counter(map(distributed.comm.get_address_host, client.nthreads()))
-            if staffed and not hosts:
+            if had_workers and not hosts:
                 _log.warning("The scheduler has no workers: waiting for one.")
-            staffed = bool(hosts)
+            had_workers = bool(hosts)
             # Dask blames a crash on every task that the worker holds, so each holds just one.
             while waiting and len(running) < max(hosts.total(), 1):
                 job = waiting.popleft()
@@ -45,7 +45,7 @@ def run_on_cluster(
                 files = sent[job.run.data] if job.files else {}
                 running[client.submit(_work, job.run, files, dict(hosts), pure=False)] = job
             with suppress(distributed.TimeoutError):
-                distributed.wait(list(running), _SECONDS_BETWEEN_LOOKS, "FIRST_COMPLETED")
+                distributed.wait(list(running), _POLL_SECONDS, "FIRST_COMPLETED")
             for future in [future for future in running if future.done()]:
                 job = running.pop(future)
                 yield job, _outcome(future, job.run)
@@ -64,13 +64,14 @@ def _outcome(future: Any, run: Run) -> Record:
 
 
 def _send(client: Any, files: Files) -> Any:
-    """As a task and not by `scatter`, so that the scheduler can restore a dead worker's copy."""
+    """Send data files as a task. Unlike scattered data, a task is redone if its worker dies."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         return client.submit(dict, files, pure=False)
 
 
 def _work(run: Run, files: Files, hosts: dict[str, int]) -> Record:
+    """Execute `run` on a worker, which shares its host's cores with the other workers there."""
     from joblib import cpu_count
 
     worker = distributed.get_worker()

@@ -9,8 +9,8 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 
 from pyoptprog.data.options import Section
 from pyoptprog.runs.config import explain, read_values
+from pyoptprog.storage.configs import EXPERIMENT_VERSION, migrate_experiment
 
-FORMAT_VERSION = 1
 FILES = Path(__file__).parent / "files"
 
 Values = dict[str, Any]
@@ -67,11 +67,11 @@ class Case(Shared):
     published_minutes: float | None = None
     slow: bool = False
     stand_in: str | None = None
-    """The case on whose runs the claims are judged if none of this one's was run."""
+    """If none of this case's runs was run, its claims are judged on this other case."""
 
 
 class Experiment(Shared):
-    format_version: int = FORMAT_VERSION
+    format_version: int = EXPERIMENT_VERSION
     title: str = ""
     about: str = ""
     findings: str = ""
@@ -80,15 +80,8 @@ class Experiment(Shared):
     thesis: Values = {}
     case: list[Case] = Field(default=[Case()], min_length=1)
 
-    @field_validator("format_version")
-    @classmethod
-    def _readable(cls, version: int) -> int:
-        if version > FORMAT_VERSION:
-            raise ValueError(f"this release reads up to {FORMAT_VERSION}: upgrade pyoptprog")
-        return version
-
     def complete(self, case: Case) -> Case:
-        """`case`, with all that it takes from the experiment."""
+        """Return `case` with every value that it inherits from the experiment."""
         inherited = Shared.model_fields.keys() - case.model_fields_set
         case = case.model_copy(update={name: getattr(self, name) for name in inherited})
         own = {} if "settings" in inherited else case.settings
@@ -138,12 +131,17 @@ def locate(name: str) -> Path:
 def read(path: Path) -> Experiment:
     values = read_values(path)
     try:
-        return Experiment.model_validate(values)
+        return Experiment.model_validate(migrate_experiment(values))
     except ValidationError as error:
         problems = "; ".join(explain(each, _keys_beside(each["loc"])) for each in error.errors())
         raise ValueError(f"{path}: {problems}") from None
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
 
 
 def _keys_beside(place: tuple[int | str, ...]) -> list[str]:
-    section = Claim if "claims" in place else Case if len(place) > 1 else Experiment
+    """The valid keys of the section in which validation found an error."""
+    section: type[Section] = Case if len(place) > 1 else Experiment
+    if "claims" in place:
+        section = Claim
     return [".".join(map(str, (*place[:-1], name))) for name in section.model_fields]

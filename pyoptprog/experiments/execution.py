@@ -1,4 +1,4 @@
-"""Carrying out one run, in whichever process is asked to."""
+"""Executing one run of an experiment, in this process or on a Dask worker."""
 
 import inspect
 import platform
@@ -17,8 +17,8 @@ from pyoptprog.experiments.plan import Run
 from pyoptprog.experiments.training import Files
 from pyoptprog.runs.outputs import finite
 from pyoptprog.runtime.bridge import calls
+from pyoptprog.storage.configs import RUN_RECORD_VERSION
 
-FORMAT_VERSION = 1
 DONE, FAILED, NOT_RUN = "done", "failed", "not run"
 
 Record = dict[str, Any]
@@ -42,13 +42,13 @@ def run_here(jobs: Iterable[Job]) -> Generator[tuple[Job, Record], None, None]:
 
 def record_of(run: Run, status: str, reason: str = "") -> Record:
     """The record of a run that has no results."""
-    head = {"format_version": FORMAT_VERSION, "key": run.key, **run.identity()}
+    head = {"format_version": RUN_RECORD_VERSION, "key": run.key, **run.identity()}
     results: Record = {"figures": {}, "curves": {}, "pictures": {}, "warnings": []}
     return head | {"status": status, "reason": reason, "seconds": 0.0, "machine": None} | results
 
 
 def execute(run: Run, files: Files) -> Record:
-    """Measure `run`. Its failure is a result; only a process that can run nothing raises."""
+    """Measure `run`. A failure is recorded, and only a broken set-up raises an error."""
     if run.version != __version__:
         raise runtime.SetupError(
             f"a worker has pyoptprog {__version__}, and this process {run.version}: "
@@ -56,7 +56,7 @@ def execute(run: Run, files: Files) -> Record:
         )
     with _one_at_a_time, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        # No figure may count set-up, and few runs could tell beforehand what they need.
+        # Compile everything first, so that no timing includes compilation.
         calls.require_all()
         machine = _machine()
         if run.engine == "flux":
@@ -66,7 +66,7 @@ def execute(run: Run, files: Files) -> Record:
                 return record_of(run, NOT_RUN, str(error))
         began = time.perf_counter()
         try:
-            record = record_of(run, DONE) | _sorted_by_kind(_measure(run, files))
+            record = record_of(run, DONE) | _group_by_type(_measure(run, files))
         except Exception as error:
             record = record_of(run, FAILED, f"{type(error).__name__}: {error}")
         seconds = time.perf_counter() - began
@@ -81,7 +81,7 @@ def _measure(run: Run, files: Files) -> dict[str, Any]:
     return measure(**run.settings, **{name: given[name] for name in given if name in wanted})
 
 
-def _sorted_by_kind(results: dict[str, Any]) -> Record:
+def _group_by_type(results: dict[str, Any]) -> Record:
     record: Record = {"figures": {}, "curves": {}, "pictures": {}}
     for name, value in results.items():
         if value is None or isinstance(value, Real):

@@ -27,7 +27,8 @@ GRID_POINTS = 100
 
 Data = tuple[np.ndarray, np.ndarray]
 Split = tuple[np.ndarray, np.ndarray]
-Line = tuple[np.ndarray, float]
+# The coefficients and the intercept of a linear model.
+Weights = tuple[np.ndarray, float]
 
 
 def load(dataset: str, seed: int = 0) -> Data:
@@ -63,10 +64,11 @@ def against_peer(problem: str, dataset: str, repeats: int = 1, seed: int = 0) ->
         losses = np.maximum(1 - y * fitted, 0) if hinge else (fitted - y) ** 2 / 2
         return float(losses.mean() + l1 * np.abs(weights).sum() + l2 * weights @ weights)
 
-    line, seconds = _timed(lambda: _line(model.fit(X, y)), repeats)
+    weights, seconds = _timed(lambda: _weights_of(model.fit(X, y)), repeats)
     peer = _hinge_peer if hinge else _least_squares_peer
-    peer_line, peer_seconds = _timed(lambda: peer(X, y, l1, l2), repeats)
-    ours, theirs, at_zero = objective(*line), objective(*peer_line), objective(0 * line[0], 0)
+    peer_weights, peer_seconds = _timed(lambda: peer(X, y, l1, l2), repeats)
+    ours, theirs = objective(*weights), objective(*peer_weights)
+    at_zero = objective(np.zeros(X.shape[1]), 0)
     return {
         "objective": ours,
         "peer_objective": theirs,
@@ -142,9 +144,9 @@ def per_feature_tuning(
     trials: int = 20,
     seed: int = 0,
 ) -> dict[str, float]:
-    """Mean squared error on 5,000 fresh rows, of a penalty for each feature and of a grid.
+    """Mean squared error on 5,000 fresh samples, of a penalty for each feature and of a grid.
 
-    Both tune on the same split and are then fitted to all `rows`. The noise alone gives 1.
+    Both tune on the same split and are then fitted to all `rows` samples. The noise alone gives 1.
     """
     errors = []
     for trial in range(seed, seed + trials):
@@ -163,7 +165,7 @@ def per_feature_tuning(
 
 
 def _split(rows: int, seed: int) -> Split:
-    """Two thirds of the rows for training and a third for validation."""
+    """Two thirds of the samples for training and a third for validation."""
     order = np.random.default_rng(seed).permutation(rows)
     return order[rows // 3 :], order[: rows // 3]
 
@@ -181,16 +183,16 @@ def _grid_search(
     return models[losses.argmin()], float(losses.min())
 
 
-def _least_squares_peer(X: np.ndarray, y: np.ndarray, l1: float, l2: float) -> Line:
+def _least_squares_peer(X: np.ndarray, y: np.ndarray, l1: float, l2: float) -> Weights:
     if l1:
-        return _line(Lasso(alpha=l1, tol=1e-10, max_iter=10**6).fit(X, y))
-    return _line((Ridge(alpha=2 * len(y) * l2) if l2 else LinearRegression()).fit(X, y))
+        return _weights_of(Lasso(alpha=l1, tol=1e-10, max_iter=10**6).fit(X, y))
+    return _weights_of((Ridge(alpha=2 * len(y) * l2) if l2 else LinearRegression()).fit(X, y))
 
 
-def _hinge_peer(X: np.ndarray, y: np.ndarray, l1: float, l2: float) -> Line:
+def _hinge_peer(X: np.ndarray, y: np.ndarray, l1: float, l2: float) -> Weights:
     m, d = X.shape
     if l2:
-        return _line(SVC(kernel="linear", C=1 / (2 * m * l2), tol=1e-10).fit(X, y))
+        return _weights_of(SVC(kernel="linear", C=1 / (2 * m * l2), tol=1e-10).fit(X, y))
     # The variables are the positive and negative parts of the weights, the losses, the intercept.
     signed = y[:, None] * X
     solution = linprog(
@@ -202,11 +204,11 @@ def _hinge_peer(X: np.ndarray, y: np.ndarray, l1: float, l2: float) -> Line:
     return solution[:d] - solution[d : 2 * d], solution[-1]
 
 
-def _line(model: Any) -> Line:
+def _weights_of(model: Any) -> Weights:
     return np.ravel(model.coef_), np.ravel(model.intercept_)[0]
 
 
-def _timed(run: Callable[[], Line], repeats: int) -> tuple[Line, float]:
+def _timed(run: Callable[[], Weights], repeats: int) -> tuple[Weights, float]:
     """The result of a first call, which also warms up, and the median time of `repeats` more."""
     result, seconds = run(), []
     for _ in range(repeats):

@@ -22,7 +22,7 @@ MAX_RUNS = 100_000
 
 @dataclass(frozen=True)
 class Run:
-    """All that decides a result. No name or prose is part of it, so those are free to change."""
+    """Everything that decides a result. Names and prose are left out, so they may change freely."""
 
     measure: str
     settings: Values
@@ -99,7 +99,8 @@ def _variants(case: Case, quick: bool, folder: Path) -> Iterator[Variant]:
             settings, engine, files = training.prepare(settings, folder)
             data = _files_digest(tuple((files or training.read_files("mnist", "")[1]).items()))
         else:
-            settings, engine, files, data = _with_defaults(case.measure, settings), "native", {}, ""
+            settings = _with_defaults(case.measure, settings)
+            engine, files, data = "native", {}, ""
         seeds = case.seeds[:1] if quick else case.seeds
         runs = [Run(case.measure, settings, engine, seed, data) for seed in seeds]
         yield Variant(", ".join(labels) or case.measure, case, runs, files)
@@ -140,7 +141,7 @@ def _files_digest(files: tuple[tuple[str, bytes], ...]) -> str:
 
 
 def forget_files() -> None:
-    """Let go of the data files read so far, which may change before the next plan is made."""
+    """Clear the cache of data files, since they may change before the next plan is made."""
     training.read_files.cache_clear()
     _files_digest.cache_clear()
 

@@ -93,7 +93,8 @@ def _missing(plans: Iterable[Plan], folder: Path) -> list[Job]:
         for run in variant.runs:
             label = f"{plan.name}: {variant.name}, seed {run.seed}"
             jobs.setdefault(run.key, Job(run, variant.files, label))
-    missing = [job for job in jobs.values() if store.load(folder, job.run)["status"] != DONE]
+    records = store.load(folder, [job.run for job in jobs.values()])
+    missing = [job for key, job in jobs.items() if records[key]["status"] != DONE]
     _log.info("%d runs: %d stored, %d to do.", len(jobs), len(jobs) - len(missing), len(missing))
     return missing
 
@@ -115,7 +116,7 @@ def _run(jobs: list[Job], folder: Path, workers: int, scheduler: str | None) -> 
 
 
 def _report(plans: Sequence[Plan], folder: Path, quick: bool) -> dict[str, Any]:
-    runs = {run.key: run for plan in plans for variant in plan.variants for run in variant.runs}
-    report = summarise(plans, {key: store.load(folder, run) for key, run in runs.items()}, quick)
+    runs = [run for plan in plans for variant in plan.variants for run in variant.runs]
+    report = summarise(plans, store.load(folder, runs), quick)
     write_report(report, folder)
     return report

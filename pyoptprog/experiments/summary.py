@@ -1,4 +1,4 @@
-"""The report as plain values, which `report.json` holds and every other form is made from."""
+"""The values of `report.json`, from which the page and the CSV file are made."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,11 +10,10 @@ from pyoptprog.experiments.definition import Claim, Values
 from pyoptprog.experiments.execution import DONE, FAILED, NOT_RUN, Record
 from pyoptprog.experiments.plan import Plan, Variant
 from pyoptprog.experiments.verdicts import Estimate
+from pyoptprog.storage.configs import REPORT_VERSION
 
-FORMAT_VERSION = 1
-
-_SHOWN_OF_TRAINING = ["train_accuracy", "test_accuracy", "train_r2", "test_r2", "training_seconds"]
-_OF_EACH_RUN = ("key", "seed", "status", "reason", "seconds", "figures", "curves", "warnings")
+_TRAINING_FIGURES = ["train_accuracy", "test_accuracy", "train_r2", "test_r2", "training_seconds"]
+_RUN_KEYS = ("key", "seed", "status", "reason", "seconds", "figures", "curves", "warnings")
 
 
 def summarise(plans: Sequence[Plan], records: Mapping[str, Record], quick: bool) -> Values:
@@ -23,7 +22,7 @@ def summarise(plans: Sequence[Plan], records: Mapping[str, Record], quick: bool)
     statuses = Counter(record["status"] for record in records.values())
     machines = [record["machine"] for record in records.values() if record["machine"]]
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": REPORT_VERSION,
         "pyoptprog": __version__,
         "quick": quick,
         "rule": list(verdicts.RULE),
@@ -46,7 +45,7 @@ def _experiment(plan: Plan, records: Mapping[str, Record], quick: bool) -> Value
         "source": plan.source,
         "title": plan.experiment.title or plan.name,
         "about": plan.experiment.about,
-        # They describe the figures of a full run.
+        # The findings describe a full run, so a quick one omits them.
         "findings": "" if quick else plan.experiment.findings,
         "curve": plan.experiment.curve,
         "cases": [_case(each, claims[each.name], found, quick) for each in plan.variants],
@@ -70,12 +69,13 @@ def _claims_by_case(plan: Plan, found: Mapping[str, list[Record]]) -> dict[str, 
 def _case(
     variant: Variant, claims: list[Claim], found: Mapping[str, list[Record]], quick: bool
 ) -> Values:
-    case, own, first = variant.case, found[variant.name], variant.runs[0]
+    case, first = variant.case, variant.runs[0]
+    own = found[variant.name]
     figures = {}
     for name in dict.fromkeys(name for record in own for name in record["figures"]):
         if values := _values(own, name):
-            figures[name] = _plain(Estimate.of(values)) | {"runs": len(values)}
-    usual = _SHOWN_OF_TRAINING if first.measure == "train" else list(figures)
+            figures[name] = _mean_and_spread(Estimate.of(values)) | {"runs": len(values)}
+    usual = _TRAINING_FIGURES if first.measure == "train" else list(figures)
     return {
         "name": variant.name,
         "recipe": case.recipe,
@@ -88,7 +88,7 @@ def _case(
         "figures": figures,
         "claims": [_claim(claim, own, found, quick) for claim in claims],
         "pictures": own[0]["pictures"],
-        "runs": [{name: record[name] for name in _OF_EACH_RUN} for record in own],
+        "runs": [{name: record[name] for name in _RUN_KEYS} for record in own],
     }
 
 
@@ -101,14 +101,16 @@ def _claim(
     if ours and claim.versus is not None:
         other = Estimate.of(values[1])
         ours = ours.over(other) if claim.ratio else ours.minus(other)
-    whole = all(len(each) == len(group) for each, group in zip(values, groups, strict=True))
-    verdict = verdicts.judge(claim, ours) if ours and whole and not quick else verdicts.NO_VERDICT
-    return claim.model_dump() | _plain(ours) | {"verdict": verdict}
+    complete = all(len(each) == len(group) for each, group in zip(values, groups, strict=True))
+    verdict = (
+        verdicts.judge(claim, ours) if ours and complete and not quick else verdicts.NO_VERDICT
+    )
+    return claim.model_dump() | _mean_and_spread(ours) | {"verdict": verdict}
 
 
 def _values(records: list[Record], figure: str) -> list[float]:
     return [value for record in records if (value := record["figures"].get(figure)) is not None]
 
 
-def _plain(estimate: Estimate | None) -> dict[str, Any]:
+def _mean_and_spread(estimate: Estimate | None) -> dict[str, Any]:
     return {"mean": estimate and estimate.mean, "spread": estimate and estimate.spread}

@@ -24,7 +24,7 @@ RULE = (
     "A claim gets no verdict if one of its runs failed or was not run, or the run was quick.",
 )
 
-# So that a mean that lies on a limit is not put beyond it by rounding.
+# This relative margin keeps rounding errors from moving a mean across a bound that it lies on.
 _ROUNDING = 1e-12
 
 

@@ -1,10 +1,10 @@
-"""A reproduction's figures and claims in words, as rows for any kind of table."""
+"""The figures and claims of a reproduction, worded as the rows of a table in HTML or Markdown."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from pyoptprog.report.figures import FIGURES
+from pyoptprog.report.figure_names import FIGURE_NAMES
 
 Values = dict[str, Any]
 
@@ -28,6 +28,8 @@ class Line:
 
 @dataclass(frozen=True)
 class Row:
+    """One case: a line for each claim, its `others` figures, and what went wrong in its runs."""
+
     name: str
     recipe: str
     engine: str
@@ -44,16 +46,20 @@ def rows(experiment: Values) -> list[Row]:
 def _row(case: Values) -> Row:
     lines = [_line(claim) for claim in case["claims"]]
     claimed = {claim["figure"] for claim in case["claims"] if claim["versus"] is None}
-    shown = [
-        (_words(n), _estimate(n, case["figures"][n])) for n in case["show"] if n not in claimed
-    ]
+    unclaimed = [name for name in case["show"] if name not in claimed]
+    shown = [(_words(name), _estimate(name, case["figures"][name])) for name in unclaimed]
     if not lines:
         subject, ours = shown.pop(0) if shown else ("", "")
         lines = [Line(subject, "", ours, "")]
     others = [f"{name} {value}" for name, value in shown]
     if case["published_minutes"] is not None:
         others.append(f"thesis {case['published_minutes']:g} min")
+    engine = ENGINES[case["engine"]]
+    seeds = len(case["runs"])
+    return Row(case["name"], case["recipe"], engine, seeds, lines, others, _problems(case))
 
+
+def _problems(case: Values) -> list[str]:
     seeds = defaultdict(list)
     for run in case["runs"]:
         if run["status"] != "done":
@@ -62,11 +68,8 @@ def _row(case: Values) -> Row:
         f"{status.capitalize()} (seed {', '.join(numbers)}): {reason}"
         for (status, reason), numbers in seeds.items()
     ]
-    if not problems:
-        absent = [claim["figure"] for claim in case["claims"] if claim["mean"] is None]
-        problems = [f"No finite value of {name}." for name in absent if name not in case["figures"]]
-    engine = ENGINES[case["engine"]]
-    return Row(case["name"], case["recipe"], engine, len(case["runs"]), lines, others, problems)
+    absent = [claim["figure"] for claim in case["claims"] if claim["mean"] is None]
+    return problems or [f"No finite value of {n}." for n in absent if n not in case["figures"]]
 
 
 def _line(claim: Values) -> Line:
@@ -78,8 +81,7 @@ def _line(claim: Values) -> Line:
         figure = "ratio"
     if claim["published"] is not None:
         published = _number(figure, claim["published"])
-        # Reports of the first release have no such key.
-        if claim.get("comparable", True) and (claim["tolerance"] != 0.01 or not _is_share(figure)):
+        if claim["comparable"] and (claim["tolerance"] != 0.01 or not _is_share(figure)):
             published += f", within {_number(figure, claim['tolerance'])}"
     elif claim["at_least"] is not None:
         published = f"≥ {_number(figure, claim['at_least'])}"
@@ -96,7 +98,7 @@ def _line(claim: Values) -> Line:
 
 
 def _words(figure: str) -> str:
-    return FIGURES.get(figure, figure.replace("_", " "))
+    return FIGURE_NAMES.get(figure, figure.replace("_", " "))
 
 
 def _is_share(figure: str) -> bool:

@@ -1,4 +1,4 @@
-"""What every page is made with: the templates, and pictures that live inside the page."""
+"""Rendering a page from its template, and embedding plots and pictures in it."""
 
 import base64
 import io

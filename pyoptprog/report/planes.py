@@ -23,7 +23,8 @@ def plot_planes(
     solution = program.solve(params, X)
     if solution.y.shape[1] != 1:
         raise ValueError(f"planes are drawn for one output, and there are {solution.y.shape[1]}")
-    best, inactive = float(solution.y[0, 0]), program.diagnose(params, X).inactive_planes
+    best = float(solution.y[0, 0])
+    inactive = program.diagnose(params, X).inactive_planes
     y = np.linspace(-1, 1, 401) * (1.5 if program.boxed else max(2, 2 * abs(best)))
     planes = np.asarray(params["A"]) * y + (params["B"] @ X[0] + params["b"])[:, None]
 

@@ -17,7 +17,7 @@ from pyoptprog.storage import write_text
 
 QUICK_NOTICE = "This was a quick run, at reduced sizes: it gives no verdicts on accuracy or speed."
 
-_OF_A_CLAIM = (
+_CLAIM_COLUMNS = (
     "published",
     "tolerance",
     "at_least",
@@ -29,7 +29,7 @@ _OF_A_CLAIM = (
 )
 _COLUMNS = (
     *("experiment", "case", "recipe", "engine", "done", "failed", "not_run", "reason"),
-    *("figure", "mean", "spread", *_OF_A_CLAIM),
+    *("figure", "mean", "spread", *_CLAIM_COLUMNS),
 )
 
 
@@ -40,7 +40,7 @@ def write_report(report: Values, folder: Path) -> None:
 
 
 def for_templates(report: Values) -> Values:
-    """What the page shows, and the results in the manual too."""
+    """The variables of the report's template. The manual's page of results uses them too."""
     sections = [
         experiment
         | {
@@ -73,7 +73,7 @@ def for_templates(report: Values) -> Values:
 
 
 def flux_notice(report: Values) -> str:
-    """What to say first if the report has runs for Flux, and none of them was run."""
+    """A notice if the report has runs for Flux and none of them was run, and otherwise ""."""
     cases = [case for experiment in report["experiments"] for case in experiment["cases"]]
     runs = [run for case in cases if case["engine"] == "flux" for run in case["runs"]]
     if not runs or any(run["status"] != "not run" for run in runs):

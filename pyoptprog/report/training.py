@@ -9,9 +9,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from pyoptprog.data.datasets import Dataset, Rows
+from pyoptprog.data.datasets import Dataset
 from pyoptprog.report.page import plot, render
-from pyoptprog.report.worst import worst_rows
+from pyoptprog.report.worst_samples import worst_samples
 
 _MOST_CONFUSIONS = 24
 _MOST_CLASSES = 30
@@ -34,13 +34,13 @@ def training_report(
     iterations: np.ndarray | None,
     config: str,
 ) -> str:
-    """The page, about the test rows of `data`, or its training rows if it has no others.
+    """Render the page about the test samples of `data`, or if it has none its training samples.
 
-    `values` are those rows' probabilities or predictions, and `truth` their positions among
+    `values` are those samples' probabilities or predictions, and `truth` their positions among
     `classes` (-1 for an unseen class) or their targets. `calibration` is `Outputs.calibration`.
     """
     part = "train" if data.test is None else "test"
-    rows = data.test or data.train
+    subset = data.test or data.train
     history = metrics["history"]
     score = "R²" if classes is None else "accuracy"
     curves = {
@@ -59,11 +59,9 @@ def training_report(
         template, details = "labels.html", {}
     else:
         template = "classification.html"
-        details = _classification(rows, values, truth, classes)
-    trials = metrics["trials"]
-    chosen = min(
-        (t for t in trials if t["loss"] is not None), key=lambda t: t["loss"], default=None
-    )
+        details = _classification(subset.y, values, truth, classes)
+    trials = [trial for trial in metrics["trials"] if trial["loss"] is not None]
+    chosen = min(trials, key=lambda trial: trial["loss"], default=None)
     return render(
         template,
         title=title,
@@ -77,8 +75,8 @@ def training_report(
         trial_curves=_curves(chosen["history"], curves) if chosen else [],
         calibration=calibration is not None
         and [("Calibration", plot(partial(_calibration, calibration)))],
-        sampled=len(data.train.sampled) < len(data.train) or len(rows.sampled) < len(rows),
-        worst=worst_rows(data, values, truth, classes, [*metrics["importance"]]),
+        sampled=len(data.train.sampled) < len(data.train) or len(subset.sampled) < len(subset),
+        worst=worst_samples(data, values, truth, classes, [*metrics["importance"]]),
         solver=solver,
         config=config,
         **details,
@@ -118,17 +116,14 @@ def _calibration(bins: np.ndarray, axes: Axes) -> None:
 
 
 def _iterations(iterations: np.ndarray, axes: Axes) -> None:
-    counts, rows = np.unique(iterations, return_counts=True)
-    axes.bar(counts, rows)
+    counts, samples = np.unique(iterations, return_counts=True)
+    axes.bar(counts, samples)
     axes.set(xlabel="iterations", ylabel="rows", xlim=(counts[0] - 1.5, counts[-1] + 1.5))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
 def _classification(
-    rows: Rows,
-    probabilities: np.ndarray,
-    truth: np.ndarray,
-    classes: np.ndarray,
+    labels: np.ndarray, probabilities: np.ndarray, truth: np.ndarray, classes: np.ndarray
 ) -> dict[str, Any]:
     predicted = probabilities.argmax(axis=1)
     confusion = None
@@ -137,7 +132,7 @@ def _classification(
         np.add.at(counts, (truth[truth >= 0], predicted[truth >= 0]), 1)
         confusion = list(zip(classes, counts.tolist(), strict=True))
     wrong = np.flatnonzero(predicted != truth)
-    mistakes = Counter(zip(rows.y[wrong], classes[predicted[wrong]], strict=True))
+    mistakes = Counter(zip(labels[wrong], classes[predicted[wrong]], strict=True))
     return {"confusion": confusion, "mistakes": mistakes.most_common(_MOST_CONFUSIONS)}
 
 
@@ -164,5 +159,5 @@ def _regression(targets: Sequence[str], values: np.ndarray, truth: np.ndarray) -
 
 def _span(residuals: np.ndarray) -> tuple[float, float]:
     """A range around zero, so that a bias shows and equal errors still fill a bin."""
-    reach = float(np.abs(residuals[np.isfinite(residuals)]).max(initial=0)) or 1.0
-    return -reach, reach
+    largest = float(np.abs(residuals[np.isfinite(residuals)]).max(initial=0)) or 1.0
+    return -largest, largest

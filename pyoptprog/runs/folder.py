@@ -1,4 +1,4 @@
-"""The folder of a run: which state it is in, and changes that a kill at any moment cannot spoil.
+"""The folder of a run. Its files change so that a kill at any moment loses no earlier result.
 
 A run is unfinished exactly while `checkpoint.toml` exists. That file is written before
 anything else and removed after everything else.
@@ -25,7 +25,7 @@ class RunFolder:
 
     @classmethod
     def default(cls, source: str, *, reuse: bool) -> "RunFolder":
-        """The first free one of runs/NAME, runs/NAME-2, ..., or with `reuse` the last in use."""
+        """The first free folder of runs/NAME, runs/NAME-2, ..., or with `reuse` the last used."""
         name = Path(source).stem or "run"
         last = None
         for number in itertools.count(1):
@@ -73,7 +73,7 @@ class RunFolder:
         made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         self.path.mkdir(parents=True, exist_ok=True)
         earlier = {
-            file: file.replace(self._aside(file.name, "old"))
+            file: file.replace(self._hidden(file.name, "old"))
             for file in (self.checkpoint, self.request)
             if file.exists()
         }
@@ -97,9 +97,9 @@ class RunFolder:
         """Write all results beside the old ones, and only then let them take their place."""
         try:
             for name, write in writers.items():
-                write(self._aside(name, "new"))
+                write(self._hidden(name, "new"))
             for name in writers:
-                self._aside(name, "new").replace(self.path / name)
+                self._hidden(name, "new").replace(self.path / name)
         finally:
             self.sweep()
         self.checkpoint.unlink(missing_ok=True)
@@ -111,5 +111,5 @@ class RunFolder:
             for file in self.path.glob(f".*{name}.*.partial"):
                 file.unlink()
 
-    def _aside(self, name: str, role: str) -> Path:
+    def _hidden(self, name: str, role: str) -> Path:
         return self.path / f".{name}.{role}.partial"

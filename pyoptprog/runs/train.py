@@ -13,7 +13,7 @@ from pyoptprog._version import __version__
 from pyoptprog.data.datasets import Dataset
 from pyoptprog.names import listed
 from pyoptprog.report.training import training_report
-from pyoptprog.runs import judging, outputs
+from pyoptprog.runs import diagnostics, outputs
 from pyoptprog.runs.config import Config, anchor_paths, assign, parse_config, read_values
 from pyoptprog.runs.folder import RunFolder
 from pyoptprog.runs.loading import load
@@ -160,7 +160,7 @@ def _finish(folder: RunFolder, config: Config, data: Dataset, model: Any) -> dic
         "history": history,
         "trials": [trial | {"history": _history(trial["history"])} for trial in model.trials_],
         **model._calibration(),
-        **judging.judge(model, data, results),
+        **diagnostics.diagnose(model, data, results),
     }
 
     resolved: dict[str, Any] = {"task": data.task, "dtype": data.train.X.dtype.name}

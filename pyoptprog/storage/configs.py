@@ -45,7 +45,7 @@ def migrate_run_record(record: Values) -> Values:
 
 def migrate_report(report: Values) -> Values:
     """The values of a `report.json`. In the first ones, every published figure was comparable."""
-    for experiment in report["experiments"]:
+    for experiment in report.get("experiments", ()):
         for case in experiment["cases"]:
             for claim in case["claims"]:
                 claim.setdefault("comparable", True)

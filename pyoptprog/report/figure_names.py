@@ -1,6 +1,6 @@
-"""What a report calls the figures whose keys do not explain themselves."""
+"""The name that a report gives to each figure whose key does not explain itself."""
 
-FIGURES = {
+FIGURE_NAMES = {
     "accuracy_lost": "accuracy lost since the best epoch",
     "children": "queries for children ranked right",
     "exact": "queries answered exactly",

@@ -26,7 +26,7 @@ _BASELINES = {
 _UNDERFIT, _OVERFIT = 0.02, 0.1
 
 
-def judge(model: Any, data: Dataset, results: Mapping[str, Outputs]) -> dict[str, Any]:
+def diagnose(model: Any, data: Dataset, results: Mapping[str, Outputs]) -> dict[str, Any]:
     """The `comparison`, `importance` and `warnings` of the metrics, from the sampled rows."""
     parts = [rows for rows in (data.train, data.test) if rows is not None]
     own = [
