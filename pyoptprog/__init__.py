@@ -17,7 +17,7 @@ _MODULES = {
     "Solution": "engines.solution",
     "Status": "engines.solution",
     "load": "storage",
-    "load_mnist": "data.idx",
+    "load_mnist": "data.read.idx",
     "plot_planes": "report.planes",
     "reproduce": "experiments.runner",
     "solve_qp": "quadratic.solving",

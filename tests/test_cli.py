@@ -127,7 +127,7 @@ def test_sparse_inputs_give_the_dense_predictions(run):
 
 @pytest.mark.parametrize("shops", [2, 600])
 def test_inputs_in_factors_train_and_predict_as_the_full_matrix(run, monkeypatch, shops):
-    monkeypatch.setattr("pyoptprog.data.encoding._SMALL_MATRIX", 0)
+    monkeypatch.setattr("pyoptprog.data.encode.encoding._SMALL_MATRIX", 0)
     size = np.random.default_rng(0).normal(size=3000)
     frame = pd.DataFrame({"shop": [f"s{n % shops}" for n in range(3000)], "size": size})
     frame.assign(sales=abs(size)).to_csv("shops.csv", index=False)

@@ -18,8 +18,9 @@ from sklearn.neighbors import KNeighborsRegressor
 import pyoptprog as op
 from pyoptprog.cli import main
 from pyoptprog.data import copies
-from pyoptprog.data.datasets import hold_out, load_dataset
+from pyoptprog.data.datasets import load_dataset
 from pyoptprog.data.options import DataOptions
+from pyoptprog.data.splits import folds, hold_out
 from pyoptprog.estimators import fitting
 from pyoptprog.linear import TunedLeastSquares
 from pyoptprog.runs.config import parse_config, read_values
@@ -115,7 +116,7 @@ def test_penalties_are_not_tuned_on_copies():
 def test_folds_without_copies_are_scikit_learns(shuffle):
     X = np.arange(23.0)[:, None]
     expected = KFold(5, shuffle=shuffle, random_state=0 if shuffle else None).split(X)
-    np.testing.assert_equal(copies.folds(X, 5, shuffle), list(expected))
+    np.testing.assert_equal(folds(X, 5, shuffle), list(expected))
 
 
 def split(frame, folder):

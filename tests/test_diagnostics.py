@@ -9,7 +9,7 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 from pyoptprog.cli import main
-from pyoptprog.data import datasets
+from pyoptprog.data import datasets, splits
 from pyoptprog.runs.outputs import Outputs, score
 
 pytestmark = pytest.mark.usefixtures("julia")
@@ -31,7 +31,7 @@ def trained(frame, options=""):
 
 
 def test_a_good_model_stands_beside_its_baselines_without_a_warning(frame):
-    kept, held = datasets.hold_out(frame.y.to_numpy(), "regression", 0.2, 0)
+    kept, held = splits.hold_out(frame.y.to_numpy(), "regression", 0.2, 0)
     frame.loc[held[3], ["<i>x", "y"]] = 0.123456, 4
     metrics, page = trained(frame, "--epochs 60")
     X, y = frame.iloc[:, :3].to_numpy(), frame.y.to_numpy()
@@ -72,7 +72,7 @@ def test_a_long_table_is_judged_on_a_sample(frame, monkeypatch):
 
 def test_a_column_with_no_training_value_does_not_end_the_run(frame):
     frame.insert(0, "late", np.nan)
-    frame.loc[datasets.hold_out(frame.y.to_numpy(), "regression", 0.2, 0)[1], "late"] = 1e9
+    frame.loc[splits.hold_out(frame.y.to_numpy(), "regression", 0.2, 0)[1], "late"] = 1e9
     metrics, _ = trained(frame, "--epochs 20")
     assert metrics["test_r2"] > 0.9 and metrics["importance"]["late"] == 0
 

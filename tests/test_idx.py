@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pyoptprog as op
-from pyoptprog.data import idx
+from pyoptprog.data.read import idx
 
 PIXELS = np.arange(24, dtype=np.uint8).reshape(4, 2, 3) * 10
 LABELS = np.array([3, 7, 7, 200], np.uint8)

@@ -23,7 +23,7 @@ from sklearn.exceptions import ConvergenceWarning
 import pyoptprog as op
 from pyoptprog import runtime, storage
 from pyoptprog.cli import main
-from pyoptprog.data.matrices import Factored
+from pyoptprog.data.encode.matrices import Factored
 
 pytestmark = pytest.mark.usefixtures("julia")
 

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyoptprog.data import encoding as encodings
-from pyoptprog.data.cells import Table
-from pyoptprog.data.encoding import TableEncoding
-from pyoptprog.data.matrices import Factored, expanded
+from pyoptprog.data.encode import encoding as encodings
+from pyoptprog.data.encode.encoding import TableEncoding
+from pyoptprog.data.encode.matrices import Factored, expanded
 from pyoptprog.data.options import DataOptions
+from pyoptprog.data.read.table import Table
 
 NORMAL = np.random.default_rng(0).normal(size=400)
 

@@ -13,14 +13,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.preprocessing import StandardScaler
 
-from pyoptprog.data import limits
-from pyoptprog.data.cells import Table
-from pyoptprog.data.datasets import hold_out, load_dataset
-from pyoptprog.data.encoding import TableEncoding
+from pyoptprog.data import size_caps
+from pyoptprog.data.datasets import load_dataset
+from pyoptprog.data.encode.encoding import TableEncoding
+from pyoptprog.data.encode.matrices import expanded
 from pyoptprog.data.export import write_table
-from pyoptprog.data.matrices import expanded
 from pyoptprog.data.options import DataOptions
-from pyoptprog.data.tables import read_table
+from pyoptprog.data.read.files import read_table
+from pyoptprog.data.read.table import Table
+from pyoptprog.data.splits import hold_out
 
 CLEAN = """\
 size,price,town,day,kind
@@ -34,13 +35,13 @@ SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
 
 @pytest.fixture
 def load(tmp_path):
-    """By default with the plain encoding, in which what was read is easy to see."""
+    """By default without ramps, so that what was read is easy to see."""
 
-    def load(content, name="table.csv", plain=True, **options):
+    def load(content, name="table.csv", ramps=False, **options):
         if content is not None:
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         options = {"test_fraction": 0, **options}
-        return load_dataset(DataOptions(source=str(tmp_path / name), **options), 0, plain=plain)
+        return load_dataset(DataOptions(source=str(tmp_path / name), **options), 0, ramps=ramps)
 
     return load
 
@@ -135,7 +136,7 @@ def test_a_sheet_has_the_size_of_its_cells_whatever_it_declares(
     rows = [["x", "y"], *([n, n / 7] for n in range(30))]
     sheet_file(tmp_path / "t.xlsx", rows, ('ref="A1:B31"', f'ref="{declared}"'))
     np.testing.assert_allclose(load(None, "t.xlsx").train.y[:, 0], np.arange(30) / 7)
-    monkeypatch.setattr(limits, "MAX_SHEET_CELLS", 20)
+    monkeypatch.setattr(size_caps, "MAX_SHEET_CELLS", 20)
     with pytest.raises(ValueError, match="at least 11 rows of 2 columns.*20 cells"):
         load(None, "t.xlsx")
 
@@ -358,7 +359,7 @@ def test_durations_are_seconds(load, tmp_path, name):
 
 @pytest.mark.parametrize(("trained", "later"), [(500, 550), (0.1, 0.2), ("flat", "steep")])
 def test_a_column_that_never_varied_has_no_effect(load, trained, later):
-    data = load("x,fee,y\n" + "".join(f"{n},{trained},{2 * n}\n" for n in range(7)), plain=False)
+    data = load("x,fee,y\n" + "".join(f"{n},{trained},{2 * n}\n" for n in range(7)), ramps=True)
     with warnings.catch_warnings(action="ignore"):
         X = data.encoding.transform(pd.DataFrame({"x": range(7), "fee": later}))
     np.testing.assert_array_equal(X, data.train.X)
@@ -435,15 +436,15 @@ def test_a_stored_encoding_takes_a_raw_frame_by_name(load):
 
 
 def test_limits_are_checked_before_the_inputs_are_built(load, monkeypatch):
-    rows = limits.MAX_CATEGORIES + 1
+    rows = size_caps.MAX_CATEGORIES + 1
     with pytest.raises(ValueError, match="'x'.*10,001 different values.*data.ignore"):
         load("x,y\n" + "".join(f"n{n},{n % 2}\n" for n in range(rows)))
-    monkeypatch.setattr(limits, "MAX_VALUES", 20)
+    monkeypatch.setattr(size_caps, "MAX_VALUES", 20)
     with pytest.raises(ValueError, match="a column for each category, has 5 rows of 5"):
         load("x,y\n" + "".join(f"n{n},{n % 2}\n" for n in range(5)))
     with pytest.raises(ValueError, match="up to row 5, has 5 rows of 5"):
         load(CLEAN)
-    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 20)
+    monkeypatch.setattr(size_caps, "MAX_FILE_BYTES", 20)
     with pytest.raises(ValueError, match="limit"):
         load(CLEAN)
 

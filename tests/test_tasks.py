@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from pyoptprog.cli import main
-from pyoptprog.data.cells import Table
-from pyoptprog.data.targets import infer_task
+from pyoptprog.data.encode.targets import infer_task
+from pyoptprog.data.read.table import Table
 
 rng = np.random.default_rng(0)
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import pyoptprog as op
-from pyoptprog.data.cells import Table
+from pyoptprog.data.read.table import Table
 
 pytestmark = pytest.mark.usefixtures("julia")
 

@@ -1,1 +1,1 @@
-"""Reading IDX files and tables, and turning tables into arrays."""
+"""Data for the estimators: `read` turns files into tables, and `encode` tables into matrices."""

@@ -1,18 +1,18 @@
-"""Finding rows with equal inputs, so that a split can hold them out together.
+"""Finding samples with equal inputs, so that a split can hold them out together.
 
-A model can learn a row by heart. If a copy of that row is held out, the held-out score then rewards
+A model can learn a sample by heart. If a copy of it is held out, the held-out score then rewards
 what is of no use on new inputs.
 
 Not every repeat is a copy. Where new data will have the same inputs again, holding all of their
-rows out would hide a case that the model must learn. So rows count as distinct in two cases:
+samples out would hide a case that the model must learn. So samples count as distinct in two cases:
 
-- The table has at least five rows for each combination of its columns' values, as a truth table or
-  a designed experiment has.
-- More than the square root of the number of rows share the input. If all inputs were so common,
-  each would have more rows than there are inputs.
+- The table has at least five samples for each combination of its columns' values, as a truth table
+  or a designed experiment has.
+- More than the square root of the number of samples share the input. If all inputs were so common,
+  each would have more samples than there are inputs.
 
-Each function here gives the *originals*: for each row, the position of the first row of which it is
-a copy, or else its own position.
+Each function here returns the *originals*: for each sample, the position of the first sample of
+which it is a copy, or else its own position.
 """
 
 import operator
@@ -22,9 +22,8 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.model_selection import KFold
 
-_ROWS_PER_COMBINATION = 5
+_SAMPLES_PER_COMBINATION = 5
 _VALUES_AT_ONCE = 2**16
 
 
@@ -78,30 +77,19 @@ def originals_in(X: Any) -> np.ndarray:
     return originals_in_columns(columns, len(frame))
 
 
-def folds(X: Any, count: int, shuffle: bool = False) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The training and held-out rows of `KFold(count)`, with each copy in its original's fold."""
-    originals = originals_in(X)
-    distinct = np.unique(originals)
-    if len(distinct) < len(originals):
-        count = min(count, len(distinct))
-    splitter = KFold(count, shuffle=shuffle, random_state=0 if shuffle else None)
-    masks = (np.isin(originals, distinct[held]) for _, held in splitter.split(distinct))
-    return [(np.flatnonzero(~held), np.flatnonzero(held)) for held in masks]
-
-
 def _originals(keys: np.ndarray, value_counts: Iterable[int]) -> np.ndarray:
-    """Rows are equal where `keys` are. `value_counts` counts each column's distinct values."""
+    """Equal `keys` mark equal samples. `value_counts` counts each column's distinct values."""
     rows = len(keys)
     own = np.arange(rows)
-    _, first, places, sizes = np.unique(
+    _, first, groups, sizes = np.unique(
         keys, return_index=True, return_inverse=True, return_counts=True
     )
     if len(first) == rows:
         return own
     combinations = accumulate(value_counts, operator.mul)
-    if all(count * _ROWS_PER_COMBINATION <= rows for count in combinations):
+    if all(count * _SAMPLES_PER_COMBINATION <= rows for count in combinations):
         return own
-    return np.where(sizes[places] ** 2 > rows, own, first[places])
+    return np.where(sizes[groups] ** 2 > rows, own, first[groups])
 
 
 def _varying_columns(X: Any) -> Iterator[slice]:

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import pandas as pd
 
-from pyoptprog.data.notation import Notation
+from pyoptprog.data.read.notation import Notation
 from pyoptprog.storage import atomic_write
 
 _SHEET_SHAPE = (2**20 - 1, 2**14)
@@ -33,13 +33,14 @@ def check_destination(path: Path, source: Path) -> None:
 
 def write_delimited(frame: pd.DataFrame, file: IO[bytes], separator: str = ",") -> None:
     """Write UTF-8 text, with an apostrophe before whatever a spreadsheet would run as a formula."""
-    frame = frame.rename(columns=_inert)
+    frame = frame.rename(columns=_escape_formula)
     for name in frame.select_dtypes(exclude=["number", "bool"]):
-        frame[name] = frame[name].map({cell: _inert(cell) for cell in frame[name].unique()})
+        escaped = {cell: _escape_formula(cell) for cell in frame[name].unique()}
+        frame[name] = frame[name].map(escaped)
     frame.to_csv(file, sep=separator, index=False, lineterminator="\n")
 
 
-def _inert(cell: Any) -> Any:
+def _escape_formula(cell: Any) -> Any:
     if not isinstance(cell, str) or not cell.lstrip().startswith(("=", "+", "-", "@")):
         return cell
     harmless = not cell.strip("+-") or math.isfinite(Notation().number(cell))

@@ -17,8 +17,8 @@ from pyoptprog.constraints.regions import Regions
 from pyoptprog.constraints.rules import Rules, rules_of
 from pyoptprog.constraints.stated import Constraints, listed
 from pyoptprog.constraints.text import Columns
-from pyoptprog.data.copies import folds
 from pyoptprog.data.matrices import Encoded
+from pyoptprog.data.splits import folds
 from pyoptprog.engines.solution import Failures
 from pyoptprog.estimators.inputs import check_weights, float_targets
 from pyoptprog.estimators.limited import r2_where_present, regions_of, with_known
@@ -123,7 +123,7 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
         if sparse.issparse(X):
             columns = sparse.csr_array(X, dtype=float)[:, rules.columns]
             return with_known(Regions(rules, columns, input_eps=eps_of(X.dtype)), known)
-        from pyoptprog.data.encoding import raw_table
+        from pyoptprog.data.read.table import as_table as raw_table
 
         inputs = rules.inputs
         named = bool(inputs.names and column_names(X))

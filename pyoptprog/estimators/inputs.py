@@ -1,6 +1,17 @@
-"""From what users pass to an estimator, a raw table included, to the program's inputs."""
+"""From what users pass to an estimator, a raw table included, to checked `Samples`.
 
-import copy
+Like scikit-learn's `validate_data`, these functions take the estimator, and keep what they learn of
+its columns in its attributes. Beside `n_features_in_` and `feature_names_in_`, those are:
+
+- `table_`, the encoding of a model that takes raw tables.
+- `_raw_names`, the columns of the raw table, if such a model was fitted in Python. It then takes an
+  array as raw columns too. A model from the command line takes an array as encoded inputs.
+- `_names_of_targets`, the names that `y` had.
+
+Tables need pandas, which takes long to import, so their modules are imported on first use.
+"""
+
+import inspect
 import warnings
 from dataclasses import replace
 from numbers import Number
@@ -8,47 +19,283 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, is_classifier
-from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags, check_array, check_consistent_length
+from sklearn.base import is_classifier
+from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.validation import check_non_negative, check_X_y, validate_data
 
-from pyoptprog.constraints.precision import column_eps
-from pyoptprog.constraints.regions import Regions
-from pyoptprog.constraints.text import Columns
-from pyoptprog.data.matrices import Encoded, Factored, expanded
-from pyoptprog.engines.arrays import INPUT_CHECKS, Inputs, check_inputs, is_ready
+from pyoptprog.data.encode.matrices import Factored, expanded
+from pyoptprog.data.samples import Samples, encode_table
+from pyoptprog.engines.arrays import INPUT_CHECKS, Inputs, Params, is_ready
 from pyoptprog.names import check_row_order, column_names, select_inputs, select_targets
+from pyoptprog.programs.base import Program
 
-# From `_fit_encoding` to the caller of `fit`.
-_FRAMES_TO_USER = 7
+
+class TrainingData(NamedTuple):
+    """Checked training data, of which only the samples at the positions `rows` train.
+
+    `weights` have the mean 1 over those samples, or are empty.
+    """
+
+    samples: Samples
+    y: np.ndarray
+    weights: np.ndarray
+    rows: np.ndarray
+
+
+def read_inputs(model: Any, X: Any) -> Samples:
+    """The samples that the fitted `model` is to predict."""
+    if (samples := _table_samples(model, X)) is not None:
+        return samples
+    named = hasattr(model, "feature_names_in_")
+    if not named and is_ready(X) and X.shape[1] == model.n_features_in_:
+        return Samples(X, given=X)
+    X = select_inputs(model, X)
+    return Samples(validate_data(model, X, reset=False, **INPUT_CHECKS), given=X)
+
+
+def read_training_data(
+    model: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    *,
+    reset: bool,
+    ramps: bool = True,
+    encoding: Any = None,
+) -> TrainingData:
+    """Check the arguments of `fit` or `partial_fit`.
+
+    With `reset`, `model` learns its columns. If it encodes them, it takes the given `encoding`, as
+    from a checkpoint, or else fits one with or without `ramps`.
+    """
+    check_row_order(X=X, y=y, sample_weight=sample_weight)
+    if reset:
+        _learn_columns(model, X, y, ramps, encoding)
+    else:
+        y = select_targets(y, target_names(model))
+    samples = _table_samples(model, X, digest=reset)
+    if samples is None:
+        X = X if reset else select_inputs(model, X)
+        samples = Samples(X, given=X)
+    try:
+        matrix, y = _check_arrays(model, expanded(samples.X), y, reset)
+    except ValueError as error:
+        if column_names(samples.given):
+            error.add_note("For a table with text, dates or empty cells, set encode=True.")
+        raise
+    weights = np.zeros(0) if sample_weight is None else check_weights(sample_weight, len(y))
+    used = weights > 0 if len(weights) else np.ones(len(y), bool)
+    if not used.any():
+        raise ValueError("every sample weight is zero: at least one must be above zero")
+    if not reset:
+        used &= ~_outliers(samples)
+    if y.ndim == 2 or not is_classifier(model):
+        used &= ~np.isnan(y).reshape(len(y), -1).all(axis=1)
+    if not len(rows := np.flatnonzero(used)):
+        raise ValueError("y is NaN in every training row")
+    if len(weights):
+        # Dividing by the largest weight first keeps the mean from overflowing.
+        weights = weights / weights.max()
+        weights = weights / weights[rows].mean()
+    return TrainingData(replace(samples, X=matrix), y, weights.astype(matrix.dtype), rows)
+
+
+def raw_samples(X: Any, names: list[str] | None, by_name: bool) -> Samples:
+    """Samples that have only a raw table, for constraints to read. See `as_table`."""
+    from pyoptprog.data.read.table import as_table
+
+    table = as_table(X, names, by_name)
+    return Samples(np.empty((len(table), 0)), table=table)
+
+
+def fold_basis(program: Program, params: Params, samples: Samples) -> tuple[Params, Samples]:
+    """Parameters and samples with the same outputs, for which factors need not be multiplied out.
+
+    A native program sees its inputs only as `B x`, so the basis can go into `B`.
+    """
+    if not isinstance(samples.X, Factored):
+        return params, samples
+    prefix, first = program.layers()[0]
+    if not first.native:
+        return params, samples
+    B = (samples.X.basis @ params[f"{prefix}B"].T).T
+    return params | {f"{prefix}B": B}, replace(samples, X=samples.X.entries)
+
+
+def input_names(model: Any, samples: Samples) -> tuple[str, ...] | None:
+    """The names of the inputs that constraints may read: the raw columns, if there is a table."""
+    if samples.table is None:
+        return tuple(getattr(model, "feature_names_in_", ())) or None
+    targets = target_names(model) or ()
+    return tuple(model._raw_names or (n for n in samples.table.names if n not in targets))
+
+
+def target_names(model: Any) -> tuple[str, ...] | None:
+    """The names of the model's targets, if it knows them."""
+    encoding = getattr(model, "table_", None)
+    return model._names_of_targets or tuple(encoding.targets if encoding else ()) or None
+
+
+def describe_columns(model: Any) -> dict[str, Any]:
+    """What a model file's header stores of the columns."""
+    encoding = getattr(model, "table_", None)
+    return {
+        "feature_names": getattr(model, "feature_names_in_", None),
+        "raw_names": model._raw_names,
+        "target_names": model._names_of_targets,
+        "table": encoding and encoding.to_json(),
+    }
+
+
+def restore_columns(model: Any, header: dict[str, Any], width: int) -> None:
+    """Set the attributes that `describe_columns` stored. The program has `width` inputs."""
+    model._raw_names = header["raw_names"]
+    model._names_of_targets = tuple(header["target_names"] or ()) or None
+    model.n_features_in_ = len(model._raw_names) if model._raw_names else width
+    if header["feature_names"] is not None:
+        model.feature_names_in_ = np.array(header["feature_names"], object)
+    if header["table"] is not None:
+        from pyoptprog.data.encode.encoding import TableEncoding
+
+        model.table_ = TableEncoding.from_json(header["table"])
+
+
+def float_targets(y: Any, allow_nan: bool = True) -> np.ndarray:
+    """The targets as a dense array of float64, with NaN for an empty cell."""
+    y = y.toarray() if sparse.issparse(y) else y
+    finite = "allow-nan" if allow_nan else True
+    return check_array(y, dtype=float, ensure_2d=False, ensure_all_finite=finite, input_name="y")
+
+
+def has_columns(y: Any) -> bool:
+    """Whether there are several targets."""
+    shape = getattr(y, "shape", None) or np.asarray(y).shape
+    return len(shape) == 2 and shape[1] > 1
+
+
+def check_weights(given: Any, count: int) -> np.ndarray:
+    """A weight for each of `count` samples. One number stands for all of them."""
+    given = np.full(count, given) if isinstance(given, Number) else given
+    weights = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != (count,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, and X needs {(count,)}")
+    check_non_negative(weights, "`sample_weight`")
+    return weights
+
+
+def _table_samples(model: Any, X: Any, digest: bool = False) -> Samples | None:
+    """The samples of `X`, or None if it is a matrix that needs no encoding."""
+    if isinstance(X, Samples):
+        return X
+    encoding = getattr(model, "table_", None)
+    if encoding is None or not (model._raw_names or hasattr(X, "columns")):
+        return None
+    from pyoptprog.data.read.table import as_table
+
+    both_named = hasattr(model, "feature_names_in_") and bool(column_names(X))
+    table = as_table(X, model._raw_names, by_name=both_named or not model._raw_names)
+    samples = encode_table(encoding, table, digest)
+    _warn(samples.gaps.surprises("the table"))
+    return samples
+
+
+def _learn_columns(model: Any, X: Any, y: Any, ramps: bool, encoding: Any) -> None:
+    if not isinstance(model.encode, bool | np.bool_):
+        raise ValueError(f"encode must be True or False, not {model.encode!r}")
+    model._raw_names = None
+    model._names_of_targets = column_names(y)
+    if isinstance(X, Samples):
+        model.table_ = X.encoding
+    elif model.encode:
+        from pyoptprog.data.read.table import as_table
+
+        names = column_names(X)
+        table = as_table(X, names)
+        model._raw_names = table.names
+        model.n_features_in_ = len(table.names)
+        if names:
+            model.feature_names_in_ = np.array(names, object)
+        model.table_ = encoding or _fit_encoding(table, y, ramps)
+
+
+def _fit_encoding(table: Any, y: Any, ramps: bool) -> Any:
+    from pyoptprog.data.encode.encoding import TableEncoding
+    from pyoptprog.data.encode.targets import targets_among_inputs
+    from pyoptprog.data.options import DataOptions
+
+    copied = targets_among_inputs(table, y)
+    encoding, notes = TableEncoding.fit(table, np.arange(len(table)), copied, DataOptions(), ramps)
+    notes += [f"Column {name!r} of X is the target itself, and is left out." for name in copied]
+    _warn(notes)
+    return encoding.model_copy(update={"targets": list(column_names(y) or ())})
+
+
+def _check_arrays(model: Any, X: Any, y: Any, reset: bool) -> tuple[Inputs, np.ndarray]:
+    if y is None:
+        name = type(model).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None")
+    if not model._raw_names:
+        validate_data(model, X, reset=reset, skip_check_array=True)
+    y = y.toarray() if sparse.issparse(y) else y
+    several = has_columns(y)
+    if is_classifier(model) and not several:
+        return check_X_y(X, y, estimator=model, **INPUT_CHECKS)
+    X = check_array(X, input_name="X", estimator=model, **INPUT_CHECKS)
+    try:
+        y = float_targets(y, allow_nan=several or model.encode)
+    except ValueError as error:
+        if is_classifier(model):
+            error.add_note("Several labels are an indicator matrix, of 0 and 1.")
+        raise
+    check_consistent_length(X, y)
+    return X, y
+
+
+def _outliers(samples: Samples) -> Any:
+    """A mask of the samples that `partial_fit` must leave out, with a warning if there are any."""
+    if samples.encoding is None or samples.table is None:
+        return np.False_
+    mask = samples.encoding.wild_rows(samples.table)
+    if mask.any():
+        note = f"Rows with a number far from all the others are left out: {mask.sum():,}"
+        _warn([f"{note}, the first at row {samples.table.places[mask.argmax()]}."])
+    return mask
+
+
+def _warn(notes: list[str]) -> None:
+    """Warn of each note, at the line that called into this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("pyoptprog."):
+        frame, level = frame.f_back, level + 1
+    for note in notes:
+        warnings.warn(note, stacklevel=level)
+
+
+# TEMPORARY: all below, until the estimators use the functions above.
+# ruff: noqa: E402, I001
+import copy
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from pyoptprog.constraints.precision import column_eps
+from pyoptprog.constraints.text import Columns
 
 
 class Data(NamedTuple):
-    """Checked training data. `weights` have mean 1, or are empty, and only `rows` carry any.
-
-    `inputs` are the columns that constraints may name: those of `source`'s raw table, if any.
-    `input_eps` is that of the type of each column of `X`, as the user passed it.
-    `splits_copies` is for a stored run whose held-out rows were chosen without regard to copies.
-    """
-
     X: Inputs
     y: np.ndarray
     weights: np.ndarray
     rows: np.ndarray
-    inputs: Columns
-    source: Encoded | None
+    inputs: Any
+    source: Any
     input_eps: np.ndarray
-    regions: Regions | None = None
+    regions: Any = None
     splits_copies: bool = False
 
     @property
     def ramped(self) -> bool:
-        """Whether the inputs are a table's, in the encoding that trials are made for."""
-        return self.source is not None and not self.source.encoding.plain
+        return self.source is not None and self.source.ramps
 
     def take(self, rows: np.ndarray, dtype: Any = None) -> "Data":
-        """Only these rows, in the precision `dtype`."""
         X = self.X[rows].astype(dtype or self.X.dtype, copy=False)
         weights = (self.weights[rows] if len(self.weights) else self.weights).astype(X.dtype)
         source, regions = self.source and self.source[rows], self.regions and self.regions[rows]
@@ -57,21 +304,17 @@ class Data(NamedTuple):
 
 
 class Reader(BaseEstimator):
-    """The part of an estimator that knows its columns.
-
-    `table_` is the encoding of a model that takes raw tables. If it was fitted in Python, then
-    `_raw_names` are the columns that it had, and an array is raw too. If not, an array is encoded.
-    """
-
     encode: bool = False
     table_: Any
-    _raw_names: list[str] | None = None
-    _names_of_targets: tuple[str, ...] | None = None
+    _raw_names = _names_of_targets = None
+    _target_names = property(target_names)
+    _describe_columns = describe_columns
+    _restore_columns = restore_columns
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "params_")
 
-    def __sklearn_tags__(self) -> Tags:
+    def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         takes = tags.input_tags
         takes.allow_nan = takes.string = takes.categorical = bool(self.encode)
@@ -82,210 +325,32 @@ class Reader(BaseEstimator):
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
 
-    @property
-    def _target_names(self) -> tuple[str, ...] | None:
-        encoding = getattr(self, "table_", None)
-        return self._names_of_targets or encoding and tuple(encoding.targets) or None
+    def _check_data(self, X: Any, y: Any, w: Any, *, reset: bool, stored_table: Any = None) -> Data:
+        if stored_table:
+            from pyoptprog.data.encode.encoding import TableEncoding
 
-    def _check_data(
-        self, X: Any, y: Any, sample_weight: Any, *, reset: bool, stored_table: Any = None
-    ) -> Data:
-        """With `reset`, this learns the columns. A checkpoint's `stored_table` is then kept."""
-        check_row_order(X=X, y=y, sample_weight=sample_weight)
-        if reset:
-            self._raw_names, self._names_of_targets = None, column_names(y)
-            self._fit_encoding(X, y, stored_table)
-        else:
-            y = select_targets(y, self._target_names)
-        source = X if isinstance(X := self._encoded(X), Encoded) else None
-        given = X
-        try:
-            X, y = self._check_arrays(X if source is None else expanded(source.X), y, reset)
-        except ValueError as error:
-            if source is None and column_names(X):
-                error.add_note("For a table with text, dates or empty cells, set encode=True.")
-            raise
-        weights = np.zeros(0) if sample_weight is None else check_weights(sample_weight, len(y))
-        used = weights > 0 if len(weights) else np.ones(len(y), bool)
-        if not used.any():
-            raise ValueError("every sample weight is zero: at least one must be above zero")
-        if not reset and source is not None and source.table is not None:
-            used &= ~_wild_rows(source)
-        if y.ndim == 2 or not is_classifier(self):
-            used &= ~np.isnan(y).reshape(len(y), -1).all(axis=1)
-        if not len(rows := np.flatnonzero(used)):
-            raise ValueError("y is NaN in every training row")
-        if len(weights):
-            weights = weights / weights.max()
-            weights = weights / weights[rows].mean()
-        inputs, eps = self._input_columns(X, source), column_eps(select_inputs(self, given))
-        return Data(X, y, weights.astype(X.dtype), rows, inputs, source, eps)
+            stored_table = TableEncoding.from_json(stored_table)
+        s, y, w, rows = read_training_data(self, X, y, w, reset=reset, encoding=stored_table)
+        source = s if s.encoding else None
+        return Data(s.X, y, w, rows, self._input_columns(s.X, source), source, column_eps(s.given))
 
-    def _input_columns(self, X: Inputs, source: Encoded | None) -> Columns:
-        if source is None or source.table is None:
-            names = getattr(self, "feature_names_in_", None)
-            return Columns("x", X.shape[1], None if names is None else tuple(names))
-        others = (name for name in source.table.names if name not in (self._target_names or ()))
-        names = tuple(self._raw_names or others)
-        return Columns("x", len(names), names)
-
-    def _check_arrays(self, X: Any, y: Any, reset: bool) -> tuple[Inputs, np.ndarray]:
-        if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None"
-            )
-        if not self._raw_names:
-            X = X if reset else select_inputs(self, X)
-            validate_data(self, X, reset=reset, skip_check_array=True)
-        y = y.toarray() if sparse.issparse(y) else y
-        several = has_columns(y)
-        if is_classifier(self) and not several:
-            return check_X_y(X, y, estimator=self, **INPUT_CHECKS)
-        X = check_array(X, input_name="X", estimator=self, **INPUT_CHECKS)
-        try:
-            y = float_targets(y, allow_nan=several or self.encode)
-        except ValueError as error:
-            if is_classifier(self):
-                error.add_note("Several labels are an indicator matrix, of 0 and 1.")
-            raise
-        check_consistent_length(X, y)
-        return X, y
-
-    def _fit_encoding(self, X: Any, y: Any, stored_table: Any) -> None:
-        if not isinstance(self.encode, bool | np.bool_):
-            raise ValueError(f"encode must be True or False, not {self.encode!r}")
-        if isinstance(X, Encoded):
-            self.table_ = X.encoding
-        elif self.encode:
-            # Reading tables needs pandas, which takes long to import.
-            from pyoptprog.data.encoding import TableEncoding, raw_table
-            from pyoptprog.data.options import DataOptions
-
-            table = raw_table(X, names := column_names(X))
-            self._raw_names, self.n_features_in_ = table.names, len(table.names)
-            if names:
-                self.feature_names_in_ = np.array(names, object)
-            if stored_table is not None:
-                self.table_ = TableEncoding.from_json(stored_table)
-                return
-            copied = _targets_among_inputs(table, y)
-            encoding, notes = TableEncoding.fit(table, np.arange(len(table)), copied, DataOptions())
-            targets = list(self._names_of_targets or ())
-            self.table_ = encoding.model_copy(update={"targets": targets})
-            for name in copied:
-                notes.append(f"Column {name!r} of X is the target itself, and is left out.")
-            for note in notes:
-                warnings.warn(note, stacklevel=_FRAMES_TO_USER)
+    def _input_columns(self, X: Any, source: Any) -> Any:
+        names = input_names(self, source or Samples(X))
+        return Columns("x", len(names) if names else X.shape[1], names)
 
     def _encoded(self, X: Any) -> Any:
-        """`Encoded` for a raw table, and anything else as it is."""
-        encoding = getattr(self, "table_", None)
-        if encoding is None or isinstance(X, Encoded):
-            return X
-        if not (self._raw_names or hasattr(X, "columns")):
-            return X
-        from pyoptprog.data.encoding import raw_table
+        if isinstance(X, Samples) and X.encoding is None:
+            return X.X
+        return _table_samples(self, X) or X
 
-        named = not self._raw_names or (hasattr(self, "feature_names_in_") and column_names(X))
-        table = raw_table(X, None if named else self._raw_names, by_name=bool(named))
-        return Encoded(encoding.inputs(table, dense=False), encoding, table)
-
-    def _inputs(self, X: Any) -> Inputs:
+    def _inputs(self, X: Any) -> Any:
         self._require_fit()
-        X = self._encoded(X)
-        if isinstance(X, Encoded):
-            return check_inputs(expanded(X.X))
-        named = hasattr(self, "feature_names_in_")
-        if not named and is_ready(X) and X.shape[1] == self.n_features_in_:
-            return X
-        return validate_data(self, select_inputs(self, X), reset=False, **INPUT_CHECKS)
-
-    def _describe_columns(self) -> dict[str, Any]:
-        encoding = getattr(self, "table_", None)
-        return {
-            "feature_names": getattr(self, "feature_names_in_", None),
-            "raw_names": self._raw_names,
-            "target_names": self._names_of_targets,
-            "table": encoding and encoding.to_json(),
-        }
-
-    def _restore_columns(self, header: dict[str, Any], inputs: int) -> None:
-        self._raw_names = header.get("raw_names")
-        self._names_of_targets = tuple(header.get("target_names") or ()) or None
-        self.n_features_in_ = len(self._raw_names) if self._raw_names else inputs
-        if header["feature_names"] is not None:
-            self.feature_names_in_ = np.array(header["feature_names"], object)
-        if header["table"] is not None:
-            from pyoptprog.data.encoding import TableEncoding
-
-            self.table_ = TableEncoding.from_json(header["table"])
-
-
-def float_targets(y: Any, allow_nan: bool = True) -> np.ndarray:
-    """The targets as a dense array of float64, with NaN for an empty cell."""
-    return check_array(
-        y.toarray() if sparse.issparse(y) else y,
-        dtype=float,
-        ensure_2d=False,
-        ensure_all_finite="allow-nan" if allow_nan else True,
-        input_name="y",
-    )
-
-
-def _targets_among_inputs(table: Any, y: Any) -> list[str]:
-    """The columns of `table` that have a target's name and its values.
-
-    The name alone says nothing, since a series that is computed from an input keeps that one's.
-    """
-    import pandas as pd
-
-    names = column_names(y) or ()
-    found = []
-    for place, name in enumerate(names):
-        if name in table.names and len(y) == len(table):
-            target = np.asarray(y, object).reshape(len(table), -1)[:, place]
-            column = table.frame.iloc[:, table.names.index(name)].to_numpy(object)
-            filled = pd.notna(target) & pd.notna(column)
-            if filled.any() and (target[filled] == column[filled]).all():
-                found.append(name)
-    return found
-
-
-def _wild_rows(source: Encoded) -> np.ndarray:
-    """The rows that `partial_fit` must leave out, with a warning if there are any."""
-    wild: np.ndarray = source.encoding.wild_rows(source.table)
-    if wild.any():
-        warnings.warn(
-            f"Rows with a number far from all the others are left out: {wild.sum():,}, "
-            f"the first at row {source.table.places[wild.argmax()]}.",
-            stacklevel=6,
-        )
-    return wild
-
-
-def has_columns(y: Any) -> bool:
-    """Whether there are several targets."""
-    return len(shape := getattr(y, "shape", None) or np.asarray(y).shape) == 2 and shape[1] > 1
+        return read_inputs(self, X).matrix()
 
 
 def fold(model: Any, X: Any) -> tuple[Any, Any]:
-    """A model and inputs with the same outputs, and only one factor if the program allows it."""
-    if not (isinstance(X, Encoded) and isinstance(X.X, Factored)):
+    if not isinstance(X, Samples):
         return model, X
-    prefix, first = model.program_.layers()[0]
-    if not first.native:
-        return model, X
-    # A native program sees its inputs only as B x, so the second factor can go into B.
-    folded, B = copy.copy(model), model.params_[f"{prefix}B"]
-    folded.params_ = model.params_ | {f"{prefix}B": (X.X.basis @ B.T).T}
-    return folded, replace(X, X=X.X.entries)
-
-
-def check_weights(given: Any, rows: int) -> np.ndarray:
-    """A weight for each row. One number stands for all of them."""
-    given = np.full(rows, given) if isinstance(given, Number) else given
-    weights = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
-    if weights.shape != (rows,):
-        raise ValueError(f"sample_weight has shape {weights.shape}, and X needs {(rows,)}")
-    check_non_negative(weights, "`sample_weight`")
-    return weights
+    folded = copy.copy(model)
+    folded.params_, X = fold_basis(model.program_, model.params_, X)
+    return folded, X

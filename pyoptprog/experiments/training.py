@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from pyoptprog.data import idx
-from pyoptprog.data.datasets import Dataset, Rows, holds_images, load_dataset
+from pyoptprog.data.datasets import Dataset, Subset, load_dataset
 from pyoptprog.data.options import DataOptions
+from pyoptprog.data.read import idx
 from pyoptprog.programs import limits
 from pyoptprog.programs.description import describe
 from pyoptprog.runs import outputs
@@ -71,8 +71,8 @@ def prepare(settings: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], 
 @functools.cache
 def read_files(source: str, role: str) -> tuple[str, Files]:
     """The files that `source` stands for, placed under `role`, and what to call it there."""
-    path = idx.MNIST if source == "mnist" else Path(source)
-    if holds_images(source):
+    path = idx.source_path(source)
+    if idx.holds_images(source):
         # A file of images needs the file of labels beside it.
         beside = (path if path.is_dir() else path.parent).iterdir()
         paths = [file for file in sorted(beside) if "idx" in file.name.lower() and file.is_file()]
@@ -110,7 +110,7 @@ def train(
     return figures | {"chosen": model.settings_}
 
 
-def _first(rows: Rows, count: int | None) -> Rows:
+def _first(rows: Subset, count: int | None) -> Subset:
     return rows.take(np.arange(len(rows))[:count])
 
 
@@ -127,6 +127,7 @@ def _load(config: Config, files: Files) -> Dataset:
         values = {"data": config.data.model_dump()}
         anchor_paths(values, Path(folder))
         try:
-            return load_dataset(DataOptions(**values["data"]), config.seed, plain=config.plain)
+            options, new = DataOptions(**values["data"]), not config.plain
+            return load_dataset(options, config.seed, ramps=new, group_copies=new)
         except ValueError as error:
             raise ValueError(str(error).replace(f"{Path(folder).resolve()}/", "")) from error

@@ -10,7 +10,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import check_scalar
 
 from pyoptprog import runtime
-from pyoptprog.data.copies import folds
+from pyoptprog.data.splits import folds
 from pyoptprog.engines.arrays import Inputs
 from pyoptprog.linear.least_squares import MAX_ITER, TOL, LinearRegressor
 from pyoptprog.linear.solving import samples

@@ -59,9 +59,6 @@ class Theory(BaseEstimator):
         warns.
     """
 
-    # For pickles that lack the option.
-    contrast: float | None = None
-
     def __init__(
         self,
         *,
@@ -78,6 +75,9 @@ class Theory(BaseEstimator):
         self.steps = steps
         self.learning_rate = learning_rate
         self.random_state = random_state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(storage.migrate_theory(state))
 
     def fit(self, facts: Iterable[Sequence[Object]] | storage.StrPath) -> Self:
         """Learn from tuples such as `("Father", "ann", "bo")`, a data frame or a file.

@@ -11,11 +11,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.linear_model import LogisticRegression, Ridge
 from threadpoolctl import threadpool_limits
 
-from pyoptprog.data.cells import Table
-from pyoptprog.data.codes import Gaps, OneHot, Ramps
-from pyoptprog.data.datasets import Dataset, Rows
-from pyoptprog.data.encoding import TableEncoding
-from pyoptprog.data.matrices import expanded
+from pyoptprog.data.datasets import Dataset, Subset
+from pyoptprog.data.samples import encode_table
 from pyoptprog.estimators.importance import MOST_COLUMNS
 from pyoptprog.runs.outputs import Outputs
 
@@ -26,7 +23,7 @@ _MOST_TREE_CATEGORIES = 255
 
 
 def predictions(
-    data: Dataset, parts: Sequence[Rows], classes: np.ndarray | None
+    data: Dataset, parts: Sequence[Subset], classes: np.ndarray | None
 ) -> Iterator[tuple[str, list[Outputs]]]:
     """Each baseline's name and outputs for the sampled rows of `parts`. The first part trains."""
     y = parts[0].y[parts[0].sampled]
@@ -50,43 +47,28 @@ def _values(model: Any, inputs: list[Any], y: np.ndarray, classes: Any) -> list[
 
 
 def _baselines(
-    data: Dataset, parts: Sequence[Rows], classifies: bool
+    data: Dataset, parts: Sequence[Subset], classifies: bool
 ) -> Iterator[tuple[str, Any, list[Any]]]:
     nothing = [np.zeros((len(rows.sampled), 1)) for rows in parts]
     yield "constant", DummyClassifier() if classifies else DummyRegressor(), nothing
     encoding, tables = data.encoding, [rows.excerpt for rows in parts if rows.excerpt]
     if data.outputs <= _MOST_LINEAR_OUTPUTS:
-        inputs = _standardised(encoding, tables) if encoding else [r.X[r.sampled] for r in parts]
+        if encoding:
+            # With ramps, a linear model would be an additive one.
+            standardised = encoding.without_ramps(tables[0])
+            inputs = [encode_table(standardised, table).matrix() for table in tables]
+        else:
+            inputs = [rows.X[rows.sampled] for rows in parts]
         linear = LogisticRegression(tol=1e-3, max_iter=200) if classifies else Ridge(1e-3)
         yield "linear", linear, inputs
     small = data.outputs <= _MOST_TREE_OUTPUTS and len(parts[0]) >= _LEAST_TREE_ROWS
     if encoding and small and len(encoding.columns) <= MOST_COLUMNS:
         kinds = [
-            isinstance(c, OneHot) and c.width <= _MOST_TREE_CATEGORIES for c in encoding.columns
+            c.kind == "category" and c.width <= _MOST_TREE_CATEGORIES for c in encoding.columns
         ]
         trees = HistGradientBoostingClassifier if classifies else HistGradientBoostingRegressor
         model = trees(categorical_features=kinds, early_stopping=False, random_state=0)
-        yield "trees", model, [_as_they_are(encoding, table) for table in tables]
-
-
-def _standardised(encoding: TableEncoding, tables: Sequence[Table]) -> list[Any]:
-    """With ramps, a linear model would be an additive one."""
-    pairs = encoding.pairs(tables[0])
-    codes = [code.standardised(cells) if isinstance(code, Ramps) else code for code, cells in pairs]
-    plain = encoding.model_copy(update={"columns": codes, "dtype": "float64"})
-    return [expanded(plain.encode(table, dense=False)[0]) for table in tables]
-
-
-def _as_they_are(encoding: TableEncoding, table: Table) -> np.ndarray:
-    """A column for each of the table's, with NaN for an empty number and a place for a category."""
-    return np.column_stack(
-        [
-            code.encode(cells, "float64", Gaps()).places
-            if isinstance(code, OneHot)
-            else code.read(cells)
-            for code, cells in encoding.pairs(table)
-        ]
-    ).astype(float)
+        yield "trees", model, [encoding.column_values(table) for table in tables]
 
 
 def _one_target(model: Any, inputs: list[Any], y: np.ndarray, labels: bool) -> list[np.ndarray]:

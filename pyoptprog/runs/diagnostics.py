@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from pyoptprog.data.datasets import Dataset, Rows
-from pyoptprog.data.matrices import Encoded, expanded
+from pyoptprog.data.datasets import Dataset, Subset
+from pyoptprog.data.encode.matrices import expanded
+from pyoptprog.data.samples import Samples
 from pyoptprog.estimators import importance
 from pyoptprog.names import listed
 from pyoptprog.runs import baselines, outputs
@@ -44,7 +45,7 @@ def diagnose(model: Any, data: Dataset, results: Mapping[str, Outputs]) -> dict[
     }
 
 
-def _scores(data: Dataset, parts: list[Rows], found: list[Outputs]) -> Scores:
+def _scores(data: Dataset, parts: list[Subset], found: list[Outputs]) -> Scores:
     key, scores = "r2" if data.task == "regression" else "accuracy", {"test": None}
     for name, rows, each in zip(("train", "test"), parts, found, strict=False):
         figures = outputs.score(each, rows.y[rows.sampled], data.targets)
@@ -92,14 +93,14 @@ def _baseline_warnings(comparison: Mapping[str, Scores], measure: str) -> Iterat
             )
 
 
-def _importance(model: Any, data: Dataset, rows: Rows) -> dict[str, float | None]:
+def _importance(model: Any, data: Dataset, rows: Subset) -> dict[str, float | None]:
     """For each column, most needed first: the cross-entropy gained or the R² lost by shuffling."""
     encoding = data.encoding
     if not (encoding and rows.excerpt) or len(encoding.columns) > importance.MOST_COLUMNS:
         return {}
     some = importance.rows_to_shuffle(np.arange(len(rows.excerpt)), len(encoding.columns))
     places = rows.sampled[some]
-    source = Encoded(expanded(rows.X[places]), encoding, rows.excerpt.take(some))
+    source = Samples(expanded(rows.X[places]), encoding, rows.excerpt.take(some))
 
     def loss(X: Any) -> float:
         found = outputs.compute(model, replace(source, X=X), "rows")

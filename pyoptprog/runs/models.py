@@ -75,7 +75,7 @@ def with_program(config: Config, data: Dataset) -> Config:
     """`config`, with the default program for `data` under whatever keys it gives."""
     if config.policy is not None:
         return config
-    return config.model_copy(update={"program": _program(config, data.ramped, data.outputs)})
+    return config.model_copy(update={"program": _program(config, data.ramps, data.outputs)})
 
 
 def _program(config: Config, table: bool = False, outputs: int = 1) -> dict[str, Any]:

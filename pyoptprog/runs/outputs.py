@@ -13,8 +13,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import r2_score
 
 from pyoptprog.constraints.audit import audit
-from pyoptprog.data.cells import spell
-from pyoptprog.data.matrices import Encoded, Factored
+from pyoptprog.data.encode.matrices import Factored
+from pyoptprog.data.read.table import spell
+from pyoptprog.data.samples import Samples
 from pyoptprog.engines.solution import Failures, Status
 from pyoptprog.estimators.inputs import fold
 from pyoptprog.names import listed
@@ -76,7 +77,7 @@ def compute(model: Any, X: Any, rows: str, known: np.ndarray | None = None) -> O
     """Solve every row of `X` once, with one warning about any of these `rows` that fail."""
     classifies = is_classifier(model)
     model, X = fold(model, X)
-    factored = isinstance(X, Encoded) and isinstance(X.X, Factored)
+    factored = isinstance(X, Samples) and isinstance(X.X, Factored)
     step = _VALUES_AT_ONCE // X.shape[1] if factored else _ROWS_AT_ONCE
     values, converged, iterations, infeasible, limited = [], [], [], [], []
     failures = Failures()

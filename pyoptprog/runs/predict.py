@@ -10,11 +10,13 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from pyoptprog import storage
-from pyoptprog.data import datasets, idx
-from pyoptprog.data.cells import Table
-from pyoptprog.data.matrices import Encoded
+from pyoptprog.data.datasets import load_images
+from pyoptprog.data.encode.targets import read_targets
 from pyoptprog.data.options import DataOptions, Task
-from pyoptprog.data.tables import read_table
+from pyoptprog.data.read import idx
+from pyoptprog.data.read.files import read_table
+from pyoptprog.data.read.table import Table
+from pyoptprog.data.samples import encode_table
 from pyoptprog.names import fold, listed, pair_names
 from pyoptprog.runs import outputs
 
@@ -45,10 +47,10 @@ def predict(model: Any, source: str, options: DataOptions, known: bool = False) 
     """
     names = _targets(model, options) if options.target or _encoding(model) else []
     fixed = None
-    if known and (is_classifier(model) or datasets.holds_images(source)):
+    if known and (is_classifier(model) or idx.holds_images(source)):
         raise ValueError("--known holds the targets of a regression on a table")
-    if datasets.holds_images(source):
-        images = idx.read_images(datasets.files_to_test(source)["images"])
+    if idx.holds_images(source):
+        images = idx.read_images(idx.files_to_test(source)["images"])
         X = _image_inputs(model, images.reshape(len(images), -1), source)
     else:
         read = _read(source, options)
@@ -84,8 +86,8 @@ def evaluate(model: Any, source: str, options: DataOptions) -> dict[str, Any]:
     """The figures of `outputs.score` for the rows of `source`."""
     task: Task = "classification" if is_classifier(model) else "regression"
     names = _targets_to_read(model, options)
-    if datasets.holds_images(source):
-        rows, _ = datasets.image_rows(datasets.files_to_test(source))
+    if idx.holds_images(source):
+        rows, _ = load_images(idx.files_to_test(source))
         X, names = _image_inputs(model, rows.X, source), ["label"]
         y = rows.y if task == "classification" else rows.y[:, None]
     else:
@@ -93,7 +95,7 @@ def evaluate(model: Any, source: str, options: DataOptions) -> dict[str, Any]:
         if not names:
             raise ValueError("the model does not know its target: use --set data.target=COLUMN")
         missing, classes = _missing(model, options), getattr(model, "classes_", None)
-        table, y, notes = datasets.read_targets(table, names, missing, task, classes)
+        table, y, notes = read_targets(table, names, missing, task, classes)
         _say(notes)
         X = _table_inputs(model, table, options)
     result = outputs.compute(model, X, "rows")
@@ -121,10 +123,7 @@ def _known(table: Table, names: list[str], missing: list[str]) -> np.ndarray:
     if not places:
         raise ValueError(f"--known reads the targets, and {table.name} has none of {listed(names)}")
     known = np.full((len(table), len(names)), np.nan)
-    for place, cells in zip(
-        places, table.columns([names[p] for p in places], missing), strict=True
-    ):
-        known[:, place] = cells.numbers()
+    known[:, places] = table.numbers([names[place] for place in places], missing)
     return known
 
 
@@ -171,21 +170,16 @@ def _image_inputs(model: Any, X: np.ndarray, source: str) -> np.ndarray:
 def _table_inputs(model: Any, table: Table, options: DataOptions) -> Any:
     if encoding := _encoding(model):
         encoding = encoding.model_copy(update={"missing": _missing(model, options)})
-        X, gaps = encoding.encode(table, dense=False)
-        _say(gaps.notes(table.name))
-        return Encoded(X, encoding, table)
+        samples = encode_table(encoding, table)
+        _say(samples.gaps.notes(table.name))
+        return samples
     # A model fitted in Python takes its columns as they are: by name, or else in order.
     names = getattr(model, "feature_names_in_", None)
     if names is None:
         unused = {cells.name for cells in table.columns([*options.target, *options.ignore])}
         names = [name for name in table.names if name not in unused]
-    X = np.empty((len(table), len(names)))
-    for place, cells in enumerate(table.columns(names)):
-        X[:, place] = cells.numbers()
-        if (empty := np.isnan(X[:, place])).any():
-            cells.refuse(
-                empty, "is empty, and a model fitted in Python has nothing to fill it with"
-            )
+    problem = "is empty, and a model fitted in Python has nothing to fill it with"
+    X = table.numbers(names, refuse_empty=problem)
     return _plain_inputs(model, X, f"{table.name} has {len(names):,} columns of inputs")
 
 

@@ -1,7 +1,6 @@
 """Reading model files and checkpoints, and migrating their headers to the present format."""
 
 from contextlib import suppress
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -64,8 +63,7 @@ def read_checkpoint(path: StrPath) -> tuple[Header, Arrays]:
 
 def _migrate_file(header: Header, arrays: Arrays) -> Header:
     header = ADDED_TO_HEADER | header
-    # TEMPORARY: the second test, until data/encode/ exists.
-    if header["table"] is not None and find_spec("pyoptprog.data.encode"):
+    if header["table"] is not None:
         header["table"] = migrate_encoding(header["table"])
     for holder in header, header["options"]:
         if holder.get("program") is not None:

@@ -25,8 +25,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import pyoptprog as op
-from pyoptprog.data.datasets import hold_out
 from pyoptprog.data.options import Task
+from pyoptprog.data.splits import hold_out
 from pyoptprog.runs.outputs import Outputs, score
 
 SMALL = ("wine", "breast_cancer", "digits", "diabetes")

@@ -27,13 +27,16 @@ _DURATION = re.compile(r"(?=.)(?:(-?\d+) days?,? ?\+?)?(?:(-?)(\d+):(\d\d):(\d\d
 
 @dataclass(frozen=True)
 class Notation:
-    """A decimal mark, and the marks of which it is not known what they mean in 1,234 or 1.234."""
+    """How a table writes numbers.
+
+    `ambiguous` has the marks that could be decimal or thousands marks in 1,234 or 1.234.
+    """
 
     decimal: str = "."
-    doubtful: str = ","
+    ambiguous: str = ","
 
-    def settled(self, columns: Iterable[pa.Array]) -> "Notation":
-        """The notation of most cells that are numbers in one notation only, or else this one."""
+    def inferred(self, columns: Iterable[pa.Array]) -> "Notation":
+        """The notation that most cells show, or this one if no cell tells the two marks apart."""
         votes = np.zeros(2, int)
         for texts in columns:
             texts = texts.filter(pc.invert(_absent(texts)))
@@ -49,14 +52,14 @@ class Notation:
     def number(self, text: str) -> float:
         """The number that `text` spells, or NaN."""
         if _NUMBER[self.decimal].fullmatch(text):
-            plain = re.sub(rf"[^-+\deE{self.decimal}]", "", text.replace("−", "-"))
-            return float(plain.replace(",", "."))
+            digits = re.sub(rf"[^-+\deE{self.decimal}]", "", text.replace("−", "-"))
+            return float(digits.replace(",", "."))
         return float(text) if re.fullmatch(r"(?i)[-+]?inf(inity)?", text) else math.nan
 
     def cast(self, texts: pa.Array, missing: Sequence[str]) -> np.ndarray | None:
-        """A whole column at once, if `number` would find only finite, plain numbers in it."""
+        """Convert a whole column at once, or return None unless it holds only ordinary numbers."""
         texts = pc.if_else(_absent(texts, missing), None, texts)
-        misleading = self.doubtful + ".,".replace(self.decimal, "")
+        misleading = self.ambiguous + ".,".replace(self.decimal, "")
         if any(pc.any(pc.match_substring(texts, mark)).as_py() for mark in misleading):
             return None
         try:
@@ -65,9 +68,10 @@ class Notation:
             return None
         return np.asarray(numbers) if pc.all(pc.is_finite(numbers)).as_py() else None
 
-    def in_doubt(self, text: str) -> bool:
+    def is_ambiguous(self, text: str) -> bool:
         """Whether the mark in `text` could be a decimal mark or a thousands mark."""
-        return bool(re.fullmatch(r"[-+−]?[1-9]\d?\d?[.,]\d{3}", text)) and text[-4] in self.doubtful
+        match = re.fullmatch(r"[-+−]?[1-9]\d?\d?([.,])\d{3}", text)
+        return match is not None and match[1] in self.ambiguous
 
 
 def _absent(texts: pa.Array, missing: Sequence[str] = ()) -> pa.Array:

@@ -1,10 +1,17 @@
-"""What a message about a table tells the user to do, for a file and for a table in Python."""
+"""The parts of error messages that the readers share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
+
+NAME_ENCODING = (
+    ". Name its encoding, as with --set data.encoding=cp1252 or --set data.encoding=utf-16"
+)
 
 
 class Remedies(NamedTuple):
-    """Each is a clause in the imperative, about the cell or the column that a message names."""
+    """What a message tells the user to do about a cell or a column, as imperative clauses."""
 
     count_as_empty: str
     read_as_text: str
@@ -34,3 +41,14 @@ IN_PYTHON = Remedies(
     convert_dates="convert the column with pandas.to_datetime(column, format=...)",
     separate_columns="read the file again with its separator",
 )
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Name the file in whatever a library raises: damage surfaces as a dozen exception types."""
+    try:
+        yield
+    except (MemoryError, PermissionError):
+        raise
+    except Exception as error:
+        raise ValueError(f"{path} is truncated, damaged or not {kind} file: {error}") from error

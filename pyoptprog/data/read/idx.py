@@ -10,11 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pyoptprog.data import limits
+from pyoptprog.data import size_caps
 
-__all__ = ["load_mnist"]
-
-MNIST = Path(__file__).parent / "mnist"
+MNIST = Path(__file__).parents[1] / "mnist"
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _MAX_DIMENSIONS = 8
@@ -32,13 +30,34 @@ def load_mnist(split: str = "train") -> tuple[np.ndarray, np.ndarray]:
     return images.reshape(len(images), -1), labels
 
 
-def is_idx(path: Path) -> bool:
-    """Whether the name of `path` is that of an IDX file."""
-    return re.search(r"[-.]idx\d?(-\w+)?(\.gz)?$", path.name.lower()) is not None
+def source_path(source: str) -> Path:
+    """The file or folder that a config's `data.source` or `data.test` names."""
+    return MNIST if source == "mnist" else Path(source)
+
+
+def holds_images(source: str) -> bool:
+    """Whether `source` names IDX files, and not a table."""
+    path = source_path(source)
+    if not path.exists():
+        raise FileNotFoundError(
+            f"{source} does not exist: give mnist, a folder of IDX files, or a table"
+        )
+    return path.is_dir() or bool(re.search(r"[-.]idx\d?(-\w+)?(\.gz)?$", path.name.lower()))
+
+
+def files_to_test(source: str) -> dict[str, Path]:
+    """The IDX files to predict or to test on: a folder's test files, if it has any."""
+    found = find_files(source_path(source))
+    return found.get("test") or found["train"]
 
 
 def find_files(folder: Path) -> dict[str, dict[str, Path]]:
-    """Sort a folder's IDX files into "train" and "test", then into "images" and "labels"."""
+    """Sort a folder's IDX files into "train" and "test", then into "images" and "labels".
+
+    A single file in place of the folder counts as training images.
+    """
+    if not folder.is_dir():
+        return {"train": {"images": folder}}
     found: dict[str, dict[str, Path]] = {}
     for path in sorted(folder.iterdir()):
         name = path.name.lower()
@@ -65,7 +84,7 @@ def read_labelled(files: dict[str, Path]) -> tuple[np.ndarray, np.ndarray]:
     if "labels" not in files:
         raise ValueError(f"{files['images']} has no labels: give a folder that holds both files")
     labels = read_idx(files["labels"])
-    # QMNIST follows each label with facts about its writer. A lone 1 in each row is no such thing.
+    # QMNIST follows each label with facts about its writer. One-hot labels must not pass for that.
     if labels.ndim == 2 and not ((labels >= 0).all() and (labels.sum(axis=1) == 1).all()):
         labels = labels[:, 0]
     if labels.size != len(labels) or labels.dtype.kind == "f":
@@ -114,9 +133,9 @@ def _read_array(path: Path, stream: BufferedIOBase) -> np.ndarray:
     shape = struct.unpack(f">{dimensions}I", stream.read(4 * dimensions))
     if 0 in shape:
         raise ValueError(f"{path} has no rows or no values: its shape is {shape}")
-    limits.check_shape(f"{path}, by its header,", shape[0], math.prod(shape[1:]))
+    size_caps.check_shape(f"{path}, by its header,", shape[0], math.prod(shape[1:]))
     claimed = math.prod(shape) * np.dtype(_TYPES[code]).itemsize
-    limits.check_bytes(path, claimed)
+    size_caps.check_bytes(path, claimed)
     # Memory grows with what the file holds, not with what its header claims.
     content = bytearray()
     while len(content) <= claimed and (piece := stream.read(_PIECE_BYTES)):

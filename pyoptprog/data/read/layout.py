@@ -1,42 +1,73 @@
-"""Where a table lies among a file's rows: its header, and what is above, beside and below it."""
+"""Where a table lies in its file: its separator, its header, and what surrounds it."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice, zip_longest
+from statistics import median
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pyoptprog.data import dates, limits, notation
-from pyoptprog.data.cells import Cells, Table, spell
+from pyoptprog.data import size_caps
 from pyoptprog.data.options import DataOptions
-from pyoptprog.data.remedies import FOR_FILES
+from pyoptprog.data.read import dates, notation
+from pyoptprog.data.read.delimited import Row
+from pyoptprog.data.read.messages import FOR_FILES
+from pyoptprog.data.read.table import Cells, Table, spell
 from pyoptprog.names import fold, listed
 
-# A row's number in its file, and its cells as text without stray spaces.
-Row = tuple[int, list[str]]
-
+# In order of preference: commas also occur inside numbers and names.
+_SEPARATORS = "\t;|,"
 _TOTALS = {"total", "totals", "grand total", "sum"}
+
+
+def find_separator(all_lines: Iterable[str], options: DataOptions, suffix: str) -> str:
+    """The separator that splits the most of a file's first lines into equally many cells."""
+    head = islice(filter(str.strip, islice(all_lines, options.skip_rows, None)), 20)
+    # Quoted text may hold any separator, and every second piece is inside quotes.
+    unquoted = "_".join("".join(head).split('"')[::2])
+    lines = unquoted.removesuffix("\n").split("\n")
+
+    def agreement(separator: str) -> int:
+        counts = Counter(line.count(separator) for line in lines if separator in line)
+        return max(counts.values()) if 2 * counts.total() >= len(lines) else 0
+
+    best = max(_SEPARATORS, key=agreement)
+    # Names have spaces too, so spaces separate only where they align columns or have no rival.
+    widths = [len(line.split()) for line in lines]
+    padded = sum(bool(re.search(r"[^\s,;|]  +[^\s,;|]", line)) for line in lines)
+    aligned = 2 * padded > len(lines) and len(set(widths)) == 1
+    numeric = 2 * sum(notation.resemble_numbers(unquoted.split())) > sum(widths)
+    unrivalled = not agreement(best) and (numeric or suffix not in (".csv", ".tsv"))
+    if min(widths[0], median(widths)) > 1 and (aligned or unrivalled):
+        return " "
+    if agreement(best):
+        return best
+    return "\t" if suffix == ".tsv" else ","
 
 
 def arrange(rows: Iterable[Row], options: DataOptions, source: str, separator: str = "") -> Table:
     """The table in the `rows` of a text file, or of a sheet, which has no `separator`."""
     grid = _gather((row for row in rows if row[0] > options.skip_rows and any(row[1])), source)
-    top, word = int(options.header is not False), "line" if separator else "row"
+    top = 0 if options.header is False else 1
+    word = "line" if separator else "row"
     body = grid.iloc[top : max(len(grid) - (options.skip_footer or 0), 0)]
     if body.empty:
         raise ValueError(f"{source} has {'a header and ' if top and len(grid) else ''}no rows")
     where = f"{source}, {word} {grid.index[0]}"
-    filled, lengths = body.ne("").to_numpy(bool, na_value=False), body.count(axis=1).to_numpy()
+    filled = body.ne("").to_numpy(bool, na_value=False)
+    lengths = body.count(axis=1).to_numpy()
     if top:
         names = [spell(name) for name in grid.iloc[0].fillna("")]
         named = np.array(names) != ""
         width = np.flatnonzero(named)[-1] + 1
         # A first column without a name is how pandas and R write row numbers.
         named[max(named.argmax() - 1, 0)] = True
-        if 2 * len(wider := body.index[filled[:, ~named].any(axis=1)]) > len(body):
+        wider = body.index[filled[:, ~named].any(axis=1)]
+        if 2 * len(wider) > len(body):
             raise ValueError(
                 f"{where}: {listed([name for name in names if name], 3)} does not name every "
                 f"column. If it is a title and the header is {word} {wider[0]}, use "
@@ -44,7 +75,7 @@ def arrange(rows: Iterable[Row], options: DataOptions, source: str, separator: s
             )
     else:
         width = min(np.flatnonzero(filled.any(axis=0))[-1] + 1, int(np.median(lengths)))
-        names = [f"column_{place + 1}" if place < width else "" for place in range(grid.shape[1])]
+        names = [f"column_{at + 1}" if at < width else "" for at in range(grid.shape[1])]
     if separator and (misfits := (lengths < width) | filled[:, width:].any(axis=1)).any():
         row = misfits.argmax()
         footer = len(grid) - top - row
@@ -68,18 +99,18 @@ def arrange(rows: Iterable[Row], options: DataOptions, source: str, separator: s
 
 def trim(table: Table, options: DataOptions) -> Table:
     """Leave out the columns without a name, and refuse a last row that calls itself a total."""
-    frame, where = table.frame, f"{table.name}, {table.row_word}"
-    named = [bool(name) for name in frame.columns]
-    notes = []
-    for place in (place for place, has_name in enumerate(named) if not has_name):
-        cells = frame.iloc[:, place].dropna().loc[lambda cells: cells != ""]
-        if len(cells) and any(named[:place]):
+    frame, notes = table.frame, []
+    where = f"{table.name}, {table.row_word}"
+    named = np.array([bool(name) for name in frame.columns])
+    for position in np.flatnonzero(~named):
+        cells = frame.iloc[:, position].dropna().loc[lambda cells: cells != ""]
+        if len(cells) and any(named[:position]):
             raise ValueError(
                 f"{where} {cells.index[0]}: {spell(cells.iloc[0])[:60]!r} is in "
-                f"column {place + 1}, which has no name in the header: give it one"
+                f"column {position + 1}, which has no name in the header: give it one"
             )
         if len(cells):
-            notes.append(f"Column {place + 1} has no name, as row numbers do, and is left out.")
+            notes.append(f"Column {position + 1} has no name, as row numbers do, and is left out.")
     frame = frame.loc[:, named]
     first = frame.iloc[:, 0]
     total = options.skip_footer is None and fold(first.iloc[-1]).rstrip(":") in _TOTALS
@@ -92,12 +123,12 @@ def trim(table: Table, options: DataOptions) -> Table:
 
 
 def _gather(rows: Iterator[Row], source: str) -> pd.DataFrame:
-    """Columns of Arrow text, far smaller than Python's. A cell that a short row lacks is null."""
+    """The rows as Arrow text, which is far smaller than Python's. Short rows end in nulls."""
     blocks, numbers, width = [pa.table({})], list[int](), 0
     while batch := dict(islice(rows, 1024)):
         numbers += batch
         width = max(width, *map(len, batch.values()))
-        limits.check_shape(f"{source}, up to row {numbers[-1]},", len(numbers), width)
+        size_caps.check_shape(f"{source}, up to row {numbers[-1]},", len(numbers), width)
         columns = enumerate(zip_longest(*batch.values()))
         blocks.append(pa.table({str(at): pa.array(texts, pa.string()) for at, texts in columns}))
     cells = pa.concat_tables(blocks, promote_options="default")
@@ -105,19 +136,24 @@ def _gather(rows: Iterator[Row], source: str) -> pd.DataFrame:
 
 
 def _resembles_data(table: Table, missing: list[str]) -> bool:
-    """Whether the names are like the cells below them."""
-    values, recurring, foreign = [], 0, 0
-    for place, name in enumerate(table.names):
-        cells = Cells(table, table.frame.iloc[:, place])
-        dated = dates.ANY_DATE.fullmatch(name) or (dates.is_period(name) and cells.kind() == "date")
-        if dated or notation.resemble_numbers([name])[0]:
+    """Whether the column names are like the cells below them.
+
+    A name that is a number or a date speaks for it, and so does one that recurs in its column. A
+    word that is foreign to a column of repeating texts speaks against it.
+    """
+    values = []
+    recurring = foreign = 0
+    for position, name in enumerate(table.names):
+        cells = Cells(table, table.frame.iloc[:, position])
+        period = dates.match_period(name) and cells.kind() == "date"
+        if period or dates.ANY_DATE.fullmatch(name) or notation.resemble_numbers([name])[0]:
             values.append(name)
         elif any(map(str.isalpha, name)) and name.lower() not in notation.NO_NUMBER:
             if name not in missing and cells.kind() in ("number", "date"):
                 return False
-            recurring += name in cells.words[1]
+            recurring += name in cells.texts
             # Among texts that seldom repeat, one more new text says nothing.
-            foreign += name not in cells.words[1] and 2 * len(cells.words[1]) <= len(table)
+            foreign += name not in cells.texts and 2 * len(cells.texts) <= len(table)
     if recurring or not values:
         return recurring > 0 and recurring + len(values) >= foreign
     if len(values) == len(list(filter(None, table.names))):

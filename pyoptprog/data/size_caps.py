@@ -1,4 +1,4 @@
-"""How much data the readers accept. Each limit is checked before the memory is asked for."""
+"""How much data the readers accept. Each cap is checked before the memory is allocated."""
 
 from pathlib import Path
 

@@ -62,7 +62,7 @@ def days(text: str, order: Order | None = None) -> float:
             moment = datetime.fromisoformat(text)
         elif _CLEAR_DATE.fullmatch(text):
             moment = pd.Timestamp(text).to_pydatetime(warn=False)
-        elif period := _match_period(text):
+        elif period := match_period(text):
             moment = _start(period.groupdict())
         else:
             return math.nan
@@ -86,15 +86,11 @@ def resemble_dates(texts: Sequence[str]) -> list[bool]:
     # Among the seasons 2011-12 and 2012-13, the first is no December.
     pairs = [(int(t[:4]), int(t[5:])) for t in texts if re.fullmatch(r"\d{4}[-/]\d\d", t)]
     seasons = len(pairs) > 1 and all((year + 1) % 100 == end for year, end in pairs)
-    return [bool(ANY_DATE.fullmatch(text)) or (not seasons and is_period(text)) for text in texts]
+    return [bool(ANY_DATE.fullmatch(t) or (not seasons and match_period(t))) for t in texts]
 
 
-def is_period(text: str) -> bool:
-    """Whether `text` names a week, a month or a quarter of some year."""
-    return _match_period(text) is not None
-
-
-def _match_period(text: str) -> re.Match[str] | None:
+def match_period(text: str) -> re.Match[str] | None:
+    """The parts of `text`, if it names a week, a month or a quarter of some year."""
     return next(filter(None, (pattern.fullmatch(text) for pattern in _PERIODS)), None)
 
 

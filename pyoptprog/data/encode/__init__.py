@@ -1,0 +1,1 @@
+"""From a `Table` to the matrix of inputs, and to the targets."""

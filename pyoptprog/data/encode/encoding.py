@@ -1,0 +1,211 @@
+"""A table's encoding: a code for each column that a model reads."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from pyoptprog.data import size_caps
+from pyoptprog.data.encode import categories
+from pyoptprog.data.encode.categories import OneHot
+from pyoptprog.data.encode.code import Code, Stored
+from pyoptprog.data.encode.gaps import Gaps
+from pyoptprog.data.encode.matrices import Block, Matrix, join_dense, join_sparse
+from pyoptprog.data.encode.ramps import Ramps, Summary
+from pyoptprog.data.encode.standardised import Standardised
+from pyoptprog.data.options import DataOptions
+from pyoptprog.data.read.dates import find_order
+from pyoptprog.data.read.table import Cells, Table, as_frame
+from pyoptprog.names import listed, locate
+
+_MOST_RAMPS = 48
+_SAMPLES_PER_RAMP = 16
+# These count all columns. The first bounds the time for a sample, and the second a fit's memory.
+_RAMPS_IN_A_SAMPLE = 512
+_RAMPS_IN_A_TABLE = 2**26
+_SMALL_MATRIX = 2**24
+
+
+class TableEncoding(Stored):
+    """What a model knows of its table: how columns become inputs, and what its targets are.
+
+    Without `ramps`, numbers are only standardised, and the inputs train as an array does. `missing`
+    lists further words for an empty cell. If there are several yes-or-no targets, `answers` has
+    each one's words for no and yes.
+    """
+
+    columns: list[Annotated[Standardised | Ramps | OneHot, Field(discriminator="kind")]]
+    ramps: bool
+    targets: list[str]
+    missing: list[str]
+    dtype: Literal["float32", "float64"]
+    answers: list[list[str]]
+
+    @classmethod
+    def fit(
+        cls,
+        table: Table,
+        rows: np.ndarray,
+        targets: Sequence[str],
+        options: DataOptions,
+        ramps: bool = True,
+    ) -> tuple[Self, list[str]]:
+        """Learn an encoding from the rows at positions `rows`, with notes on what it leaves out."""
+        unused = {*targets, *(cells.name for cells in table.columns(options.ignore))}
+        categorical = {cells.name for cells in table.columns(options.categorical)}
+        codes: list[Standardised | Ramps | OneHot] = []
+        summaries, notes = {}, []
+        for cells in table.columns((n for n in table.names if n not in unused), options.missing):
+            about = f"Column {cells.name!r}"
+            kind = "category" if cells.name in categorical else cells.kind()
+            if kind == "empty":
+                notes.append(f"{about} is empty, and is left out.")
+            elif kind == "category":
+                categories.check_count(cells, table.remedies.leave_out)
+                if categories.is_identifier(cells, rows, cells.name in categorical):
+                    notes.append(
+                        f"{about} differs in every row, or nearly: left out as an identifier."
+                    )
+                else:
+                    codes.append(OneHot.fit(cells, rows))
+                    notes += categories.lookalike_notes(cells)
+            else:
+                summary = _summarise(cells, kind, rows)
+                varies = summary.standardised.scale > 0
+                if ramps and len(summary.quantiles) and (varies or summary.has_empty):
+                    summaries[len(codes)] = summary
+                elif not varies:
+                    notes.append(f"{about} is constant in the training rows, and has no effect.")
+                codes.append(summary.standardised)
+        if not codes:
+            raise ValueError(
+                f"{table.name} has no column to predict {listed(targets)} from. "
+                f"{''.join(note + ' ' for note in notes[:3])}If its columns were not told apart, "
+                f"{table.remedies.separate_columns}"
+            )
+        # The columns share the ramps, so those are fitted once all columns have been counted.
+        for position, summary in summaries.items():
+            share = min(_RAMPS_IN_A_SAMPLE, _RAMPS_IN_A_TABLE // len(rows)) // len(summaries)
+            count = min(_MOST_RAMPS, len(rows) // _SAMPLES_PER_RAMP, share)
+            codes[position] = Ramps.fit(summary, count, trends=share >= 2)
+        encoding = cls(
+            columns=codes,
+            ramps=ramps,
+            targets=[*targets],
+            missing=options.missing,
+            dtype=options.dtype or "float64",
+            answers=[],
+        )
+        return encoding, notes
+
+    @property
+    def spans(self) -> list[slice]:
+        """The slice of the inputs that each column has."""
+        ends = accumulate((code.width for code in self.columns), initial=0)
+        return [slice(*pair) for pair in pairwise(ends)]
+
+    @property
+    def width(self) -> int:
+        """The number of inputs."""
+        return sum(code.width for code in self.columns)
+
+    def pairs(self, table: Table) -> Iterator[tuple[Code, Cells]]:
+        """Each code, with the column of `table` that has its name."""
+        found = table.columns((code.name for code in self.columns), self.missing)
+        return zip(self.columns, found, strict=True)
+
+    def encode(
+        self, table: Table, *, dense: bool = True, digest: Any = None
+    ) -> tuple[Matrix, Gaps]:
+        """The matrix of inputs. Unless `dense`, it is sparse or factored where that pays.
+
+        `digest`, a hash object of `hashlib`, is updated with the cells that are read.
+        """
+        pairs, gaps = self.pairs(table), Gaps()
+
+        def blocks() -> Iterator[Block]:
+            for code, cells in pairs:
+                if digest is not None:
+                    digest.update(code.read(cells).tobytes())
+                    digest.update(repr(cells.texts if isinstance(code, OneHot) else "").encode())
+                yield code.encode(cells, self.dtype, gaps)
+
+        rows, width = len(table), self.width
+        entries = sum(code.entries for code in self.columns)
+        nonzeros = sum(code.nonzeros for code in self.columns)
+        mostly_filled = width <= max(8 * nonzeros, 64)
+        # Many samples of ramps are predicted from their factors, and never written out.
+        factors_pay = rows * nonzeros > _SMALL_MATRIX and nonzeros > 3 * entries
+        dense = dense or (mostly_filled and not factors_pay)
+        what = f"{table.name}, with a column for each category,"
+        size_caps.check_shape(what, rows, width, stored=width if dense else entries)
+        if dense:
+            return join_dense(blocks(), self.spans, rows, self.dtype), gaps
+        return join_sparse(blocks(), (rows, entries), self.dtype, mostly_filled), gaps
+
+    def transform(self, frame: Any) -> np.ndarray:
+        """The dense inputs for a pandas, polars or Arrow table. Unfamiliar cells are warned of."""
+        X, gaps = self.encode(Table(as_frame(frame)))
+        for note in gaps.surprises("the table"):
+            warnings.warn(note, stacklevel=2)
+        return X
+
+    def pull(self, table: Table, dX: np.ndarray, direct: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The gradients in the columns of `table`, from `dX` in the inputs, along the last axis.
+
+        `direct` adds the gradients of columns that constraints read without encoding. Text, an
+        empty cell and a column that is not read have NaN.
+        """
+        found = dict(direct)
+        for (code, cells), span in zip(self.pairs(table), self.spans, strict=True):
+            found[code.name] = code.pull(cells, dX[..., span]) + found.get(code.name, 0)
+        gradients = np.full((*dX.shape[:-1], len(table.names)), np.nan)
+        gradients[..., locate(found, table.names, table.name)] = np.stack([*found.values()], -1)
+        return gradients
+
+    def rates(self, samples: int, detail: float = 1.0) -> np.ndarray:
+        """The relative learning rate of each input. `detail` multiplies the rates of ramps."""
+        return np.concatenate([code.rates(samples, detail) for code in self.columns])
+
+    def wild_rows(self, table: Table) -> np.ndarray:
+        """A mask of the rows of a further batch that have an outlier too large to train on.
+
+        A batch that has drifted as a whole has none.
+        """
+        return np.any([code.outliers(cells) for code, cells in self.pairs(table)], axis=0)
+
+    def without_ramps(self, table: Table) -> Self:
+        """An encoding for a linear model, with the numbers standardised as they are in `table`."""
+        codes = [code.without_ramps(cells) for code, cells in self.pairs(table)]
+        return self.model_copy(update={"columns": codes, "ramps": False, "dtype": "float64"})
+
+    def column_values(self, table: Table) -> np.ndarray:
+        """The inputs for trees: each number as it is, and each category's position or -1."""
+        columns = [
+            code.encode(cells, "float64", Gaps()).indices
+            if isinstance(code, OneHot)
+            else code.read(cells)
+            for code, cells in self.pairs(table)
+        ]
+        return np.column_stack(columns).astype(float)
+
+    def to_json(self) -> dict[str, Any]:
+        """The encoding as JSON values."""
+        return self.model_dump()
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        """The encoding that `to_json` described."""
+        return cls.model_validate(values)
+
+
+def _summarise(cells: Cells, kind: Literal["number", "date"], rows: np.ndarray) -> Summary:
+    """Read a whole column of numbers or dates, and summarise its training `rows`."""
+    remedies = cells.table.remedies
+    remedy = f"; to use the column otherwise, {remedies.read_as_text} or {remedies.leave_out}"
+    order = find_order(cells.texts) if kind == "date" else None
+    values = (cells.days(order, remedy) if kind == "date" else cells.numbers(remedy))[rows]
+    return Summary.of(Standardised.fit(cells.name, kind, values, order), values)

@@ -1,0 +1,1 @@
+"""From a file to a `Table`, or to an array of images."""
