@@ -7,23 +7,23 @@ from typing import Any
 
 
 def fold(name: object) -> str:
-    """What is left of a name without its letter case, stray spaces and Unicode form."""
+    """A name in a form that ignores letter case, stray spaces and Unicode variants."""
     return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
 
 
 def locate(names: Iterable[str], columns: Iterable[object], what: str = "the table") -> list[int]:
-    """The position of each name among `columns`: its exact spelling, or else its folded one."""
+    """The position of each name among `columns`, by exact spelling or else by `fold`."""
     spelled = [str(column) for column in columns]
-    places: dict[str, list[int]] = {}
-    for place, column in enumerate(spelled):
-        places.setdefault(fold(column), []).append(place)
+    positions: dict[str, list[int]] = {}
+    for at, column in enumerate(spelled):
+        positions.setdefault(fold(column), []).append(at)
     wanted = list(names)
-    if absent := [name for name in wanted if fold(name) not in places]:
+    if absent := [name for name in wanted if fold(name) not in positions]:
         raise ValueError(f"{what} has no column {listed(absent)}; it has {listed(spelled)}")
     found: dict[str, int] = {}
     for name in wanted:
-        alike = places[fold(name)]
-        matches = [place for place in alike if spelled[place] == name] or alike
+        alike = positions[fold(name)]
+        matches = [at for at in alike if spelled[at] == name] or alike
         if len(matches) > 1:
             raise ValueError(f"{what} has {len(matches)} columns named {name!r}: rename one")
         found[name] = matches[0]
@@ -53,13 +53,13 @@ def select_columns(table: Any, names: Iterable[str] | None, what: str) -> Any:
     given = column_names(table)
     if names is None or given is None or given == (wanted := tuple(names)):
         return table
-    places = locate(wanted, given, what)
+    positions = locate(wanted, given, what)
     if len(table.shape) == 1:
         return table
     if not hasattr(table, "iloc"):
-        return table.select([given[place] for place in places])
-    respelled = {given[place]: name for place, name in zip(places, wanted, strict=True)}
-    return table.iloc[:, places].rename(columns=respelled)
+        return table.select([given[at] for at in positions])
+    respelled = {given[at]: name for at, name in zip(positions, wanted, strict=True)}
+    return table.iloc[:, positions].rename(columns=respelled)
 
 
 def select_inputs(model: Any, X: Any) -> Any:
@@ -74,16 +74,16 @@ def select_targets(y: Any, names: Sequence[str] | None) -> Any:
 
 
 def select_entries(values: Any, names: Iterable[str] | None, what: str) -> Any:
-    """A pandas series that has an entry for each of `names`, in their order. Others stay as is."""
+    """The entries of a pandas series for `names`, in order. Other `values` are returned as is."""
     if names is None or not hasattr(values, "to_frame") or not hasattr(values, "iloc"):
         return values
     return select_columns(values.to_frame().T, names, what).iloc[0]
 
 
 def pair_names(given: Sequence[str], names: Sequence[str]) -> list[str]:
-    """`given`, in the order of the equally many `names` that they stand for.
+    """Reorder `given`, which has a name for each of `names`, to match them.
 
-    One that is among `names` takes that place. The others are new names for the rest, in order.
+    A name that is among `names` takes that position. The others fill the remaining ones in order.
     """
     known = {*map(fold, names)}
     old = [name for name in given if fold(name) in known]
@@ -91,7 +91,7 @@ def pair_names(given: Sequence[str], names: Sequence[str]) -> list[str]:
     taken = dict(zip(locate(old, names, "the model"), old, strict=True))
     if len(taken) < len(old):
         raise ValueError(f"{listed(given)} name a column twice")
-    return [taken[place] if place in taken else next(new) for place in range(len(names))]
+    return [taken[at] if at in taken else next(new) for at in range(len(names))]
 
 
 def check_row_order(**arguments: Any) -> None:

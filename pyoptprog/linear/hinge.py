@@ -6,26 +6,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.preprocessing import FunctionTransformer
-from sklearn.utils import Tags, check_array
+from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pyoptprog.engines.arrays import Inputs
-from pyoptprog.linear.solving import (
-    SAMPLE_CHECKS,
-    RowOrderMixin,
-    as_predicted,
-    non_negative,
-    samples,
-    solve,
-    warn_if_unconverged,
-)
-from pyoptprog.names import check_row_order, select_inputs
+from pyoptprog.linear import solving
+from pyoptprog.linear.solving import SAMPLE_CHECKS, LinearMixin, non_negative
 
 DEFAULT_L2 = 0.01
 
 
-class HingeClassifier(RowOrderMixin, ClassifierMixin, BaseEstimator):
+class HingeClassifier(LinearMixin, ClassifierMixin, BaseEstimator):
     """Minimise `Σ max(1 - yᵢ (Ψ(xᵢ)'w + b), 0) / m + l1 ‖w‖₁ + l2 ‖w‖²` for labels `yᵢ = ±1`.
 
     With more than two classes, each is fitted against the rest. `X` may be sparse.
@@ -64,22 +55,20 @@ class HingeClassifier(RowOrderMixin, ClassifierMixin, BaseEstimator):
         self.max_iter = max_iter
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Solve the problem for the rows of `X` and the labels `y`."""
-        check_row_order(X=X, y=y)
-        rows, labels = validate_data(self, X, y, **SAMPLE_CHECKS)
+        """Solve the problem for the samples `X` and the labels `y`."""
+        features, labels = self._training_data(X, y, numeric=False)
         check_classification_targets(labels)
         classes = np.unique(labels)
         if len(classes) < 2:
             raise ValueError(f"y holds one class, {classes.tolist()[0]!r}, and two are needed")
         feature_map = self._new_feature_map()
-        features = (
-            rows if feature_map is None else _checked(feature_map.fit_transform(rows, labels))
-        )
+        if feature_map is not None:
+            features = _checked(feature_map.fit_transform(features, labels))
 
         results = []
         for positive in classes[1:] if len(classes) == 2 else classes:
             results.append(self._minimise(features, np.where(labels == positive, 1.0, -1.0)))
-            warn_if_unconverged(results[-1], "duality gap")
+            solving.warn_if_unconverged(results[-1], "duality gap")
         self.classes_, self.feature_map_ = classes, feature_map
         self.coef_ = np.array([result["coefficients"] for result in results])
         self.intercept_ = np.array([result["intercept"] for result in results])
@@ -90,22 +79,16 @@ class HingeClassifier(RowOrderMixin, ClassifierMixin, BaseEstimator):
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """Return `Ψ(x)'w + b`: positive for the second of two classes, else one for each class."""
-        check_is_fitted(self, "coef_")
-        features = validate_data(self, select_inputs(self, X), reset=False, **SAMPLE_CHECKS)
+        features = self._inputs(X)
         if self.feature_map_ is not None:
             features = _checked(self.feature_map_.transform(features))
         margins = features @ self.coef_.T + self.intercept_
         return margins[:, 0] if len(self.classes_) == 2 else margins
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """Return the class of each row."""
+        """Return the class of each sample."""
         margins = self.decision_function(X)
         return self.classes_[(margins > 0).astype(int) if margins.ndim == 1 else margins.argmax(1)]
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
     def _new_feature_map(self) -> Any:
         if self.feature_map is None:
@@ -120,11 +103,12 @@ class HingeClassifier(RowOrderMixin, ClassifierMixin, BaseEstimator):
         l1 = float(non_negative(self.l1, "l1"))
         l2 = (0.0 if l1 else DEFAULT_L2) if self.l2 is None else float(non_negative(self.l2, "l2"))
         options = bool(self.fit_intercept), float(non_negative(self.tol, "tol"))
-        result = solve("hinge", samples(features), signs, l1, l2, *options, max_iter=self.max_iter)
+        problem = solving.samples(features), signs, l1, l2, *options
+        result = solving.solve("hinge", *problem, max_iter=self.max_iter)
         weights = result["coefficients"]
         loss = np.maximum(1 - signs * (features @ weights + result["intercept"]), 0).mean()
         objective = float(loss + l1 * np.abs(weights).sum() + l2 * weights @ weights)
-        return as_predicted(result, objective, 1.0)
+        return solving.as_predicted(result, objective, 1.0)
 
 
 def _checked(features: Any) -> Inputs:

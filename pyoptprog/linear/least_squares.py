@@ -5,27 +5,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pyoptprog.engines.arrays import Inputs
-from pyoptprog.linear.solving import (
-    SAMPLE_CHECKS,
-    RowOrderMixin,
-    as_predicted,
-    floats,
-    non_negative,
-    samples,
-    solve,
-    warn_if_unconverged,
-)
-from pyoptprog.names import check_row_order, select_entries, select_inputs
+from pyoptprog.linear import solving
+from pyoptprog.linear.solving import LinearMixin, non_negative
+from pyoptprog.names import select_entries
 
 TOL = 1e-9
 MAX_ITER = 1000
 
 
-class LinearRegressor(RowOrderMixin, RegressorMixin, BaseEstimator):
+class LinearRegressor(LinearMixin, RegressorMixin, BaseEstimator):
     """What the regressors share: the final fit at known penalties, and predictions."""
 
     fit_intercept: bool
@@ -34,27 +24,15 @@ class LinearRegressor(RowOrderMixin, RegressorMixin, BaseEstimator):
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return `X @ coef_ + intercept_`."""
-        check_is_fitted(self, "coef_")
-        rows = validate_data(self, select_inputs(self, X), reset=False, **SAMPLE_CHECKS)
-        return rows @ self.coef_ + self.intercept_
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
-    def _validated(self, X: ArrayLike, y: ArrayLike) -> tuple[Inputs, np.ndarray]:
-        check_row_order(X=X, y=y)
-        rows, targets = validate_data(self, X, y, y_numeric=True, **SAMPLE_CHECKS)
-        return rows, floats(targets)
+        return self._inputs(X) @ self.coef_ + self.intercept_
 
     def _minimise(
         self, start: np.ndarray, X: Inputs, y: np.ndarray, l1: np.ndarray, l2: np.ndarray
     ) -> dict[str, Any]:
-        """Move `start` to the minimiser."""
+        """Overwrite the coefficients `start` with the minimiser, and return the solver's result."""
         options = bool(self.fit_intercept), float(non_negative(self.tol, "tol"))
-        problem = start, samples(X), y, l1, l2, *options
-        return solve("least_squares!", *problem, max_iter=self.max_iter)
+        problem = start, solving.samples(X), y, l1, l2, *options
+        return solving.solve("least_squares!", *problem, max_iter=self.max_iter)
 
     def _fit_at(self, X: Inputs, y: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> Self:
         coefficients = np.zeros(X.shape[1])
@@ -63,15 +41,15 @@ class LinearRegressor(RowOrderMixin, RegressorMixin, BaseEstimator):
         loss = np.mean((X @ self.coef_ + self.intercept_ - y) ** 2) / 2
         objective = float(loss + l1 @ np.abs(coefficients) + l2 * coefficients @ coefficients)
         # The second term is the rounding of the targets themselves.
-        result = as_predicted(result, objective, np.var(y) + 1e-16 * np.mean(y**2))
+        result = solving.as_predicted(result, objective, np.var(y) + 1e-16 * np.mean(y**2))
         self.objective_, self.duality_gap_ = result["objective"], result["optimality"]
         self.n_iter_ = result["iterations"]
-        warn_if_unconverged(result, "duality gap")
+        solving.warn_if_unconverged(result, "duality gap")
         return self
 
 
 class LeastSquares(LinearRegressor):
-    """Minimise `‖X w + b - y‖² / 2m + l1 ‖w‖₁ + l2 ‖w‖²` over `m` rows.
+    """Minimise `‖X w + b - y‖² / 2m + l1 ‖w‖₁ + l2 ‖w‖²` over `m` samples.
 
     Where the minimiser is not unique for want of a penalty, the shortest one is returned.
     `X` may be sparse.
@@ -108,9 +86,9 @@ class LeastSquares(LinearRegressor):
         self.max_iter = max_iter
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Solve the problem for the rows of `X` and the targets `y`."""
-        rows, targets = self._validated(X, y)
+        """Solve the problem for the samples `X` and the targets `y`."""
+        inputs, targets = self._training_data(X, y)
         features = getattr(self, "feature_names_in_", None)
-        l1 = non_negative(select_entries(self.l1, features, "l1"), "l1", rows.shape[1])
-        l2 = non_negative(select_entries(self.l2, features, "l2"), "l2", rows.shape[1])
-        return self._fit_at(rows, targets, l1, l2)
+        l1 = non_negative(select_entries(self.l1, features, "l1"), "l1", inputs.shape[1])
+        l2 = non_negative(select_entries(self.l2, features, "l2"), "l2", inputs.shape[1])
+        return self._fit_at(inputs, targets, l1, l2)

@@ -7,14 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags, check_random_state, check_scalar
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pyoptprog import runtime
-from pyoptprog.linear.solving import RowOrderMixin, floats, non_negative, solve, warn_if_unconverged
-from pyoptprog.names import check_row_order, select_inputs
+from pyoptprog.linear.solving import LinearMixin, floats, non_negative, solve, warn_if_unconverged
 
 
-class MatrixRecovery(RowOrderMixin, RegressorMixin, BaseEstimator):
+class MatrixRecovery(LinearMixin, RegressorMixin, BaseEstimator):
     """Minimise `Σ (⟨Aᵢ, M⟩ - yᵢ)² / 2m` over symmetric matrices `M`.
 
     `X` holds the `Aᵢ`, with shape `(m, d, d)`. With shape `(m, d)`, row `a` stands for `a a'`.
@@ -39,6 +37,8 @@ class MatrixRecovery(RowOrderMixin, RegressorMixin, BaseEstimator):
     n_iter_ : the steps taken.
     """
 
+    _checks = {"dtype": np.float64, "allow_nd": True}
+
     def __init__(
         self,
         rank: int | str | None = None,
@@ -58,13 +58,12 @@ class MatrixRecovery(RowOrderMixin, RegressorMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Solve the problem for the measurements `X` and their values `y`."""
-        check_row_order(X=X, y=y)
-        data, values = validate_data(self, X, y, dtype=np.float64, y_numeric=True, allow_nd=True)
+        data, values = self._training_data(X, y)
         if self.size is not None:
             size = int(check_scalar(self.size, "size", Integral, min_val=1))
         else:
             size = int(data.max()) + 1 if self.entries else data.shape[1]
-        data, values = self._measurements(data, size), floats(values)
+        data = self._measurements(data, size)
         if self.rank is None:
             result = runtime.call("Linear.recover_linear", data, size, values) | {"iterations": 1}
             self.matrix_, self.factor_ = result["matrix"], None
@@ -79,10 +78,7 @@ class MatrixRecovery(RowOrderMixin, RegressorMixin, BaseEstimator):
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the measurements `X` of `matrix_`."""
-        check_is_fitted(self, "matrix_")
-        X = select_inputs(self, X)
-        data = validate_data(self, X, reset=False, dtype=np.float64, allow_nd=True)
-        data = self._measurements(data, len(self.matrix_))
+        data = self._measurements(self._inputs(X), len(self.matrix_))
         if self.entries:
             return self.matrix_[data[:, 0], data[:, 1]]
         if data.ndim == 2:

@@ -1,4 +1,4 @@
-"""Running a solver of `OptProg.Linear` to its end, and checking its options."""
+"""What the linear models share: checking their data and options, and calling their solvers."""
 
 import warnings
 from numbers import Integral
@@ -7,23 +7,40 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_scalar
+from sklearn.utils import Tags, check_scalar
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pyoptprog import runtime
 from pyoptprog.engines import julia
 from pyoptprog.engines.arrays import Inputs
-from pyoptprog.names import check_row_order
+from pyoptprog.names import check_row_order, select_inputs
 
 SAMPLE_CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64}
 
 
-class RowOrderMixin:
-    """Makes the `score` of scikit-learn's mixins refuse rows whose labels disagree."""
+class LinearMixin:
+    """Checks the data of `fit` and `predict`, with `_checks` as the options of `validate_data`."""
+
+    _checks = SAMPLE_CHECKS
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² for a regressor, and the accuracy for a classifier."""
         check_row_order(X=X, y=y, sample_weight=sample_weight)
         return super().score(X, y, sample_weight)  # type: ignore[misc]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.input_tags.sparse = "accept_sparse" in self._checks
+        return tags
+
+    def _training_data(self, X: Any, y: Any, numeric: bool = True) -> tuple[Inputs, np.ndarray]:
+        check_row_order(X=X, y=y)
+        X, y = validate_data(self, X, y, y_numeric=numeric, **self._checks)
+        return X, floats(y) if numeric else y
+
+    def _inputs(self, X: Any) -> Inputs:
+        check_is_fitted(self, ["coef_", "matrix_"], all_or_any=any)
+        return validate_data(self, select_inputs(self, X), reset=False, **self._checks)
 
 
 def solve(function: str, *arguments: Any, max_iter: int) -> dict[str, Any]:
@@ -48,6 +65,7 @@ def as_predicted(result: dict[str, Any], objective: float, scale: float) -> dict
 
 
 def warn_if_unconverged(result: dict[str, Any], measure: str) -> None:
+    """`measure` is what to call the result's "optimality"."""
     if result["converged"]:
         return
     remedy = (
@@ -76,12 +94,12 @@ def non_negative(value: Any, name: str, count: int | None = None) -> np.ndarray:
 
 
 def floats(array: Any) -> np.ndarray:
-    """`array` as the bridge takes it."""
+    """`array` as contiguous float64, which the bridge to Julia needs."""
     return np.require(array, np.float64, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"])
 
 
 def samples(X: Inputs) -> Any:
-    """Rows that have passed `SAMPLE_CHECKS`, as the solvers take them."""
+    """A matrix that has passed `SAMPLE_CHECKS`, in the form that the solvers take."""
     if not issparse(X):
         return floats(X)
     if not X.has_canonical_format:

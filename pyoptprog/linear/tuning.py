@@ -16,7 +16,7 @@ from pyoptprog.linear.least_squares import MAX_ITER, TOL, LinearRegressor
 from pyoptprog.linear.solving import samples
 
 SHARED_FITS = 19
-# Stopping early is what keeps many penalties from overfitting the validation rows.
+# Stopping early is what keeps many penalties from overfitting the validation samples.
 PER_FEATURE_FITS = {"l1": 2, "l2": 12}
 
 # Logarithms of a penalty over its scale: the first trials, and the range of all later ones.
@@ -52,7 +52,8 @@ class ValidationLoss:
         self.trials: list[Trial] = []
 
     def __call__(self, penalties: np.ndarray) -> Trial:
-        model, results = self.model, []
+        model = self.model
+        results = []
         l1, l2 = model._as_l1_l2(penalties)
         for coefficients, (train, held) in zip(self.warm_starts, self.splits, strict=True):
             X = self.X[train]
@@ -74,14 +75,14 @@ class ValidationLoss:
 class TunedLeastSquares(LinearRegressor):
     """Ridge or LASSO, with penalties that descend the validation loss by its implicit gradient.
 
-    After tuning, the model is fitted to all rows.
+    After tuning, the model is fitted to all samples.
 
     Parameters
     ----------
     penalty : `"l2"` for ridge or `"l1"` for LASSO, scaled as in `LeastSquares`.
     per_feature : whether to go on from the best shared penalty to one for each feature.
-    cv : a number of folds, a scikit-learn splitter, or a list of (training, validation) rows.
-        With a number, rows with equal inputs share a fold.
+    cv : a number of folds, a scikit-learn splitter, or a list of (training, validation) indices.
+        With a number, samples with equal inputs share a fold.
     max_fits : the most penalties to try, each fitted on every split. By default 19, and with
         `per_feature` 12 more for ridge or 2 for LASSO.
     fit_intercept, tol, max_iter : as in `LeastSquares`.
@@ -114,29 +115,29 @@ class TunedLeastSquares(LinearRegressor):
         self.max_iter = max_iter
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Tune the penalties on the splits of `cv`, then fit all rows."""
+        """Tune the penalties on the splits of `cv`, then fit all samples."""
         if self.penalty not in ("l1", "l2"):
             raise ValueError(f"penalty must be 'l1' or 'l2', not {self.penalty!r}")
-        rows, targets = self._validated(X, y)
+        inputs, targets = self._training_data(X, y)
         shared_fits, feature_fits = self._budgets()
         if isinstance(self.cv, Integral):
-            splits = folds(rows, int(self.cv))
+            splits = folds(inputs, int(self.cv))
         else:
-            splits = check_cv(self.cv).split(rows, targets)
-        upper = ValidationLoss(self, rows, targets, splits)
+            splits = check_cv(self.cv).split(inputs, targets)
+        objective = ValidationLoss(self, inputs, targets, splits)
         scales = runtime.call(
-            "Linear.penalty_scales", samples(rows), targets, bool(self.fit_intercept)
+            "Linear.penalty_scales", samples(inputs), targets, bool(self.fit_intercept)
         )
-        self._search_shared(upper, scales[self.penalty], shared_fits)
-        _descend(upper, feature_fits)
+        self._search_shared(objective, scales[self.penalty], shared_fits)
+        _descend(objective, feature_fits)
 
-        penalties, self.validation_loss_ = upper.best.penalties, upper.best.loss
+        penalties, self.validation_loss_ = objective.best.penalties, objective.best.loss
         self.penalty_ = penalties if self.per_feature else float(penalties[0])
-        self.loss_curve_ = np.array([trial.loss for trial in upper.trials])
-        return self._fit_at(rows, targets, *self._as_l1_l2(penalties))
+        self.loss_curve_ = np.array([trial.loss for trial in objective.trials])
+        return self._fit_at(inputs, targets, *self._as_l1_l2(penalties))
 
     def _budgets(self) -> tuple[int, int]:
-        """How many fits the shared penalty gets, and how many those of the features."""
+        """The number of fits for the shared penalty, and the number for one penalty a feature."""
         if self.max_fits is None:
             return SHARED_FITS, PER_FEATURE_FITS[self.penalty] if self.per_feature else 0
         total = int(check_scalar(self.max_fits, "max_fits", Integral, min_val=1))
@@ -147,31 +148,32 @@ class TunedLeastSquares(LinearRegressor):
         none = np.zeros_like(penalties)
         return (penalties, none) if self.penalty == "l1" else (none, penalties)
 
-    def _search_shared(self, upper: ValidationLoss, scale: float, fits: int) -> None:
+    def _search_shared(self, objective: ValidationLoss, scale: float, fits: int) -> None:
+        """Try penalties that all features share, each chosen from the earlier losses and slopes."""
         points: list[float] = []
         waiting = list(_FIRST_TRIALS[self.penalty])
         while len(points) < fits:
             if not waiting:
-                losses = np.array([trial.loss for trial in upper.trials])
-                slopes = np.array([trial.penalties @ trial.gradient for trial in upper.trials])
+                losses = np.array([trial.loss for trial in objective.trials])
+                slopes = np.array([trial.penalties @ trial.gradient for trial in objective.trials])
                 known = np.array(points), losses, slopes, *_RANGE[self.penalty]
                 explore = len(points) < fits - _REFINING_FITS
                 waiting.append(runtime.call("Linear.next_trial", *known, explore))
             if (point := waiting.pop(0)) is None:
                 return
             points.append(point)
-            upper(np.full(upper.X.shape[1], scale * np.exp(point)))
+            objective(np.full(objective.X.shape[1], scale * np.exp(point)))
 
 
-def _descend(upper: ValidationLoss, fits: int) -> None:
+def _descend(objective: ValidationLoss, fits: int) -> None:
     """Gradient descent on the logarithms of the penalties, halving any step that does not help."""
     step = 1.0
     for _ in range(fits):
-        best = upper.best
+        best = objective.best
         # Ridge's gradient shrinks with the coefficient. LASSO's does not, so without these
         # weights it would move the penalties of noise as far as those of signal.
-        weights = best.coefficients if upper.model.penalty == "l1" else None
+        weights = best.coefficients if objective.model.penalty == "l1" else None
         penalties = runtime.call("Linear.descend", best.penalties, best.gradient, weights, step)
         if penalties is None:
             return
-        step = min(1.2 * step, 2.0) if upper(penalties).loss < best.loss else step / 2
+        step = min(1.2 * step, 2.0) if objective(penalties).loss < best.loss else step / 2

@@ -23,14 +23,17 @@ _QUALIFIERS = {"weight", "score", "confidence", "probability", "truth", "label",
 
 
 class Layout(NamedTuple):
-    """Columns counted from zero. Without `objects`, they are all the others, in order."""
+    """The columns of the predicate and of its objects, which by default are all the others."""
 
     predicate: int
     objects: Sequence[int] | None = None
 
+    def object_columns(self, width: int) -> Sequence[int]:
+        return self.objects or [at for at in range(width) if at != self.predicate]
+
     def fact(self, cells: Sequence[Any]) -> tuple[Any, ...]:
-        objects = self.objects or [at for at in range(len(cells)) if at != self.predicate]
-        items = [cells[at] if at < len(cells) else "" for at in (self.predicate, *objects)]
+        chosen = self.predicate, *self.object_columns(len(cells))
+        items = [cells[at] if at < len(cells) else "" for at in chosen]
         # A short fact leaves its last cells empty, also where a remark follows them.
         while len(items) > 2 and isinstance(items[-1], str) and not items[-1]:
             items.pop()
@@ -55,11 +58,11 @@ def has_heading(cells: Sequence[str]) -> bool:
 def headed_layout(
     headings: Sequence[str], predicate: int | None = None, objects: Sequence[int] | None = None
 ) -> Layout:
-    """The layout that `headings` describe, subject first, as far as no columns are given."""
+    """The layout that `headings` describe, with the subject first. Given columns override it."""
     words = _words(headings)
-    named, roles = _predicate_column(words), _role_columns(words)
+    roles = _role_columns(words)
     if predicate is None:
-        predicate = named or 0
+        predicate = _predicate_column(words) or 0
     if roles is None or objects is not None:
         return Layout(predicate, objects)
     if predicate in roles:
@@ -76,28 +79,29 @@ def headed_layout(
     return Layout(predicate, objects)
 
 
-def doubtful_column(
+def suspect_column(
     rows: Sequence[Sequence[str]], headings: Sequence[str], layout: Layout
 ) -> tuple[int, str] | None:
-    """A column that `layout` reads as objects but that may hold none, and what it may hold."""
+    """A column that may hold something other than objects, and what that may be."""
     width, words = max(map(len, rows)), _words(headings)
-    objects = layout.objects or [at for at in range(width) if at != layout.predicate]
+    objects = layout.object_columns(width)
     for at in range(width):
-        if at not in objects and at != layout.predicate:
-            if at >= len(words):
-                return at, "remarks, since it has no heading"
-        elif at < len(words) and at != layout.predicate and _is_extra(at, words):
+        if at >= len(words) and at not in (layout.predicate, *objects):
+            return at, "remarks, since it has no heading"
+        if at < len(words) and at in objects and _is_extra(at, words):
             return at, f"no objects, since it is headed {headings[at]!r}"
     # With fewer columns, numbers and phrases are ordinary objects.
     if len(objects) < 3:
         return None
     cells = {at: [row[at] for row in rows if at < len(row) and row[at]] for at in objects}
     for at in objects:
-        own, others = cells[at], [cell for to in objects if to != at for cell in cells[to]]
+        own = cells[at]
+        others = [cell for other in objects if other != at for cell in cells[other]]
         apart = set(own).isdisjoint(others)
         if counts_rows(own, len(rows)) and (apart or (at, layout.predicate) == (0, 2)):
             return at, "row numbers"
-        if at == width - 1 and own and others and apart and _length(own) >= _length(others) + 0.5:
+        last_and_apart = at == width - 1 and own and others and apart
+        if last_and_apart and _mean_words(own) >= _mean_words(others) + 0.5:
             return at, "remarks"
     return None
 
@@ -109,7 +113,7 @@ def counts_rows(cells: Sequence[str], rows: int) -> bool:
 
 
 def _words(cells: Sequence[str]) -> list[str]:
-    """`Head entity`, `head_id` and `?head` are all `head`."""
+    """Headings reduced to bare words: `Head entity`, `head_id` and `?head` all give `head`."""
     bare = (re.sub(r"(?<=\w)[ _](id|name|entity|node|type)$", "", cell.lower()) for cell in cells)
     return [re.sub(r"[\W_]", "", word) for word in bare]
 
@@ -129,5 +133,5 @@ def _is_extra(at: int, words: list[str]) -> bool:
     return qualifies or words[at] in _REMARKS
 
 
-def _length(cells: Sequence[str]) -> float:
+def _mean_words(cells: Sequence[str]) -> float:
     return mean(len(cell.split()) for cell in cells)

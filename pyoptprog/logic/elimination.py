@@ -18,14 +18,14 @@ CALL_CELLS = 2**21
 MAX_TABLE_CELLS = 2**26
 
 
-class Table(NamedTuple):
+class CostTable(NamedTuple):
     """The least cost of some eliminated variables, with an axis for each of `variables`."""
 
     variables: tuple[str, ...]
     costs: np.ndarray
 
 
-Term = Atom | Table
+Term = Atom | CostTable
 
 
 @dataclass
@@ -36,14 +36,14 @@ class QueryProgram:
     arities: Mapping[str, int]
     given: Mapping[str, int]
 
-    def least_costs(self, atoms: Sequence[Atom], find: str, limit: float) -> np.ndarray:
-        """The minimum with `find` fixed at each object. Costs above `limit` may be overstated."""
+    def least_costs(self, atoms: Sequence[Atom], find: str, ceiling: float) -> np.ndarray:
+        """The minimum with `find` fixed at each object. One above `ceiling` may be overstated."""
         terms: list[Term] = list(atoms)
         while others := {name for term in terms for name in self._free(term)} - {find}:
             variable = min(sorted(others), key=lambda name: self._effort(name, terms))
             bucket = [term for term in terms if variable in term.variables]
             terms = [term for term in terms if variable not in term.variables]
-            terms.append(self._eliminate(variable, bucket, limit))
+            terms.append(self._eliminate(variable, bucket, ceiling))
         costs = self._sum(terms, {find: self._objects}, eliminate=False)
         if find in self.given:
             costs[self._objects != self.given[find]] = np.inf
@@ -61,11 +61,12 @@ class QueryProgram:
         return sorted(set().union(*scopes) - {variable})
 
     def _effort(self, variable: str, terms: Sequence[Term]) -> tuple[int, bool]:
-        """Small tables first, then variables that a term of their own may narrow down."""
+        """The key that orders variables: by table size, then those with a term of their own."""
         narrowed = any(self._free(term) == {variable} for term in terms)
         return len(self._neighbours(variable, terms)), not narrowed
 
-    def _eliminate(self, variable: str, bucket: list[Term], limit: float) -> Table:
+    def _eliminate(self, variable: str, bucket: list[Term], ceiling: float) -> CostTable:
+        """Minimise the sum of `bucket`, which has every term with `variable`, over it."""
         objects, neighbours = self._objects, self._neighbours(variable, bucket)
         shape = (len(objects),) * len(neighbours)
         if len(objects) ** len(neighbours) > MAX_TABLE_CELLS:
@@ -74,22 +75,22 @@ class QueryProgram:
                 f"{len(objects)} objects: give one of them, or split the query"
             )
         if not neighbours:
-            return Table((), self._sum(bucket, {variable: objects}, eliminate=True))
-        # No cost is negative, so an object that is over the limit by itself is in no answer.
+            return CostTable((), self._sum(bucket, {variable: objects}, eliminate=True))
+        # No cost is negative, so an object that exceeds the ceiling by itself is in no answer.
         own = [term for term in bucket if self._free(term) == {variable}]
-        candidates = objects[self._sum(own, {variable: objects}, eliminate=False) <= limit]
+        candidates = objects[self._sum(own, {variable: objects}, eliminate=False) <= ceiling]
         costs = np.full(shape, np.inf)
         if len(candidates):
             depth = max(len(candidates), self.parameters[0].shape[1])
             for block in _blocks(shape, CALL_CELLS // depth):
                 parts = {name: objects[part] for name, part in zip(neighbours, block, strict=True)}
                 costs[block] = self._sum(bucket, {variable: candidates} | parts, eliminate=True)
-        return Table(tuple(neighbours), costs)
+        return CostTable(tuple(neighbours), costs)
 
     def _sum(
         self, terms: Sequence[Term], domains: dict[str, np.ndarray], *, eliminate: bool
     ) -> np.ndarray:
-        """Add `terms` over the grid of `domains`, and perhaps minimise over the first."""
+        """Add `terms` over the grid of `domains`. To `eliminate`, minimise over the first axis."""
         axis = {name: number for number, name in enumerate(domains, start=1)}
         atoms, tables = [], []
         for term in terms:

@@ -52,8 +52,8 @@ def checked_facts(located: Iterable[tuple[str, Any]], advice: str = "") -> list[
                 f"{place}: {predicate} has {len(objects)} arguments here, but {arity} at {origin}"
                 f"{advice}"
             )
-        plain = (str(name) if isinstance(name, str) else int(name) for name in objects)
-        facts[str(predicate), *plain] = None
+        names = (str(name) if isinstance(name, str) else int(name) for name in objects)
+        facts[str(predicate), *names] = None
     return list(facts)
 
 

@@ -1,16 +1,17 @@
 """Reading facts from tab-separated files."""
 
-import csv
 import unicodedata
 from collections.abc import Iterator, Sequence
 from numbers import Integral
+from pathlib import Path
 
+from pyoptprog.data.read.delimited import read_lines, split_lines
 from pyoptprog.logic import columns
 from pyoptprog.logic.facts import MAX_ARITY, Fact, checked_facts
 from pyoptprog.storage import StrPath
 
 # In a shorter file, a fact that shares no name with the others is nothing unusual.
-_MANY_ROWS = 5
+_MANY_FACTS = 5
 
 
 def read_facts(
@@ -37,17 +38,12 @@ def read_facts(
     if object_columns is not None:
         if not 1 <= len(object_columns) <= MAX_ARITY:
             raise ValueError(f"object_columns lists 1 to {MAX_ARITY} columns, not {object_columns}")
-        chosen.extend(object_columns := list(object_columns))
+        object_columns = list(object_columns)
+        chosen += object_columns
     for column in chosen:
         if not isinstance(column, Integral) or column < 0:
             raise ValueError(f"predicate_column and object_columns count from 0, not {column!r}")
-    lines = {f"{path}, line {number}": cells for number, cells in _rows(path)}
-    for place, cells in lines.items():
-        if len(cells) < max(2, (predicate_column or 0) + 1):
-            raise ValueError(
-                f"{place}: expected a predicate and its objects separated by tabs, "
-                f"but found {', '.join(map(repr, cells))}. Start any other line with #"
-            )
+    lines = dict(_lines(Path(path), predicate_column or 0))
     if lines and header is None:
         header = _starts_with_header(lines, predicate_column)
     headings = next(iter(lines.values()), []) if header else []
@@ -59,17 +55,36 @@ def read_facts(
         layout = _layout(list(lines.values()), headings, predicate_column, object_columns)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    rows = {place: layout.fact(cells) for place, cells in lines.items()}
+    facts = {place: layout.fact(cells) for place, cells in lines.items()}
     advice = ". To leave columns out, use read_facts(path, object_columns=[...])"
-    facts = checked_facts(rows.items(), advice)
+    distinct = checked_facts(facts.items(), advice)
     if object_columns is None:
-        _check_predicates(
-            rows, layout.predicate, stated=predicate_column is not None or bool(header)
-        )
-    return facts
+        stated = predicate_column is not None or bool(header)
+        _check_predicates(facts, layout.predicate, stated)
+    return distinct
+
+
+def _lines(path: Path, predicate: int) -> Iterator[tuple[str, list[str]]]:
+    """The place and the cells of each line that is not blank, without empty cells at its end."""
+    lines = read_lines(path, "utf-8", ": save it as UTF-8")
+    uncommented = ("" if line.lstrip().startswith("#") else line for line in lines)
+    for number, cells in split_lines(uncommented, "\t", path):
+        place = f"{path}, line {number}"
+        if set("".join(cells)) & set("\t\n\0"):
+            raise ValueError(f"{place}: a cell holds a tab, a null or an unclosed quotation mark")
+        while cells and not cells[-1]:
+            cells.pop()
+        if 0 < len(cells) <= max(predicate, 1):
+            raise ValueError(
+                f"{place}: expected a predicate and its objects separated by tabs, "
+                f"but found {', '.join(map(repr, cells))}. Start any other line with #"
+            )
+        if cells:
+            yield place, [unicodedata.normalize("NFC", cell) for cell in cells]
 
 
 def _starts_with_header(lines: dict[str, list[str]], predicate: int | None) -> bool:
+    """Whether the first line names the columns. If that is unclear, this raises an error."""
     place, first = next(iter(lines.items()))
     rest = [cells for cells in lines.values() if cells != first]
     later = {cell for cells in rest for cell in cells}
@@ -80,7 +95,7 @@ def _starts_with_header(lines: dict[str, list[str]], predicate: int | None) -> b
     if not rest or later.intersection(filter(None, first)) or len(first) < max(map(len, rest)):
         return False
     numbered = all(map(str.isdecimal, later)) and not any(map(str.isdecimal, first))
-    if numbered or columns.has_heading(first) or len(rest) >= _MANY_ROWS:
+    if numbered or columns.has_heading(first) or len(rest) >= _MANY_FACTS:
         raise ValueError(
             f"{place}: is {', '.join(map(repr, first))} a header or a fact? "
             "Use read_facts(path, header=True) or header=False"
@@ -91,6 +106,7 @@ def _starts_with_header(lines: dict[str, list[str]], predicate: int | None) -> b
 def _layout(
     rows: list[list[str]], headings: list[str], predicate: int | None, objects: Sequence[int] | None
 ) -> columns.Layout:
+    """The columns to read. If they are unclear, this raises an error."""
     width = max(map(len, [headings, *rows]))
     layout = columns.headed_layout(headings, predicate, objects)
     if objects is not None:
@@ -100,16 +116,15 @@ def _layout(
                 f"predicate_column={layout.predicate}, not {objects}"
             )
         return layout
-    unstated = predicate is None and not layout.predicate and width > 3
-    if unstated and columns.counts_rows([row[0] for row in rows], len(rows)):
+    assumed = predicate is None and layout.predicate == 0
+    if assumed and width > 3 and columns.counts_rows([row[0] for row in rows], len(rows)):
         raise ValueError(
             "column 0 may hold row numbers. Say where the facts are, with "
             "read_facts(path, predicate_column=..., object_columns=[...])"
         )
-    if doubt := columns.doubtful_column(rows, headings, layout):
-        column, content = doubt
-        every = [at for at in range(width) if at != layout.predicate]
-        kept = [at for at in layout.objects or every if at != column]
+    if suspect := columns.suspect_column(rows, headings, layout):
+        column, content = suspect
+        kept = [at for at in layout.object_columns(width) if at != column]
         raise ValueError(
             f"column {column} may hold {content}. Use read_facts(path, object_columns={kept}) to "
             "leave it out, or list it there too"
@@ -117,38 +132,13 @@ def _layout(
     return layout
 
 
-def _check_predicates(rows: dict[str, Fact], column: int, *, stated: bool) -> None:
-    """Subject, predicate, object is as common an order, and would be read with no other sign."""
-    objects = {name for fact in rows.values() for name in fact[1:]}
-    for place, (predicate, *_) in rows.items():
+def _check_predicates(facts: dict[str, Fact], column: int, stated: bool) -> None:
+    """Refuse a predicate that is also an object: the only sign of subject, predicate, object."""
+    objects = {name for fact in facts.values() for name in fact[1:]}
+    for place, (predicate, *_) in facts.items():
         # Predicates and objects that are numbered each count from zero.
         if predicate in objects and not (stated and predicate.isdecimal()):
             raise ValueError(
                 f"{place}: {predicate!r} is both a predicate and an object. Use read_facts(path, "
                 f"predicate_column=...), and if column {column} is right, object_columns=[...] too"
             )
-
-
-def _rows(path: StrPath) -> Iterator[tuple[int, list[str]]]:
-    """Each line that says something, as its number and its cells, less the padding at its end."""
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            lines = list(file)
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text: save it as UTF-8") from error
-    for number, line in enumerate(lines, start=1):
-        if line.lstrip().startswith("#"):
-            continue
-        try:
-            row = next(csv.reader([line], delimiter="\t", skipinitialspace=True))
-        except csv.Error as error:
-            raise ValueError(f"{path}, line {number}: {error}") from error
-        if any(set(cell) & set("\t\n\0") for cell in row):
-            raise ValueError(
-                f"{path}, line {number}: a cell holds a tab, a null or an unclosed quotation mark"
-            )
-        cells = [unicodedata.normalize("NFC", cell.strip()) for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield number, cells

@@ -159,9 +159,9 @@ class Theory(BaseEstimator):
         atoms = expand(written, self.predicates_, _parsed(self.rules_))
         fixed = self._fixed_variables(written, given or {}, find)
         arrays = [self.params_[name] for name in _PARAMETERS]
-        limit = -math.log(threshold) if threshold else sys.float_info.max
-        costs = QueryProgram(arrays, self.predicates_, fixed).least_costs(atoms, find, limit)
-        ranked = np.argsort(costs, kind="stable")[: np.count_nonzero(costs <= limit)]
+        ceiling = -math.log(threshold) if threshold else sys.float_info.max
+        costs = QueryProgram(arrays, self.predicates_, fixed).least_costs(atoms, find, ceiling)
+        ranked = np.argsort(costs, kind="stable")[: np.count_nonzero(costs <= ceiling)]
         return [(self.objects_[number], math.exp(-costs[number])) for number in ranked]
 
     def save(self, path: storage.StrPath) -> None:
@@ -184,10 +184,11 @@ class Theory(BaseEstimator):
     def _restore(cls, header: dict[str, Any], arrays: storage.Arrays, *, allow_code: bool) -> Self:
         theory = cls(**header["settings"])
         theory.objects_, theory.predicates_ = list(header["objects"]), dict(header["predicates"])
-        theory.rules_, theory.recall_ = dict(header["rules"]), float(header["recall"])
-        theory.loss_curve_, theory.params_ = arrays["loss_curve"], {}
-        theory.penalty_ = float(header["penalty"])
-        _parsed(theory.rules_)
+        theory.recall_, theory.penalty_ = float(header["recall"]), float(header["penalty"])
+        theory.loss_curve_ = arrays["loss_curve"]
+        theory.rules_ = dict(header["rules"])
+        _parsed(theory.rules_)  # This refuses a damaged rule.
+        theory.params_ = {}
         shapes = _shapes(len(theory.objects_), theory.predicates_, arrays["embeddings"].shape[1])
         for name, shape in shapes.items():
             array = theory.params_[name] = np.ascontiguousarray(arrays[name], dtype=np.float64)
@@ -210,7 +211,7 @@ class Theory(BaseEstimator):
         }
 
     def _penalties(self, evidence: float) -> list[float]:
-        """Those to try in turn. `evidence` is the facts per object, or per predicate if fewer."""
+        """The penalties to try. `evidence` is the facts per object, or per predicate if fewer."""
         if self.penalty is not None:
             return [float(self.penalty)]
         penalties, penalty = [], _MOST_PENALTY * min(evidence / 80, 1) ** 2
