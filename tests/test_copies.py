@@ -21,10 +21,10 @@ from pyoptprog.data import copies
 from pyoptprog.data.datasets import load_dataset
 from pyoptprog.data.options import DataOptions
 from pyoptprog.data.splits import folds, hold_out
-from pyoptprog.estimators import fitting
 from pyoptprog.linear import TunedLeastSquares
 from pyoptprog.runs.config import parse_config, read_values
 from pyoptprog.runs.loading import load
+from pyoptprog.training import trainer, trials
 
 pytestmark = pytest.mark.usefixtures("julia")
 
@@ -70,16 +70,17 @@ def test_copies_of_coin_flips_give_no_confidence():
     ids=["calibration", "trials", "validation"],
 )
 def test_no_held_out_row_has_a_copy_in_training(model, monkeypatch):
-    run_epochs, shares = fitting.run_epochs, []
+    run_epochs, shares = trainer.run_epochs, []
 
-    def checked(task, state, rows, *, validation, **options):
+    def checked(model, data, validation, *options):
         if validation:
-            training = {row.tobytes() for row in task.X[np.setdiff1d(rows, validation.rows)]}
-            assert training.isdisjoint(row.tobytes() for row in task.X[validation.rows])
-            shares.append(len(validation.rows) / len(rows))
-        run_epochs(task, state, rows, validation=validation, **options)
+            training = {row.tobytes() for row in data.X[np.setdiff1d(data.rows, validation.rows)]}
+            assert training.isdisjoint(row.tobytes() for row in data.X[validation.rows])
+            shares.append(len(validation.rows) / len(data.rows))
+        run_epochs(model, data, validation, *options)
 
-    monkeypatch.setattr(fitting, "run_epochs", checked)
+    for module in trainer, trials:
+        monkeypatch.setattr(module, "run_epochs", checked)
     model.set_params(epochs=3, random_state=0).fit(*tripled(2)[:2])
     assert shares and set(shares) <= {0.1, 0.2}
 

@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import pyoptprog as op
-from pyoptprog.estimators import training
+from pyoptprog.training.steps import Stepper
 
 SMALL = op.TermSum(20, quadratic_rows=3)
 # One batch holds every row, so that a weight of two is the same as a repeated row.
@@ -90,7 +90,7 @@ def test_training_is_adam_on_the_gradient_of_backward(program, iris):
     options = {"schedule": "constant", "weight_decay": 0, "tol": 1e-11, "random_state": 0}
     model = op.ProgramClassifier(program, **FULL_BATCH | options)
     params = model.set_params(epochs=1, learning_rate=1e-300).fit(X, labels).params_
-    scales = model._state.input_scales
+    scales = model.model_.state.input_scales
     first, second = dict.fromkeys(params, 0), dict.fromkeys(params, 0)
     for step in 1, 2, 3:
         solution = program.solve(params, X, tol=1e-11)
@@ -181,15 +181,15 @@ def test_a_refused_fit_leaves_the_earlier_model(iris):
 @pytest.mark.parametrize("model", [CLASSIFIERS[0], *CLASSIFIERS[-2:]], ids=repr)
 def test_a_checkpoint_resumes_to_the_unbroken_result(model, iris, tmp_path, monkeypatch):
     model = clone(model).set_params(epochs=5, dropout=0.1, random_state=0)
-    unbroken, advance = clone(model).fit(*iris), training.advance
+    unbroken, advance = clone(model).fit(*iris), Stepper.advance
 
-    def interrupted(task, state, *arguments):
-        if len(state.history) == 3:
+    def interrupted(stepper, *arguments):
+        if len(stepper.model.state.history) == 3:
             raise KeyboardInterrupt
-        return advance(task, state, *arguments)
+        return advance(stepper, *arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(training, "advance", interrupted)
+        patch.setattr(Stepper, "advance", interrupted)
         model.fit(*iris, checkpoint=tmp_path / "state.npz")
     with pytest.raises(ValueError, match="other data"):
         clone(model).fit(iris[0] + 1, iris[1], checkpoint=tmp_path / "state.npz")

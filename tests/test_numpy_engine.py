@@ -24,6 +24,7 @@ import pyoptprog as op
 from pyoptprog import runtime, storage
 from pyoptprog.cli import main
 from pyoptprog.data.encode.matrices import Factored
+from pyoptprog.estimators.inputs import read_inputs
 
 pytestmark = pytest.mark.usefixtures("julia")
 
@@ -264,7 +265,7 @@ def test_a_table_model_holds_known_outputs_and_scores(plant, without_julia):
 def test_a_table_in_factors_predicts_alike(plant, without_julia):
     model, X = op.load(plant[0] / "model.npz", engine="numpy"), plant[1].iloc[:, :2]
     expected = model.predict(X)
-    encoded = model._encoded(X)
+    encoded = read_inputs(model, X)
     basis = sparse.csr_array(np.random.default_rng(0).normal(size=(encoded.shape[1],) * 2))
     entries = sparse.csr_array(encoded.X @ np.linalg.inv(basis.toarray()))
     factored = replace(encoded, X=Factored(entries, basis, True))

@@ -7,7 +7,7 @@ from scipy.special import expit, softmax
 from sklearn.base import clone
 
 import pyoptprog as op
-from pyoptprog.estimators import training
+from pyoptprog.training.steps import Stepper
 
 pytestmark = pytest.mark.usefixtures("julia")
 
@@ -35,7 +35,7 @@ def test_defaults_follow_a_step_and_an_empty_cell_past_outliers():
     best = min(model.trials_, key=lambda trial: trial["loss"])
     assert len(model.trials_) > 2 and len(model.history_) == best["epochs"]
     assert model.settings_["weight_decay"] == best["weight_decay"]
-    rates = [model._state.input_scales[span][0] for span in model.table_.spans]
+    rates = [model.model_.state.input_scales[span][0] for span in model.table_.spans]
     assert rates[0] > 10 * rates[2]
 
 
@@ -50,13 +50,14 @@ def test_options_that_are_given_stay_and_stating_the_choice_repeats_it():
 
 
 def test_a_rate_that_diverges_gives_way_to_a_lower_one(monkeypatch):
-    advance = training.advance
+    advance = Stepper.advance
 
-    def fragile(task, *arguments):
-        own = task.engine.program.terms == SMALL.terms
-        return not (own and task.settings["learning_rate"] > 0.01) and advance(task, *arguments)
+    def fragile(stepper, *arguments):
+        own = stepper.model.program.terms == SMALL.terms
+        diverges = own and stepper.model.settings["learning_rate"] > 0.01
+        return not diverges and advance(stepper, *arguments)
 
-    monkeypatch.setattr(training, "advance", fragile)
+    monkeypatch.setattr(Stepper, "advance", fragile)
     model = op.ProgramRegressor(SMALL, epochs=3, encode=True).fit(*table(100))
     assert model.trials_[0]["loss"] is None and model.settings_["learning_rate"] < 0.01
 
@@ -78,15 +79,15 @@ def test_probabilities_are_calibrated_with_the_same_likeliest_class(options, tmp
 def test_a_checkpoint_keeps_the_trials_and_the_temperature(encode, stop, tmp_path, monkeypatch):
     X, y = coins(300)
     model = op.ProgramClassifier(SMALL, epochs=10, encode=encode, random_state=0)
-    unbroken, advance, path = clone(model).fit(X, y), training.advance, tmp_path / "state.npz"
+    unbroken, advance, path = clone(model).fit(X, y), Stepper.advance, tmp_path / "state.npz"
 
-    def interrupted(task, state, *arguments):
-        if path.exists() and len(state.history) == stop:
+    def interrupted(stepper, *arguments):
+        if path.exists() and len(stepper.model.state.history) == stop:
             raise KeyboardInterrupt
-        return advance(task, state, *arguments)
+        return advance(stepper, *arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(training, "advance", interrupted)
+        patch.setattr(Stepper, "advance", interrupted)
         model.fit(X, y, checkpoint=path)
     resumed = clone(model).fit(X, y, checkpoint=path)
     assert list(resumed.trials_) == list(model.trials_)

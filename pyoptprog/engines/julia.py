@@ -7,7 +7,7 @@ there, and a parameter goes as its transpose in Fortran order, to arrive in its 
 import functools
 import hashlib
 import pickle
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -18,7 +18,6 @@ from pyoptprog.constraints.regions import Regions
 from pyoptprog.constraints.rows import RowLimits
 from pyoptprog.constraints.rules import Rules
 from pyoptprog.engines.arrays import Inputs, Params, under
-from pyoptprog.engines.losses import Loss
 from pyoptprog.engines.solution import SOLVED, Solution, Status
 from pyoptprog.runtime.bridge import calls
 
@@ -49,8 +48,6 @@ class JuliaEngine:
         self.program, self.name = program, name
         self._layers: list[tuple[Named, list[tuple[str, str]]]] = []
         self._key, self._reverses = "", False
-        # An epoch takes many calls, on the same limits.
-        self._trained: tuple[Regions | None, Named | None] = None, None
         self.openmp: Callable[[], OpenMP | None] = lambda: None
         """Gives the threads that a call borrows, in place of Julia's own."""
 
@@ -121,7 +118,7 @@ class JuliaEngine:
         states: Sequence[np.ndarray],
         check: bool = False,
     ) -> Named:
-        request = self._request(params, X, regions)
+        request = self.request(params, X, regions)
         starts: list[Any] = [None] * len(states)
         if resume := isinstance(y0, Solution):
             starts = [np.nan_to_num(s.astype(X.dtype), posinf=0, neginf=0) for s in y0._states]
@@ -148,7 +145,7 @@ class JuliaEngine:
 
         `d_raw` is for the columns that constraints read from a raw table, and not from `X`.
         """
-        request, turned = self._request(params, X, regions, reverse=True), []
+        request, turned = self.request(params, X, regions, reverse=True), []
         if request["limits"] and dX is not None:
             request["d_limits"] = {
                 k: np.empty_like(request["limits"][k]) for k in RowLimits._fields
@@ -178,53 +175,13 @@ class JuliaEngine:
 
     def saved(self, params: Params, X: Inputs, solution: Solution) -> list[Params]:
         """Each layer's state by its parts: "variables", and what its solver saved."""
-        parts = runtime.call("Calls.state_parts", self._request(params, X, solution._regions))
+        parts = runtime.call("Calls.state_parts", self.request(params, X, solution._regions))
         return [
             {name: state[:, start:stop] for name, (start, stop) in ranges.items()}
             for state, ranges in zip(solution._states, parts, strict=True)
         ]
 
-    def train(
-        self,
-        X: Inputs,
-        regions: Regions | None,
-        loss: Loss,
-        *,
-        params: Params,
-        first: Params,
-        second: Params,
-        starts: Params,
-        input_scales: np.ndarray,
-        tally: Mapping[str, np.ndarray],
-        order: np.ndarray,
-        rates: np.ndarray,
-        optimizer: str,
-        options: Named,
-    ) -> bool:
-        """Julia's `train!`. It updates Fortran-ordered arrays in the precision of `X` in place."""
-        if self._trained[0] is not regions:
-            self._trained = regions, _limits(regions)
-        request = self._request(params, X, regions, self._trained[1])
-        for depth, (layer, (prefix, program)) in enumerate(
-            zip(request["layers"], self.program.layers(), strict=True)
-        ):
-            inputs = program.sizes(under(prefix, params))[0]
-            layer["first"] = _arrays(under(prefix, first), X.dtype)
-            layer["second"] = _arrays(under(prefix, second), X.dtype)
-            layer["starts"] = starts.get(prefix, np.zeros((0, 0), X.dtype))
-            layer["input_scales"] = np.ones(inputs, X.dtype) if depth else input_scales
-        adam = "flux_train!" if self.name == "flux" else "train!"
-        request.update(
-            trainer=adam if optimizer == "adam" else "line_search!",
-            loss=_object(loss),
-            tally=tally,
-            order=order,
-            rates=rates,
-            options={"kind": "TrainingOptions", **options},
-        )
-        return runtime.call("Calls.train", request)
-
-    def _request(
+    def request(
         self,
         params: Params,
         X: Inputs,
@@ -246,7 +203,7 @@ class JuliaEngine:
                     arrays[own] = np.asarray(array, X.dtype, order="F").T
             layers.append({"program": program, "params": arrays, "by_rows": by_rows})
         openmp = (lent := self.openmp()) and lent._asdict()
-        rows = {"x": inputs(X), "limits": limits or _limits(regions)}
+        rows = {"x": inputs(X), "limits": limits or limits_request(regions)}
         return {"key": self._key, "layers": layers, "openmp": openmp, **rows}
 
     def prepare(self, params: Params, dtype: np.dtype, rules: Rules | None, reverse: bool) -> None:
@@ -286,25 +243,12 @@ def inputs(X: Inputs) -> Any:
     }
 
 
-def mean_loss(loss: Loss, outputs: np.ndarray) -> float:
-    return runtime.call("Calls.mean_loss", {"loss": _object(loss), "y": outputs})
-
-
 def flux_params(program: "Program", n_inputs: int, n_outputs: int, seed: int) -> Params:
     """The arrays of a new Flux model, from its own initialisers."""
     request = {"inputs": n_inputs, "outputs": n_outputs, "seed": seed}
     described = _program(program, n_outputs, "flux")
     arrays = runtime.call("Calls.flux_params", {"program": described, **request})
     return {name: arrays[name].T for name in sorted(arrays)}
-
-
-def _object(fields: Any) -> Named:
-    """A named tuple as the Julia type of the same name."""
-    return {"kind": type(fields).__name__, **fields._asdict()}
-
-
-def _arrays(params: Params, dtype: np.dtype) -> Params:
-    return {name: np.asarray(array, dtype, order="F").T for name, array in params.items()}
 
 
 def _part(
@@ -341,7 +285,7 @@ def _program(layer: "Program", n_outputs: int, engine: str, rules: Rules | None 
     return {"kind": "Constrained", "program": program, "set": allowed, "barrier": barrier}
 
 
-def _limits(regions: Regions | None) -> Named | None:
+def limits_request(regions: Regions | None) -> Named | None:
     if regions is None or not regions.rules.follow_rows:
         return None
     limits, errors = _rescaled(regions.limits(), regions.rules), regions.errors()

@@ -1,83 +1,182 @@
-"""What the classifier and the regressor share once fitted: solving, and model files."""
+"""What the classifier and the regressor share: fitting, solving, model files and pickles."""
 
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags, check_random_state
 
 from pyoptprog import storage
 from pyoptprog.constraints.regions import Regions
-from pyoptprog.constraints.stated import join_ambiguous_lines
-from pyoptprog.data.matrices import Encoded
-from pyoptprog.engines.arrays import Inputs, under
+from pyoptprog.data.samples import Samples
+from pyoptprog.engines.arrays import Inputs, Params, under
 from pyoptprog.engines.numpy import NumpyEngine
 from pyoptprog.engines.solution import Failures, Solution
-from pyoptprog.estimators.fitting import Learner
-from pyoptprog.estimators.inputs import Data, fold
+from pyoptprog.estimators import inputs
 from pyoptprog.estimators.sensitivity import sensitivities
-from pyoptprog.estimators.training import State
 from pyoptprog.names import column_names, locate
+from pyoptprog.programs.base import Program
 from pyoptprog.programs.description import build, describe
+from pyoptprog.training.checkpoints import Checkpoint, ModelFile, stored_encoding
+from pyoptprog.training.defaults import default_program
+from pyoptprog.training.losses import Loss
+from pyoptprog.training.model import Model, State
+from pyoptprog.training.options import check_options, without_none
+from pyoptprog.training.trainer import Trainer
+from pyoptprog.training.training_set import TrainingSet
+
+# The attributes that a pickle holds in the form of a model file.
+_STORED = {
+    "model_",
+    "covariance_",
+    "table_",
+    "n_features_in_",
+    "feature_names_in_",
+    "_raw_names",
+    "_names_of_targets",
+    "_solves_with",
+}
 
 
-class ProgramEstimator(Learner):
-    """A subclass says how outputs become predictions."""
+def fitted_attribute(path: str) -> Any:
+    """A property for what an estimator keeps at the dotted `path`, such as "model_.program"."""
+    owner, _, name = path.rpartition(".")
+    get_owner = attrgetter(owner)
+    return property(attrgetter(path), lambda self, value: setattr(get_owner(self), name, value))
+
+
+class ProgramEstimator(BaseEstimator):
+    """Reads the user's data for a `Trainer`, and keeps the `Model` that it trains as `model_`.
+
+    A subclass states the options, and chooses the loss.
+    """
+
+    program: Program | None
+    tol: float | None
+    encode: bool
+    verbose: bool
+    random_state: Any
+
+    model_: Model
+    program_ = fitted_attribute("model_.program")
+    loss_ = fitted_attribute("model_.loss")
+    engine_ = fitted_attribute("model_.engine")
+    settings_ = fitted_attribute("model_.settings")
+    trials_ = fitted_attribute("model_.trials")
+    params_ = fitted_attribute("model_.state.params")
+    history_ = fitted_attribute("model_.state.history")
 
     _solves_with = "auto"
     """The engine of predictions. `load` may set it, and a copy keeps it, but no file does."""
 
-    def _cotangent(self, outputs: np.ndarray, k: int) -> np.ndarray:
-        """The gradient of each row's prediction `k` in the program's `outputs`."""
-        raise NotImplementedError
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        checkpoint: storage.StrPath | None = None,
+    ) -> Self:
+        """Train from new initial parameters.
 
-    def _describe_targets(self) -> tuple[dict[str, Any], storage.Arrays]:
-        raise NotImplementedError
+        With `checkpoint`, the state is saved to that file after each epoch. If the file exists,
+        training goes on from it, and ends as an unbroken run would. It is also a model file.
+        """
+        trainer = self.begin_fit(X, y, sample_weight, encoding=stored_encoding(checkpoint))
+        return self.finish_fit(trainer, checkpoint)
 
-    def _restore_targets(self, header: dict[str, Any], arrays: storage.Arrays) -> int:
-        raise NotImplementedError
+    def begin_fit(
+        self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None, encoding: Any = None
+    ) -> Trainer:
+        """The first half of `fit`: check everything, and take a new, untrained model.
 
-    def _rows_to_solve(self, X: Any, known: Any = None) -> tuple[Inputs, Regions | None]:
-        return self._inputs(X), None
-
-    def _outputs(self, X: Any) -> tuple[np.ndarray, Regions | None]:
-        model, X = fold(self, self._encoded(X))
-        (X, regions), tol = model._rows_to_solve(X), self._inner_tol(self.tol)
-        outputs, failures = self.program_.outputs(
-            model.params_, X, regions, tol, engine=self._solves_with
+        A refusal leaves an earlier fit as it was. `classes` and a table's `encoding` are learned
+        from the data unless they are given.
+        """
+        self._require_julia("training")
+        arguments = self.get_params(deep=False)
+        options = check_options(arguments)
+        new = clone(self)
+        samples, y, weights, rows = inputs.read_training_data(
+            new, X, y, sample_weight, reset=True, ramps=options["ramps"], encoding=encoding
         )
-        failures.warn(stacklevel=4)
-        return outputs, regions
+        loss = new._new_loss(y if classes is None else classes, weights)
+        program = new._new_program(samples, loss)
+        data = TrainingSet(
+            samples.X, y, weights, rows, new._regions(program, loss, samples), samples
+        )
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        trainer = Trainer.start(data, program, loss, options, seed)
+
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        learned = {name: value for name, value in vars(new).items() if name not in arguments}
+        vars(self).update(learned, model_=trainer.model)
+        return trainer
+
+    def finish_fit(self, trainer: Trainer, checkpoint: storage.StrPath | None = None) -> Self:
+        """The second half of `fit`: run the `trainer` that `begin_fit` returned."""
+        file = None if checkpoint is None else Checkpoint(checkpoint, self._file, self._seed())
+        trainer.fit(file, self.verbose)
+        self._after_training(trainer.data)
+        return self
+
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
+        if self.__sklearn_is_fitted__():
+            self._require_julia("training")
+            samples, y, weights, rows = inputs.read_training_data(
+                self, X, y, sample_weight, reset=False
+            )
+            regions = self._regions(self.program_, self.loss_, samples)
+            data = TrainingSet(samples.X, y, weights, rows, regions, samples)
+            # An option that is None keeps the value that was chosen for it.
+            options = check_options(self.settings_ | without_none(self.get_params(deep=False)))
+            trainer = Trainer.continuing(self.model_, data, options)
+        else:
+            trainer = self.begin_fit(X, y, sample_weight, classes)
+        trainer.fit_one_epoch()
+        self._after_training(trainer.data)
+        return self
+
+    def _new_loss(self, y: np.ndarray, weights: np.ndarray) -> Loss:
+        """The loss of a new model for these targets."""
+        raise NotImplementedError
+
+    def _new_program(self, samples: Samples, loss: Loss) -> Program:
+        """The program of a new model: a checked copy of the user's, or the default one."""
+        program = self._given_program()
+        return default_program(samples.ramps, loss.n_outputs) if program is None else clone(program)
+
+    def _given_program(self) -> Program | None:
+        if self.program is not None:
+            if not isinstance(self.program, Program):
+                raise ValueError(f"program must be a program such as TermSum, not {self.program!r}")
+            self.program.check()
+        return self.program
+
+    def _regions(
+        self, program: Program, loss: Any, samples: Samples, known: Any = None
+    ) -> Regions | None:
+        """The feasible region of each sample, if there are constraints or `known` outputs."""
+        return None
+
+    def _after_training(self, data: TrainingSet) -> None:
+        """Learn whatever the estimator keeps besides its model."""
 
     def solve(self, X: Any, *, tol: float | None = None, max_iter: int | None = None) -> Solution:
         """The fitted program's `Solution` for each row of `X`."""
-        solution = self._solve(X, None, tol, max_iter)
+        samples = self._samples(X)
+        solution = self._solve(self.params_, samples, None, tol, max_iter)
         Failures.of(solution).warn()
         return solution
 
-    def _solve(
-        self, X: Any, known: Any = None, tol: float | None = None, max_iter: int | None = None
-    ) -> Solution:
-        """`solve` without its warnings."""
-        X, regions = self._rows_to_solve(X, known)
-        params = self.program_.check_params(self.params_, X.shape[1], X.dtype)
-        tol = self._inner_tol(self.tol if tol is None else tol)
-        return self.program_.solve_checked(
-            params, X, regions, tol, max_iter, engine=self._solves_with
-        )
-
-    def _require_julia(self, action: str) -> None:
-        if self._solves_with == "numpy":
-            raise storage.UnsupportedError(
-                f"{action} needs Julia, and this model was loaded with engine='numpy': "
-                "load it again without that"
-            )
-
-    def _check_data(self, *arguments: Any, **options: Any) -> Data:
-        self._require_julia("training")
-        return super()._check_data(*arguments, **options)
-
-    def _begin(self, *arguments: Any, **options: Any) -> Data:
-        self._require_julia("training")
-        return super()._begin(*arguments, **options)
+    def solve_quietly(self, X: Any, known: Any = None) -> Solution:
+        """The `Solution` behind the predictions, for a caller that reports failures itself."""
+        samples = self._samples(X)
+        params, samples = inputs.fold_basis(self.program_, self.params_, samples)
+        return self._solve(params, samples, known, None, None)
 
     def sensitivity(self, X: Any) -> np.ndarray:
         """The derivative of each prediction in each column of `X`: `(rows, outputs, columns)`.
@@ -86,50 +185,89 @@ class ProgramEstimator(Learner):
         and through the encoding and the constraints. A date counts in days. Text, an empty cell, a
         column that the model does not read and an infeasible row have NaN.
         """
-        self._require_fit()
         self._require_julia("sensitivity")
-        source = encoded if isinstance(encoded := self._encoded(X), Encoded) else None
-        rows = self._rows_to_solve(encoded)
-        found = sensitivities(self.program_, self.params_, *rows, source, self._cotangent)
+        samples = self._samples(X)
+        matrix, regions = self.program_inputs(samples)
+        found = sensitivities(
+            self.program_, self.params_, matrix, regions, samples, self.loss_.prediction_gradient
+        )
         given = column_names(X)
-        if source is not None or given is None or not hasattr(self, "feature_names_in_"):
+        if samples.encoding is not None or given is None or not hasattr(self, "feature_names_in_"):
             return found
         # The columns were taken by name, and their derivatives go back to where `X` has them.
         arranged = np.full((*found.shape[:2], len(given)), np.nan)
         arranged[..., locate(self.feature_names_in_, given)] = found
         return arranged
 
+    def program_inputs(self, X: Any, known: Any = None) -> tuple[Inputs, Regions | None]:
+        """What `program_` is solved on: the matrix for `X`, and the samples' feasible regions."""
+        samples = self._samples(X)
+        matrix = samples.matrix()
+        regions = self._regions(self.program_, self.loss_, samples, known)
+        # Predictions are float64, and should meet their constraints to that precision.
+        return matrix if regions is None else matrix.astype(float, copy=False), regions
+
+    def _samples(self, X: Any) -> Samples:
+        self._require_fit()
+        return inputs.read_inputs(self, X)
+
+    def _outputs(self, X: Any) -> tuple[np.ndarray, Regions | None]:
+        """Only the program's outputs, which take less memory than a `Solution`, and the regions."""
+        samples = self._samples(X)
+        params, samples = inputs.fold_basis(self.program_, self.params_, samples)
+        matrix, regions = self.program_inputs(samples)
+        outputs, failures = self.program_.outputs(
+            params, matrix, regions, self.loss_.solver_tol(self.tol), engine=self._solves_with
+        )
+        failures.warn(stacklevel=4)
+        return outputs, regions
+
+    def _solve(
+        self, params: Params, samples: Samples, known: Any, tol: float | None, max_iter: int | None
+    ) -> Solution:
+        matrix, regions = self.program_inputs(samples, known)
+        params = self.program_.check_params(params, matrix.shape[1], matrix.dtype)
+        tol = self.loss_.solver_tol(self.tol if tol is None else tol)
+        return self.program_.solve_checked(
+            params, matrix, regions, tol, max_iter, engine=self._solves_with
+        )
+
     def save(self, path: storage.StrPath) -> None:
         """Write the fitted model to `path`, atomically. `pyoptprog.load` opens it."""
         self._require_fit()
-        storage.write(path, *self._stored())
+        storage.write(path, *self._file())
 
-    def _stored(self) -> tuple[str, dict[str, Any], storage.Arrays]:
-        """The kind, the header and the arrays of this model's file."""
-        options = self.get_params(deep=False)
+    def _file(self) -> ModelFile:
+        options = self.get_params(deep=False) | {"random_state": self._seed()}
         if options.get("program") is not None:
             options["program"] = describe(options["program"])
-        if not isinstance(self.random_state, int | np.integer):
-            options["random_state"] = None
-        targets, arrays = self._describe_targets()
-        header = {
-            "options": options,
-            "program": describe(self.program_),
-            "settings": self.settings_,
-            "engine": self.engine_,
-            "seed": self._state.seed,
-            "history": self.history_,
-            "trials": self.trials_,
-            **self._calibration(),
-            **self._describe_columns(),
-            **targets,
-        }
-        arrays |= {f"params/{name}": array for name, array in self.params_.items()}
-        arrays["input_scales"] = self._state.input_scales
+        header, arrays = self._stored()
+        header |= {"options": options, "program": describe(self.program_)}
         return type(self).__name__, header, arrays
 
-    @classmethod
+    def _seed(self) -> Any:
+        """`random_state` if it is a number. A file cannot hold a generator."""
+        return self.random_state if isinstance(self.random_state, int | np.integer) else None
+
+    def _stored(self) -> tuple[dict[str, Any], storage.Arrays]:
+        """What a file and a pickle have in common: all that was learned, but the program."""
+        header, arrays = self.model_.to_stored()
+        return header | inputs.describe_columns(self), arrays
+
     def _restore(
+        self, program: Program, state: State, header: dict[str, Any], arrays: storage.Arrays
+    ) -> None:
+        """The inverse of `_stored`."""
+        loss = self._stored_loss(header, arrays)
+        settings, trials = dict(header["settings"]), list(header["trials"])
+        self.model_ = Model(program, loss, header["engine"], settings, state, trials)
+        inputs.restore_columns(self, header, len(state.input_scales))
+
+    def _stored_loss(self, header: dict[str, Any], arrays: storage.Arrays) -> Loss:
+        raise NotImplementedError
+
+    @classmethod
+    def from_stored(
         cls,
         header: dict[str, Any],
         arrays: storage.Arrays,
@@ -137,33 +275,76 @@ class ProgramEstimator(Learner):
         allow_code: bool,
         on_numpy: bool = False,
     ) -> Self:
+        """The estimator that a model file holds. `pyoptprog.load` reads the file and calls this."""
         options = dict(header["options"])
-        program = build(join_ambiguous_lines(header["program"]))
+        program = build(header["program"])
         # This refuses a Flux model before its shapes are asked of Julia.
         engine = NumpyEngine(program) if on_numpy else None
         if options.get("program") is not None:
-            options["program"] = build(join_ambiguous_lines(options["program"]))
+            options["program"] = build(options["program"])
         for stored in (program, options.get("program") or program):
             if not (allow_code or all(layer.native for _, layer in stored.layers())):
                 raise storage.UntrustedCodeError(
                     "this model holds Julia source, which runs when the model is used. If you "
                     "trust the file, open it with allow_code=True."
                 )
-        model = cls(**options)
         scales = arrays["input_scales"]
         if scales.dtype not in (np.float32, np.float64) or scales.ndim != 1:
             raise ValueError("its input scales are not a vector of floats")
         params = program.check_params(under("params/", arrays), len(scales), scales.dtype)
-        model.program_, model.engine_ = program, header["engine"]
-        model._restore_columns(header, len(scales))
-        model._recalibrate(header)
-        if model._restore_targets(header, arrays) != program.sizes(params)[1]:
-            raise ValueError("its targets do not match its outputs")
-        model.settings_, model.trials_ = dict(header["settings"]), list(header.get("trials", ()))
         state = State.begin(int(header["seed"]), params, scales)
         state.history = list(header["history"])
-        model._adopt(state)
+        estimator = cls(**options)
+        estimator._restore(program, state, header, arrays)
+        if estimator.loss_.n_outputs != program.sizes(params)[1]:
+            raise ValueError("its targets do not match its outputs")
         if engine:
             engine.layers(params)
-            model._solves_with = "numpy"
-        return model
+            estimator._solves_with = "numpy"
+        return estimator
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A model file's state, with the optimizer's, so that `partial_fit` goes on unchanged.
+
+        The options and the program stay objects, since they may be of the user's own classes.
+        """
+        attributes = {name: value for name, value in vars(self).items() if name not in _STORED}
+        state = {"format_version": storage.FORMAT_VERSION, "attributes": attributes}
+        if not self.__sklearn_is_fitted__():
+            return state
+        header, arrays = self._stored()
+        return state | {
+            "program": self.program_,
+            "header": header,
+            "arrays": arrays | self.model_.state.to_arrays(),
+            "on_numpy": self._solves_with == "numpy",
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = storage.migrate_estimator(type(self), state)
+        vars(self).update(state["attributes"])
+        if "program" in state:
+            header, arrays = state["header"], state["arrays"]
+            self._restore(state["program"], State.from_stored(header, arrays), header, arrays)
+            self._solves_with = "numpy" if state["on_numpy"] else "auto"
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        takes = tags.input_tags
+        takes.allow_nan = takes.string = takes.categorical = bool(self.encode)
+        takes.sparse = not self.encode
+        return tags
+
+    def _require_fit(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
+
+    def _require_julia(self, action: str) -> None:
+        if self._solves_with == "numpy":
+            raise storage.UnsupportedError(
+                f"{action} needs Julia, and this model was loaded with engine='numpy': "
+                "load it again without that"
+            )

@@ -21,10 +21,11 @@ from pyoptprog.data.matrices import Encoded
 from pyoptprog.data.splits import folds
 from pyoptprog.engines.solution import Failures
 from pyoptprog.estimators.inputs import check_weights, float_targets
-from pyoptprog.estimators.limited import r2_where_present, regions_of, with_known
+from pyoptprog.estimators.limited import regions_of, with_known
 from pyoptprog.estimators.projection import project, residual_covariance
 from pyoptprog.estimators.wrapped import Split, fit_targets, held_out_predictions
 from pyoptprog.names import check_row_order, column_names, fold, select_columns, select_targets
+from pyoptprog.training.losses import r2_where_present
 
 
 class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin, BaseEstimator):
@@ -137,7 +138,7 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
         check_row_order(X=X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X)
         y = select_targets(y, self._fitted.targets.names)
-        return r2_where_present(y, predicted, sample_weight)
+        return r2_where_present(float_targets(y), predicted, sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)

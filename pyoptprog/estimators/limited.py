@@ -4,14 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import r2_score
 
 from pyoptprog.constraints.precision import column_eps, eps_of, matrix_eps
 from pyoptprog.constraints.regions import Regions, check_known
 from pyoptprog.constraints.rules import Rules
 from pyoptprog.constraints.text import Columns
 from pyoptprog.data.matrices import Encoded
-from pyoptprog.estimators.inputs import float_targets
 from pyoptprog.names import column_names, locate
 
 
@@ -68,18 +66,3 @@ def _known_values(known: Any, rows: int, targets: Columns) -> np.ndarray:
     places = locate(names, targets.names, "known can hold only targets, and the list of targets")
     values[:, places] = check_known(known, (rows, len(names)))
     return values
-
-
-def r2_where_present(y: Any, predicted: np.ndarray, weights: Any) -> float:
-    """`r2_score`, in which a target counts only in the rows that have it and its prediction."""
-    truth = float_targets(y)
-    if truth.size != predicted.size or not np.isnan([truth.ravel(), predicted.ravel()]).any():
-        return r2_score(truth, predicted, sample_weight=weights)
-    scores = []
-    for actual, found in zip(
-        *(a.reshape(len(truth), -1).T for a in (truth, predicted)), strict=True
-    ):
-        if (both := ~np.isnan(actual + found)).sum() > 1:
-            own = None if weights is None else np.asarray(weights)[both]
-            scores.append(r2_score(actual[both], found[both], sample_weight=own))
-    return float(np.mean(scores)) if scores else np.nan

@@ -27,7 +27,8 @@ class Policy(Program):
         limits.check_number("entropy", self.entropy, zero=True)
 
     def shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
-        units, actions = int(self.units), 2 * n_outputs
+        units = int(self.units)
+        actions = 2 * n_outputs
         chances = int(self.steps) * int(self.rollouts) * actions
         limits.check_count("steps × rollouts × actions", chances, 1, 10**7)
         return affine_shapes(units, n_outputs, n_inputs) | {"W": (units, actions), "c": (actions,)}
@@ -52,7 +53,7 @@ class PolicyClassifier(ProgramClassifier):
     ----------
     units : the hidden ReLU units of the policy, which sees the input and `y`.
     steps, step_size : the number of actions in a play, and how far each moves a logit.
-    rollouts : the plays of each training row. The others' mean reward is a play's baseline.
+    rollouts : the plays of each training sample. The others' mean reward is a play's baseline.
     entropy : the weight of a reward for indecision, which keeps the policy exploring.
 
     The other options and the attributes are as in `ProgramClassifier`.
@@ -76,6 +77,9 @@ class PolicyClassifier(ProgramClassifier):
         patience: int | None = None,
         calibrate: bool = True,
         encode: bool = False,
+        ramps: bool = True,
+        trials: bool = True,
+        group_copies: bool = True,
         verbose: bool = False,
         random_state: Any = None,
     ) -> None:
@@ -94,14 +98,17 @@ class PolicyClassifier(ProgramClassifier):
         self.patience = patience
         self.calibrate = calibrate
         self.encode = encode
+        self.ramps = ramps
+        self.trials = trials
+        self.group_copies = group_copies
         self.verbose = verbose
         self.random_state = random_state
 
-    engine = "native"
+    # A play has a fixed number of steps, so there is no tolerance to choose.
     tol = None
 
     def sensitivity(self, X: Any) -> NoReturn:
         raise ValueError("a policy takes discrete steps, so its predictions have no derivative")
 
-    def _unfitted_program(self, table: bool = False, outputs: int = 1) -> Program:
+    def _given_program(self) -> Program:
         return Policy(self.units, self.steps, self.step_size, self.rollouts, self.entropy)

@@ -1,6 +1,6 @@
 """Regression: a program's outputs are the standardised targets."""
 
-import warnings
+import math
 from dataclasses import replace
 from typing import Any, Self
 
@@ -8,28 +8,29 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from pyoptprog import storage
-from pyoptprog.constraints.audit import share_outside
 from pyoptprog.constraints.fitted import Fitted
 from pyoptprog.constraints.precision import column_eps
 from pyoptprog.constraints.regions import Regions
 from pyoptprog.constraints.rules import rules_of, stated
 from pyoptprog.constraints.text import Columns
-from pyoptprog.data.matrices import Encoded
-from pyoptprog.engines.arrays import Inputs, Params, check_finite
-from pyoptprog.engines.losses import Loss, SquaredError
+from pyoptprog.data.samples import Samples
+from pyoptprog.engines.arrays import Params
 from pyoptprog.engines.solution import Failures, Solution, Status
-from pyoptprog.estimators.base import ProgramEstimator
-from pyoptprog.estimators.inputs import Data, fold
-from pyoptprog.estimators.limited import r2_where_present, regions_of
+from pyoptprog.estimators import inputs
+from pyoptprog.estimators.base import ProgramEstimator, fitted_attribute
+from pyoptprog.estimators.limited import regions_of
 from pyoptprog.estimators.projection import error_gain, project, residual_covariance
-from pyoptprog.estimators.trends import fit_trends
-from pyoptprog.names import check_row_order, select_inputs, select_targets
+from pyoptprog.names import check_row_order, select_targets
 from pyoptprog.programs.base import Program
+from pyoptprog.training.checkpoints import ModelFile
+from pyoptprog.training.losses import Loss, SquaredError, r2_where_present
+from pyoptprog.training.model import State
+from pyoptprog.training.training_set import TrainingSet
 
-# Their covariance costs the square of the targets, and a known output the cube.
+# The residuals' covariance costs the square of the number of targets, and a known output the cube.
 _MOST_COVARYING = 500
 _MOST_RESIDUALS = 20_000
-# In `partial_fit`, this many rows replace what was learned of the residuals.
+# In `partial_fit`, this many samples replace what was learned of the residuals.
 _ENOUGH_RESIDUALS = 1000
 
 
@@ -37,12 +38,12 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
     """A regressor whose predictions are the solution of `program`, trained on squared error.
 
     It takes one target or several, and has the options of `ProgramClassifier` but
-    `label_smoothing`. The program works on `(y - target_mean_) / target_scale_`, and `params_` is
-    in those units. `predict`, `solve` and a `tol` that you set are in the units of `y`; the
-    default tolerances are relative to `target_scale_`. Constraints are in the units of `y` too. For
-    a `LinearProgram`, the range of the training targets is mapped to its box.
+    `label_smoothing` and `calibrate`. The program works on `(y - target_mean_) / target_scale_`,
+    and `params_` is in those units. `predict`, `solve`, constraints and a `tol` that you set are in
+    the units of `y`; the default tolerances are relative to `target_scale_`. For a `LinearProgram`,
+    the range of the training targets is mapped to its box.
 
-    Among several targets some may be NaN, and the row then trains the others.
+    Among several targets some may be NaN, and the sample then trains the others.
 
     Attributes
     ----------
@@ -50,8 +51,9 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         how the other targets adjust to `known` ones.
     """
 
-    covariance_: Any
-    _training_tol = 1e-3
+    covariance_: Any = None
+    target_mean_ = fitted_attribute("model_.loss.mean")
+    target_scale_ = fitted_attribute("model_.loss.scale")
 
     def __init__(
         self,
@@ -69,6 +71,9 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         tol: float | None = None,
         engine: str = "auto",
         encode: bool = False,
+        ramps: bool = True,
+        trials: bool = True,
+        group_copies: bool = True,
         verbose: bool = False,
         random_state: Any = None,
     ) -> None:
@@ -85,57 +90,120 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         self.tol = tol
         self.engine = engine
         self.encode = encode
+        self.ramps = ramps
+        self.trials = trials
+        self.group_copies = group_copies
         self.verbose = verbose
         self.random_state = random_state
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """One more pass over these rows, at a constant rate. The first call sets the scales."""
+        """One more pass over these samples, at a constant rate. The first call sets the scales."""
         return self._partial_fit(X, y, sample_weight)
 
     def predict(self, X: Any, *, known: Any = None) -> np.ndarray:
-        """The targets of each row: a vector if the model was fitted to a vector.
+        """The targets of each sample: a vector if the model was fitted to a vector.
 
-        `known` is shaped like them, and holds them fixed where it is not NaN. A row whose limits
-        leave no point gets NaN, with a warning.
+        `known` is shaped like them, and holds them fixed where it is not NaN. A sample whose
+        feasible region is empty gets NaN, with a warning.
         """
         if known is None:
-            y = self._rescale(*self._outputs(X))
+            y = self._in_target_units(*self._outputs(X))
         else:
             check_row_order(X=X, known=known)
-            model, X = fold(self, self._encoded(X))
-            Failures.of(solution := model._solve(X, known)).warn()
+            solution = self.solve_quietly(X, known)
+            Failures.of(solution).warn()
             y = solution.y
-        return y[:, 0] if self._vector_target else y
+        return y[:, 0] if self.loss_.vector else y
 
     def solve(
         self, X: Any, *, tol: float | None = None, max_iter: int | None = None, known: Any = None
     ) -> Solution:
         """The `Solution` for each row of `X`, with `y` and `error_bound` in the targets' units."""
         check_row_order(X=X, known=known)
-        solution = self._solve(X, known, tol, max_iter)
+        samples = self._samples(X)
+        solution = self._solve(self.params_, samples, known, tol, max_iter)
         Failures.of(solution).warn()
         return solution
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The mean R² of the targets, without empty ones and infeasible rows."""
+        """The mean R² of the targets, without empty ones and infeasible samples."""
         check_row_order(X=X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X)
-        return r2_where_present(select_targets(y, self._target_names), predicted, sample_weight)
+        y = inputs.float_targets(select_targets(y, inputs.target_names(self)))
+        return r2_where_present(y, predicted, sample_weight)
+
+    def _new_loss(self, y: np.ndarray, weights: np.ndarray) -> Loss:
+        program = self._given_program()
+        boxed = program is not None and program.layers()[-1][1].boxed
+        return SquaredError.fit(y, weights, inputs.target_names(self), boxed)
+
+    def _new_program(self, samples: Samples, loss: Any) -> Program:
+        """The program, with its constraints restated for the standardised targets."""
+        program = super()._new_program(samples, loss)
+        last: Any = program.layers()[-1][1]
+        if last.takes_constraints and stated(last.constraints):
+            names = inputs.input_names(self, samples)
+            columns = Columns("x", len(names) if names else samples.shape[1], names)
+            tabular = samples.table is not None
+            last.constraints = Fitted.of(
+                last.constraints, self._targets(loss), columns, loss.mean, loss.scale, tabular
+            )
+            program.check_rules(samples.shape[1], loss.n_outputs)
+        return program
+
+    def _targets(self, loss: Loss) -> Columns:
+        return Columns("y", loss.n_outputs, inputs.target_names(self))
+
+    def _regions(
+        self, program: Program, loss: Any, samples: Samples, known: Any = None
+    ) -> Regions | None:
+        last: Any = program.layers()[-1][1]
+        # Without a covariance the program itself must hold what is known, or say that it cannot.
+        holds_known = known is not None and self.covariance_ is None
+        if last.rules(loss.n_outputs, holds_known) is None and known is None:
+            return None
+        fitted = last.constraints if last.takes_constraints else None
+        if not isinstance(fitted, Fitted):
+            # The constraints are in the program's units, if the user has put any there.
+            fitted = Fitted.recovered(
+                stated(fitted), None, self._targets(loss), loss.mean, loss.scale
+            )
+        rules = rules_of(fitted, loss.n_outputs, known is not None)
+        assert rules is not None
+        return regions_of(rules, samples.matrix(), samples, known, column_eps(samples.given))
+
+    def _after_training(self, data: TrainingSet) -> None:
+        """Update `covariance_` from the residuals of evenly spaced training samples."""
+        earlier, self.covariance_ = self.covariance_, None
+        if not 1 < self.loss_.n_outputs <= _MOST_COVARYING:
+            return
+        some = data.take(data.rows[:: math.ceil(len(data.rows) / _MOST_RESIDUALS)])
+        tol = self.loss_.training_tol
+        outputs, _ = self.program_.outputs(self.params_, some.X, some.regions, tol)
+        weights = some.weights.astype(float) if len(some.weights) else np.ones(len(some.y))
+        with np.errstate(over="ignore"):
+            found = residual_covariance(some.y, self.loss_.predict(outputs), weights)
+        if np.isfinite(found).all() and (found.diagonal() > 0).all():
+            share = min(len(some.y) / _ENOUGH_RESIDUALS, 1)
+            self.covariance_ = found if earlier is None else earlier + share * (found - earlier)
 
     def _solve(
-        self, X: Any, known: Any = None, tol: float | None = None, max_iter: int | None = None
+        self, params: Params, samples: Samples, known: Any, tol: float | None, max_iter: int | None
     ) -> Solution:
-        if known is not None and getattr(self, "covariance_", None) is not None:
-            return self._conditioned(self._encoded(X), known, tol, max_iter)
-        inner = super()._solve(X, known, tol, max_iter)
-        y, bound = self._rescale(inner.y, inner._regions), inner.error_bound
-        bound = bound * self.target_scale_.max()
+        if known is not None and self.covariance_ is not None:
+            return self._conditioned(params, samples, known, tol, max_iter)
+        inner = super()._solve(params, samples, known, tol, max_iter)
+        y = self._in_target_units(inner.y, inner._regions)
+        bound = inner.error_bound * self.target_scale_.max()
         if inner._regions is not None:
+            # Changing the units rounds, and so does keeping the result within its bounds.
             size = np.hypot.reduce(abs(np.nan_to_num(y)) + abs(self.target_mean_), axis=1)
             bound += 10 * np.finfo(float).eps * size
         return replace(inner, y=y, error_bound=bound)
 
-    def _conditioned(self, X: Any, known: Any, tol: float | None, max_iter: int | None) -> Solution:
+    def _conditioned(
+        self, params: Params, samples: Samples, known: Any, tol: float | None, max_iter: int | None
+    ) -> Solution:
         """Each row's solution, moved to its known outputs if it has any.
 
         The energy itself could hold them. But its curvature serves to follow the input, and even
@@ -144,8 +212,10 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         tol = self.tol if tol is None else tol
         # Moving a solution can magnify its error, so it is first found that much more closely.
         gain = error_gain(self.covariance_, self.target_scale_)
-        regions = self._rows_to_solve(X, known)[1]
-        free = self._solve(X, None, None if tol is None else tol / max(gain, 1), max_iter)
+        regions = self._regions(self.program_, self.loss_, samples, known)
+        free = self._solve(
+            params, samples, None, None if tol is None else tol / max(gain, 1), max_iter
+        )
         assert regions is not None and regions.known is not None
         finite = np.isfinite(free.y)
         start = np.where(finite, free.y, self.target_mean_)
@@ -163,170 +233,38 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
             moved.status[met], moved.converged[met] = Status.CONVERGED, True
         return moved
 
-    def _learn_trends(self, data: Data) -> None:
-        if data.ramped:
-            fit_trends(self.program_, self.params_, self.table_, data.X, data.rows)
+    def _in_target_units(self, outputs: np.ndarray, regions: Regions | None) -> np.ndarray:
+        if regions is None:
+            return self.loss_.predict(outputs)
+        return regions.restored(outputs, exact=self.program_.layers()[-1][1].barrier == 0)
 
-    def _learn_residuals(self, data: Data) -> None:
-        earlier, self.covariance_ = getattr(self, "covariance_", None), None
-        if not 1 < len(self.target_mean_) <= _MOST_COVARYING:
-            return
-        rows = data.rows[:: -(-len(data.rows) // _MOST_RESIDUALS)]
-        regions, tol = data.regions and data.regions[rows], self._training_tol
-        outputs = self.program_.outputs(self.params_, data.X[rows], regions, tol)[0]
-        weights = data.weights[rows] if len(data.weights) else np.ones(len(rows))
-        with np.errstate(over="ignore"):
-            found = residual_covariance(data.y[rows], self._rescale(outputs), weights.astype(float))
-        if np.isfinite(found).all() and (found.diagonal() > 0).all():
-            share = min(len(rows) / _ENOUGH_RESIDUALS, 1)
-            self.covariance_ = found if earlier is None else earlier + share * (found - earlier)
+    def _stored(self) -> tuple[dict[str, Any], storage.Arrays]:
+        header, arrays = super()._stored()
+        if self.covariance_ is not None:
+            arrays["covariance"] = self.covariance_
+        return header, arrays
 
-    def _rescale(self, outputs: np.ndarray, regions: Regions | None = None) -> np.ndarray:
-        if regions is not None:
-            return regions.restored(outputs, self._last().barrier == 0)
-        return outputs * self.target_scale_ + self.target_mean_
+    def _stored_loss(self, header: dict[str, Any], arrays: storage.Arrays) -> Loss:
+        return SquaredError.from_stored(header, arrays)
 
-    def _last(self) -> Any:
-        return self.program_.layers()[-1][1]
-
-    def _units(self) -> tuple[Columns, np.ndarray, np.ndarray]:
-        targets = Columns("y", len(self.target_mean_), self._target_names)
-        return targets, self.target_mean_, self.target_scale_
-
-    def _regions(
-        self, X: Inputs, source: Encoded | None, known: Any, eps: np.ndarray
-    ) -> Regions | None:
-        last, (targets, mean, scale) = self._last(), self._units()
-        # Without a covariance the program itself must hold what is known, or say that it cannot.
-        held = known is not None and getattr(self, "covariance_", None) is None
-        if last.rules(len(mean), held) is None and known is None:
-            return None
-        fitted = last.constraints if last.takes_constraints else None
-        if not isinstance(fitted, Fitted):
-            # The constraints are in the program's units, if the user has put any there.
-            fitted = Fitted.recovered(stated(fitted), None, targets, mean, scale)
-        rules = rules_of(fitted, len(mean), known is not None)
-        assert rules is not None
-        return regions_of(rules, X, source, known, eps)
-
-    def _rows_to_solve(self, X: Any, known: Any = None) -> tuple[Inputs, Regions | None]:
-        encoded = self._encoded(X)
-        X, source = self._inputs(encoded), encoded if isinstance(encoded, Encoded) else None
-        regions = self._regions(X, source, known, column_eps(select_inputs(self, encoded)))
-        # The predictions are float64, and should meet their limits to that precision.
-        return X if regions is None else X.astype(float, copy=False), regions
-
-    def _inner_tol(self, tol: float | None) -> float | None:
-        return None if tol is None else tol / float(self.target_scale_.max())
-
-    def _learn_targets(self, y: np.ndarray, weights: np.ndarray | None) -> int:
-        self._vector_target = y.ndim == 1
-        targets = _columns(y)
-        present = ~np.isnan(targets)
-        shares = present * (1.0 if weights is None else weights.astype(float)[:, None])
-        for place in np.flatnonzero(~shares.any(axis=0))[:1]:
-            name = Columns("y", None, self._target_names).name(place)
-            raise ValueError(f"the target {name!r} is empty in every training row")
-        # Measured against the largest value, so that squares neither overflow nor vanish.
-        unit = np.maximum(np.nanmax(abs(targets), axis=0), np.finfo(float).tiny)
-        scaled = np.nan_to_num(targets) / unit
-        mean = _average(scaled, weights, present)
-        spread = np.sqrt(_average((scaled - mean) ** 2, weights, present))
-        if self._unfitted_program().layers()[-1][1].boxed:
-            used = np.where(shares > 0, scaled, np.nan)
-            top, bottom = np.nanmax(used, axis=0), np.nanmin(used, axis=0)
-            mean, spread = (top + bottom) / 2, (top - bottom) / 2
-        self.target_mean_ = mean * unit
-        self.target_scale_ = np.where(spread > 1e-14, spread * unit, 1.0)
-        return targets.shape[1]
-
-    def _fit_program(self, data: Data, outputs: int) -> Program:
-        program = super()._fit_program(data, outputs)
-        last: Any = program.layers()[-1][1]
-        targets, mean, scale = self._units()
-        if last.takes_constraints and stated(last.constraints):
-            tabular = data.source is not None and data.source.table is not None
-            last.constraints = Fitted.of(
-                last.constraints, targets, data.inputs, mean, scale, tabular
-            )
-        return program
-
-    def _usable(self, data: Data, params: Params) -> Data:
-        if _columns(data.y).shape[1] != len(self.target_mean_):
-            count = _columns(data.y).shape[1]
-            raise ValueError(f"y has {count} targets, not {len(self.target_mean_)}")
-        if (regions := self._regions(data.X, data.source, None, data.input_eps)) is None:
-            return data
-        rows = data.rows if regions.rules.follow_rows else data.rows[:1]
-        points, failures = self.program_.outputs(params, data.X[rows], regions[rows], None, 0)
-        if failures.infeasible == len(rows):
-            raise ValueError(f"every training row is infeasible. The first is {failures.first}")
-        if failures.infeasible:
-            failures.warn_infeasible("they are left out", 5, "training rows")
-        rows = rows[~np.isnan(points[:, 0])] if regions.rules.follow_rows else data.rows
-        # A hundredth of the targets' spread lets through values that were only rounded.
-        if (share := share_outside(regions[rows], _columns(data.y)[rows], 0.01)) >= 0.05:
-            warnings.warn(
-                f"{share:.0%} of the training targets break the constraints, so no prediction "
-                "can match them. Check the constraints and their units.",
-                stacklevel=4,
-            )
-        return data._replace(rows=rows, regions=regions)
-
-    def _loss(self, y: np.ndarray, weights: np.ndarray, chosen: dict[str, Any]) -> Loss:
-        scaled = (_columns(y) - self.target_mean_) / self.target_scale_
-        return SquaredError(np.ascontiguousarray(scaled, weights.dtype), weights)
-
-    def _score_outputs(self, outputs: np.ndarray, y: np.ndarray, weights: Any) -> float:
-        if len(y) < 2 or not np.isfinite(outputs).all():
-            return np.nan
-        return r2_where_present(y, self._rescale(outputs), weights)
-
-    def _cotangent(self, outputs: np.ndarray, k: int) -> np.ndarray:
-        gradient = np.zeros_like(outputs)
-        gradient[:, k] = self.target_scale_[k]
-        return gradient
-
-    def _describe_targets(self) -> tuple[dict[str, Any], storage.Arrays]:
-        arrays = {"target_mean": self.target_mean_, "target_scale": self.target_scale_}
-        if (covariance := getattr(self, "covariance_", None)) is not None:
-            arrays["covariance"] = covariance
-        fitted = getattr(self._last(), "constraints", None)
-        constraints = fitted.to_json() if isinstance(fitted, Fitted) else None
-        return {"vector_target": self._vector_target, "constraints": constraints}, arrays
-
-    def _restore_targets(self, header: dict[str, Any], arrays: storage.Arrays) -> int:
-        self._vector_target = bool(header["vector_target"])
-        stored = np.stack([arrays["target_mean"], arrays["target_scale"]])
-        self.target_mean_, self.target_scale_ = check_finite("the targets", stored, np.dtype(float))
-        self.covariance_ = covariance = arrays.get("covariance")
-        if covariance is not None and covariance.shape != stored.shape[1:] * 2:
+    def _restore(
+        self, program: Program, state: State, header: dict[str, Any], arrays: storage.Arrays
+    ) -> None:
+        super()._restore(program, state, header, arrays)
+        loss = self.loss_
+        self.covariance_ = arrays.get("covariance")
+        if self.covariance_ is not None and self.covariance_.shape != loss.mean.shape * 2:
             raise ValueError("its covariance does not match its targets")
+        # A pickle has no such key, since its program holds the constraints as they were stated.
         if described := header.get("constraints"):
-            last = self._last()
-            last.constraints = Fitted.from_json(described, last.constraints, *self._units())
-            last.rules(len(self.target_mean_))
-        self._upgrade()
-        return len(self.target_mean_)
+            last: Any = program.layers()[-1][1]
+            last.constraints = Fitted.from_json(
+                described, last.constraints, self._targets(loss), loss.mean, loss.scale
+            )
+            last.rules(loss.n_outputs)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "program_" in state:
-            self._upgrade()
-
-    def _upgrade(self) -> None:
-        """Models of format 1, and their pickles, hold only the standardised constraints."""
-        last = self._last()
-        if last.takes_constraints and type(last.constraints) is list and last.constraints:
-            original = getattr((self.program or last).layers()[-1][1], "constraints", None)
-            last.constraints = Fitted.recovered(last.constraints, original, *self._units())
-
-
-def _columns(y: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(y).reshape(len(y), -1)
-
-
-def _average(values: np.ndarray, weights: np.ndarray | None, present: np.ndarray) -> np.ndarray:
-    weights = None if weights is None else weights.astype(float)
-    total, share = (np.average(a, axis=0, weights=weights) for a in (values * present, present))
-    return total if present.all() else total / share
+    def _file(self) -> ModelFile:
+        kind, header, arrays = super()._file()
+        fitted = getattr(self.program_.layers()[-1][1], "constraints", None)
+        header["constraints"] = fitted.to_json() if isinstance(fitted, Fitted) else None
+        return kind, header, arrays

@@ -8,16 +8,17 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from pyoptprog.engines.arrays import Params
-from pyoptprog.engines.losses import SquaredError
-from pyoptprog.estimators import settings
-from pyoptprog.estimators.epochs import run_epochs
-from pyoptprog.estimators.regressor import ProgramRegressor
-from pyoptprog.estimators.training import State, Task
 from pyoptprog.programs.description import build
 from pyoptprog.programs.smooth import TermSum
 from pyoptprog.programs.tabulate import tabulate
 from pyoptprog.report import page
 from pyoptprog.report.planes import plot_planes
+from pyoptprog.training.defaults import choose_settings
+from pyoptprog.training.epochs import run_epochs
+from pyoptprog.training.losses import SquaredError
+from pyoptprog.training.model import Model, State
+from pyoptprog.training.options import check_options
+from pyoptprog.training.training_set import TrainingSet
 
 _CORNERS = np.array([[0.0, 0], [0, 1], [1, 0], [1, 1]])
 _XOR = np.array([[-1.0], [1], [1], [-1]])
@@ -27,11 +28,12 @@ def xor(program: dict[str, Any], iterations: int = 500, seed: int = 0) -> dict[s
     """Learn XOR by the line search, from standard normal parameters."""
     model, rng = build(program), np.random.default_rng(seed)
     params = {name: rng.normal(size=array.shape) for name, array in model.init(2, 1).items()}
-    options = ProgramRegressor(optimizer="line_search", epochs=iterations)._options()
-    loss = SquaredError(_XOR, np.zeros(0))
-    task = Task(model.engine(), _CORNERS, loss, settings.choose(options, (4, 2), False), 1e-8)
+    options = check_options({"optimizer": "line_search", "epochs": iterations, "tol": 1e-8})
+    settings = choose_settings(options, _CORNERS.shape, classifies=False)
+    loss = SquaredError(mean=np.zeros(1), scale=np.ones(1))
     state = State.begin(seed, params, np.ones(2))
-    run_epochs(task, state, np.arange(4))
+    data = TrainingSet(_CORNERS, _XOR, weights=np.zeros(0), rows=np.arange(4))
+    run_epochs(Model(model, loss, model.engine().name, settings, state), data)
     y = model.solve(state.params, _CORNERS).y
     return {
         "solved_share": float(np.mean((y - _XOR) ** 2) < 0.01),

@@ -13,8 +13,8 @@ from threadpoolctl import threadpool_limits
 
 from pyoptprog.data.datasets import Dataset, Subset
 from pyoptprog.data.samples import encode_table
-from pyoptprog.estimators.importance import MOST_COLUMNS
 from pyoptprog.runs.outputs import Outputs
+from pyoptprog.training.importance import MOST_COLUMNS
 
 # Beyond these, a baseline would take longer than the model, and is left out.
 _MOST_LINEAR_OUTPUTS, _MOST_TREE_OUTPUTS = 100, 12

@@ -10,10 +10,10 @@ import numpy as np
 from pyoptprog.data.datasets import Dataset, Subset
 from pyoptprog.data.encode.matrices import expanded
 from pyoptprog.data.samples import Samples
-from pyoptprog.estimators import importance
 from pyoptprog.names import listed
 from pyoptprog.runs import baselines, outputs
 from pyoptprog.runs.outputs import Outputs
+from pyoptprog.training import importance
 
 Scores = dict[str, Any]
 """The accuracy or R² on the `train` and the `test` rows, and `by_target` on the last of them."""

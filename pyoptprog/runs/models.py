@@ -10,13 +10,14 @@ from pyoptprog.data.options import Task
 from pyoptprog.estimators.classifier import ProgramClassifier
 from pyoptprog.estimators.policy import PolicyClassifier
 from pyoptprog.estimators.regressor import ProgramRegressor
-from pyoptprog.estimators.settings import default_program
 from pyoptprog.names import locate
 from pyoptprog.programs import registry
 from pyoptprog.programs.description import build, describe
 from pyoptprog.runs.config import Config, Constraint, Training, parse_config, unknown_key
+from pyoptprog.training.defaults import default_program
 
 _SET_ELSEWHERE = {*Training.model_fields, "encode", "random_state", "verbose"}
+_SET_ELSEWHERE |= {"ramps", "trials", "group_copies"}
 
 
 def build_estimator(
@@ -46,6 +47,8 @@ def build_estimator(
         model.set_params(**config.policy)
     if config.plain and task == "classification":
         model.set_params(calibrate=False)
+    if config.splits_copies:
+        model.set_params(group_copies=False)
     options = config.training.model_dump(exclude_none=True)
     if unknown := sorted(options.keys() - model.get_params()):
         raise ValueError(f"training.{unknown[0]} does not apply to a {type(model).__name__}")

@@ -17,7 +17,6 @@ from pyoptprog.data.encode.matrices import Factored
 from pyoptprog.data.read.table import spell
 from pyoptprog.data.samples import Samples
 from pyoptprog.engines.solution import Failures, Status
-from pyoptprog.estimators.inputs import fold
 from pyoptprog.names import listed
 
 # A solution keeps what its gradient would need, which can be far larger than its outputs.
@@ -76,7 +75,6 @@ def unseen_notes(model: Any, y: np.ndarray) -> list[str]:
 def compute(model: Any, X: Any, rows: str, known: np.ndarray | None = None) -> Outputs:
     """Solve every row of `X` once, with one warning about any of these `rows` that fail."""
     classifies = is_classifier(model)
-    model, X = fold(model, X)
     factored = isinstance(X, Samples) and isinstance(X.X, Factored)
     step = _VALUES_AT_ONCE // X.shape[1] if factored else _ROWS_AT_ONCE
     values, converged, iterations, infeasible, limited = [], [], [], [], []
@@ -88,11 +86,11 @@ def compute(model: Any, X: Any, rows: str, known: np.ndarray | None = None) -> O
         for start in range(0, X.shape[0], step):
             part = X[start : start + step]
             if hasattr(model, "solve"):
-                solution = model._solve(
+                solution = model.solve_quietly(
                     part, None if known is None else known[start : start + step]
                 )
                 y = solution.y.reshape(part.shape[0], -1)
-                values.append(model._chances(y) if classifies else y)
+                values.append(model.loss_.predict(y) if classifies else y)
                 converged.append(solution.converged)
                 iterations.append(solution.iterations)
                 if (regions := solution._regions) is not None:

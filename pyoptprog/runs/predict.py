@@ -17,6 +17,7 @@ from pyoptprog.data.read import idx
 from pyoptprog.data.read.files import read_table
 from pyoptprog.data.read.table import Table
 from pyoptprog.data.samples import encode_table
+from pyoptprog.estimators.inputs import target_names
 from pyoptprog.names import fold, listed, pair_names
 from pyoptprog.runs import outputs
 
@@ -58,7 +59,7 @@ def predict(model: Any, source: str, options: DataOptions, known: bool = False) 
         if known:
             fixed = _known(read, _targets_to_read(model, options), _missing(model, options))
     result = outputs.compute(model, X, "rows", fixed)
-    if result.classes is None or model._several:
+    if result.classes is None or model.loss_.several_labels:
         count = result.values.shape[1]
         if len(names) != count:
             names = [f"prediction_{place + 1}" for place in range(count)]
@@ -99,7 +100,7 @@ def evaluate(model: Any, source: str, options: DataOptions) -> dict[str, Any]:
         _say(notes)
         X = _table_inputs(model, table, options)
     result = outputs.compute(model, X, "rows")
-    count = result.values.shape[1] if task == "regression" or model._several else 1
+    count = result.values.shape[1] if task == "regression" or model.loss_.several_labels else 1
     if len(names) != count:
         raise ValueError(f"the model has {count} targets, not {listed(names)}")
     _say(outputs.unseen_notes(model, y))
@@ -129,7 +130,7 @@ def _known(table: Table, names: list[str], missing: list[str]) -> np.ndarray:
 
 def _targets(model: Any, options: DataOptions) -> list[str]:
     """What the file calls each of the model's targets, in the model's order, if that is known."""
-    own = list(model._target_names or ())
+    own = list(target_names(model) or ())
     if not (own and options.target):
         return own or options.target
     if len(options.target) != len(own):

@@ -4,15 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from pyoptprog.data.datasets import Dataset
-from pyoptprog.estimators.checkpoints import is_plain, stored_header
 from pyoptprog.runs.config import Config
 from pyoptprog.runs.loading import load
+from pyoptprog.storage import read_checkpoint
 
 
 def resumed(config: Config, checkpoint: Path) -> tuple[Config, Dataset]:
     """The run's config and data, by the rules of the version in which it began."""
-    header = stored_header(checkpoint)
-    if is_plain(header):
+    header = read_checkpoint(checkpoint)[0] if checkpoint.exists() else {}
+    if header.get("began_as", 3) < 3:
         config = config.model_copy(update={"format_version": 1})
     return config, load(_with_task(config, header))
 

@@ -61,9 +61,7 @@ def train(
         model = build_estimator(config, data.task, data.targets, verbose=verbose)
         model.set_params(encode=data.encoding is not None)
         # Before the notes, so that what the estimator refuses is the only line printed.
-        checked = model._begin(data.inputs(data.train), data.train.y, None)
-        checked = checked._replace(splits_copies=config.splits_copies)
-        model.table_ = data.encoding
+        trainer = model.begin_fit(data.inputs(data.train), data.train.y)
         if data.test:
             data.notes.extend(outputs.unseen_notes(model, data.test.y))
         for line in [describe_data(data), *data.notes]:
@@ -73,7 +71,7 @@ def train(
         folder.sweep()
         try:
             with nullcontext() if resuming else folder.started(config.to_toml()):
-                model._fit(checked, folder.checkpoint)
+                model.finish_fit(trainer, folder.checkpoint)
             return folder.path, _finish(folder, config, data, model.set_params(verbose=False))
         except (KeyboardInterrupt, OSError):
             if folder.checkpoint.exists():
@@ -159,7 +157,7 @@ def _finish(folder: RunFolder, config: Config, data: Dataset, model: Any) -> dic
         "notes": data.notes,
         "history": history,
         "trials": [trial | {"history": _history(trial["history"])} for trial in model.trials_],
-        **model._calibration(),
+        **model.loss_.calibration(),
         **diagnostics.diagnose(model, data, results),
     }
 

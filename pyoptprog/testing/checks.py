@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
 
 from pyoptprog.constraints.fitted import Fitted
 from pyoptprog.constraints.regions import Regions
 from pyoptprog.constraints.rules import rules_of
 from pyoptprog.constraints.stated import Constraint
 from pyoptprog.constraints.text import Columns
-from pyoptprog.data.matrices import Encoded
 from pyoptprog.engines.arrays import Params, check_inputs, under
 from pyoptprog.engines.solution import Solution, Status
 from pyoptprog.estimators.base import ProgramEstimator
+from pyoptprog.estimators.inputs import input_names, read_inputs, target_names
 from pyoptprog.estimators.limited import regions_of
 from pyoptprog.programs import limits
 from pyoptprog.programs.base import Program
@@ -72,8 +73,12 @@ class _Case:
 
 def _case(subject: Subject, arguments: tuple[Any, ...]) -> _Case:
     if _is_model(subject, arguments):
-        X, regions = subject._rows_to_solve(arguments[0])
-        program, params, tol = subject.program_, subject.params_, subject._inner_tol(subject.tol)
+        X, regions = subject.program_inputs(arguments[0])
+        program, params, tol = (
+            subject.program_,
+            subject.params_,
+            subject.loss_.solver_tol(subject.tol),
+        )
     else:
         program, params, X, tol = subject, arguments[0], check_inputs(arguments[1]), None
         regions = None
@@ -245,9 +250,11 @@ def _regions(subject: Subject, X: Any, n: int, constraint: Any, index: int) -> R
         )
     source, targets, inputs = None, None, None
     if isinstance(subject, ProgramEstimator):
-        source = X if isinstance(X := subject._encoded(X), Encoded) else None
-        X, targets = subject._inputs(X), subject._target_names
-        inputs = subject._input_columns(X, source)
+        check_is_fitted(subject)
+        samples = read_inputs(subject, X)
+        source = None if samples.encoding is None else samples
+        X, targets, names = samples.matrix(), target_names(subject), input_names(subject, samples)
+        inputs = Columns("x", len(names) if names else X.shape[1], names)
     X = check_inputs(X)
     columns = Columns("y", n, targets), inputs or Columns("x", X.shape[1])
     fitted = Fitted((), [constraint], *columns, np.zeros(n), np.ones(n), source is not None)

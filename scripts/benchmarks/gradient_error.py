@@ -22,9 +22,9 @@ def gradient_error(
         exact["p"] *= params["p"]
 
     model = copy.deepcopy(model).set_params(batch_size=len(X), **PLAIN)
-    model._state.starts[""] = starts.astype(X.dtype)
+    model.model_.state.starts[""] = starts.astype(X.dtype)
     # One step then leaves a tenth of its gradient in Adam's running mean.
-    means = model._state.first
+    means = model.model_.state.first
     for mean in means.values():
         mean[...] = 0
     model.partial_fit(X, labels)

@@ -56,7 +56,6 @@ def test_ctrl_c_during_fit_keeps_the_last_finished_step(
 ):
     code = """
         import threading, time
-        from pyoptprog.estimators import training
 
         def announce():
             while len(getattr(endless, "history_", [])) < 2:
@@ -70,7 +69,7 @@ def test_ctrl_c_during_fit_keeps_the_last_finished_step(
             endless.fit(X, labels)
         except KeyboardInterrupt:
             endless.save("interrupted.npz")
-            print(int(endless._state.count("steps")))
+            print(int(endless.model_.state.count("steps")))
     """
     process = fresh_python.start(script(code), PYOPTPROG_THREADS=2)
     assert process.stdout.readline() == "training\n"
@@ -86,7 +85,7 @@ def test_ctrl_c_during_fit_keeps_the_last_finished_step(
     def rates(settings, epoch, count):
         return np.full(min(count, steps - epoch * count), settings["learning_rate"])
 
-    monkeypatch.setattr("pyoptprog.estimators.epochs.learning_rates", rates)
+    monkeypatch.setattr("pyoptprog.training.epochs.learning_rates", rates)
     unbroken = clone(model).set_params(epochs=-(-steps // batches)).fit(X, labels)
     for kept, record in zip(interrupted.history_, unbroken.history_, strict=False):
         assert kept["loss"] == record["loss"]

@@ -2,10 +2,10 @@
 
 Training says nothing about that region, and a program's terms would bend there in any way. So each
 column of numbers has two trend inputs, which are 0 inside the range. Their weights are fitted after
-training, on invented rows, and change no prediction inside the range.
+training, on invented samples, and change no prediction inside the range.
 
-An invented row is a training row with one number moved beyond an end of its range. Its target
-continues the model's own outputs for that row, from their value at the end. The slope is the
+An invented sample is a training sample with one number moved beyond an end of its range. Its target
+continues the model's own outputs for that sample, from their value at the end. The slope is the
 gentler of their least-squares slopes over the outer half and the outer quarter of the range, and 0
 if those differ in sign, so that a curve which has levelled off stays level.
 
@@ -24,14 +24,14 @@ from scipy import optimize, sparse
 from pyoptprog.engines.arrays import Inputs, Params
 from pyoptprog.programs.base import Program
 
-# The invented rows of each trend input. Many inputs get fewer each, to bound the time.
-_MOST_ROWS, _LEAST_ROWS, _ROWS_IN_ALL = 64, 8, 1024
+# The invented samples of each trend input. Many inputs get fewer each, to bound the time.
+_MOST_SAMPLES, _LEAST_SAMPLES, _SAMPLES_IN_ALL = 64, 8, 1024
 # Slopes are measured at these distances from the end of the range, in halves of that range.
 _POINTS = np.linspace(-2, 0, 17)
-# The invented rows lie between these distances.
+# The invented samples lie between these distances.
 _NEAREST, _FURTHEST = 0.25, 16
 _ITERATIONS = 60
-# The slopes of a line that was fitted to few or noisy rows differ by up to about this ratio.
+# The slopes of a line that was fitted to few or noisy samples differ by up to about this ratio.
 _STRAIGHT = 0.8
 
 
@@ -47,12 +47,12 @@ class _Trend(NamedTuple):
     start: float
     end: float
 
-    def moved(self, rows: sparse.csr_array, halves: np.ndarray) -> sparse.csr_array:
-        """`rows`, each with the number that lies so many `halves` beyond the end."""
-        inputs = np.empty((len(halves), self.code.width), rows.dtype)
+    def moved(self, samples: sparse.csr_array, halves: np.ndarray) -> sparse.csr_array:
+        """The encoded `samples`, with this column set to so many `halves` beyond the end."""
+        inputs = np.empty((len(halves), self.code.width), samples.dtype)
         self.code.block(self.end + halves * (self.end - self.start)).write(inputs)
-        parts = [rows[:, : self.span.start], sparse.csr_array(inputs), rows[:, self.span.stop :]]
-        return sparse.hstack(parts, "csr")
+        before, after = samples[:, : self.span.start], samples[:, self.span.stop :]
+        return sparse.hstack([before, sparse.csr_array(inputs), after], "csr")
 
 
 def fit_trends(
@@ -64,17 +64,20 @@ def fit_trends(
     # Only a native program is known to see its inputs through the matrix B.
     if not trends or not all(layer.native for _, layer in program.layers()):
         return
-    count = min(max(_ROWS_IN_ALL // len(trends), _LEAST_ROWS), _MOST_ROWS)
-    sample = sparse.csr_array(X[np.random.default_rng(0).choice(rows, count)])
+    count = min(max(_SAMPLES_IN_ALL // len(trends), _LEAST_SAMPLES), _MOST_SAMPLES)
+    samples = sparse.csr_array(X[np.random.default_rng(0).choice(rows, count)])
     halves = np.geomspace(_NEAREST, _FURTHEST, count)
-    invented = sparse.vstack([trend.moved(sample, halves) for trend in trends], "csr")
-    targets = np.vstack([_targets(program, params, trend, sample, halves) for trend in trends])
+    invented = sparse.vstack([trend.moved(samples, halves) for trend in trends], "csr")
+    targets = np.vstack([_targets(program, params, trend, samples, halves) for trend in trends])
     # An error counts in proportion to the distance, as one in the slope does.
     weights = np.tile(1 / (1 + halves) ** 2, len(trends))[:, None]
 
-    name, places = f"{prefix}B", [trend.place for trend in trends]
-    B, engine = params[name].copy("F"), program.engine()
-    tried, gradient = params | {name: B}, np.empty_like(B)
+    name = f"{prefix}B"
+    places = [trend.place for trend in trends]
+    B = params[name].copy("F")
+    gradient = np.empty_like(B)
+    tried = params | {name: B}
+    engine = program.engine()
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         B[:, places] = values.reshape(len(B), -1)
@@ -86,18 +89,20 @@ def fit_trends(
         engine.pullback(tried, invented, None, solution._states, dY, {name: gradient}, None)
         return float((dY * errors).sum() / 2), gradient[:, places].ravel().astype(float)
 
-    start, options = np.zeros(len(B) * len(places)), {"maxfun": _ITERATIONS}
+    start = np.zeros(len(B) * len(places))
+    options = {"maxfun": _ITERATIONS}
     found = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options)
     params[name][:, places] = found.x.reshape(len(B), -1)
 
 
 def _trends(encoding: Any) -> list[_Trend]:
+    """The lower and the upper trend input of each column that has them."""
     trends = []
     for code, span in zip(encoding.columns, encoding.spans, strict=True):
         if getattr(code, "has_trends", False):
             ends = code.extent.low, code.extent.high
             for place, end in zip(code.trend_inputs, ends, strict=True):
-                # Where the median is nearer to the end, the middle of the range may hold no rows.
+                # Where the median is nearer to the end, the middle of the range may be empty.
                 starts = [ends[0] + code.extent.width / 2]
                 if abs(end - code.middle) > code.extent.width / 100:
                     starts.append(code.middle)
@@ -107,11 +112,11 @@ def _trends(encoding: Any) -> list[_Trend]:
 
 
 def _targets(
-    program: Program, params: Params, trend: _Trend, rows: sparse.csr_array, halves: np.ndarray
+    program: Program, params: Params, trend: _Trend, samples: sparse.csr_array, halves: np.ndarray
 ) -> np.ndarray:
-    """The outputs that `rows` should have, so many `halves` beyond the end of the range."""
+    """The outputs that `samples` should have, so many `halves` beyond the end of the range."""
     count = len(halves)
-    inside = trend.moved(rows[np.tile(np.arange(count), len(_POINTS))], _POINTS.repeat(count))
+    inside = trend.moved(samples[np.tile(np.arange(count), len(_POINTS))], _POINTS.repeat(count))
     outputs = program.outputs(params, inside, None, None)[0].reshape(len(_POINTS), count, -1)
     inner, outer, quarter = (_slope(outputs, *ends) for ends in [(-2, -1), (-1, 0), (-0.5, 0)])
     slope = np.median([outer, quarter, np.zeros_like(outer)], axis=0)

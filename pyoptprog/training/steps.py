@@ -1,0 +1,69 @@
+"""The optimizer's steps, which Julia takes: the request that states a model and its data."""
+
+import numpy as np
+
+from pyoptprog import runtime
+from pyoptprog.engines.arrays import Params, under
+from pyoptprog.engines.julia import limits_request
+from pyoptprog.training.model import TALLY, Model
+from pyoptprog.training.training_set import TrainingSet
+
+# Between calls, the progress bar moves and other threads get their turn with Julia.
+_SECONDS_PER_CALL = 0.25
+
+
+class Stepper:
+    """Trains `model` on `data`. Julia updates the model's state in place.
+
+    An epoch takes many calls, so whatever they share is made once, here.
+    """
+
+    def __init__(self, model: Model, data: TrainingSet) -> None:
+        self.model = model
+        self.data = data
+        settings = model.settings
+        line_search = settings["optimizer"] != "adam"
+        self._engine = model.program.engine(model.engine)
+        # Julia's set-up happens now, so that it is no part of the first epoch's time.
+        rules = None if data.regions is None else data.regions.rules
+        self._engine.prepare(model.state.params, data.X.dtype, rules, line_search)
+        self._limits = limits_request(data.regions)
+        adam = "flux_train!" if model.engine == "flux" else "train!"
+        self._fixed = {
+            "trainer": "line_search!" if line_search else adam,
+            "loss": model.julia_loss(data),
+            "options": {
+                "kind": "TrainingOptions",
+                "batch_size": int(settings["batch_size"]),
+                "tol": float(model.loss.solver_tol(settings["tol"]) or model.loss.training_tol),
+                "weight_decay": float(settings["weight_decay"]),
+                "dropout": float(settings["dropout"]),
+                "seed": model.state.seed,
+                "seconds": _SECONDS_PER_CALL,
+            },
+        }
+
+    def advance(self, order: np.ndarray, rates: np.ndarray) -> bool:
+        """Train on the next few batches of the rows `order`, and add to the state's tally.
+
+        `rates` has the learning rate of each batch of the epoch. The result is False if a gradient
+        is not finite, and the parameters are then those of the last good step.
+        """
+        state, X = self.model.state, self.data.X
+        request = self._engine.request(state.params, X, self.data.regions, self._limits)
+        for depth, (prefix, program) in enumerate(self.model.program.layers()):
+            n_inputs = program.sizes(under(prefix, state.params))[0]
+            request["layers"][depth] |= {
+                "first": _transposed(under(prefix, state.first)),
+                "second": _transposed(under(prefix, state.second)),
+                "starts": state.starts.get(prefix, np.zeros((0, 0), X.dtype)),
+                "input_scales": np.ones(n_inputs, X.dtype) if depth else state.input_scales,
+            }
+        tally = dict(zip(TALLY, state.tally[:, None], strict=True))
+        request.update(self._fixed, tally=tally, order=order, rates=rates)
+        return runtime.call("Calls.train", request)
+
+
+def _transposed(arrays: Params) -> Params:
+    """Views that Julia sees in the arrays' own shapes, since the bridge reverses the axes."""
+    return {name: np.asfortranarray(array).T for name, array in arrays.items()}

@@ -1,0 +1,154 @@
+"""The course of a fit: initial parameters, held-out samples, trials, epochs and trends."""
+
+import logging
+import warnings
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from pyoptprog.constraints.audit import share_outside
+from pyoptprog.programs.base import Program
+from pyoptprog.training import trials
+from pyoptprog.training.checkpoints import Checkpoint
+from pyoptprog.training.defaults import choose_settings, input_scales
+from pyoptprog.training.epochs import Validation, run_epochs
+from pyoptprog.training.losses import Loss, as_matrix
+from pyoptprog.training.model import Model, initial_state
+from pyoptprog.training.options import Options, without_none
+from pyoptprog.training.training_set import Splitter, TrainingSet
+from pyoptprog.training.trends import fit_trends
+
+# Samples that are held out only for calibration train too after this share of the epochs, when the
+# logits have all but reached their final size.
+_CALIBRATION_SHARE = 0.7
+
+_log = logging.getLogger(__name__)
+
+
+class Trainer:
+    """Trains `model` in place, so that an interrupted fit leaves its last finished step.
+
+    Make one with `start` or `continuing`. They refuse whatever cannot train, and take no step.
+    """
+
+    def __init__(self, model: Model, data: TrainingSet, options: Options) -> None:
+        model.loss.check_targets(data.y)
+        self.model = model
+        self.data = _feasible_part(model, data)
+        self.options = options
+
+    @classmethod
+    def start(
+        cls, data: TrainingSet, program: Program, loss: Loss, options: Options, seed: int
+    ) -> Self:
+        """The trainer of a new model. `options` come from `check_options`."""
+        count = len(data.rows)
+        if loss.several_labels and options["label_smoothing"] is None:
+            options = options | {"label_smoothing": 0.0}
+        settings = choose_settings(options, (count, data.X.shape[1]), loss.classifies, data.ramps)
+        engine = program.engine(options["engine"]).name
+        scales = data.encoding.rates(count) if data.ramps else input_scales(data.X, data.rows)
+        state = initial_state(program, loss, data, scales, seed)
+        return cls(Model(program, loss, engine, settings, state), data, options)
+
+    @classmethod
+    def continuing(cls, model: Model, data: TrainingSet, options: Options) -> Self:
+        """The trainer of a fitted model on more data, in the model's own precision."""
+        dtype = model.state.input_scales.dtype
+        # Julia updates the parameters in place, and the user may have replaced them since.
+        params = model.program.check_params(model.state.params, data.X.shape[1], dtype)
+        trainer = cls(model, data, options)
+        trainer.data = trainer.data.astype(dtype)
+        model.state.params = {name: array.copy("F") for name, array in params.items()}
+        return trainer
+
+    def fit(self, checkpoint: Checkpoint | None = None, verbose: bool = False) -> None:
+        """Train the new model for all its epochs, or for those that `checkpoint` still lacks."""
+        model, data, options = self.model, self.data, self.options
+        stored = checkpoint.header if checkpoint else None
+        if stored:
+            # A resumed run holds out the samples that it began with.
+            options = options | stored["hold_out"]
+        adam = model.settings["optimizer"] == "adam"
+        calibrate = model.loss.classifies and options["calibrate"]
+        stratify = model.loss.classifies and not model.loss.several_labels
+        splitter = Splitter(model.state.seed, stratify, options["group_copies"])
+
+        held = splitter.for_validation(data, model.settings["validation_fraction"])
+
+        # Trials on a table choose the settings that the user left open, and a temperature.
+        free = [name for name in trials.VARIED if options[name] is None]
+        if stored:
+            model.trials = stored["trials"]
+        elif adam and data.ramps and options["trials"]:
+            self._run_trials(np.setdiff1d(data.rows, held), splitter, free, calibrate, verbose)
+        if model.trials:
+            best = trials.best(model.trials)
+            model.settings |= {name: best[name] for name in free}
+            if calibrate:
+                model.loss = model.loss.with_calibration(best)
+
+        # A classifier with neither validation nor trials holds samples out for its temperature.
+        held_epochs = model.settings["epochs"]
+        if adam and calibrate and not len(held) and not model.trials:
+            held = splitter.for_calibration(data)
+            held_epochs = round(_CALIBRATION_SHARE * held_epochs)
+        validation = Validation(held, held_epochs, calibrate) if len(held) else None
+
+        model.keep_solutions(data)
+        if checkpoint:
+            checkpoint.attach(model, data, options)
+        run_epochs(model, data, validation, checkpoint.save if checkpoint else None, verbose)
+
+        if data.ramps and not model.loss.classifies:
+            fit_trends(model.program, model.state.params, data.encoding, data.X, data.rows)
+
+    def fit_one_epoch(self) -> None:
+        """Train once more on every sample, at a constant rate. The model's settings stay."""
+        model = self.model
+        options = self.options | model.settings | without_none(self.options)
+        settings = choose_settings(options, self.data.X.shape, model.loss.classifies)
+        settings.update(epochs=len(model.state.history) + 1, schedule="constant", patience=None)
+        run_epochs(replace(model, settings=settings), self.data)
+
+    def _run_trials(
+        self, rows: np.ndarray, splitter: Splitter, free: list[str], calibrate: bool, verbose: bool
+    ) -> None:
+        """Record trials on `rows` in the model, and start it again with the scales they chose."""
+        if len(rows) < trials.LEAST_SAMPLES:
+            return
+        if verbose:
+            _log.info("Trying settings on held-out rows.")
+        model = self.model
+        bench = trials.Bench.of(model, self.data, rows, splitter)
+        scales, probed = trials.probe(bench)
+        if free or calibrate:
+            model.trials = trials.search(bench, scales, free, probed)
+        model.state = initial_state(model.program, model.loss, self.data, scales, model.state.seed)
+
+
+def _feasible_part(model: Model, data: TrainingSet) -> TrainingSet:
+    """`data` without its infeasible samples. Warns of them, and of targets out of reach."""
+    regions = data.regions
+    if regions is None:
+        return data
+    # If all samples share their region, one stands for them all.
+    varies = regions.rules.follow_rows
+    rows = data.rows if varies else data.rows[:1]
+    params = model.state.params
+    points, failures = model.program.outputs(params, data.X[rows], regions[rows], None, max_iter=0)
+    if failures.infeasible == len(rows):
+        raise ValueError(f"every training row is infeasible. The first is {failures.first}")
+    if failures.infeasible:
+        failures.warn_infeasible("they are left out", 7, "training rows")
+    rows = rows[~np.isnan(points[:, 0])] if varies else data.rows
+    # A hundredth of the targets' spread lets through values that were only rounded.
+    share = share_outside(regions[rows], as_matrix(data.y)[rows], 0.01)
+    if share >= 0.05:
+        warnings.warn(
+            f"{share:.0%} of the training targets break the constraints, so no prediction "
+            "can match them. Check the constraints and their units.",
+            stacklevel=6,
+        )
+    return replace(data, rows=rows)
