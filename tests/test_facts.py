@@ -202,8 +202,10 @@ def test_facts_are_read_as_people_save_them(text, tmp_path):
         (b"Father\ta\tb\nFather\t\tb\n", "line 2: an object is"),
         (b"Father\ta\tb\nFather\ta\n", "line 2: Father has 1 arguments here"),
         (b'Father\t"a\tb\n', "line 1: .* unclosed quotation mark"),
+        (b'# A family\nFather\ta\t"b', "line 2: the file is truncated"),
+        (b'Father\t"a\tb\nFather\tb"\tc\n', "line 1: .* unclosed quotation mark"),
         (b"a\tFather\tb\nb\tFather\tc\n", "predicate_column"),
-        ("Male\tzoë\n".encode("utf-16"), "save it as UTF-8"),
+        ("Male\tzoë\n".encode("utf-16"), "line 1: .*save it as UTF-8"),
     ],
 )
 def test_a_bad_file_names_its_cause(content, message, tmp_path):

@@ -435,7 +435,16 @@ def test_a_stored_encoding_takes_a_raw_frame_by_name(load):
         encoding.transform(frame[["Day"]])
 
 
-def test_limits_are_checked_before_the_inputs_are_built(load, monkeypatch):
+def test_the_digest_follows_the_cells_and_not_their_encoding(load):
+    def digest(content, **options):
+        return load(content, **options).train.digest
+
+    assert digest(CLEAN) == digest(SEMICOLONS) == digest(CLEAN, ramps=True)
+    for old, new in ("900", "901"), ("Liège", "Lyon"), ("02-05", "02-06"):
+        assert digest(CLEAN.replace(old, new)) != digest(CLEAN)
+
+
+def test_size_caps_are_checked_before_the_inputs_are_built(load, monkeypatch):
     rows = size_caps.MAX_CATEGORIES + 1
     with pytest.raises(ValueError, match="'x'.*10,001 different values.*data.ignore"):
         load("x,y\n" + "".join(f"n{n},{n % 2}\n" for n in range(rows)))

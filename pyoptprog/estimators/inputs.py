@@ -87,8 +87,8 @@ def read_training_data(
     used = weights > 0 if len(weights) else np.ones(len(y), bool)
     if not used.any():
         raise ValueError("every sample weight is zero: at least one must be above zero")
-    if not reset:
-        used &= ~_outliers(samples)
+    if not reset and samples.encoding is not None and samples.table is not None:
+        used &= ~_outliers(samples.encoding, samples.table)
     if y.ndim == 2 or not is_classifier(model):
         used &= ~np.isnan(y).reshape(len(y), -1).all(axis=1)
     if not len(rows := np.flatnonzero(used)):
@@ -251,14 +251,12 @@ def _check_arrays(model: Any, X: Any, y: Any, reset: bool) -> tuple[Inputs, np.n
     return X, y
 
 
-def _outliers(samples: Samples) -> Any:
+def _outliers(encoding: Any, table: Any) -> np.ndarray:
     """A mask of the samples that `partial_fit` must leave out, with a warning if there are any."""
-    if samples.encoding is None or samples.table is None:
-        return np.False_
-    mask = samples.encoding.wild_rows(samples.table)
+    mask = encoding.outliers(table)
     if mask.any():
         note = f"Rows with a number far from all the others are left out: {mask.sum():,}"
-        _warn([f"{note}, the first at row {samples.table.places[mask.argmax()]}."])
+        _warn([f"{note}, the first at row {table.places[mask.argmax()]}."])
     return mask
 
 

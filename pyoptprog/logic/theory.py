@@ -181,7 +181,10 @@ class Theory(BaseEstimator):
         storage.write(path, "Theory", header, self.params_ | {"loss_curve": self.loss_curve_})
 
     @classmethod
-    def _restore(cls, header: dict[str, Any], arrays: storage.Arrays, *, allow_code: bool) -> Self:
+    def from_stored(
+        cls, header: dict[str, Any], arrays: storage.Arrays, *, allow_code: bool
+    ) -> Self:
+        """The theory that `save` wrote. `pyoptprog.load` calls this."""
         theory = cls(**header["settings"])
         theory.objects_, theory.predicates_ = list(header["objects"]), dict(header["predicates"])
         theory.recall_, theory.penalty_ = float(header["recall"]), float(header["penalty"])

@@ -170,12 +170,14 @@ class TableEncoding(Stored):
         """The relative learning rate of each input. `detail` multiplies the rates of ramps."""
         return np.concatenate([code.rates(samples, detail) for code in self.columns])
 
-    def wild_rows(self, table: Table) -> np.ndarray:
+    def outliers(self, table: Table) -> np.ndarray:
         """A mask of the rows of a further batch that have an outlier too large to train on.
 
         A batch that has drifted as a whole has none.
         """
         return np.any([code.outliers(cells) for code, cells in self.pairs(table)], axis=0)
+
+    wild_rows = outliers  # TEMPORARY
 
     def without_ramps(self, table: Table) -> Self:
         """An encoding for a linear model, with the numbers standardised as they are in `table`."""
