@@ -1,6 +1,8 @@
 """The rules of docs/architecture.md that the code can be held to."""
 
 import ast
+import graphlib
+import os
 import re
 from pathlib import Path
 
@@ -24,29 +26,73 @@ def levels():
     return {name: level for level, row in enumerate(names) for name in row}
 
 
-def imported(node):
-    """The parts of the package that run when `node` does, also late, inside a function."""
-    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
-        return
-    if isinstance(node, ast.Import | ast.ImportFrom):
-        assert not getattr(node, "level", 0), "a relative import would escape this test"
-        prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-        for alias in node.names:
-            top, _, rest = (prefix + alias.name).partition(".")
-            if top == "pyoptprog":
-                yield rest.partition(".")[0]
-    for child in ast.iter_child_nodes(node):
-        yield from imported(child)
+def module_of(path):
+    """The parts of a file's dotted name below the package, as in ("torch", "__init__")."""
+    return path.relative_to(PACKAGE).with_suffix("").parts
 
 
-def test_imports_run_downwards():
-    level, upward = levels(), []
-    for path in PACKAGE.rglob("*.py"):
-        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        if not own.startswith("__"):
-            others = set(imported(ast.parse(path.read_text(encoding="utf-8")))) - {own}
-            upward += [(path, name) for name in others if level.get(name, -1) <= level[own]]
+MODULES = {module_of(path): path for path in PACKAGE.rglob("*.py")}
+
+
+def imported(code):
+    """The modules of the package that `code` imports anywhere: also late, or only for types."""
+    for node in ast.walk(ast.parse(code)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), "a relative import would escape this test"
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for alias in node.names:
+                top, *parts = (prefix + alias.name).split(".")
+                if top == "pyoptprog":
+                    owners = parts, parts[:-1]
+                    names = [name for own in owners for name in ((*own,), (*own, "__init__"))]
+                    found = [name for name in names if name in MODULES]
+                    assert found, f"{prefix}{alias.name} is in no module"
+                    yield found[0]
+
+
+@pytest.fixture(scope="module")
+def imports():
+    texts = {module: path.read_text(encoding="utf-8") for module, path in MODULES.items()}
+    return [(module, other) for module, text in texts.items() for other in imported(text)]
+
+
+def test_imports_run_downwards(imports):
+    level = levels()
+    crossing = {(own[0], other[0]) for own, other in imports if own[0] != other[0]}
+    upward = [
+        (own, other)
+        for own, other in crossing
+        if own in level and level.get(other, -1) <= level[own]
+    ]
     assert not upward
+    assert {module[0] for module in MODULES} - {"__init__", "__main__"} == level.keys()
+
+
+def refuse_circles(imports):
+    """In each folder, the files and the subfolders must have an order in which they import."""
+    order = graphlib.TopologicalSorter()
+    for own, other in imports:
+        depth = len(os.path.commonprefix([own, other])) + 1
+        order.add(".".join(own[:depth]), ".".join(other[:depth]))
+    order.prepare()
+
+
+def test_there_is_no_circle_of_imports(imports):
+    refuse_circles(imports)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from pyoptprog.engines.julia import engine",
+        "if TYPE_CHECKING:\n    from pyoptprog.programs.base import Program",
+        "def late():\n    import pyoptprog.engines.numpy.energies",
+    ],
+)
+def test_a_circle_is_found_however_it_is_closed(imports, code):
+    added = [(("engines", "arrays"), other) for other in imported(code)]
+    with pytest.raises(graphlib.CycleError):
+        refuse_circles(imports + added)
 
 
 def programs_in(code):

@@ -25,7 +25,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import pyoptprog as op
 from pyoptprog.cli import main
-from pyoptprog.estimators.projection import residual_covariance
+from pyoptprog.estimators.reconciler import residual_covariance
 from pyoptprog.testing import check_feasible, check_gradients, check_optimal
 
 pytestmark = pytest.mark.usefixtures("julia")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import pyoptprog as op
+from pyoptprog.constraints import audit
 
 TARGETS = INPUTS = 3
 SAMPLES = 4
@@ -67,7 +68,7 @@ def test_a_rule_means_what_python_makes_of_it(seed):
     for _ in range(60):
         rule = random_rule(rng)
         X, Y = values.uniform(0.5, 2, (SAMPLES, INPUTS)), values.normal(size=(SAMPLES, TARGETS))
-        found = bind(" ".join(rule), X).excess(Y)[0].max(axis=1)
+        found = audit.violations(bind(" ".join(rule), X), Y)[0].max(axis=1)
         np.testing.assert_allclose(found, violations(rule, X, Y), atol=1e-10, err_msg=str(rule))
 
 
@@ -76,14 +77,14 @@ def test_gradients_in_the_inputs_match_central_differences():
     for _ in range(60):
         text, X = " ".join(random_rule(rng)), values.uniform(0.5, 2, (SAMPLES, INPUTS))
         regions = bind(text, X)
-        bounds = regions.limits()
+        bounds = regions.bounds()
         cotangent = bounds._make(values.normal(size=a.shape) * np.isfinite(a) for a in bounds)
         direction = values.normal(size=X.shape)
         losses = []
         for step in (1e-6, -1e-6):
-            moved = np.nan_to_num(np.hstack(bind(text, X + step * direction).limits()))
+            moved = np.nan_to_num(np.hstack(bind(text, X + step * direction).bounds()))
             losses.append(np.vdot(moved, np.hstack(cotangent)))
-        slope = np.vdot(regions.pull(cotangent)[0], direction[:, regions.rules.columns])
+        slope = np.vdot(regions.pullback(cotangent)[0], direction[:, regions.compiled.columns])
         assert slope == pytest.approx((losses[0] - losses[1]) / 2e-6, rel=1e-5, abs=1e-6), text
 
 
@@ -108,7 +109,7 @@ def test_a_damaged_rule_is_accepted_or_gets_a_message_that_points_into_it():
 
 def test_a_long_rule_needs_no_deep_recursion():
     text = " + ".join(["x0 * y0"] * 3000) + " <= " + " - ".join(["x1"] * 3000)
-    excess = bind(text, np.ones((1, INPUTS))).excess(np.ones((1, TARGETS)))[0]
+    excess = audit.violations(bind(text, np.ones((1, INPUTS))), np.ones((1, TARGETS)))[0]
     assert excess.item() == 3000 + 2998
     with pytest.raises(ValueError, match="nested too deeply"):
         bind("(" * 3000 + "y0" + ")" * 3000 + " <= 1", np.ones((1, INPUTS)))

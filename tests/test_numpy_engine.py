@@ -23,6 +23,7 @@ from sklearn.exceptions import ConvergenceWarning
 import pyoptprog as op
 from pyoptprog import runtime, storage
 from pyoptprog.cli import main
+from pyoptprog.constraints.audit import violations
 from pyoptprog.data.encode.matrices import Factored
 from pyoptprog.estimators.inputs import read_inputs
 
@@ -100,7 +101,7 @@ def test_constrained_programs_agree_with_julia_and_meet_their_limits(name, barri
         assert_agree(ours, julias)
         assert (ours.converged == ((X[:, 0] > 0) | (name != "sometimes empty"))).all()
         y = ours.y.astype(float)
-        excess = ours._regions.excess(y)[0][ours.converged]
+        excess = violations(ours.regions, y)[0][ours.converged]
         if name in ("coefficients", "sometimes empty"):
             assert (excess <= 0).all()
         assert (excess <= 8 * np.finfo(dtype).eps * (1 + np.nanmax(abs(y)))).all()
@@ -351,6 +352,7 @@ def test_a_forked_process_predicts(plant, fresh_python, tmp_path, julia_started)
         import multiprocessing, sys
         import pandas as pd
         import pyoptprog as op
+from pyoptprog.constraints.audit import violations
         from pyoptprog import runtime
 
         if {julia_started}:

@@ -1,1 +1,6 @@
-"""Constraints on a program's outputs: what users state, each row's limits, and the stored form."""
+"""Constraints on a program's outputs.
+
+Users state *rules*, as text or as arrays (`stated`). A rule gives one or more *constraints*, each a
+row of `lower <= A y <= upper`. The rules of a program are compiled once, and the compiled form is
+bound to each batch's inputs to give the feasible region of each sample (`compiled`).
+"""

@@ -1,47 +1,132 @@
-"""How a set of outputs stands to its constraints."""
+"""Measuring outputs against their constraints, and describing violations and conflicts in words."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from pyoptprog.constraints.regions import Regions
+from pyoptprog.constraints.blocks import SampleBounds, dense
+from pyoptprog.constraints.columns import quoted
+from pyoptprog.constraints.compiled import CompiledConstraints, Regions
 
-_MOST_LINES = 20
+_MAX_LINES = 20
+_MAX_TERMS_SHOWN = 6
+
+
+def violations(regions: Regions, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """By how much `y`, in the stated units, breaks each constraint; and the standardised distance.
+
+    Both are negative inside a constraint, and NaN where it needs an output that is NaN.
+    """
+    compiled, bounds = regions.compiled, regions.bounds()
+    values = _multiply(compiled, bounds, y, np.positive)
+    squares = _multiply(compiled, bounds, compiled.scale[None] ** 2, np.square)
+    excess = np.maximum(bounds.lower - values, values - bounds.upper)
+    return excess, excess / np.sqrt(np.where(squares == 0, 1, squares))
+
+
+def term_sizes(regions: Regions, y: np.ndarray) -> np.ndarray:
+    """`|a| @ |y|` for each constraint on `a @ y`."""
+    return _multiply(regions.compiled, regions.bounds(), abs(y), np.abs)
+
+
+def _multiply(
+    compiled: CompiledConstraints, bounds: SampleBounds, y: np.ndarray, function: Callable
+) -> np.ndarray:
+    """Each sample's own matrix, with `function` applied to its entries, times that sample's `y`."""
+    shared = compiled.matrix.copy()
+    shared.data = function(shared.data)
+    shared.data[compiled.varying] = 0
+    terms = function(bounds.coefficients) * y[:, compiled.varying_targets]
+    count = len(compiled.varying)
+    to_constraints = np.ones(count), compiled.varying_rows, np.arange(count + 1)
+    return y @ shared.T + terms @ sparse.csr_array(to_constraints, (count, len(compiled)))
 
 
 def share_outside(regions: Regions, y: np.ndarray, distance: float) -> float:
-    """The share of the rows of `y` that lie more than a standardised `distance` beyond a limit."""
-    blocks = [block.excess(y[rows])[1] > distance for rows, block in regions.blocks()]
-    return float(np.concatenate([outside.any(axis=1) for outside in blocks]).mean())
+    """The share of samples whose `y` breaks a constraint by over a standardised `distance`."""
+    chunks = [violations(chunk, y[samples])[1] > distance for samples, chunk in regions.chunks()]
+    return float(np.concatenate([outside.any(axis=1) for outside in chunks]).mean())
 
 
 def audit(batches: Sequence[tuple[Regions, np.ndarray]], barrier: float) -> list[dict[str, Any]]:
-    """For each constraint, its worst violation and the share of feasible rows in which it binds.
+    """For each rule, its worst violation and the share of feasible samples in which it binds.
 
-    A limit binds where its multiplier is at least its slack, and so within `√barrier` of it. Each
-    row of a small matrix counts as a constraint of its own.
+    A constraint binds where its multiplier is at least its slack, and so within `√barrier` of its
+    bound. Each row of a small matrix gets a line of its own.
     """
-    rules, lines = batches[0][0].rules, list[tuple[str, slice]]()
-    for index, part in enumerate(rules.parts[: len(rules.stated)]):
-        rows = range(len(rules))[part.limits]
-        if isinstance(part.stated, str):
-            lines.append((part.stated, part.limits))
-        elif len(rows) > _MOST_LINES:
-            lines.append((f"constraint {index}, of {len(rows):,} limits", part.limits))
+    compiled = batches[0][0].compiled
+    bounded = np.isfinite(compiled.lower) | np.isfinite(compiled.upper)
+    lines: list[tuple[str, slice]] = []
+    for index, (rule, part) in enumerate(zip(compiled.stated, compiled.parts, strict=False)):
+        rows = range(len(compiled))[part.constraints]
+        if isinstance(rule, str):
+            lines.append((rule, part.constraints))
+        elif len(rows) > _MAX_LINES:
+            lines.append((f"constraint {index}, of {len(rows):,} limits", part.constraints))
         else:
-            limited = np.isfinite(rules.lower) | np.isfinite(rules.upper) | bool(len(part.places))
-            lines += [(rules.label(row), slice(row, row + 1)) for row in rows if limited[row]]
-    worst, binding, feasible = np.zeros(len(lines)), np.zeros(len(lines)), 0
+            shown = [row for row in rows if bounded[row] or len(part.inputs)]
+            lines += [(_label(compiled, row), slice(row, row + 1)) for row in shown]
+    worst, binding = np.zeros((2, len(lines)))
+    feasible = 0
     for regions, y in batches:
-        for block, some in regions.blocks():
-            solved = np.isfinite(y[block]).all(axis=1)
-            excess, distance = some[solved].excess(y[block][solved])
-            close, feasible = distance >= -np.sqrt(barrier) - 1e-9, feasible + len(excess)
-            for place, (_, limits) in enumerate(lines):
-                worst[place] = excess[:, limits].max(initial=worst[place])
-                binding[place] += close[:, limits].any(axis=1).sum()
+        for samples, chunk in regions.chunks():
+            solved = np.isfinite(y[samples]).all(axis=1)
+            excess, distance = violations(chunk[solved], y[samples][solved])
+            binds = distance >= -np.sqrt(barrier) - 1e-9
+            feasible += len(excess)
+            for line, (_, constraints) in enumerate(lines):
+                worst[line] = excess[:, constraints].max(initial=worst[line])
+                binding[line] += binds[:, constraints].any(axis=1).sum()
     return [
-        {"constraint": label, "worst_violation": abs(float(most)), "binding": float(count)}
-        for (label, _), most, count in zip(lines, worst, binding / max(feasible, 1), strict=True)
+        {"constraint": label, "worst_violation": abs(float(most)), "binding": float(share)}
+        for (label, _), most, share in zip(lines, worst, binding / max(feasible, 1), strict=True)
     ]
+
+
+def describe_conflict(regions: Regions, sample: int, multipliers: np.ndarray) -> str:
+    """Why the region of a `sample` is empty. The `multipliers` are the solver's proof of that."""
+    compiled, region = regions.compiled, regions[sample : sample + 1]
+    assert region.places is not None
+    where = f"{regions.row_word} {region.places[0]}"
+    lower, upper, _ = region.bounds()
+    if len(undefined := np.flatnonzero(np.isnan(lower) | np.isnan(upper))):
+        label = _label(compiled, undefined[0])
+        inputs = compiled.parts[_rule_of(compiled, undefined[0])].inputs
+        if len(empty := inputs[np.isnan(dense(region.inputs)[0, inputs])]):
+            name = compiled.inputs.name(compiled.columns[empty[0]])
+            return f"{where}, where {name!r} is empty and {label!r} needs it"
+        return f"{where}, where {label!r} divides by zero or overflows"
+    involved = np.flatnonzero(multipliers)
+    labels = dict.fromkeys(_label(compiled, row) for row in involved[:_MAX_LINES])
+    more = f"; and {len(involved) - _MAX_LINES:,} more" if len(involved) > _MAX_LINES else ""
+    return f"{where}, where these cannot all hold: {'; '.join(labels)}{more}"
+
+
+def _rule_of(compiled: CompiledConstraints, row: int) -> int:
+    return next(index for index, part in enumerate(compiled.parts) if row < part.constraints.stop)
+
+
+def _label(compiled: CompiledConstraints, row: int) -> str:
+    """The constraint in a `row` of the matrix, as a user would recognise it."""
+    index = _rule_of(compiled, row)
+    part = compiled.parts[index]
+    place = row - part.constraints.start
+    if index == len(compiled.stated):
+        return f"the known value of {quoted(compiled.targets.name(place))}"
+    if isinstance(rule := compiled.stated[index], str):
+        return rule
+    entries = compiled.matrix[[row]]
+    if len(part.inputs) or not 0 < entries.nnz <= _MAX_TERMS_SHOWN:
+        return f"row {place} of constraint {index}"
+    total = " + ".join(
+        ("" if weight == 1 else f"{weight:g} * ") + quoted(compiled.targets.name(target))
+        for weight, target in zip(entries.data, entries.indices, strict=True)
+    ).replace("+ -", "- ")
+    lower, upper = compiled.lower[row], compiled.upper[row]
+    if lower == upper:
+        return f"{total} == {upper:g}"
+    if upper == np.inf:
+        return f"{total} >= {lower:g}"
+    return f"{total} <= {upper:g}" if lower == -np.inf else f"{lower:g} <= {total} <= {upper:g}"

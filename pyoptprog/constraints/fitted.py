@@ -1,25 +1,26 @@
-"""The constraints of a program whose outputs are a regressor's standardised targets."""
+"""The rules of a fitted regressor, whose program works on standardised targets."""
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint
 
-from pyoptprog.constraints.rows import rows_of
+from pyoptprog.constraints.blocks import block_of
+from pyoptprog.constraints.columns import Columns
+from pyoptprog.constraints.compiled import CompiledConstraints
+from pyoptprog.constraints.rounding_errors import DOUBLE
 from pyoptprog.constraints.stated import Constraint, build, describe, listed
-from pyoptprog.constraints.text import Columns
-
-_EPS = np.finfo(float).eps
 
 
 class Fitted(list[Constraint]):
-    """The `stated` constraints, which bind `mean + scale * y`, and the columns that they name.
+    """The `stated` rules, which apply to `mean + scale * y`, and the columns that they name.
 
-    The solver reads those, since standardised limits would not tell what rounding has cost them.
-    The items of the list are for users: SciPy's constraints among them, as they bind `y` itself.
+    It is the `constraints` option of a fitted program, and never changes. The solver reads the
+    rules as stated, since standardised bounds would hide their rounding errors. The items of the
+    list are only for users to read: SciPy's constraints among the rules, as they apply to `y`.
     """
 
     def __init__(
@@ -37,13 +38,20 @@ class Fitted(list[Constraint]):
         self.stated, self.mean, self.scale, self.tabular = list(stated), mean, scale, tabular
         self._names, self._inputs = (targets.names, inputs.names), inputs.count
 
-    @property
-    def targets(self) -> Columns:
-        return Columns("y", len(self.mean), self._names[0])
+    @functools.cached_property
+    def compiled(self) -> CompiledConstraints:
+        targets = Columns("y", len(self.mean), self._names[0])
+        inputs = Columns("x", self._inputs, self._names[1])
+        return CompiledConstraints(
+            self.stated, targets, inputs, self.mean, self.scale, self.tabular
+        )
 
-    @property
-    def inputs(self) -> Columns:
-        return Columns("x", self._inputs, self._names[1])
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "compiled"}
+
+    def __deepcopy__(self, memo: dict) -> Self:
+        """Copies of a program share its fitted rules, so that those are compiled only once."""
+        return self
 
     @classmethod
     def of(
@@ -54,39 +62,33 @@ class Fitted(list[Constraint]):
         mean: np.ndarray,
         scale: np.ndarray,
         tabular: bool,
-    ) -> "Fitted":
+    ) -> Self:
+        """From `constraints` in the units of the targets."""
         if isinstance(constraints, Fitted) and len(constraints) < len(constraints.stated):
             raise ValueError("these constraints belong to a fitted model: use its `program`")
         stated = listed(constraints)
-        shared = [each for each in stated if isinstance(each, Bounds | LinearConstraint)]
-        items = [_standardised(each, mean, scale) for each in shared]
+        shared = [rule for rule in stated if isinstance(rule, Bounds | LinearConstraint)]
+        items = [_standardised(rule, mean, scale) for rule in shared]
         return cls(items, stated, targets, inputs, mean, scale, tabular)
 
     @classmethod
-    def recovered(
-        cls, items: Any, original: Any, targets: Columns, mean: np.ndarray, scale: np.ndarray
-    ) -> "Fitted":
-        """From the items, which are all that a model of format 1 holds of its fitted program.
-
-        The `original` constraints of its options serve, unless they were changed after the fit.
-        """
-        columns = targets, Columns("x", None)
-        with suppress(ValueError):
-            fitted = cls.of(original, *columns, mean, scale, False)
-            if [*map(describe, fitted)] == [*map(describe, items)]:
-                return fitted
+    def from_standardised(
+        cls, items: Sequence[Constraint], targets: Columns, mean: np.ndarray, scale: np.ndarray
+    ) -> Self:
+        """From rules in the units of the program's outputs."""
+        inputs = Columns("x", None)
         stated = []
         for item in items:
-            rows, bounds = rows_of(item, *columns), isinstance(item, Bounds)
-            matrix = sparse.csr_array(rows.matrix / (1 if bounds else scale))
-            limits = (
-                x * (scale if bounds else 1) + matrix @ mean for x in (rows.lower, rows.upper)
-            )
-            stated.append(LinearConstraint(matrix, *limits))
-        return cls(items, stated, *columns, mean, scale)
+            block = block_of(item, targets, inputs)
+            # A bound on one target keeps the coefficient 1, so that it can be met exactly.
+            factor, divisor = (scale, 1) if isinstance(item, Bounds) else (1, scale)
+            matrix = sparse.csr_array(block.matrix / divisor)
+            lower, upper = (bound * factor + matrix @ mean for bound in (block.lower, block.upper))
+            stated.append(LinearConstraint(matrix, lower, upper))
+        return cls(items, stated, targets, inputs, mean, scale)
 
     def to_json(self) -> dict[str, Any]:
-        stated = [describe(each) for each in self.stated]
+        stated = [describe(rule) for rule in self.stated]
         return {"stated": stated, "inputs": self._names[1] or self._inputs, "tabular": self.tabular}
 
     @classmethod
@@ -97,24 +99,23 @@ class Fitted(list[Constraint]):
         targets: Columns,
         mean: np.ndarray,
         scale: np.ndarray,
-    ) -> "Fitted":
-        inputs, stated = values["inputs"], [build(each) for each in values["stated"]]
+    ) -> Self:
+        stated = [build(rule) for rule in values["stated"]]
+        inputs = values["inputs"]
         named = isinstance(inputs, list)
         columns = Columns("x", len(inputs), tuple(inputs)) if named else Columns("x", inputs)
         return cls(items, stated, targets, columns, mean, scale, bool(values["tabular"]))
 
 
-def _standardised(constraint: Any, mean: np.ndarray, scale: np.ndarray) -> Constraint:
-    """The constraint on `y` that makes `mean + scale * y` meet this one, rounding included."""
-    rows = rows_of(constraint, Columns("y", len(mean)), Columns("x", None))
-    shift, size = rows.matrix @ mean, abs(rows.matrix) @ abs(mean)
-    share = np.where(rows.lower < rows.upper, (len(mean) + 4) * _EPS, 0)
-    lower, upper = (
-        limit - shift + sign * share * (size + np.nan_to_num(abs(limit), posinf=0))
-        for sign, limit in ((1, rows.lower), (-1, rows.upper))
-    )
-    if isinstance(constraint, Bounds):
+def _standardised(rule: Any, mean: np.ndarray, scale: np.ndarray) -> Constraint:
+    """The rule on `y` under which `mean + scale * y` meets `rule`, with a margin for rounding."""
+    block = block_of(rule, Columns("y", len(mean)), Columns("x", None))
+    shift = block.matrix @ mean
+    size = abs(block.matrix) @ abs(mean)
+    margin = np.where(block.lower < block.upper, (len(mean) + 4) * DOUBLE, 0)
+    lower = block.lower - shift + margin * (size + np.nan_to_num(abs(block.lower), posinf=0))
+    upper = block.upper - shift - margin * (size + np.nan_to_num(abs(block.upper), posinf=0))
+    if isinstance(rule, Bounds):
         return Bounds(lower / scale, upper / scale)
-    matrix = sparse.csr_array(rows.matrix * scale)
-    is_sparse = sparse.issparse(constraint.A)
-    return LinearConstraint(matrix if is_sparse else matrix.toarray(), lower, upper)
+    matrix = sparse.csr_array(block.matrix * scale)
+    return LinearConstraint(matrix if sparse.issparse(rule.A) else matrix.toarray(), lower, upper)

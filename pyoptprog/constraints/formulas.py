@@ -1,25 +1,31 @@
-"""Arithmetic on a row's inputs, kept as a list of steps so that it can be run and reversed."""
+"""Arithmetic on a sample's inputs, recorded as steps that can be run and differentiated."""
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyoptprog.constraints.precision import error_of
+from pyoptprog.constraints.rounding_errors import error_of
 
-_OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+# For each operation: its function, and its derivatives from its result and its operands.
+_OPERATIONS: dict[str, tuple[Callable[..., Any], Callable[..., tuple]]] = {
+    "+": (operator.add, lambda result, a, b: (1, 1)),
+    "-": (operator.sub, lambda result, a, b: (1, -1)),
+    "*": (operator.mul, lambda result, a, b: (b, a)),
+    "/": (operator.truediv, lambda result, a, b: (1 / b, -result / b)),
+}
 
 
 class Result(NamedTuple):
-    """The result of one step."""
+    """The result of one step, which differs between samples."""
 
     step: int
 
 
 class Constant(float):
-    """A number that was computed from others, and how far their rounding may have moved it."""
+    """A number that was computed from others, with the rounding error that it inherits."""
 
     error: float
 
@@ -29,71 +35,73 @@ Value = float | Result
 
 @dataclass
 class Formulas:
-    """A step is an operator with two values, or "input" with a place in `columns`."""
+    """Each step is an operation with its operands, or "input" with a position in `columns`.
 
-    steps: list[tuple[str, Any, Any]] = field(default_factory=list)
+    The methods that run the steps take `inputs` that have only the `columns`.
+    """
+
+    steps: list[tuple[str, Any]] = field(default_factory=list)
     columns: list[int] = field(default_factory=list)
 
     def input(self, column: int) -> Result:
         if column not in self.columns:
             self.columns.append(column)
-        self.steps.append(("input", self.columns.index(column), None))
+        self.steps.append(("input", self.columns.index(column)))
         return Result(len(self.steps) - 1)
 
     def apply(self, name: str, left: Value, right: Value) -> Value:
+        """Record a step, unless both operands are numbers or one has no effect."""
         if isinstance(left, float) and isinstance(right, float):
-            constant = Constant(_OPERATIONS[name](left, right))
-            errors = read_error(left, []), read_error(right, [])
-            constant.error = float(_propagated(name, left, right, constant, *errors))
+            constant = Constant(_OPERATIONS[name][0](left, right))
+            constant.error = float(_inherited_error(name, (left, right), constant, [], []))
             return constant
         if right == (0 if name in "+-" else 1):
             return left
         if (name, left) in (("+", 0), ("*", 1)):
             return right
-        self.steps.append((name, left, right))
+        self.steps.append((name, (left, right)))
         return Result(len(self.steps) - 1)
 
     def run(self, inputs: np.ndarray) -> list[np.ndarray]:
-        """The result of each step, for `inputs` that have the `columns`."""
+        """The result of each step."""
         results: list[np.ndarray] = []
-        for name, left, right in self.steps:
+        for name, operands in self.steps:
             if name == "input":
-                results.append(inputs[:, left])
+                results.append(inputs[:, operands])
             else:
-                results.append(_OPERATIONS[name](read(left, results), read(right, results)))
+                results.append(_OPERATIONS[name][0](*(read(x, results) for x in operands)))
         return results
 
     def errors(self, inputs: np.ndarray, eps: np.ndarray) -> list[np.ndarray]:
-        """A first-order bound on each step's error, for columns whose types have this `eps`."""
-        results, errors = self.run(inputs), list[np.ndarray]()
-        for (name, left, right), result in zip(self.steps, results, strict=True):
+        """A first-order bound on each step's rounding error, for inputs of types with `eps`."""
+        results = self.run(inputs)
+        errors: list[np.ndarray] = []
+        for (name, operands), result in zip(self.steps, results, strict=True):
             if name == "input":
-                errors.append(error_of(result, eps[left]))
-                continue
-            operands = read(left, results), read(right, results)
-            carried = read_error(left, errors), read_error(right, errors)
-            errors.append(_propagated(name, *operands, result, *carried))
+                errors.append(error_of(result, eps[operands]))
+            else:
+                errors.append(_inherited_error(name, operands, result, results, errors))
         return errors
 
-    def reverse(self, inputs: np.ndarray, seeds: Iterable[tuple[Value, np.ndarray]]) -> np.ndarray:
-        """The gradient in `inputs`, from the gradients in some values."""
-        results, gradient = self.run(inputs), np.zeros(inputs.shape)
-        sums = np.zeros((len(results), len(inputs)))
+    def pullback(self, inputs: np.ndarray, seeds: Iterable[tuple[Value, np.ndarray]]) -> np.ndarray:
+        """The gradient in `inputs`, from the gradients in some values, by a reverse pass."""
+        results = self.run(inputs)
+        adjoints = np.zeros((len(results), len(inputs)))
+        gradient = np.zeros(inputs.shape)
 
-        def add(value: Value, change: np.ndarray, slope: Any = 1) -> None:
+        def add(value: Value, adjoint: np.ndarray, slope: Any = 1) -> None:
             if isinstance(value, Result):
-                # A limit that has no effect may be infinite.
-                sums[value.step] += np.where(change == 0, 0, change * slope)
+                # A bound that has no effect may be infinite, and so may its slope.
+                adjoints[value.step] += np.where(adjoint == 0, 0, adjoint * slope)
 
         for value, seed in seeds:
             add(value, seed)
-        for step, (name, left, right) in reversed(list(enumerate(self.steps))):
+        for step, (name, operands) in reversed(list(enumerate(self.steps))):
             if name == "input":
-                gradient[:, left] += sums[step]
-                continue
-            slopes = _slopes(name, read(left, results), read(right, results), results[step])
-            add(left, sums[step], slopes[0])
-            add(right, sums[step], slopes[1])
+                gradient[:, operands] += adjoints[step]
+            else:
+                for operand, slope in _slopes(name, operands, results[step], results):
+                    add(operand, adjoints[step], slope)
         return gradient
 
 
@@ -107,17 +115,16 @@ def read_error(value: Value, errors: list[np.ndarray]) -> Any:
     return value.error if isinstance(value, Constant) else float(error_of(value))
 
 
-def _slopes(name: str, left: Any, right: Any, result: Any) -> tuple[Any, Any]:
-    """The derivatives of a step's `result` in its two operands."""
-    if name == "/":
-        return 1 / right, -result / right
-    return {"+": (1, 1), "-": (1, -1), "*": (right, left)}[name]
+def _slopes(name: str, operands: Sequence[Value], result: Any, results: list) -> Iterable[tuple]:
+    """Each operand of a step, with the derivative of the step's `result` in it."""
+    slopes = _OPERATIONS[name][1](result, *(read(x, results) for x in operands))
+    return zip(operands, slopes, strict=True)
 
 
-def _propagated(
-    name: str, left: Any, right: Any, result: Any, left_error: Any, right_error: Any
+def _inherited_error(
+    name: str, operands: Sequence[Value], result: Any, results: list, errors: list
 ) -> np.ndarray:
     """The error that a step's `result` takes from its operands. One that is not finite has none."""
-    slopes = _slopes(name, left, right, result)
-    error = abs(slopes[0]) * left_error + abs(slopes[1]) * right_error
+    slopes = _slopes(name, operands, result, results)
+    error = sum(abs(slope) * read_error(operand, errors) for operand, slope in slopes)
     return np.where(np.isfinite(error + result), error, 0)

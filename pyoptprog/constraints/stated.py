@@ -7,11 +7,11 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint
 
-from pyoptprog.constraints import text
+from pyoptprog.constraints.parser import separate
 
 
 class InputConstraint:
-    """`lb <= A @ y + E @ x <= ub`, for the outputs `y` and the inputs `x` of each row.
+    """`lb <= A @ y + E @ x <= ub`, for the outputs `y` and the inputs `x` of each sample.
 
     `A` has a column for each output and `E` one for each input, and either may be sparse. `lb` and
     `ub` are numbers, or have an entry for each row of `A`. Equal ones make an equality.
@@ -28,7 +28,7 @@ class InputConstraint:
                 f"{self.A.shape} and {self.E.shape}"
             )
         try:
-            self.lb, self.ub = (np.full(self.A.shape[0], limit, float) for limit in (lb, ub))
+            self.lb, self.ub = (np.full(self.A.shape[0], bound, float) for bound in (lb, ub))
         except ValueError:
             raise ValueError(
                 f"lb and ub must be numbers, or have an entry for each of the {self.A.shape[0]} "
@@ -44,11 +44,13 @@ Constraint: TypeAlias = str | Bounds | LinearConstraint | InputConstraint
 Constraints: TypeAlias = Constraint | Sequence[Constraint] | None
 
 _KEYS = ("lower", "upper", "matrix", "inputs")
-_MOST_ROWS = 10_000_000
+_MAX_ROWS = 10_000_000
+_ARRAYS = ("A", "E", "lb", "ub")
+_SPARSE_ARRAYS = ("data", "indices", "indptr", "row", "col", "offsets")
 
 
 def listed(constraints: Any) -> list[Constraint]:
-    """The constraints one by one, checked. A text may hold one on each line."""
+    """The rules one by one, with their types and syntax checked. A text may hold one a line."""
     if constraints is None:
         return []
     items = list(constraints) if isinstance(constraints, list | tuple) else [constraints]
@@ -59,26 +61,26 @@ def listed(constraints: Any) -> list[Constraint]:
                 "a constraint is text, an InputConstraint, or SciPy's Bounds or LinearConstraint, "
                 f"not {item!r}"
             )
-        found += text.separate(item) if isinstance(item, str) else [item]
+        found += separate(item) if isinstance(item, str) else [item]
     return found
 
 
-def join_ambiguous_lines(described: Any) -> Any:
-    """A stored program's description, with each text whose lines are ambiguous on one line.
+def fingerprint(rules: Sequence[Constraint]) -> list[Any]:
+    """A copy of the values in `rules`, to tell whether they change, as arrays can in place."""
+    return [
+        rule if isinstance(rule, str) else [_contents(getattr(rule, name, 0)) for name in _ARRAYS]
+        for rule in rules
+    ]
 
-    Only releases that read a line break as a space can have stored such a text.
-    """
-    if isinstance(described, list):
-        return [join_ambiguous_lines(item) for item in described]
-    if isinstance(described, dict):
-        inner = described.keys() & {"programs", "constraints"}
-        return described | {key: join_ambiguous_lines(described[key]) for key in inner}
-    if isinstance(described, str):
-        try:
-            text.separate(described)
-        except text.AmbiguousLineError:
-            return " ".join(described.splitlines())
-    return described
+
+def _contents(array: Any) -> tuple:
+    if not sparse.issparse(array):
+        array = np.asarray(array, float)
+        return array.shape, array.tobytes()
+    if array.format in ("lil", "dok"):
+        array = array.tocsr()
+    parts = [_contents(getattr(array, name)) for name in _SPARSE_ARRAYS if hasattr(array, name)]
+    return array.format, array.shape, parts
 
 
 def describe(constraint: Constraint) -> str | dict[str, Any]:
@@ -86,8 +88,8 @@ def describe(constraint: Constraint) -> str | dict[str, Any]:
     if isinstance(constraint, str):
         return constraint
     described: dict[str, Any] = {
-        name: [x if np.isfinite(x) else str(x) for x in np.ravel(limits).astype(float).tolist()]
-        for name, limits in (("lower", constraint.lb), ("upper", constraint.ub))
+        name: [x if np.isfinite(x) else str(x) for x in np.ravel(bounds).astype(float).tolist()]
+        for name, bounds in (("lower", constraint.lb), ("upper", constraint.ub))
     }
     if not isinstance(constraint, Bounds):
         described["matrix"] = _describe_matrix(constraint.A)
@@ -132,6 +134,6 @@ def build_matrix(description: Any) -> Any:
     places = tuple(np.array(description[name], int) for name in ("rows", "columns"))
     values = np.array(description["values"], float)
     matrix = sparse.coo_array((values, places), tuple(description["shape"]))
-    if matrix.shape[0] > _MOST_ROWS:
-        raise ValueError(f"a constraint has {matrix.shape[0]:,} rows, above {_MOST_ROWS:,}")
+    if matrix.shape[0] > _MAX_ROWS:
+        raise ValueError(f"a constraint has {matrix.shape[0]:,} rows, above {_MAX_ROWS:,}")
     return matrix.tocsr()

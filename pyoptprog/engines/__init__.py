@@ -1,1 +1,1 @@
-"""What computes with a program, and the arrays that go in and come out."""
+"""What solves a program. An engine sees it only as the plain layers of `protocol`."""

@@ -18,7 +18,7 @@ INPUT_CHECKS: dict[str, Any] = {
 
 
 def is_ready(X: Any) -> bool:
-    """Whether `X` passes `INPUT_CHECKS` as it is. They cost more than solving one row."""
+    """Whether `X` passes `INPUT_CHECKS` as it is. They cost more than solving one sample."""
     return (
         type(X) is np.ndarray
         and X.ndim == 2

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from pyoptprog.constraints.regions import Regions
+from pyoptprog import storage
+from pyoptprog.constraints.audit import describe_conflict
+from pyoptprog.constraints.compiled import Regions
 
 
 class Status(IntEnum):
-    """Why a solver stopped on a row."""
+    """Why a solver stopped on a sample."""
 
     CONVERGED = 0
     """The solver's test of optimality passed."""
@@ -27,25 +29,27 @@ class Status(IntEnum):
     COMPLETED = 5
     """A fixed number of steps ran, and the result is finite."""
     INFEASIBLE = 6
-    """No point meets the row's limits, or one of them cannot be computed. The outputs are NaN."""
+    """No point meets the constraints, or a bound cannot be computed. The outputs are NaN."""
     UNBOUNDED = 7
     """The objective of `solve_qp` falls for ever. The outputs are NaN."""
 
 
+STATUSES = np.array(sorted(Status), object)
+"""Each `Status`, at the index of its number."""
 SOLVED = (Status.CONVERGED, Status.DEGENERATE, Status.COMPLETED)
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """The result of `solve`, with one entry for each row.
+    """The result of `solve`, with one entry for each sample.
 
     `error_bound` bounds the distance from `y` to the true minimiser, and is `inf` for a program
     that is not strongly convex or not smooth.
 
-    `multipliers` has a column for each limit, in the order stated, and then one for each output if
-    any were `known`. A multiplier is the fall of the objective for each unit that its limit rises:
-    positive at an upper limit, and negative at a lower one. In an infeasible row they are the
-    weights under which the limits in conflict cancel.
+    `multipliers` has a column for each constraint, in the order stated, and then one for each
+    output if any were `known`. A multiplier is the fall of the objective for each unit that its
+    bound rises: positive at an upper bound, and negative at a lower one. In an infeasible sample
+    they are the weights under which the constraints in conflict cancel.
     """
 
     y: np.ndarray
@@ -59,37 +63,39 @@ class Solution:
     _engine: str = field(default="native", repr=False)
     multipliers: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)), repr=False)
     _regions: Regions | None = field(default=None, repr=False)
-    # In a pickle of format 1, the state of a layer with constraints has another layout.
-    _of_format_1: bool = field(default=False, repr=False)
+
+    @property
+    def regions(self) -> Regions | None:
+        """The samples' feasible regions, if the last layer had constraints or known outputs."""
+        return self._regions
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        earlier = {"multipliers": state["y"][:, :0], "_of_format_1": True}
-        vars(self).update(earlier | state)
+        vars(self).update(storage.migrate_solution(state))
 
 
 class Failures(NamedTuple):
-    """How many of some `rows` were not solved, and in words the `first` infeasible one."""
+    """How many of some `samples` were not solved, and in words the `first` infeasible one."""
 
-    rows: int = 0
+    samples: int = 0
     unconverged: int = 0
     infeasible: int = 0
     first: str = ""
 
     @classmethod
     def of(cls, solution: Solution) -> "Failures":
-        rows, regions = len(solution.converged), solution._regions
-        if not (failed := rows - int(np.count_nonzero(solution.converged))):
-            return cls(rows)
-        empty = np.flatnonzero(solution.status == Status.INFEASIBLE)
-        first = [
-            regions.conflict(row, solution.multipliers[row]) if regions else f"row {row}"
-            for row in empty[:1]
-        ]
-        return cls(rows, failed - len(empty), len(empty), *first)
+        samples = len(solution.converged)
+        if not (failed := samples - int(np.count_nonzero(solution.converged))):
+            return cls(samples)
+        if not len(infeasible := np.flatnonzero(solution.status == Status.INFEASIBLE)):
+            return cls(samples, failed)
+        index, first = infeasible[0], f"row {infeasible[0]}"
+        if solution.regions:
+            first = describe_conflict(solution.regions, index, solution.multipliers[index])
+        return cls(samples, failed - len(infeasible), len(infeasible), first)
 
     def joined(self, later: "Failures") -> "Failures":
         return Failures(
-            self.rows + later.rows,
+            self.samples + later.samples,
             self.unconverged + later.unconverged,
             self.infeasible + later.infeasible,
             self.first or later.first,
@@ -99,8 +105,8 @@ class Failures(NamedTuple):
         self.warn_infeasible("their outputs are NaN", stacklevel + 1)
         if self.unconverged:
             warnings.warn(
-                f"{self.unconverged} of {self.rows} rows did not converge; the solution's status "
-                "says why. Raise tol or max_iter, use float64, or scale the inputs.",
+                f"{self.unconverged} of {self.samples} rows did not converge; the solution's "
+                "status says why. Raise tol or max_iter, use float64, or scale the inputs.",
                 ConvergenceWarning,
                 stacklevel=stacklevel,
             )
@@ -108,13 +114,13 @@ class Failures(NamedTuple):
     def warn_infeasible(self, consequence: str, stacklevel: int, rows: str = "rows") -> None:
         if self.infeasible:
             warnings.warn(
-                f"{self.infeasible:,} of {self.rows:,} {rows} are infeasible, so {consequence}. "
+                f"{self.infeasible:,} of {self.samples:,} {rows} are infeasible, so {consequence}. "
                 f"The first is {self.first}",
                 stacklevel=stacklevel,
             )
 
 
-def warn_doubtful(failed: np.ndarray) -> None:
+def warn_wrong_gradients(failed: np.ndarray) -> None:
     if failed.any():
         warnings.warn(
             f"the gradients of {failed.sum()} of {len(failed)} rows may be wrong: their "

@@ -9,10 +9,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
 from pyoptprog import storage
-from pyoptprog.constraints.regions import Regions
+from pyoptprog.constraints.compiled import Regions
 from pyoptprog.data.samples import Samples
 from pyoptprog.engines.arrays import Inputs, Params, under
-from pyoptprog.engines.numpy import NumpyEngine
+from pyoptprog.engines.numpy.engine import check_families
 from pyoptprog.engines.solution import Failures, Solution
 from pyoptprog.estimators import inputs
 from pyoptprog.estimators.sensitivity import sensitivities
@@ -278,8 +278,9 @@ class ProgramEstimator(BaseEstimator):
         """The estimator that a model file holds. `pyoptprog.load` reads the file and calls this."""
         options = dict(header["options"])
         program = build(header["program"])
-        # This refuses a Flux model before its shapes are asked of Julia.
-        engine = NumpyEngine(program) if on_numpy else None
+        if on_numpy:
+            # This refuses a Flux model before its shapes are asked of Julia.
+            check_families(type(layer) for _, layer in program.layers())
         if options.get("program") is not None:
             options["program"] = build(options["program"])
         for stored in (program, options.get("program") or program):
@@ -298,8 +299,8 @@ class ProgramEstimator(BaseEstimator):
         estimator._restore(program, state, header, arrays)
         if estimator.loss_.n_outputs != program.sizes(params)[1]:
             raise ValueError("its targets do not match its outputs")
-        if engine:
-            engine.layers(params)
+        if on_numpy:
+            program.numpy_engine(params)
             estimator._solves_with = "numpy"
         return estimator
 

@@ -8,7 +8,6 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 
 from pyoptprog import storage
-from pyoptprog.constraints.rules import stated
 from pyoptprog.estimators import inputs
 from pyoptprog.estimators.base import ProgramEstimator, fitted_attribute
 from pyoptprog.names import check_row_order, select_targets
@@ -152,7 +151,7 @@ class ProgramClassifier(ClassifierMixin, ProgramEstimator):
 
     def _given_program(self) -> Program | None:
         program = super()._given_program()
-        if program is not None and stated(getattr(program.layers()[-1][1], "constraints", None)):
+        if program is not None and program.has_constraints():
             raise ValueError(
                 "a classifier takes no constraints, since they would bind its logits: "
                 "use ProgramRegressor"

@@ -1,5 +1,6 @@
 """Any regressor, with its predictions moved to the nearest point that constraints allow."""
 
+import copy
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, Self
@@ -11,19 +12,16 @@ from sklearn.model_selection import GroupKFold, check_cv
 from sklearn.utils import Tags, check_array, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
+from pyoptprog.constraints.columns import Columns
+from pyoptprog.constraints.compiled import Regions
 from pyoptprog.constraints.fitted import Fitted
-from pyoptprog.constraints.precision import eps_of
-from pyoptprog.constraints.regions import Regions
-from pyoptprog.constraints.rules import Rules, rules_of
 from pyoptprog.constraints.stated import Constraints, listed
-from pyoptprog.constraints.text import Columns
-from pyoptprog.data.matrices import Encoded
-from pyoptprog.data.splits import folds
+from pyoptprog.data.splits import Split, folds
 from pyoptprog.engines.solution import Failures
-from pyoptprog.estimators.inputs import check_weights, float_targets
-from pyoptprog.estimators.limited import regions_of, with_known
-from pyoptprog.estimators.projection import project, residual_covariance
-from pyoptprog.estimators.wrapped import Split, fit_targets, held_out_predictions
+from pyoptprog.estimators.inputs import check_weights, float_targets, raw_samples
+from pyoptprog.estimators.multioutput import fit_targets, held_out_predictions
+from pyoptprog.estimators.reconciler import Reconciler, residual_covariance
+from pyoptprog.estimators.regions import bind_by_name, bind_samples
 from pyoptprog.names import check_row_order, column_names, fold, select_columns, select_targets
 from pyoptprog.training.losses import r2_where_present
 
@@ -39,12 +37,12 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
     estimator : any regressor. It is fitted to each target on its own if its tags say that it takes
         only one, or if some targets are NaN.
     constraints : as in `TermSum`. They read the columns of `X` as it is passed.
-    cv : the number of folds, or a splitter, for the held-out residuals. With a number, rows with
-        equal inputs share a fold. A splitter need not hold every row out.
+    cv : the number of folds, or a splitter, for the held-out residuals. With a number, samples
+        with equal inputs share a fold. A splitter need not hold every sample out.
 
     Attributes
     ----------
-    estimator_ : the estimator, fitted to all rows.
+    estimator_ : the estimator, fitted to all samples.
     covariance_ : that of the residuals, with its correlations shrunk by Ledoit and Wolf's rule.
     """
 
@@ -54,14 +52,15 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
         self.cv = cv
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Fit the estimator to each fold, and then to all rows. A group stays in one fold."""
+        """Fit the estimator to each fold, and then to all samples. A group stays in one fold."""
         if y is None:
             raise ValueError(
                 "ConstrainedRegressor requires y to be passed, but the target y is None"
             )
         check_row_order(X=X, y=y, sample_weight=sample_weight, groups=groups)
         X, values, groups = indexable(X, float_targets(y), groups)
-        Y, names = values.reshape(len(values), -1), column_names(X)
+        Y = values.reshape(len(values), -1)
+        names = column_names(X)
         targets = Columns("y", Y.shape[1], column_names(y))
         inputs = Columns("x", len(names) if names else _width(X), names)
         weights = None if sample_weight is None else check_weights(sample_weight, len(Y))
@@ -69,9 +68,11 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
             raise ValueError(f"the target {targets.name(place)!r} is empty in every row")
         mean, spread = np.nanmean(Y, axis=0), np.nanstd(Y, axis=0)
         scale = np.where(spread > 1e-14 * abs(mean), spread, 1.0)
-        fitted = Fitted((), listed(self.constraints), targets, inputs, mean, scale, True)
+        rules = copy.deepcopy(listed(self.constraints))
+        fitted = Fitted((), rules, targets, inputs, mean, scale, True)
         # Mistakes show before the estimator takes its time.
-        rules_of(fitted, len(mean), inputs=inputs.count or 0)
+        fitted.compiled.check(inputs.count or 0)
+
         estimator = fit_targets(self.estimator, X, values, weights)
         splits = self._splits(X, values, groups)
         held_out = held_out_predictions(self.estimator, X, values, weights, splits)
@@ -82,11 +83,15 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
             )
         shares = np.ones(len(Y)) if weights is None else weights
         self.covariance_ = residual_covariance(Y, held_out, shares)
-        self.estimator_, self._fitted, self._vector_target = estimator, fitted, values.ndim == 1
-        for name, value in (("n_features_in_", inputs.count), ("feature_names_in_", names)):
-            self.__dict__.pop(name, None)
-            if value:
-                setattr(self, name, np.array(value, object) if value is names else value)
+        self.estimator_ = estimator
+        self._fitted = fitted
+        self._vector_target = values.ndim == 1
+        for name in ("n_features_in_", "feature_names_in_"):
+            vars(self).pop(name, None)
+        if inputs.count:
+            self.n_features_in_ = inputs.count
+        if names:
+            self.feature_names_in_ = np.array(names, object)
         return self
 
     def _splits(self, X: Any, y: np.ndarray, groups: Any) -> Iterable[Split]:
@@ -105,39 +110,35 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
         return select_columns(X, present or self.feature_names_in_, "X")
 
     def predict(self, X: Any, *, known: Any = None) -> np.ndarray:
-        """The targets of each row, with `known` and infeasible rows as in `ProgramRegressor`."""
+        """Each sample's targets, with `known` and infeasible samples as in `ProgramRegressor`."""
         check_is_fitted(self)
         check_row_order(X=X, known=known)
         X = self._in_order(X)
-        outputs = len(self.covariance_)
-        free = np.asarray(self.estimator_.predict(X), float).reshape(-1, outputs)
-        if (rules := rules_of(self._fitted, outputs, known is not None)) is not None:
-            regions = self._regions(rules, X, len(free), known)
-            free = check_array(free, input_name="the predictions")
-            Failures.of(solution := project(free, regions, self.covariance_)).warn()
-            free = solution.y
-        return free[:, 0] if self._vector_target else free
+        y = np.asarray(self.estimator_.predict(X), float).reshape(-1, len(self.covariance_))
+        if self._fitted.stated or known is not None:
+            regions = self._regions(X, len(y), known)
+            y = check_array(y, input_name="the predictions")
+            solution = Reconciler(self.covariance_).project(y, regions)
+            Failures.of(solution).warn()
+            y = solution.y
+        return y[:, 0] if self._vector_target else y
 
-    def _regions(self, rules: Rules, X: Any, rows: int, known: Any) -> Regions:
-        if not len(rules.columns):
-            return with_known(Regions(rules, np.empty((rows, 0))), known)
+    def _regions(self, X: Any, count: int, known: Any) -> Regions:
+        compiled = self._fitted.compiled
+        if not compiled.reads_table:
+            return bind_by_name(compiled, np.empty((count, 0)), known)
         if sparse.issparse(X):
-            columns = sparse.csr_array(X, dtype=float)[:, rules.columns]
-            return with_known(Regions(rules, columns, input_eps=eps_of(X.dtype)), known)
-        from pyoptprog.data.read.table import as_table as raw_table
-
-        inputs = rules.inputs
-        named = bool(inputs.names and column_names(X))
-        table = raw_table(
-            X, None if named else [*map(inputs.name, range(inputs.count or 0))], named
-        )
-        return regions_of(rules, np.empty((rows, 0)), Encoded(None, None, table), known)
+            return bind_by_name(compiled, sparse.csr_array(X)[:, compiled.columns], known)
+        inputs = compiled.inputs
+        by_name = bool(inputs.names and column_names(X))
+        names = None if by_name else [*map(inputs.name, range(inputs.count or 0))]
+        return bind_samples(compiled, raw_samples(X, names, by_name), known)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The mean R² of the targets, without empty ones and infeasible rows."""
+        """The mean R² of the targets, without empty ones and infeasible samples."""
         check_row_order(X=X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X)
-        y = select_targets(y, self._fitted.targets.names)
+        y = select_targets(y, self._fitted.compiled.targets.names)
         return r2_where_present(float_targets(y), predicted, sample_weight)
 
     def __sklearn_tags__(self) -> Tags:

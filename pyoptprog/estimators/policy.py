@@ -3,7 +3,7 @@
 from typing import Any, NoReturn
 
 from pyoptprog.estimators.classifier import ProgramClassifier
-from pyoptprog.programs import limits
+from pyoptprog.programs import validation
 from pyoptprog.programs.base import Program, Shapes, affine_shapes
 
 
@@ -20,17 +20,17 @@ class Policy(Program):
         self.entropy = entropy
 
     def check(self) -> None:
-        limits.check_count("units", self.units, 1, limits.MAX_TERMS)
-        limits.check_count("steps", self.steps, 1, 1000)
-        limits.check_count("rollouts", self.rollouts, 2, 1000)
-        limits.check_number("step_size", self.step_size)
-        limits.check_number("entropy", self.entropy, zero=True)
+        validation.check_count("units", self.units, 1, validation.MAX_TERMS)
+        validation.check_count("steps", self.steps, 1, 1000)
+        validation.check_count("rollouts", self.rollouts, 2, 1000)
+        validation.check_number("step_size", self.step_size)
+        validation.check_number("entropy", self.entropy, zero=True)
 
     def shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
         units = int(self.units)
         actions = 2 * n_outputs
         chances = int(self.steps) * int(self.rollouts) * actions
-        limits.check_count("steps × rollouts × actions", chances, 1, 10**7)
+        validation.check_count("steps × rollouts × actions", chances, 1, 10**7)
         return affine_shapes(units, n_outputs, n_inputs) | {"W": (units, actions), "c": (actions,)}
 
     def julia_fields(self, n_outputs: int) -> dict[str, Any]:

@@ -8,18 +8,16 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from pyoptprog import storage
+from pyoptprog.constraints.columns import Columns
+from pyoptprog.constraints.compiled import Regions
 from pyoptprog.constraints.fitted import Fitted
-from pyoptprog.constraints.precision import column_eps
-from pyoptprog.constraints.regions import Regions
-from pyoptprog.constraints.rules import rules_of, stated
-from pyoptprog.constraints.text import Columns
 from pyoptprog.data.samples import Samples
 from pyoptprog.engines.arrays import Params
-from pyoptprog.engines.solution import Failures, Solution, Status
+from pyoptprog.engines.solution import Failures, Solution
 from pyoptprog.estimators import inputs
 from pyoptprog.estimators.base import ProgramEstimator, fitted_attribute
-from pyoptprog.estimators.limited import regions_of
-from pyoptprog.estimators.projection import error_gain, project, residual_covariance
+from pyoptprog.estimators.reconciler import Reconciler, residual_covariance
+from pyoptprog.estimators.regions import bind_samples
 from pyoptprog.names import check_row_order, select_targets
 from pyoptprog.programs.base import Program
 from pyoptprog.training.checkpoints import ModelFile
@@ -141,14 +139,14 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         """The program, with its constraints restated for the standardised targets."""
         program = super()._new_program(samples, loss)
         last: Any = program.layers()[-1][1]
-        if last.takes_constraints and stated(last.constraints):
+        if program.has_constraints():
             names = inputs.input_names(self, samples)
             columns = Columns("x", len(names) if names else samples.shape[1], names)
             tabular = samples.table is not None
             last.constraints = Fitted.of(
                 last.constraints, self._targets(loss), columns, loss.mean, loss.scale, tabular
             )
-            program.check_rules(samples.shape[1], loss.n_outputs)
+            program.check_constraints(samples.shape[1], loss.n_outputs)
         return program
 
     def _targets(self, loss: Loss) -> Columns:
@@ -157,20 +155,12 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
     def _regions(
         self, program: Program, loss: Any, samples: Samples, known: Any = None
     ) -> Regions | None:
-        last: Any = program.layers()[-1][1]
         # Without a covariance the program itself must hold what is known, or say that it cannot.
         holds_known = known is not None and self.covariance_ is None
-        if last.rules(loss.n_outputs, holds_known) is None and known is None:
+        if program.compiled(loss.n_outputs, holds_known) is None and known is None:
             return None
-        fitted = last.constraints if last.takes_constraints else None
-        if not isinstance(fitted, Fitted):
-            # The constraints are in the program's units, if the user has put any there.
-            fitted = Fitted.recovered(
-                stated(fitted), None, self._targets(loss), loss.mean, loss.scale
-            )
-        rules = rules_of(fitted, loss.n_outputs, known is not None)
-        assert rules is not None
-        return regions_of(rules, samples.matrix(), samples, known, column_eps(samples.given))
+        compiled = program.target_constraints(self._targets(loss), loss.mean, loss.scale)
+        return bind_samples(compiled, samples, known)
 
     def _after_training(self, data: TrainingSet) -> None:
         """Update `covariance_` from the residuals of evenly spaced training samples."""
@@ -191,52 +181,26 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         self, params: Params, samples: Samples, known: Any, tol: float | None, max_iter: int | None
     ) -> Solution:
         if known is not None and self.covariance_ is not None:
-            return self._conditioned(params, samples, known, tol, max_iter)
+            regions = self._regions(self.program_, self.loss_, samples, known)
+            assert regions is not None
+            return Reconciler(self.covariance_, self._solves_with).condition(
+                lambda closer_tol: self._solve(params, samples, None, closer_tol, max_iter),
+                regions,
+                self.tol if tol is None else tol,
+            )
         inner = super()._solve(params, samples, known, tol, max_iter)
-        y = self._in_target_units(inner.y, inner._regions)
+        y = self._in_target_units(inner.y, inner.regions)
         bound = inner.error_bound * self.target_scale_.max()
-        if inner._regions is not None:
+        if inner.regions is not None:
             # Changing the units rounds, and so does keeping the result within its bounds.
             size = np.hypot.reduce(abs(np.nan_to_num(y)) + abs(self.target_mean_), axis=1)
             bound += 10 * np.finfo(float).eps * size
         return replace(inner, y=y, error_bound=bound)
 
-    def _conditioned(
-        self, params: Params, samples: Samples, known: Any, tol: float | None, max_iter: int | None
-    ) -> Solution:
-        """Each row's solution, moved to its known outputs if it has any.
-
-        The energy itself could hold them. But its curvature serves to follow the input, and even
-        when trained on known outputs it moves the others much less well than the residuals do.
-        """
-        tol = self.tol if tol is None else tol
-        # Moving a solution can magnify its error, so it is first found that much more closely.
-        gain = error_gain(self.covariance_, self.target_scale_)
-        regions = self._regions(self.program_, self.loss_, samples, known)
-        free = self._solve(
-            params, samples, None, None if tol is None else tol / max(gain, 1), max_iter
-        )
-        assert regions is not None and regions.known is not None
-        finite = np.isfinite(free.y)
-        start = np.where(finite, free.y, self.target_mean_)
-        moved = project(start, regions, self.covariance_, self._solves_with)
-        moved.error_bound[:] += gain * free.error_bound
-        stays = np.isnan(regions.known).all(axis=1) | ~finite.all(axis=1)
-        free = replace(free, multipliers=np.c_[free.multipliers, np.zeros(free.y.shape)])
-        for name in ("y", "objective", "iterations", "error_bound", "multipliers"):
-            getattr(moved, name)[stays] = getattr(free, name)[stays]
-        first = stays | (moved.converged & ~free.converged)
-        moved.status[first], moved.converged[first] = free.status[first], free.converged[first]
-        if tol is not None:
-            # The bound decides, also for a row that stopped short of the closer tolerance.
-            met = (moved.error_bound <= tol) & np.isfinite(moved.y).all(axis=1)
-            moved.status[met], moved.converged[met] = Status.CONVERGED, True
-        return moved
-
     def _in_target_units(self, outputs: np.ndarray, regions: Regions | None) -> np.ndarray:
         if regions is None:
             return self.loss_.predict(outputs)
-        return regions.restored(outputs, exact=self.program_.layers()[-1][1].barrier == 0)
+        return regions.to_stated_units(outputs, exact=self.program_.layers()[-1][1].barrier == 0)
 
     def _stored(self) -> tuple[dict[str, Any], storage.Arrays]:
         header, arrays = super()._stored()
@@ -261,7 +225,7 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
             last.constraints = Fitted.from_json(
                 described, last.constraints, self._targets(loss), loss.mean, loss.scale
             )
-            last.rules(loss.n_outputs)
+            last.compiled(loss.n_outputs)
 
     def _file(self) -> ModelFile:
         kind, header, arrays = super()._file()

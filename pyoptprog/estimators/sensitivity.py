@@ -1,18 +1,14 @@
 """The derivatives of a fitted model's predictions in its inputs, by one reverse pass an output."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from pyoptprog.constraints.regions import Regions
-from pyoptprog.data.matrices import Encoded
+from pyoptprog.constraints.compiled import Regions
+from pyoptprog.data.samples import Samples
 from pyoptprog.engines.arrays import Inputs, Params
-from pyoptprog.engines.solution import Failures, warn_doubtful
+from pyoptprog.engines.solution import Failures, warn_wrong_gradients
 from pyoptprog.programs.base import Program
-
-Cotangent = Callable[[np.ndarray, int], np.ndarray]
-"""For the program's outputs and the number of a prediction, the latter's gradient in the former."""
 
 _VALUES_AT_ONCE = 2**22
 
@@ -22,36 +18,42 @@ def sensitivities(
     params: Params,
     X: Inputs,
     regions: Regions | None,
-    source: Encoded | None,
-    cotangent: Cotangent,
+    samples: Samples,
+    cotangent: Callable[[np.ndarray, int], np.ndarray],
 ) -> np.ndarray:
-    """By rows, outputs, and the columns of `source`'s table, or else of `X`."""
+    """The derivatives by sample, prediction, and column of the raw table or else of `X`.
+
+    `cotangent(outputs, k)` is the gradient of prediction `k` in the program's outputs.
+    """
     X = X.astype(float, copy=False)
-    params, engine = program.check_params(params, X.shape[1], X.dtype), program.engine()
-    (count, width), outputs = X.shape, program.sizes(params)[1]
-    table = None if source is None else source.table
+    count, width = X.shape
+    params = program.check_params(params, width, X.dtype)
+    outputs = program.sizes(params)[1]
+    engine = program.engine(params, regions)
+    table, encoding = samples.table, samples.encoding
+    raw_names = []
+    if regions and regions.compiled.tabular:
+        raw_names = [*map(regions.compiled.inputs.name, regions.compiled.columns)]
     result = np.empty((count, outputs, width if table is None else len(table.names)))
-    rules = regions.rules if regions else None
-    limited = list(map(rules.inputs.name, rules.columns)) if rules and rules.tabular else []
-    states = sum(program.state_widths(params))
-    step = max(_VALUES_AT_ONCE // (outputs * width + states), 1)
-    failures, doubtful = Failures(), np.zeros(count, bool)
+    failures, failed = Failures(), np.zeros(count, bool)
+    step = max(_VALUES_AT_ONCE // (outputs * width + sum(engine.state_widths)), 1)
     for start in range(0, count, step):
-        rows = slice(start, start + step)
-        inputs, own = X[rows], regions and regions[rows]
-        solution = program.solve_checked(params, inputs, own, None)
-        failures, y = failures.joined(Failures.of(solution)), solution.y
-        dX, d_raw = (np.zeros((outputs, len(y), size)) for size in (width, len(limited)))
-        finite = np.nan_to_num(y)
+        chunk = slice(start, start + step)
+        inputs, own_regions = X[chunk], regions and regions[chunk]
+        solution = program.solve_checked(params, inputs, own_regions, None)
+        failures = failures.joined(Failures.of(solution))
+        y = np.nan_to_num(solution.y)
+        dX = np.zeros((outputs, len(y), width))
+        d_raw = np.zeros((outputs, len(y), len(raw_names)))
         for k in range(outputs):
-            dY = cotangent(finite, k)
-            doubtful[rows] |= engine.pullback(
-                params, inputs, own, solution._states, dY, {}, dX[k], d_raw=d_raw[k]
+            dY = cotangent(y, k)
+            failed[chunk] |= engine.pullback(
+                params, inputs, own_regions, solution._states, dY, {}, dX[k], d_raw=d_raw[k]
             )
-        if source is not None and table is not None:
-            direct: dict[str, Any] = dict(zip(limited, np.moveaxis(d_raw, 2, 0), strict=True))
-            dX = source.encoding.pull(table.take(rows), dX, direct)
-        result[rows] = np.where(np.isnan(y[:, :1, None]), np.nan, dX.swapaxes(0, 1))
+        if table is not None and encoding is not None:
+            direct = dict(zip(raw_names, np.moveaxis(d_raw, 2, 0), strict=True))
+            dX = encoding.pull(table.take(chunk), dX, direct)
+        result[chunk] = np.where(np.isnan(solution.y[:, :1, None]), np.nan, dX.swapaxes(0, 1))
     failures.warn(stacklevel=4)
-    warn_doubtful(doubtful)
+    warn_wrong_gradients(failed)
     return result

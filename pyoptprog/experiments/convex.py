@@ -33,7 +33,7 @@ def xor(program: dict[str, Any], iterations: int = 500, seed: int = 0) -> dict[s
     loss = SquaredError(mean=np.zeros(1), scale=np.ones(1))
     state = State.begin(seed, params, np.ones(2))
     data = TrainingSet(_CORNERS, _XOR, weights=np.zeros(0), rows=np.arange(4))
-    run_epochs(Model(model, loss, model.engine().name, settings, state), data)
+    run_epochs(Model(model, loss, "native", settings, state), data)
     y = model.solve(state.params, _CORNERS).y
     return {
         "solved_share": float(np.mean((y - _XOR) ** 2) < 0.01),

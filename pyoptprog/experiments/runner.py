@@ -11,7 +11,7 @@ from pyoptprog.experiments import definition, store
 from pyoptprog.experiments.execution import DONE, Job, run_here
 from pyoptprog.experiments.plan import Plan, forget_files, make_plan
 from pyoptprog.experiments.summary import summarise
-from pyoptprog.programs import limits
+from pyoptprog.programs import validation
 from pyoptprog.report.reproduction import write_report
 from pyoptprog.runs.folder import RunFolder
 from pyoptprog.storage import StrPath
@@ -42,7 +42,7 @@ def reproduce(
         there is not repeated, unless it failed.
     report_only : run nothing, and write the report from what is stored.
     """
-    limits.check_count("jobs", jobs, 1, 1024)
+    validation.check_count("jobs", jobs, 1, 1024)
     if scheduler and jobs > 1:
         raise ValueError("give either jobs or scheduler: an existing cluster has its own workers")
     folder = output_folder(out, quick)

@@ -12,7 +12,7 @@ import numpy as np
 from pyoptprog.data.datasets import Dataset, Subset, load_dataset
 from pyoptprog.data.options import DataOptions
 from pyoptprog.data.read import idx
-from pyoptprog.programs import limits
+from pyoptprog.programs import validation
 from pyoptprog.programs.description import describe
 from pyoptprog.runs import outputs
 from pyoptprog.runs.config import Config, Training, anchor_paths, parse_config
@@ -34,7 +34,7 @@ def prepare(settings: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], 
     values = {key: value for key, value in settings.items() if key not in _SUBSETS}
     subsets = {key: settings[key] for key in _SUBSETS if key in settings}
     for name, count in subsets.items():
-        limits.check_count(name, count, 1, limits.MAX_VALUES)
+        validation.check_count(name, count, 1, validation.MAX_VALUES)
     if "seed" in values:
         raise ValueError("list the seeds under `seeds`, not among the settings")
     # An experiment's results must not move with the defaults, unless it asks for the newer ones.

@@ -65,8 +65,8 @@ def define(
     It is compiled once for each set of shapes and options, also when it is called without `jit`.
 
     `forward(options, arrays, reversible)` gives the result, and then what else `backward` needs.
-    `backward(options, wanted, saved, dy)` has the arrays and that in `saved`. A primitive meets
-    vmap before it is differentiated, and so `batch` can join a mapped axis to its rows.
+    `backward(options, wanted, saved, dy)` finds the arrays, and then those, in `saved`. A primitive
+    meets vmap before it is differentiated, so `batch` can join a mapped axis to the batch.
     """
     primitive = Primitive(name)
 

@@ -1,6 +1,5 @@
 """Any program as a pure function."""
 
-import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pyoptprog.constraints.precision import LayerEps, eps_of
+from pyoptprog.constraints.rounding_errors import eps_of
 from pyoptprog.jax.primitives import define, on_host, shapes_of
 from pyoptprog.programs.base import Program
-from pyoptprog.programs.passes import Passes
+from pyoptprog.programs.passes import LayerEps, Passes, check_program, options_key
 
 
 def solve(
@@ -31,30 +30,30 @@ def solve(
     float64 and any other in float32, on the processor. `tol`, `max_iter` and `known` are as in
     `program.solve`.
     """
-    if not isinstance(program, Program):
-        raise ValueError(f"program must be a program such as TermSum, not {program!r}")
+    check_program(program)
     x = jnp.asarray(x)
     if x.ndim == 0 or jnp.iscomplexobj(x):
         raise ValueError(f"x must be real, with a last axis: it is {x.dtype} of shape {x.shape}")
     dtype = np.dtype(np.float64 if x.dtype == np.float64 else np.float32)
     arrays: dict[str, Any] = {name: jnp.asarray(params[name], dtype) for name in sorted(params)}
     passes = Passes(program, arrays, x.shape[-1], dtype, tol, max_iter, known is not None)
+    shape = (*x.shape[:-1], passes.outputs)
     if x.size == 0:
-        return jnp.zeros((*x.shape[:-1], passes.outputs), dtype)
+        return jnp.zeros(shape, dtype)
     eps = LayerEps(_eps(x.dtype, dtype), eps_of(dtype), eps_of(dtype))
     if known is not None:
-        known, shape = jnp.asarray(known), (*x.shape[:-1], passes.outputs)
+        known = jnp.asarray(known)
         eps = eps._replace(known=_eps(known.dtype, dtype))
         if known.shape != shape:
             raise ValueError(f"known has shape {known.shape}, and the outputs have {shape}")
         x = jnp.concatenate([x.astype(dtype), known.astype(dtype)], axis=-1)
     # Here a failure to set up raises its own error, which it could not in a callback.
-    passes.engine.prepare(arrays, dtype, passes.rules, reverse=True)
-    layers = [layer for _, layer in passes.program.layers()]
-    settings = [vars(layer) for layer in layers], passes.names, tol, max_iter, known is not None
-    options = _Options(tuple(map(type, layers)), pickle.dumps(settings), eps, passes)
+    passes.engine.prepare(arrays, dtype, reverse=True)
+    families = tuple(type(layer) for _, layer in program.layers())
+    key = options_key(program, passes.names, tol, max_iter, known is not None)
+    options = _Options(families, key, eps, passes)
     y = _solve(x.astype(dtype).reshape(-1, x.shape[-1]), *arrays.values(), options=options)
-    return y.reshape(*x.shape[:-1], passes.outputs)
+    return y.reshape(shape)
 
 
 def _eps(given: np.dtype, solved: np.dtype) -> float:
@@ -68,8 +67,7 @@ class _Options:
     """`passes`, compared by what they were made from, so that equal calls share compiled code."""
 
     families: tuple[type, ...]
-    settings: bytes
-    """Pickled, because programs and constraints are mutable and have no hash."""
+    key: bytes
     eps: LayerEps
     passes: Passes = field(compare=False)
 
@@ -78,7 +76,7 @@ class _Options:
 
 
 def _forward(options: _Options, arrays: Sequence[Any], reversible: bool) -> list[jax.Array]:
-    """`y`, whether each row converged, and the states."""
+    """`y`, whether each sample converged, and the states."""
     passes = options.passes
     x, widths = arrays[0], (passes.outputs, *passes.widths[reversible])
     y, *states = (jax.ShapeDtypeStruct((x.shape[0], width), x.dtype) for width in widths)
@@ -87,7 +85,7 @@ def _forward(options: _Options, arrays: Sequence[Any], reversible: bool) -> list
         solution = passes.forward(values, results[2:], options.eps)
         results[0][...], results[1][...] = solution.y, solution.converged
 
-    passes.check_rows(x.shape[0])
+    passes.check_batch_size(x.shape[0])
     return on_host(run, [y, jax.ShapeDtypeStruct(x.shape[:1], bool), *states], arrays)
 
 

@@ -11,8 +11,8 @@ from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pyoptprog import runtime
-from pyoptprog.engines import julia
 from pyoptprog.engines.arrays import Inputs
+from pyoptprog.engines.julia import requests
 from pyoptprog.names import check_row_order, select_inputs
 
 SAMPLE_CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64}
@@ -106,5 +106,5 @@ def samples(X: Inputs) -> Any:
         X = X.copy()
         X.sum_duplicates()
     # SciPy allows unused room at the end of its arrays.
-    fields = julia.inputs(X)
+    fields = requests.inputs(X)
     return fields | {name: fields[name][: X.nnz] for name in ("indices", "values")}

@@ -1,5 +1,6 @@
 """What a program is to the rest of the package, and the checks of what users pass to one."""
 
+import functools
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,16 +10,17 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from pyoptprog import runtime
-from pyoptprog.constraints.precision import column_eps, matrix_eps
-from pyoptprog.constraints.regions import Regions, check_known
-from pyoptprog.constraints.rules import Rules
+from pyoptprog.constraints.columns import Columns
+from pyoptprog.constraints.compiled import CompiledConstraints, Regions
+from pyoptprog.constraints.compiler import Compiler, rules_in
+from pyoptprog.constraints.rounding_errors import DOUBLE, column_eps
 from pyoptprog.engines.arrays import Inputs, Params, check_finite, check_inputs, under
-from pyoptprog.engines.julia import JuliaEngine, Starts
-from pyoptprog.engines.numpy import NumpyEngine
-from pyoptprog.engines.solution import Failures, Solution, Status, warn_doubtful
+from pyoptprog.engines.julia.engine import JuliaEngine
+from pyoptprog.engines.numpy.engine import NumpyEngine
+from pyoptprog.engines.protocol import Engine, Layer, Starts
+from pyoptprog.engines.solution import Failures, Solution, Status, warn_wrong_gradients
 from pyoptprog.names import check_row_order
-from pyoptprog.programs import defaults, limits, registry
-from pyoptprog.runtime.sources import DEFAULTS
+from pyoptprog.programs import initial_values, registry, validation
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -34,7 +36,7 @@ class Program(BaseEstimator):
     positive: ClassVar[tuple[str, ...]] = ()
     """The parameters that must not be negative."""
     warm_starts: ClassVar[bool] = False
-    """Whether the result is the same from any start, so training may reuse a row's last one."""
+    """Whether any start gives the same result, so that training may reuse the last solution."""
     boxed: ClassVar[bool] = False
     """Whether the outputs lie between -1 and 1."""
     takes_constraints: ClassVar[bool] = False
@@ -46,7 +48,7 @@ class Program(BaseEstimator):
     """Whether `engine="flux"` replaces the native solver by a Flux model of the energy."""
     julia_file: ClassVar[Path | None] = None
     """Julia source that defines the type, if the package does not hold it."""
-    barrier: float
+    barrier: float = 0.0
     """The weight of the barrier, in a program that takes constraints."""
 
     def __init_subclass__(cls, *, abstract: bool = False, **options: Any) -> None:
@@ -54,6 +56,13 @@ class Program(BaseEstimator):
         if not abstract:
             cls.julia_type = getattr(cls, "julia_type", cls.__name__)
             registry.register(cls)
+
+    @functools.cached_property
+    def _compiler(self) -> Compiler:
+        return Compiler()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_compiler"}
 
     def check(self) -> None:
         """Raise ValueError for a bad option."""
@@ -63,9 +72,9 @@ class Program(BaseEstimator):
         raise NotImplementedError
 
     def initial_values(self, shapes: Shapes, rng: np.random.Generator) -> Params:
-        rules = defaults.initial_rules(self.julia_type)
+        recipes = initial_values.recipes(self.julia_type)
         return {
-            name: defaults.draw(rules.get(name, {}), shape, self, rng)
+            name: initial_values.draw(recipes.get(name, {}), shape, self, rng)
             for name, shape in shapes.items()
         }
 
@@ -77,7 +86,7 @@ class Program(BaseEstimator):
         """The fields of the Julia type, by name."""
         return {}
 
-    def rules(self, n_outputs: int, known: bool = False) -> Rules | None:
+    def compiled(self, n_outputs: int, known: bool = False) -> CompiledConstraints | None:
         """The constraints on the outputs, if there are any or some outputs may be `known`."""
         if known:
             raise ValueError(
@@ -86,31 +95,41 @@ class Program(BaseEstimator):
             )
         return None
 
-    def check_rules(self, n_inputs: int, n_outputs: int) -> None:
-        """Refuse constraints that do not fit these sizes, or that no row could meet."""
+    def check_constraints(self, n_inputs: int, n_outputs: int) -> None:
+        """Refuse constraints that do not fit these sizes, or that no sample could meet."""
+
+    def has_constraints(self) -> bool:
+        """Whether the user stated any constraints on the last layer."""
+        return bool(rules_in(self._last_constraints()))
+
+    def target_constraints(
+        self, targets: Columns, mean: np.ndarray, scale: np.ndarray
+    ) -> CompiledConstraints:
+        """A fitted regressor's constraints on its targets, `mean + scale * y`. They may be none."""
+        return self._compiler.for_targets(self._last_constraints(), targets, mean, scale)
+
+    def _last_constraints(self) -> Any:
+        last: Any = self.layers()[-1][1]
+        return last.constraints if last.takes_constraints else None
 
     def regions(
-        self, params: Params, X: Inputs, known: Any = None, eps: np.ndarray | None = None
+        self, params: Params, X: Inputs, known: Any = None, eps: Any = DOUBLE
     ) -> Regions | None:
-        """The feasible region of each sample in `X`, if there are rules.
+        """The feasible region of each sample in `X`, if there are constraints or `known` outputs.
 
         `eps` is the `column_eps` of what the user passed, if that has been converted to `X`.
         """
-        n_outputs = self.sizes(params)[1]
-        if (rules := self.rules(n_outputs, known is not None)) is None:
+        if (compiled := self.compiled(self.sizes(params)[1], known is not None)) is None:
             return None
-        if rules.tabular and len(rules.columns):
+        if compiled.reads_table:
             raise ValueError("the constraints read a raw table: pass that to the model's solve")
-        fixed = None if known is None else check_known(known, (X.shape[0], n_outputs))
-        inputs, known_eps = X[:, rules.columns].astype(float), column_eps(known).max()
-        eps = matrix_eps(X, eps)[rules.columns]
-        return Regions(rules, inputs, fixed, input_eps=eps, known_eps=known_eps)
+        return compiled.bind(X, known, eps)
 
     def n_hidden(self) -> int:
         return 0
 
     def n_saved(self, n_outputs: int) -> int:
-        """The length of a row's state without rules: its variables, and what `backward` needs."""
+        """The length of a sample's variables and what `backward` needs, without constraints."""
         return n_outputs + self.n_hidden()
 
     def sizes(self, params: Params) -> tuple[int, int]:
@@ -125,7 +144,7 @@ class Program(BaseEstimator):
         return {prefix + name for prefix, layer in self.layers() for name in layer.positive}
 
     def n_variables(self, params: Params) -> list[int]:
-        """For each layer, hidden ones included."""
+        """The number of each layer's variables, hidden ones included."""
         return [
             layer.sizes(under(prefix, params))[1] + layer.n_hidden()
             for prefix, layer in self.layers()
@@ -136,7 +155,7 @@ class Program(BaseEstimator):
         layers, widths = self.layers(), []
         for prefix, layer in layers:
             n = layer.sizes(under(prefix, params))[1]
-            rules = layer.rules(n, known and prefix == layers[-1][0])
+            rules = layer.compiled(n, known and prefix == layers[-1][0])
             # A limit saves its multiplier and its two slacks.
             widths.append(layer.n_saved(n) + 3 * len(rules or ()))
         return widths
@@ -144,12 +163,12 @@ class Program(BaseEstimator):
     def init(self, n_inputs: int, n_outputs: int, random_state: Any = None) -> Params:
         """Draw initial parameters, in float64, for inputs of about unit size."""
         self.check()
-        limits.check_count("n_inputs", n_inputs, 1, limits.MAX_VALUES)
-        limits.check_count("n_outputs", n_outputs, 1, limits.MAX_VARIABLES)
+        validation.check_count("n_inputs", n_inputs, 1, validation.MAX_VALUES)
+        validation.check_count("n_outputs", n_outputs, 1, validation.MAX_VARIABLES)
         shapes = self.shapes(int(n_inputs), int(n_outputs))
-        self.check_rules(int(n_inputs), int(n_outputs))
+        self.check_constraints(int(n_inputs), int(n_outputs))
         size = sum(map(math.prod, shapes.values()))
-        limits.check_count("the number of parameters", size, 0, limits.MAX_VALUES)
+        validation.check_count("the number of parameters", size, 0, validation.MAX_VALUES)
         if isinstance(random_state, np.random.RandomState):
             random_state = random_state.randint(2**31)
         values = self.initial_values(shapes, np.random.default_rng(random_state))
@@ -166,16 +185,17 @@ class Program(BaseEstimator):
         engine: str = "auto",
         known: Any = None,
     ) -> Solution:
-        """Minimise the program for each row of `X`, a dense array or a SciPy sparse matrix.
+        """Minimise the program for each sample in `X`, a dense array or a SciPy sparse matrix.
 
         float32 input is computed in float32, with `tol` 1e-3 by default; anything else in
-        float64, with 1e-8. `y0` is an array of starting outputs or an earlier `Solution`. A row
-        that does not converge is flagged and warned of, and changes no other row. `known` is shaped
+        float64, with 1e-8. `y0` is an array of starting outputs or an earlier `Solution`. A sample
+        that does not converge is flagged and warned of, and changes no other. `known` is shaped
         like the outputs, and holds them fixed where it is not NaN. `engine="numpy"` solves without
         Julia, and its solution cannot go to `backward`.
         """
         check_row_order(X=X, known=known)
-        X, eps = check_inputs(X), column_eps(X)
+        eps = column_eps(X)
+        X = check_inputs(X)
         checked = self.check_params(params, X.shape[1], X.dtype)
         regions = self.regions(checked, X, known, eps)
         solution = self.solve_checked(checked, X, regions, tol, max_iter, y0, engine)
@@ -193,7 +213,7 @@ class Program(BaseEstimator):
     ) -> tuple[Any, ...]:
         """Pull `dY`, a loss's gradient in `solution.y`, back to the parameters and to `X`.
 
-        Returns `(grads, dX)`, with `grads` summed over the rows. A row that did not converge,
+        Returns `(grads, dX)`, with `grads` summed over the samples. A sample that did not converge,
         or whose reverse pass fails, gives a `ConvergenceWarning`; one that overflows or is
         infeasible adds nothing. With `to_known`, a third result is the gradient in `known`.
         """
@@ -205,11 +225,9 @@ class Program(BaseEstimator):
             raise ValueError("solution must come from this program's solve")
         if solution._engine == "numpy":
             raise ValueError("the NumPy engine has no derivatives: solve with engine='auto'")
-        if solution._of_format_1 and self.state_widths(checked) != [
-            s.shape[1] for s in solution._states
-        ]:
+        if self._needs_new_states(checked, solution):
             solution = self.solve_checked(checked, X, self.regions(checked, X), None, y0=solution)
-        regions = solution._regions
+        regions = solution.regions
         if to_known and (regions is None or regions.known is None):
             raise ValueError("to_known needs a solution for which outputs were known")
         if regions and np.shape(dY) == solution.y.shape:
@@ -220,22 +238,69 @@ class Program(BaseEstimator):
                 f"dY has shape {dY.shape} and solution.y {solution.y.shape}; both must be {shape}"
             )
         grads = {name: np.empty(array.shape, X.dtype, "F") for name, array in checked.items()}
-        engine, dX = self.engine(solution._engine), np.empty(X.shape, X.dtype)
+        dX = np.empty(X.shape, X.dtype)
         d_known = np.empty(shape, X.dtype) if to_known else None
+        engine = self.engine(checked, regions, solution._engine)
         failed = engine.pullback(checked, X, regions, solution._states, dY, grads, dX, d_known)
-        warn_doubtful((failed | ~solution.converged) & (solution.status != Status.INFEASIBLE))
+        feasible = solution.status != Status.INFEASIBLE
+        warn_wrong_gradients((failed | ~solution.converged) & feasible)
         return (grads, dX, d_known) if to_known else (grads, dX)
 
-    def engine(self, name: str = "auto") -> JuliaEngine:
-        """The engine that runs when `name` is asked for."""
-        limits.check_choice("engine", name, ("auto", "native", "flux"))
+    def _needs_new_states(self, params: Params, solution: Solution) -> bool:
+        """Whether a stored `solution` lacks what this program saves of its constraints."""
+        if solution.regions is not None:
+            return False
+        constrained = any(layer.has_constraints() for _, layer in self.layers())
+        return constrained and self.state_widths(params) != [s.shape[1] for s in solution._states]
+
+    def choose_engine(self, name: str) -> str:
+        """The kernels that run when `name` is asked for: "native" or "flux"."""
+        validation.check_choice("engine", name, ("auto", "native", "flux"))
         native = all(layer.native for _, layer in self.layers())
         if name == "native" and not native:
             raise ValueError("a FluxProgram has no native kernels: use engine='auto' or 'flux'")
         if native and name != "flux":
-            return JuliaEngine(self, "native")
+            return "native"
         runtime.require_flux()
-        return JuliaEngine(self, "flux")
+        return "flux"
+
+    def engine(
+        self, params: Params, regions: Regions | None = None, name: str = "auto"
+    ) -> JuliaEngine:
+        """The Julia engine for parameters like `params`, and the constraints of `regions`."""
+        return self.julia_engine(params, _compiled(regions), self.choose_engine(name))
+
+    def julia_engine(
+        self, params: Params, constraints: CompiledConstraints | None, name: str
+    ) -> JuliaEngine:
+        widths = self.state_widths(params, constraints is not None and constraints.known)
+        return JuliaEngine(self._engine_layers(params, constraints), name, widths)
+
+    def numpy_engine(self, params: Params, regions: Regions | None = None) -> NumpyEngine:
+        return NumpyEngine(self._engine_layers(params, _compiled(regions)))
+
+    def _engine_layers(self, params: Params, last: CompiledConstraints | None) -> list[Layer]:
+        """Each layer as engines take it. If given, `last` replaces the last one's constraints."""
+        layers, described = self.layers(), []
+        for prefix, layer in layers:
+            own = under(prefix, params)
+            n_inputs, n_outputs = layer.sizes(own)
+            replaced = last is not None and prefix == layers[-1][0]
+            described.append(
+                Layer(
+                    family=type(layer),
+                    options=layer.julia_fields(n_outputs),
+                    julia_part=layer.julia_part(n_outputs),
+                    prefix=prefix,
+                    names=tuple(own),
+                    n_inputs=n_inputs,
+                    n_outputs=n_outputs,
+                    n_hidden=layer.n_hidden(),
+                    constraints=last if replaced else layer.compiled(n_outputs),
+                    barrier=float(layer.barrier),
+                )
+            )
+        return described
 
     def check_params(self, params: Mapping[str, Any], n_inputs: int, dtype: np.dtype) -> Params:
         """`params` as arrays of `dtype`, or ValueError."""
@@ -260,14 +325,14 @@ class Program(BaseEstimator):
             raise ValueError("params has a vector where this program has a matrix") from None
         if expected_inputs != n_inputs:
             raise ValueError(f"X has {n_inputs} columns, but the params take {expected_inputs}")
-        limits.check_count("the number of outputs", n_outputs, 1, limits.MAX_VARIABLES)
+        validation.check_count("the number of outputs", n_outputs, 1, validation.MAX_VARIABLES)
         shapes = self.shapes(n_inputs, n_outputs)
         if shapes.keys() != arrays.keys():
             raise ValueError(f"params must have the keys {list(shapes)}, not {list(arrays)}")
         for name, shape in shapes.items():
             if arrays[name].shape != shape:
                 raise ValueError(f"params[{name!r}] has shape {arrays[name].shape}, not {shape}")
-        self.check_rules(n_inputs, n_outputs)
+        self.check_constraints(n_inputs, n_outputs)
 
     def solve_checked(
         self,
@@ -280,12 +345,14 @@ class Program(BaseEstimator):
         engine: str = "auto",
     ) -> Solution:
         """`solve` for checked `params` and `X`, with no warning."""
-        limits.check_choice("engine", engine, ("auto", "native", "flux", "numpy"))
-        chosen = NumpyEngine(self) if engine == "numpy" else self.engine(engine)
-        stopping = check_stopping(tol, max_iter, X.dtype)
-        limits.check_saved(
-            self.state_widths(params, bool(regions and regions.rules.known)), X.shape[0]
+        validation.check_choice("engine", engine, ("auto", "native", "flux", "numpy"))
+        on_numpy = engine == "numpy"
+        chosen: Engine = (
+            self.numpy_engine(params, regions) if on_numpy else self.engine(params, regions, engine)
         )
+        stopping = validation.check_stopping(tol, max_iter, X.dtype)
+        known = regions is not None and regions.compiled.known
+        validation.check_saved(self.state_widths(params, known), X.shape[0])
         starts = None if y0 is None else self._check_starts(params, X, y0)
         return chosen.solve(params, X, regions, *stopping, starts)
 
@@ -299,39 +366,37 @@ class Program(BaseEstimator):
         engine: str = "auto",
     ) -> tuple[np.ndarray, Failures]:
         """Only `y` for checked `params` and `X`, in little memory."""
-        # A model predicts with the native kernels wherever they exist, whatever trained it.
-        chosen = NumpyEngine(self) if engine == "numpy" else JuliaEngine(self, "native")
-        stopping = check_stopping(tol, max_iter, X.dtype)
+        if engine == "numpy":
+            chosen: Engine = self.numpy_engine(params, regions)
+        else:
+            # A model predicts with the native kernels wherever they exist, whatever trained it.
+            chosen = self.julia_engine(params, _compiled(regions), "native")
+        stopping = validation.check_stopping(tol, max_iter, X.dtype)
         if regions is None:
             y, unconverged = chosen.predict(params, X, *stopping)
             return y, Failures(len(y), unconverged)
         outputs, failures = [], Failures()
-        for rows, block in regions.blocks():
-            solution = chosen.solve(params, X[rows], block, *stopping)
+        for samples, chunk in regions.chunks():
+            solution = chosen.solve(params, X[samples], chunk, *stopping)
             outputs.append(solution.y)
             failures = failures.joined(Failures.of(solution))
         return np.concatenate(outputs), failures
 
     def _check_starts(self, params: Params, X: Inputs, y0: Any) -> Starts:
-        widths, rows = self.n_variables(params), X.shape[0]
-        shape = (rows, self.sizes(params)[1])
+        widths, count = self.n_variables(params), X.shape[0]
+        shape = (count, self.sizes(params)[1])
         if isinstance(y0, Solution):
             if len(y0._states) != len(widths) or y0.y.shape != shape:
                 raise ValueError(f"y0 must be a solution of this program, with y of shape {shape}")
             return y0
         y0 = check_finite("y0", y0, X.dtype)
-        if y0.shape not in (shape, shape[1:], (rows, widths[-1])):
+        if y0.shape not in (shape, shape[1:], (count, widths[-1])):
             raise ValueError(f"y0 has shape {y0.shape}, not {shape}")
-        return np.broadcast_to(y0, (rows, y0.shape[-1]))
+        return np.broadcast_to(y0, (count, y0.shape[-1]))
 
 
-def check_stopping(tol: float | None, max_iter: int | None, dtype: np.dtype) -> tuple[float, int]:
-    """`tol` and `max_iter`, with the defaults in place of None."""
-    tol = defaults.default_tolerance(dtype) if tol is None else tol
-    max_iter = DEFAULTS["solve"]["max_iter"] if max_iter is None else max_iter
-    limits.check_number("tol", tol, zero=True)
-    limits.check_count("max_iter", max_iter, 0, limits.MAX_VALUES)
-    return float(tol), int(max_iter)
+def _compiled(regions: Regions | None) -> CompiledConstraints | None:
+    return None if regions is None else regions.compiled
 
 
 def affine_shapes(terms: int, n_variables: int, n_inputs: int) -> Shapes:

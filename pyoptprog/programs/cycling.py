@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pyoptprog.programs import limits
+from pyoptprog.programs import validation
 from pyoptprog.programs.base import Program, Shapes, affine_shapes
 
 
@@ -29,8 +29,8 @@ class CoordinateCycling(Program):
         self.blocks = blocks
 
     def check(self) -> None:
-        limits.check_count("terms", self.terms, 1, limits.MAX_TERMS)
-        limits.check_count("cycles", self.cycles, 1, limits.MAX_STEPS)
+        validation.check_count("terms", self.terms, 1, validation.MAX_TERMS)
+        validation.check_count("cycles", self.cycles, 1, validation.MAX_STEPS)
 
     def n_saved(self, n_outputs: int) -> int:
         return (int(self.cycles) + 2) * n_outputs
@@ -38,7 +38,7 @@ class CoordinateCycling(Program):
     def _groups(self, n: int) -> list[list[int]]:
         blocks: Any = n if self.blocks is None else self.blocks
         if isinstance(blocks, Integral):
-            limits.check_count("blocks", blocks, 1, n)
+            validation.check_count("blocks", blocks, 1, n)
             return [group.tolist() for group in np.array_split(np.arange(n), int(blocks))]
         try:
             groups = [[index.__index__() for index in group] for group in blocks]
@@ -53,7 +53,7 @@ class CoordinateCycling(Program):
 
     def shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
         name = "with CoordinateCycling, the number of outputs"
-        limits.check_count(name, n_outputs, 1, limits.MAX_CYCLING_VARIABLES)
+        validation.check_count(name, n_outputs, 1, validation.MAX_CYCLING_VARIABLES)
         pairs = (n_outputs**2 - sum(len(group) ** 2 for group in self._groups(n_outputs))) // 2
         return affine_shapes(int(self.terms), n_outputs, n_inputs) | {"Q": (int(self.terms), pairs)}
 

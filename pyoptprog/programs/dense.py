@@ -3,7 +3,7 @@
 from typing import Any
 
 from pyoptprog.engines.arrays import Params
-from pyoptprog.programs import limits
+from pyoptprog.programs import validation
 from pyoptprog.programs.base import Program, Shapes
 from pyoptprog.runtime.sources import DEFAULTS
 
@@ -17,7 +17,7 @@ class Dense(Program):
         self.activation = activation
 
     def check(self) -> None:
-        limits.check_choice("activation", self.activation, ("relu", "tanh", "identity"))
+        validation.check_choice("activation", self.activation, ("relu", "tanh", "identity"))
 
     def sizes(self, params: Params) -> tuple[int, int]:
         return params["B"].shape[1], params["B"].shape[0]

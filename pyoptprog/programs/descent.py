@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pyoptprog.programs import limits
+from pyoptprog.programs import validation
 from pyoptprog.programs.base import Program, Shapes, affine_shapes
 
 
@@ -20,9 +20,9 @@ class UnrolledDescent(Program):
         self.step_size = step_size
 
     def check(self) -> None:
-        limits.check_count("units", self.units, 1, limits.MAX_TERMS)
-        limits.check_count("steps", self.steps, 1, limits.MAX_STEPS)
-        limits.check_number("step_size", self.step_size)
+        validation.check_count("units", self.units, 1, validation.MAX_TERMS)
+        validation.check_count("steps", self.steps, 1, validation.MAX_STEPS)
+        validation.check_number("step_size", self.step_size)
 
     def n_saved(self, n_outputs: int) -> int:
         return (int(self.steps) + 1) * n_outputs

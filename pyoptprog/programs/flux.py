@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from pyoptprog.engines.arrays import Params
-from pyoptprog.engines.julia import flux_params
-from pyoptprog.programs import limits
+from pyoptprog.engines.julia.requests import flux_params
+from pyoptprog.programs import validation
 from pyoptprog.programs.base import Program, Shapes
 from pyoptprog.runtime.sources import DEFAULTS
 
@@ -53,11 +53,11 @@ class FluxProgram(Program):
     def check(self) -> None:
         if not isinstance(self.model, str) or not self.model.strip():
             raise ValueError(f"model must be Julia source, not {self.model!r}")
-        limits.check_choice("solver", self.solver, ("descent", "newton"))
-        limits.check_count("steps", self.steps, 1, limits.MAX_STEPS)
-        limits.check_number("step_size", self.step_size)
-        limits.check_number("ridge", self.ridge, zero=True)
-        limits.check_number("convexity", self.convexity, zero=True)
+        validation.check_choice("solver", self.solver, ("descent", "newton"))
+        validation.check_count("steps", self.steps, 1, validation.MAX_STEPS)
+        validation.check_number("step_size", self.step_size)
+        validation.check_number("ridge", self.ridge, zero=True)
+        validation.check_number("convexity", self.convexity, zero=True)
 
     def n_saved(self, n_outputs: int) -> int:
         return (int(self.steps) + 1 if self.solver == "descent" else 1) * n_outputs
@@ -70,7 +70,8 @@ class FluxProgram(Program):
 
     def initial_values(self, shapes: Shapes, rng: np.random.Generator) -> Params:
         _, n_inputs, n_outputs = shapes["sizes"]
-        return flux_params(self, n_inputs, n_outputs, int(rng.integers(2**31)))
+        seed = int(rng.integers(2**31))
+        return flux_params(self.julia_fields(n_outputs), n_inputs, n_outputs, seed)
 
     def julia_fields(self, n_outputs: int) -> dict[str, Any]:
         return {
@@ -85,5 +86,5 @@ class FluxProgram(Program):
 
 @functools.lru_cache(maxsize=64)
 def _model_shapes(model: str, n_inputs: int, n_outputs: int) -> Shapes:
-    arrays = flux_params(FluxProgram(model), n_inputs, n_outputs, 0)
+    arrays = flux_params(FluxProgram(model).julia_fields(n_outputs), n_inputs, n_outputs, 0)
     return {name: array.shape for name, array in arrays.items()}

@@ -1,21 +1,22 @@
 """The two passes of a program as a layer, on NumPy arrays: what PyTorch and JAX both call."""
 
 import itertools
+import pickle
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
 
-from pyoptprog.constraints.precision import SINGLE, LayerEps
-from pyoptprog.constraints.regions import Regions, check_known
+from pyoptprog.constraints.compiled import Regions
+from pyoptprog.constraints.rounding_errors import SINGLE
 from pyoptprog.engines.arrays import Params, check_inputs, is_finite, under
-from pyoptprog.engines.feasibility import sides_of
-from pyoptprog.engines.rounding import round_results
-from pyoptprog.engines.solution import Failures, Solution, warn_doubtful
-from pyoptprog.programs import limits
-from pyoptprog.programs.base import Program, check_stopping
+from pyoptprog.engines.numpy.feasibility import inequalities_of
+from pyoptprog.engines.numpy.rounding import round_results
+from pyoptprog.engines.solution import Failures, Solution, warn_wrong_gradients
+from pyoptprog.programs import validation
+from pyoptprog.programs.base import Program
 
 NO_SECOND_DERIVATIVES = (
     "a program has no second derivatives: its gradient cannot be differentiated, as a Hessian or "
@@ -23,12 +24,20 @@ NO_SECOND_DERIVATIVES = (
 )
 
 
+class LayerEps(NamedTuple):
+    """The `eps` of the types of a layer's input and known outputs as given, and of its result."""
+
+    inputs: float
+    known: float
+    result: float
+
+
 class Passes:
-    """A program as it is now, for parameters with the names and shapes of `params`.
+    """A program with its present options, for parameters with the names and shapes of `params`.
 
     All that does not depend on values is done here, once, since a training step is short. The
     passes take `arrays` of `dtype`: the input, with a row for each sample, and then the parameters.
-    With `known`, each row of the input is followed by its known outputs.
+    With `known`, each row of the input is followed by that sample's known outputs.
     """
 
     def __init__(
@@ -43,39 +52,43 @@ class Passes:
     ) -> None:
         program.check_shapes(params, n_inputs)
         self.program: Program = clone(program)
-        self.names, self.outputs = tuple(params), program.sizes(params)[1]
+        self.names = tuple(params)
+        self.inputs, self.outputs = program.sizes(params)
         self.widths = state_widths(program, params, known)
-        self._inputs, self.rules = n_inputs, program.rules(self.outputs, known)
-        if self.rules and self.rules.tabular and len(self.rules.columns):
+        self._constraints = program.compiled(self.outputs, known)
+        if self._constraints and self._constraints.reads_table:
             raise ValueError("the constraints read a raw table, and a layer has none")
-        self._most_rows = limits.MAX_VALUES // sum(self.widths[False])
-        self._stopping = check_stopping(tol, max_iter, dtype)
-        self.engine = self.program.engine()
+        self._max_samples = validation.MAX_VALUES // sum(self.widths[False])
+        self._stopping = validation.check_stopping(tol, max_iter, dtype)
+        self.engine = program.julia_engine(params, self._constraints, program.choose_engine("auto"))
 
-    def check_rows(self, rows: int) -> None:
-        """Refuse a batch before its states are allocated."""
-        if rows > self._most_rows:
-            limits.check_saved(self.widths[False], rows)
+    def check_batch_size(self, samples: int) -> None:
+        """Refuse a batch that is too large, before its states are allocated."""
+        if samples > self._max_samples:
+            validation.check_saved(self.widths[False], samples)
 
-    def _split(self, arrays: Sequence[np.ndarray]) -> tuple[Params, np.ndarray, Regions | None]:
-        params, rules = dict(zip(self.names, arrays[1:], strict=True)), self.rules
-        if rules is None:
+    def _split(
+        self, arrays: Sequence[np.ndarray], eps: LayerEps | None = None
+    ) -> tuple[Params, np.ndarray, Regions | None]:
+        params = dict(zip(self.names, arrays[1:], strict=True))
+        if self._constraints is None:
             return params, np.ascontiguousarray(arrays[0]), None
-        X, rest = np.ascontiguousarray(arrays[0][:, : self._inputs]), arrays[0][:, self._inputs :]
-        known = check_known(rest, rest.shape) if rules.known else None
-        return params, X, Regions(rules, X[:, rules.columns].astype(float), known)
+        X = np.ascontiguousarray(arrays[0][:, : self.inputs])
+        known = arrays[0][:, self.inputs :] if self._constraints.known else None
+        if eps is None:
+            return params, X, self._constraints.bind(X, known)
+        return params, X, self._constraints.bind(X, known, eps.inputs, eps.known)
 
     def forward(
         self, arrays: Sequence[np.ndarray], states: Sequence[np.ndarray], eps: LayerEps
     ) -> Solution:
         """Fill `states`, of either of the `widths`. The longer ones make `backward` faster."""
-        params, X, regions = self._split(arrays)
-        if regions is not None:
-            regions = replace(regions, input_eps=eps.inputs, known_eps=eps.known)
-        solution = self.engine.solve_if_valid(params, X, regions, *self._stopping, states)
-        if solution is None:
+        params, X, regions = self._split(arrays, eps)
+        answer = self.engine.fill_states(params, X, regions, *self._stopping, states, check=True)
+        if not answer:
             self.program.check_params(params, check_inputs(X).shape[1], X.dtype)
             raise AssertionError("Julia refused values that pass the checks")
+        solution = self.engine.solution(answer, states, regions)
         Failures.of(solution).warn()
         if regions is None or eps.result <= SINGLE:
             return solution
@@ -83,8 +96,8 @@ class Passes:
         y = round_results(
             solution.y,
             eps.result,
-            len(regions.rules),
-            lambda at: sides_of(regions[at], self.outputs),
+            len(regions.compiled),
+            lambda samples: inequalities_of(regions[samples], self.outputs),
         )
         return replace(solution, y=y.astype(X.dtype))
 
@@ -97,10 +110,10 @@ class Passes:
         wanted: Sequence[bool],
         grads: Sequence[np.ndarray],
     ) -> None:
-        """Fill `grads`, those of the `wanted` ones among the `arrays` that `forward` had."""
+        """Fill `grads`, which has an array for each of the `arrays` whose gradient is `wanted`."""
         params, X, regions = self._split(arrays)
         if regions is not None:
-            # An infeasible row's outputs, which begin its state, have made its cotangent NaN.
+            # An infeasible sample's outputs, which begin its state, have made its cotangent NaN.
             dY = np.where(np.isnan(states[-1][:, :1]), 0, dY)
         if not is_finite(dY):
             # Training in low precision finds that its scale is too large by such gradients.
@@ -111,19 +124,30 @@ class Passes:
         dX = joined = named.pop("", None)
         d_known = None
         if joined is not None and joined.shape != X.shape:
-            dX, d_known = np.empty_like(X), joined[:, self._inputs :]
+            dX, d_known = np.empty_like(X), joined[:, self.inputs :]
         failed = self.engine.pullback(params, X, regions, states, dY, named, dX, d_known)
         if joined is not None and dX is not joined:
-            joined[:, : self._inputs] = dX
-        if np.count_nonzero(doubtful := failed | ~converged):
-            # A row that the loss leaves out cannot spoil a gradient.
-            warn_doubtful(doubtful & dY.any(axis=1))
+            joined[:, : self.inputs] = dX
+        if np.count_nonzero(unreliable := failed | ~converged):
+            # A sample that the loss leaves out cannot spoil a gradient.
+            warn_wrong_gradients(unreliable & dY.any(axis=1))
 
 
 def state_widths(program: Program, params: dict[str, Any], known: bool) -> dict[bool, list[int]]:
-    """The widths of the states that `forward` gives, by whether it is reversible."""
+    """The widths of the states that `forward` fills, by whether a reverse pass may follow."""
     layers, widths = program.layers(), program.state_widths(params, known)
     if not all(layer.native for _, layer in layers):
         return {False: widths, True: widths}
     terms = [under(prefix, params)["B"].shape[0] for prefix, _ in layers]
     return {False: widths, True: [sum(pair) for pair in zip(widths, terms, strict=True)]}
+
+
+def check_program(program: Any) -> None:
+    if not isinstance(program, Program):
+        raise ValueError(f"program must be a program such as TermSum, not {program!r}")
+
+
+def options_key(program: Program, *settings: Any) -> bytes:
+    """A value that changes with any option of `program`, also in place, or with the `settings`."""
+    options = [(type(layer).__name__, layer.__getstate__()) for _, layer in program.layers()]
+    return pickle.dumps((options, settings))

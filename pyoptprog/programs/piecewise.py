@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyoptprog.engines.arrays import check_inputs
-from pyoptprog.programs import limits
+from pyoptprog.programs import validation
 from pyoptprog.programs.base import Program, Shapes, affine_shapes
 from pyoptprog.runtime.sources import DEFAULTS
 
@@ -17,9 +17,9 @@ class Diagnosis(NamedTuple):
     """The two ways in which planes get no gradient."""
 
     dead_share: float
-    """The share of rows in a dead zone: `y` is a corner of the box, which no parameter moves."""
+    """The share of samples whose `y` is a corner of the box, which no parameter moves."""
     inactive_planes: np.ndarray
-    """The indices of the planes that are active in no row."""
+    """The indices of the planes that are active in no sample."""
 
 
 class PiecewiseProgram(Program, abstract=True):
@@ -30,7 +30,8 @@ class PiecewiseProgram(Program, abstract=True):
     def diagnose(self, params: Mapping[str, Any], X: Any) -> Diagnosis:
         """The dead zones and the inactive planes of the solutions for `X`."""
         solution, X = self.solve(params, X), check_inputs(X)
-        (saved,) = self.engine().saved(self.check_params(params, X.shape[1], X.dtype), X, solution)
+        checked = self.check_params(params, X.shape[1], X.dtype)
+        (saved,) = self.engine(checked).saved(checked, X, solution)
         # The active constraints are counted from one, planes first.
         active = saved["active"].astype(int) - 1
         is_plane = (active >= 0) & (active < self.terms)
@@ -38,11 +39,11 @@ class PiecewiseProgram(Program, abstract=True):
         return Diagnosis(float(dead), np.setdiff1d(np.arange(self.terms), active[is_plane]))
 
     def check(self) -> None:
-        limits.check_count("terms", self.terms, 1, limits.MAX_TERMS)
+        validation.check_count("terms", self.terms, 1, validation.MAX_TERMS)
 
     def shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
         name = f"the number of outputs of a {type(self).__name__}"
-        limits.check_count(name, n_outputs, 1, MAX_OUTPUTS)
+        validation.check_count(name, n_outputs, 1, MAX_OUTPUTS)
         return affine_shapes(int(self.terms), n_outputs, n_inputs)
 
     def n_saved(self, n_outputs: int) -> int:
@@ -77,7 +78,7 @@ class QuadraticProgram(PiecewiseProgram):
 
     def check(self) -> None:
         super().check()
-        limits.check_choice("gradient", self.gradient, ("lagrangian", "penalty"))
+        validation.check_choice("gradient", self.gradient, ("lagrangian", "penalty"))
 
     def julia_fields(self, n_outputs: int) -> dict[str, Any]:
         return {"gradient": self.gradient}

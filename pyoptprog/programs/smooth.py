@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from pyoptprog.constraints.rules import Rules, rules_of, stated
+from pyoptprog.constraints.compiled import CompiledConstraints
+from pyoptprog.constraints.compiler import rules_in
 from pyoptprog.constraints.stated import Constraints
 from pyoptprog.engines.arrays import Params
-from pyoptprog.programs import limits
+from pyoptprog.programs import validation
 from pyoptprog.programs.base import Program, Shapes, affine_shapes
 from pyoptprog.runtime.sources import DEFAULTS
 
@@ -25,17 +26,21 @@ class SmoothProgram(Program, abstract=True):
     warm_starts = takes_constraints = True
 
     def check(self) -> None:
-        limits.check_count("terms", self.terms, 1, limits.MAX_TERMS)
-        limits.check_count("hidden", self.hidden, 0, limits.MAX_VARIABLES)
-        limits.check_choice("solver", self.solver, ("auto", "cholesky", "cg"))
-        limits.check_number("barrier", self.barrier, zero=True)
-        stated(self.constraints)
+        validation.check_count("terms", self.terms, 1, validation.MAX_TERMS)
+        validation.check_count("hidden", self.hidden, 0, validation.MAX_VARIABLES)
+        validation.check_choice("solver", self.solver, ("auto", "cholesky", "cg"))
+        validation.check_number("barrier", self.barrier, zero=True)
+        rules_in(self.constraints)
 
-    def rules(self, n_outputs: int, known: bool = False) -> Rules | None:
-        return rules_of(self.constraints, n_outputs, known)
+    def compiled(self, n_outputs: int, known: bool = False) -> CompiledConstraints | None:
+        if not (known or rules_in(self.constraints)):
+            return None
+        compiled = self._compiler.for_outputs(self.constraints, n_outputs)
+        return compiled.with_known if known else compiled
 
-    def check_rules(self, n_inputs: int, n_outputs: int) -> None:
-        rules_of(self.constraints, n_outputs, inputs=n_inputs)
+    def check_constraints(self, n_inputs: int, n_outputs: int) -> None:
+        if rules_in(self.constraints):
+            self._compiler.for_outputs(self.constraints, n_outputs, n_inputs).check(n_inputs)
 
     def n_hidden(self) -> int:
         return int(self.hidden)
@@ -44,7 +49,7 @@ class SmoothProgram(Program, abstract=True):
         n = n_outputs + self.n_hidden()
         if self.solver == "cholesky" or self.barrier == 0:
             name = "with solver='cholesky' or barrier=0, the number of variables"
-            limits.check_count(name, n, 1, limits.MAX_CHOLESKY_VARIABLES)
+            validation.check_count(name, n, 1, validation.MAX_CHOLESKY_VARIABLES)
         return affine_shapes(int(self.terms), n, n_inputs)
 
 
@@ -59,10 +64,10 @@ class TermSum(SmoothProgram):
     activation : `g`, one of "q", "exp" and "logistic".
     quadratic_rows : the number of rows of `C`.
     hidden : variables that are optimised with the outputs, and not returned.
-    constraints : limits that every solution's outputs meet: text such as "y0 + y1 == x0",
+    constraints : rules that every solution's outputs meet: text such as "y0 + y1 == x0",
         `InputConstraint`, and SciPy's `Bounds` and `LinearConstraint`.
     barrier : the weight of the logarithmic barrier on each inequality. A smaller one lets the
-        outputs come closer to a limit, and 0 lets them lie on it.
+        outputs come closer to a bound, and 0 lets them lie on it.
     input_terms : if given, only the last `input_terms` terms see the input, and they do not see
         the outputs, so the input acts through the hidden variables (4.45 and 4.46).
     solver : "cholesky" or "cg" is Newton's method, with that solver of its linear systems. "auto"
@@ -95,10 +100,10 @@ class TermSum(SmoothProgram):
 
     def check(self) -> None:
         super().check()
-        limits.check_choice("activation", self.activation, ("q", "exp", "logistic"))
-        limits.check_count("quadratic_rows", self.quadratic_rows, 0, limits.MAX_TERMS)
+        validation.check_choice("activation", self.activation, ("q", "exp", "logistic"))
+        validation.check_count("quadratic_rows", self.quadratic_rows, 0, validation.MAX_TERMS)
         if self.input_terms is not None:
-            limits.check_count("input_terms", self.input_terms, 1, limits.MAX_TERMS)
+            validation.check_count("input_terms", self.input_terms, 1, validation.MAX_TERMS)
             if self.input_terms >= self.terms or self.hidden == 0:
                 raise ValueError(
                     "input_terms needs hidden variables and further terms, to link the input to "
@@ -106,6 +111,7 @@ class TermSum(SmoothProgram):
                 )
 
     def _blind_terms(self) -> int:
+        """The number of leading terms that do not see the input."""
         return 0 if self.input_terms is None else int(self.terms - self.input_terms)
 
     def shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
@@ -161,7 +167,7 @@ class LogSumExp(SmoothProgram):
 
     def check(self) -> None:
         super().check()
-        limits.check_number("sharpness", self.sharpness)
+        validation.check_number("sharpness", self.sharpness)
 
     def julia_fields(self, n_outputs: int) -> dict[str, Any]:
         return {

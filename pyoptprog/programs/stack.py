@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pyoptprog.constraints.rules import Rules
+from pyoptprog.constraints.compiled import CompiledConstraints
 from pyoptprog.engines.arrays import Params, under
-from pyoptprog.programs import limits
+from pyoptprog.programs import validation
 from pyoptprog.programs.base import Program, Shapes
 
 
@@ -35,7 +35,7 @@ class Stack(Program):
                 f"not {widths!r}"
             )
         for width in widths:
-            limits.check_count("each of widths", width, 1, limits.MAX_VARIABLES)
+            validation.check_count("each of widths", width, 1, validation.MAX_VARIABLES)
 
     def layers(self) -> list[tuple[str, Program]]:
         return [
@@ -44,17 +44,17 @@ class Stack(Program):
             for prefix, layer in program.layers()
         ]
 
-    def rules(self, n_outputs: int, known: bool = False) -> Rules | None:
-        return self.programs[-1].rules(n_outputs, known)
+    def compiled(self, n_outputs: int, known: bool = False) -> CompiledConstraints | None:
+        return self.programs[-1].compiled(n_outputs, known)
 
-    def check_rules(self, n_inputs: int, n_outputs: int) -> None:
+    def check_constraints(self, n_inputs: int, n_outputs: int) -> None:
         for program, width in zip(self.programs[:-1], map(int, self.widths), strict=True):
-            if (rules := program.rules(width)) and rules.follow_rows:
+            if (compiled := program.compiled(width)) and compiled.varies_by_sample:
                 raise ValueError(
                     "only the last program of a Stack has constraints that name inputs"
                 )
-            program.check_rules(n_inputs, width)
-        self.programs[-1].check_rules(n_inputs, n_outputs)
+            program.check_constraints(n_inputs, width)
+        self.programs[-1].check_constraints(n_inputs, n_outputs)
 
     def sizes(self, params: Params) -> tuple[int, int]:
         (first, bottom), (last, top) = self.layers()[0], self.layers()[-1]

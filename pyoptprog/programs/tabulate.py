@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pyoptprog.engines.arrays import Params, check_finite
-from pyoptprog.programs import limits
+from pyoptprog.programs import validation
 from pyoptprog.programs.smooth import TermSum
 from pyoptprog.runtime.sources import DEFAULTS
 
@@ -22,13 +22,13 @@ def tabulate(
     `itertools.product([0, 1], repeat=p)`. The program has a term for each, and `p` is at most 16.
     Half of `epsilon` is left for the solver's `tol`.
     """
-    limits.check_number("epsilon", epsilon)
+    validation.check_number("epsilon", epsilon)
     table = check_finite("values", values, np.dtype(float))
     rows = len(table) if table.ndim in (1, 2) and table.size else 0
     bits = rows.bit_length() - 1
     if bits < 1 or rows != 2**bits:
         raise ValueError(f"values must have 2**p rows with p >= 1, not the shape {table.shape}")
-    limits.check_count("p, the number of inputs,", bits, 1, MAX_BITS)
+    validation.check_count("p, the number of inputs,", bits, 1, MAX_BITS)
     program, table = TermSum(rows, activation), table.reshape(rows, -1)
     program.check()
 

@@ -8,12 +8,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from pyoptprog.engines.quadratic import AXES
-from pyoptprog.programs.limits import MAX_CHOLESKY_VARIABLES, MAX_VALUES
+from pyoptprog.engines.julia.quadratic import AXES
+from pyoptprog.programs.validation import MAX_CHOLESKY_VARIABLES, MAX_VALUES
 
 
 def check_dense_size(name: str, shape: Sequence[int]) -> None:
-    """Refuse a sparse argument of `shape` that is past a size limit, before it is made dense."""
+    """Refuse a sparse argument of `shape` that is above a size cap, before it is made dense."""
     if name in ("P", "q", "A") and len(shape) > 0:
         _check_variables(name, shape[-1])
     if math.prod(shape) > MAX_VALUES:
@@ -78,7 +78,7 @@ def joint_batch(leading: dict[str, tuple[int, ...]]) -> tuple[int, ...]:
 
 
 def joined(xp: Any, arrays: Sequence[Any], axes: Sequence[int | None]) -> tuple[list[Any], Any]:
-    """`flatten` for flat arrays that are mapped over `axes`, which become the batch's first."""
+    """`flatten` under vmap: the mapped `axes` of flat arrays become the batch's first axis."""
     mapped = list(arrays)
     for k, (axis, own) in enumerate(zip(axes, AXES.values(), strict=True)):
         if axis is not None:

@@ -20,7 +20,7 @@ OLDEST_CVXPY = "1.9.4"
 
 MAX_VARIABLES = 1_000
 MAX_ENTRIES = 5_000_000
-"""Of the dense `A`."""
+"""The size cap of the dense `A`."""
 
 OTHER_CONES = {
     "soc": "second-order cones, as from a 2-norm or a quadratic constraint",
@@ -40,7 +40,7 @@ class Terms(NamedTuple):
 
 
 class AffineMap(NamedTuple):
-    """An array: its `constant`, plus the terms of each parameter by its number. All are by rows."""
+    """An array: its `constant`, plus the terms of each parameter by its number, all in C order."""
 
     constant: np.ndarray
     terms: dict[int, Terms]
@@ -187,9 +187,9 @@ def _check_leaves(problem: Any, parameters: Sequence[Any], variables: Sequence[A
         raise ValueError("variables must list at least one variable")
 
 
-def _check_size(variables: int, limits: int) -> None:
-    if variables > MAX_VARIABLES or variables * limits > MAX_ENTRIES:
-        size = f"{variables:,} variables" + f" and {limits:,} limits" * (limits > 0)
+def _check_size(variables: int, constraints: int) -> None:
+    if variables > MAX_VARIABLES or variables * constraints > MAX_ENTRIES:
+        size = f"{variables:,} variables" + (f" and {constraints:,} limits" if constraints else "")
         raise ValueError(
             f"the problem has {size}, which is too large for dense algebra: the most is "
             f"{MAX_VARIABLES:,} variables, and {MAX_ENTRIES:,} for variables times limits. Use "

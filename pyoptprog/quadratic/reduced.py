@@ -1,43 +1,59 @@
 """What `CvxpyLayer` does around `solve_qp`, in the operations of PyTorch or JAX."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
+from pyoptprog import storage
 from pyoptprog.quadratic.batches import joint_batch
 from pyoptprog.quadratic.declarations import declarations_of
-from pyoptprog.quadratic.solver_options import check_layer_options
+from pyoptprog.quadratic.framework import Framework
+from pyoptprog.quadratic.solver_options import check_layer_options, check_solver_args
 
 
-class Framework(NamedTuple):
-    xp: Any
-    convert: Callable[[str, Any], Any]
-    """A caller's value, with its name for errors, as an array of floats."""
-    eps: Callable[[Any, Any], float]
-    """The `eps` of the type of a caller's value, from that and its conversion."""
-    constant: Callable[[np.ndarray], Any]
-    add_at: Callable[[Any, Any, Any], Any]
-    """An array, with terms added at places of its last axis."""
-    checked: Callable[[Any, Any, str, str], Any]
-    """A value, once it and the other arguments have passed `declarations.check_value`."""
+class CvxpyLayerBase:
+    """All of a `CvxpyLayer` but its `framework`."""
 
-
-class ReducedProblem:
-    """It holds only arrays, and so is copied and pickled without CVXPY."""
-
-    declarations: Sequence[tuple[int, str, np.ndarray, str]] = ()
-    """A parameter's number, and the fields of a `Declaration`. The first pickles have none."""
+    framework: ClassVar[Framework]
 
     def __init__(
         self,
         problem: Any,
         parameters: Sequence[Any],
         variables: Sequence[Any],
-        options: Mapping[str, Any],
+        *,
+        smoothing: float = 0.0,
+        **options: Any,
     ) -> None:
+        super().__init__()
         check_layer_options(options)
+        self._reduced = ReducedProblem(problem, parameters, variables)
+        self.smoothing = smoothing
+
+    def forward(
+        self,
+        *values: Any,
+        return_status: bool = False,
+        solver_args: Mapping[str, Any] | None = None,
+        warm_start: bool = False,
+    ) -> tuple[Any, ...]:
+        """An array for each variable, and with `return_status` a last one as from `solve_qp`."""
+        check_solver_args(solver_args)
+        arrays, eps = self._reduced.arguments(self.framework, values)
+        y, status = self.framework.solve(arrays, self.smoothing, eps, values)
+        variables = self._reduced.variables(self.framework, y)
+        return (*variables, status) if return_status else tuple(variables)
+
+
+class ReducedProblem:
+    """Maps from a problem's parameters to `solve_qp`'s arguments, and from `y` to its variables.
+
+    It holds only arrays and plain tuples, and so is copied and pickled without CVXPY.
+    """
+
+    def __init__(self, problem: Any, parameters: Sequence[Any], variables: Sequence[Any]) -> None:
         from pyoptprog.quadratic.canonical import canonicalise
 
         maps, self.places = canonicalise(problem, parameters, variables)
@@ -50,6 +66,9 @@ class ReducedProblem:
             for k, parameter in enumerate(parameters)
             for declaration in declarations_of(parameter)
         ]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(storage.migrate_reduced_problem(state))
 
     def arguments(
         self, framework: Framework, values: Sequence[Any]
@@ -73,9 +92,8 @@ class ReducedProblem:
             entering = (framework.eps(values[k], flat[k]) for k in terms)
             eps.append(max([framework.eps(array, array), *entering]))
             arrays.append(array.reshape((*array.shape[:-1], *start.shape)))
-        if all(
-            array.ndim == start.ndim for array, (start, _) in zip(arrays, self.maps, strict=True)
-        ):
+        # The result has the batch's axes even if no parameter that has them enters an argument.
+        if [array.ndim for array in arrays] == [start.ndim for start, _ in self.maps]:
             arrays[1] = xp.broadcast_to(arrays[1], (*batch, *arrays[1].shape))
         return arrays, eps
 

@@ -6,21 +6,19 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from pyoptprog.constraints.precision import DOUBLE, eps_of
-from pyoptprog.engines.quadratic import AXES, Options
-from pyoptprog.engines.solution import Solution, Status
+from pyoptprog.constraints.rounding_errors import DOUBLE, eps_of
+from pyoptprog.engines.julia.quadratic import AXES, Options
+from pyoptprog.engines.solution import STATUSES, Solution
 from pyoptprog.quadratic import batches, passes
-
-_STATUSES = np.array(sorted(Status), object)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class QuadraticSolution(Solution):
-    """A `Solution` with the certificate of each row. Every field begins with the batch's axes.
+    """A `Solution` with each sample's certificate. Every field begins with the batch's axes.
 
-    `primal_residual` is the most by which `A y` passes a limit, and `dual_residual` the largest
+    `primal_residual` is the most by which `A y` passes a bound, and `dual_residual` the largest
     entry of `P y + q + A'multipliers`. `gap` sums each multiplier's size times the distance to its
-    limit. `ray` is zero, but in an unbounded row a direction in which the objective falls for ever.
+    bound. `ray` is zero, but in an unbounded sample a direction in which the objective only falls.
     """
 
     primal_residual: np.ndarray
@@ -35,18 +33,18 @@ def solve_qp(
     """Minimise `y'P y / 2 + q'y` subject to `lower <= A y <= upper`.
 
     `P` is positive semi-definite. Any argument is shared or has leading batch axes, which
-    broadcast. A limit may be one number, infinite, or equal to the other. A row that is infeasible
-    or unbounded has NaN for `y`, and changes no other.
+    broadcast. A bound may be one number, infinite, or equal to the other. A sample that is
+    infeasible or unbounded has NaN for `y`, and changes no other.
 
-    With `smoothing`, the limits act through a logarithmic barrier of that weight.
+    With `smoothing`, the bounds act through a logarithmic barrier of that weight.
     """
     given = [as_floats(*pair) for pair in zip(AXES, (P, q, A, lower, upper), strict=True)]
     arrays, batch = batches.flatten(np, given)
     argument_eps = tuple(eps_of(array.dtype) for array in given)
     options = Options(passes.check_smoothing(smoothing), argument_eps, DOUBLE)
-    found = passes.forward(arrays, batch, options, whole=True)
+    found = passes.forward(arrays, batch, options, all_fields=True)
     del found["state"]
-    found["status"] = _STATUSES.take(found["status"])
+    found["status"] = STATUSES.take(found["status"])
     found["error_bound"] = np.full_like(found["objective"], np.inf)
     return QuadraticSolution(**{k: a.reshape(batch + a.shape[1:]) for k, a in found.items()})
 

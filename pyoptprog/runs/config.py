@@ -11,7 +11,7 @@ from typing import Any, Literal, Self
 import tomli_w
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from pyoptprog.constraints.text import separate
+from pyoptprog.constraints.parser import separate
 from pyoptprog.data.options import DataOptions, Names, Section
 
 FORMAT_VERSION = 3

@@ -93,7 +93,7 @@ def compute(model: Any, X: Any, rows: str, known: np.ndarray | None = None) -> O
                 values.append(model.loss_.predict(y) if classifies else y)
                 converged.append(solution.converged)
                 iterations.append(solution.iterations)
-                if (regions := solution._regions) is not None:
+                if (regions := solution.regions) is not None:
                     if regions.places is None:
                         regions = replace(regions, places=start + 1 + np.arange(len(y)))
                     failures = failures.joined(Failures.of(replace(solution, _regions=regions)))

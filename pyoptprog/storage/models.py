@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from pyoptprog.constraints import stated
+from pyoptprog.constraints.columns import Columns
 from pyoptprog.constraints.fitted import Fitted
-from pyoptprog.constraints.text import AmbiguousLineError, Columns, separate
+from pyoptprog.constraints.parser import AmbiguousLineError, separate
 from pyoptprog.storage import archive
 from pyoptprog.storage.archive import FORMAT_VERSION, Arrays, Header
 from pyoptprog.storage.files import StrPath
@@ -143,4 +144,4 @@ def recover_constraints(
         fitted = Fitted.of(original, targets, Columns("x", None), mean, scale, False)
         if [*map(stated.describe, fitted)] == [*map(stated.describe, standardised)]:
             return fitted
-    return Fitted.recovered(standardised, None, targets, mean, scale)
+    return Fitted.from_standardised(standardised, targets, mean, scale)

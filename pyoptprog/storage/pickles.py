@@ -3,7 +3,8 @@
 import inspect
 from typing import Any
 
-from pyoptprog.constraints.text import Columns
+from pyoptprog.constraints.columns import Columns
+from pyoptprog.constraints.compiled import CompiledConstraints, Regions
 from pyoptprog.storage.archive import FORMAT_VERSION, Arrays, Header
 from pyoptprog.storage.models import ADDED_TO_HEADER, recover_constraints
 from pyoptprog.storage.moved import Record
@@ -97,8 +98,6 @@ def migrate_solution(state: State) -> State:
 
 
 def _rebuild_regions(fields: State) -> Any:
-    from pyoptprog.constraints.compiled import CompiledConstraints, Regions
-
     old = fields.pop("rules")
     columns = old.targets, old.inputs
     compiled = CompiledConstraints(

@@ -8,19 +8,18 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
-from pyoptprog.constraints.fitted import Fitted
-from pyoptprog.constraints.regions import Regions
-from pyoptprog.constraints.rules import rules_of
+from pyoptprog.constraints.audit import term_sizes, violations
+from pyoptprog.constraints.columns import Columns
+from pyoptprog.constraints.compiled import CompiledConstraints, Regions
 from pyoptprog.constraints.stated import Constraint
-from pyoptprog.constraints.text import Columns
+from pyoptprog.data.samples import Samples
 from pyoptprog.engines.arrays import Params, check_inputs, under
 from pyoptprog.engines.solution import Solution, Status
 from pyoptprog.estimators.base import ProgramEstimator
 from pyoptprog.estimators.inputs import input_names, read_inputs, target_names
-from pyoptprog.estimators.limited import regions_of
-from pyoptprog.programs import limits
+from pyoptprog.estimators.regions import bind_samples
+from pyoptprog.programs import validation
 from pyoptprog.programs.base import Program
 
 Subject = Program | ProgramEstimator
@@ -37,7 +36,7 @@ _AXES = 16
 class _Case:
     """A program with dense float64 arguments, and the tolerance at which its owner solves it.
 
-    Its limits follow `X`, unless it has `regions` that were read from a raw table.
+    Its bounds follow `X`, unless it has `regions` that were read from a raw table.
     """
 
     program: Program
@@ -74,16 +73,13 @@ class _Case:
 def _case(subject: Subject, arguments: tuple[Any, ...]) -> _Case:
     if _is_model(subject, arguments):
         X, regions = subject.program_inputs(arguments[0])
-        program, params, tol = (
-            subject.program_,
-            subject.params_,
-            subject.loss_.solver_tol(subject.tol),
-        )
+        program, params = subject.program_, subject.params_
+        tol = subject.loss_.solver_tol(subject.tol)
     else:
-        program, params, X, tol = subject, arguments[0], check_inputs(arguments[1]), None
-        regions = None
+        program, params, X = subject, arguments[0], check_inputs(arguments[1])
+        tol = regions = None
     X = np.asarray(X.toarray() if sparse.issparse(X) else X, np.float64)
-    regions = regions if regions and regions.rules.tabular else None
+    regions = regions if regions and regions.compiled.tabular else None
     return _Case(program, program.check_params(params, X.shape[1], X.dtype), X, tol, regions)
 
 
@@ -101,10 +97,10 @@ def check_gradients(
 
     Call it as `check_gradients(program, params, X)` or `check_gradients(model, X)`. Each array is
     moved in float64 along its claimed gradient and along random directions. `rtol` is relative
-    to that gradient's norm. Degenerate rows have no derivative, and are left out.
+    to that gradient's norm. Degenerate samples have no derivative, and are left out.
     """
     __tracebackhide__ = True
-    limits.check_number("rtol", rtol)
+    validation.check_number("rtol", rtol)
     case, rng = _case(subject, arguments), np.random.default_rng(random_state)
     case.solve_to_convergence()
     solution = case.solve(_EXACT)
@@ -155,7 +151,7 @@ def check_gradients(
 def check_optimal(
     subject: Subject, *arguments: Any, rtol: float = 1e-9, random_state: int = 0
 ) -> None:
-    """Require every row to converge, at a point with no lower objective nearby.
+    """Require every sample to converge, at a point with no lower objective nearby.
 
     Call it as `check_optimal(program, params, X)` or `check_optimal(model, X)`. The objective is
     evaluated in float64 around each solution, and the solver is run on from it. Neither may gain
@@ -163,17 +159,19 @@ def check_optimal(
     program of fixed steps passes only if they reach a local minimiser.
     """
     __tracebackhide__ = True
-    limits.check_number("rtol", rtol)
+    validation.check_number("rtol", rtol)
     case, rng = _case(subject, arguments), np.random.default_rng(random_state)
     solution, X = case.solve_to_convergence(), case.X
     layers = case.program.layers()
-    states = case.program.engine().saved(case.params, X, solution)
+    states = case.program.engine(case.params, solution.regions).saved(case.params, X, solution)
     for (prefix, layer), state in zip(layers, states, strict=True):
         params = under(prefix, case.params)
         outputs = layer.sizes(params)[1]
-        point, own = state["variables"].copy(), _Case(layer, params, X, case.tol)
+        point = state["variables"].copy()
+        own = _Case(layer, params, X, case.tol)
         if prefix == layers[-1][0]:
-            point[:, :outputs], own.regions = solution.y, solution._regions
+            point[:, :outputs] = solution.y
+            own.regions = solution.regions
         objective = _objective(own, point)
         lowest = np.fmin.reduce([rival.objective for rival in _rivals(own, point, rng)])
         if len(rows := np.flatnonzero(~(objective - lowest <= rtol * (1 + abs(objective))))):
@@ -223,7 +221,7 @@ def check_feasible(
     y = solution.y.astype(np.float64)
     if rtol is None:
         rtol = 1e-5 if solution.objective.dtype == np.float32 else 1e-9
-    limits.check_number("rtol", rtol, zero=True)
+    validation.check_number("rtol", rtol, zero=True)
     if len(rows := np.flatnonzero(~np.isfinite(y).all(axis=1))):
         raise AssertionError(f"{len(rows)} of {len(y)} rows are not finite, first row {rows[0]}")
     if constraints is None:
@@ -232,8 +230,8 @@ def check_feasible(
     listed = [constraints] if isinstance(constraints, Constraint) else constraints
     for index, constraint in enumerate(listed):
         regions = _regions(subject, arguments[-1], y.shape[1], constraint, index)
-        excess, allowance = regions.excess(y)[0], rtol * (1 + regions.sizes(y))
-        if len(misses := np.argwhere(~(excess <= allowance))):
+        excess = violations(regions, y)[0]
+        if len(misses := np.argwhere(~(excess <= rtol * (1 + term_sizes(regions, y))))):
             row, entry = misses[0]
             raise AssertionError(
                 f"{len(set(misses[:, 0]))} of {len(y)} rows break constraint {index}: row {row} "
@@ -242,25 +240,20 @@ def check_feasible(
 
 
 def _regions(subject: Subject, X: Any, n: int, constraint: Any, index: int) -> Regions:
-    """Those of one constraint, on the subject's outputs and the columns of `X`."""
+    """The feasible region that one `constraint` gives each sample in `X`, for `n` outputs."""
     if not isinstance(constraint, Constraint):
         raise TypeError(
             "a constraint is text, an InputConstraint, a Bounds or a LinearConstraint, "
             f"not {constraint!r}"
         )
-    source, targets, inputs = None, None, None
     if isinstance(subject, ProgramEstimator):
-        check_is_fitted(subject)
         samples = read_inputs(subject, X)
-        source = None if samples.encoding is None else samples
-        X, targets, names = samples.matrix(), target_names(subject), input_names(subject, samples)
-        inputs = Columns("x", len(names) if names else X.shape[1], names)
-    X = check_inputs(X)
-    columns = Columns("y", n, targets), inputs or Columns("x", X.shape[1])
-    fitted = Fitted((), [constraint], *columns, np.zeros(n), np.ones(n), source is not None)
+        targets, inputs = target_names(subject), input_names(subject, samples)
+    else:
+        samples, targets, inputs = Samples(check_inputs(X)), None, None
+    columns = Columns("y", n, targets), Columns("x", len(inputs or ()) or samples.shape[1], inputs)
     try:
-        rules = rules_of(fitted, n)
+        compiled = CompiledConstraints([constraint], *columns, tabular=samples.encoding is not None)
     except ValueError as error:
         raise ValueError(f"constraint {index} does not fit the {n} outputs: {error}") from None
-    assert rules is not None
-    return regions_of(rules, X, source, None)
+    return bind_samples(compiled, samples)

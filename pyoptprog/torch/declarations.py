@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyoptprog.quadratic.declarations import check_value
-from pyoptprog.torch.rules import is_plain
+from pyoptprog.torch.tensors import is_plain
 
 
 # The compiler's front end refuses a rule for vmap, so it leaves this to the back end to trace.

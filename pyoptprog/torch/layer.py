@@ -10,9 +10,15 @@ from sklearn.base import clone
 
 from pyoptprog.engines.solution import Solution
 from pyoptprog.programs.base import Program
-from pyoptprog.programs.passes import Passes, state_widths
+from pyoptprog.programs.passes import Passes, check_program, options_key, state_widths
 from pyoptprog.torch import operators, threads
-from pyoptprog.torch.rules import eps_of, from_processor, refuse_tracing, result_type, to_processor
+from pyoptprog.torch.tensors import (
+    eps_of,
+    from_processor,
+    refuse_tracing,
+    result_type,
+    to_processor,
+)
 
 
 class ProgramLayer(torch.nn.Module):
@@ -40,19 +46,18 @@ class ProgramLayer(torch.nn.Module):
         random_state: Any = None,
     ) -> None:
         super().__init__()
-        if not isinstance(program, Program):
-            raise ValueError(f"program must be a program such as TermSum, not {program!r}")
+        check_program(program)
         self.program: Program = clone(program)
-        self.n_inputs, self.n_outputs, self.tol, self.max_iter = n_inputs, n_outputs, tol, max_iter
+        self.n_inputs, self.n_outputs = n_inputs, n_outputs
+        self.tol, self.max_iter = tol, max_iter
         if random_state is None:
             random_state = int(torch.randint(2**31, (), device="cpu"))
         params = self.program.init(n_inputs, n_outputs, random_state)
         self._positive = self.program.positive_names() & params.keys()
         self._attributes = {name: self._attribute(name) for name in params}
         for name, array in params.items():
-            self.register_parameter(
-                self._attributes[name], torch.nn.Parameter(torch.empty(array.shape))
-            )
+            parameter = torch.nn.Parameter(torch.empty(array.shape))
+            self.register_parameter(self._attributes[name], parameter)
         self.load_params(params)
         self._connect()
 
@@ -64,29 +69,31 @@ class ProgramLayer(torch.nn.Module):
         self._measure()
 
     def _measure(self) -> None:
-        """Set the widths of the states, which a compiler must know and constraints change."""
+        """Keep the states' widths without and with known outputs, for a compiler to read."""
         layers = [layer for _, layer in self.program.layers()]
         form = pickle.dumps([getattr(layer, "constraints", None) for layer in layers])
         if form != self._measured:
-            held, holds = self._held(), layers[-1].takes_constraints
-            self._widths = [state_widths(self.program, held, known) for known in (False, holds)]
+            cases = False, layers[-1].takes_constraints
+            self._widths = [state_widths(self.program, self._tensors(), known) for known in cases]
             self._measured = form
 
-    def _held(self) -> dict[str, Any]:
+    def _tensors(self) -> dict[str, Any]:
         return {name: getattr(self, attribute) for name, attribute in self._attributes.items()}
 
     def _passes(self, arrays: list[np.ndarray]) -> Passes:
-        """Those of the last call, unless an option, a shape or the precision has changed."""
-        options = [(type(layer).__name__, vars(layer)) for _, layer in self.program.layers()]
+        """The passes for `arrays`, made anew if an option, a shape or the precision has changed."""
         shapes, dtype = [array.shape for array in arrays[1:]], arrays[0].dtype
-        choices = self.tol, self.max_iter, arrays[0].shape[1] > self.n_inputs
-        form, last = pickle.dumps((options, choices, shapes, dtype.char)), self._last
-        if last is None or last[0] != form:
+        known = arrays[0].shape[1] > self.n_inputs
+        key = options_key(self.program, self.tol, self.max_iter, known, shapes, dtype.char)
+        last = self._last
+        if last is None or last[0] != key:
             params = dict(zip(self._attributes, arrays[1:], strict=True))
-            passes = Passes(self.program, params, self.n_inputs, dtype, *choices)
+            passes = Passes(
+                self.program, params, self.n_inputs, dtype, self.tol, self.max_iter, known
+            )
             passes.engine.openmp = threads.lent
             self._measure()
-            self._last = last = form, passes
+            self._last = last = key, passes
         return last[1]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -100,17 +107,18 @@ class ProgramLayer(torch.nn.Module):
     @property
     @torch.compiler.disable
     def solution(self) -> Solution | None:
-        """That of the last call, in NumPy arrays, with the input's leading axes joined into one."""
+        """The last call's solution, in NumPy arrays, with the leading axes joined into one."""
         return operators.link(self._handle).solution
 
     def _attribute(self, name: str) -> str:
+        """The module's name for one of the program's parameters."""
         *path, last = name.split(".")
         return "_".join([*path, f"log_{last}" if name in self._positive else last])
 
     def params(self) -> dict[str, torch.Tensor]:
         """The program's own parameters, as functions of the module's."""
-        held = self._held()
-        return {**held, **{name: held[name].exp() for name in self._positive}}
+        tensors = self._tensors()
+        return {**tensors, **{name: tensors[name].exp() for name in self._positive}}
 
     def load_params(self, params: Mapping[str, Any]) -> None:
         """Take the program's own parameters, such as a fitted classifier's `params_`."""

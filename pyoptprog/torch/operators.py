@@ -1,4 +1,4 @@
-"""The operators `pyoptprog::solve` and `pyoptprog::pullback`, with rules for autograd and vmap.
+"""The operators `pyoptprog::solve` and `pyoptprog::pullback`, which run a `ProgramLayer`.
 
 An operator takes only tensors and numbers, so a layer is known to it by a handle. That is a tensor
 and not a number, so that compiled code serves any layer of the same sizes.
@@ -9,32 +9,22 @@ import secrets
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pyoptprog.constraints.precision import LayerEps
 from pyoptprog.engines.solution import Solution
-from pyoptprog.programs.passes import Passes
-from pyoptprog.torch.rules import (
-    Pullback,
-    Wanted,
-    as_arrays,
-    in_places,
-    is_plain,
-    is_vectorized,
-    keep_signatures,
-    one_by_one,
-)
+from pyoptprog.programs.passes import LayerEps, Passes
+from pyoptprog.torch.autograd import Call, DirectSolve, Solve, Tensors
+from pyoptprog.torch.tensors import as_arrays, is_plain
 
 Choose = Callable[[list[np.ndarray]], Passes]
 
 
 @dataclass
 class Link:
-    """What a handle stands for. `passes` serve a graph that outlives its layer."""
+    """What a handle stands for. The `passes` are kept for a graph that outlives its layer."""
 
     choose: "weakref.WeakMethod[Choose]"
     passes: dict[tuple[np.dtype, int], Passes] = field(default_factory=dict)
@@ -75,19 +65,19 @@ torch.library.define(
 
 
 def _solve(
-    handle: Tensor, arrays: Sequence[Tensor], outputs: int, widths: list[int], eps: Sequence[float]
+    handle: Tensor, arrays: Tensors, outputs: int, widths: Sequence[int], eps: Sequence[float]
 ) -> list[Tensor]:
     found, values = link(handle), as_arrays(arrays)
     form = values[0].dtype, values[0].shape[1]
     if choose := found.choose():
         found.passes[form] = choose(values)
-    passes, rows = found.passes[form], len(values[0])
+    passes, samples = found.passes[form], len(values[0])
     if list(widths) not in passes.widths.values():
         raise ValueError(
             "the number of limits has changed since the layer was compiled: call it again"
         )
-    passes.check_rows(rows)
-    states = [np.empty((rows, width), values[0].dtype) for width in widths]
+    passes.check_batch_size(samples)
+    states = [np.empty((samples, width), values[0].dtype) for width in widths]
     solution = found.solution = passes.forward(values, states, LayerEps(*eps))
     results = solution.y.copy(), solution.converged.copy(), *states
     return [torch.from_numpy(array) for array in results]
@@ -103,7 +93,7 @@ def _solve_shapes(
 
 
 def _pullback(
-    handle: Tensor, arrays: list[Tensor], saved: list[Tensor], dy: Tensor, wanted: list[bool]
+    handle: Tensor, arrays: Tensors, saved: Tensors, dy: Tensor, wanted: Sequence[bool]
 ) -> list[Tensor]:
     dY, converged, *states = as_arrays([dy, *saved])
     values = as_arrays(arrays)
@@ -115,7 +105,7 @@ def _pullback(
 
 @torch.library.register_fake("pyoptprog::pullback")
 def _pullback_shapes(
-    handle: Tensor, arrays: list[Tensor], saved: list[Tensor], dy: Tensor, wanted: list[bool]
+    handle: Tensor, arrays: Tensors, saved: Tensors, dy: Tensor, wanted: Sequence[bool]
 ) -> list[Tensor]:
     return [array.new_empty(array.shape) for array in itertools.compress(arrays, wanted)]
 
@@ -124,11 +114,32 @@ torch.library.impl("pyoptprog::solve", "cpu", _solve)
 torch.library.impl("pyoptprog::pullback", "cpu", _pullback)
 
 
-@dataclass(frozen=True)
-class _Options:
+@dataclass
+class _ProgramCall(Call):
+    """Its inputs are the handle, the layer's input and the parameters."""
+
     outputs: int
-    widths: tuple[int, ...]
-    eps: tuple[float, ...]
+    widths: Sequence[int]
+    eps: Sequence[float]
+    returned = 1
+
+    def solve(self, inputs: Tensors, direct: bool) -> Tensors:
+        function = _solve if direct else torch.ops.pyoptprog.solve
+        return function(inputs[0], inputs[1:], self.outputs, self.widths, self.eps)
+
+    def pullback(
+        self, inputs: Tensors, saved: Tensors, dy: Tensor, wanted: Sequence[bool], direct: bool
+    ) -> Tensors:
+        function = _pullback if direct else torch.ops.pyoptprog.pullback
+        return function(inputs[0], inputs[1:], saved, dy, wanted[1:])
+
+    def vmap(self, count: int, axes: Sequence[int | None], inputs: Tensors) -> Tensors:
+        if any(axis is not None for axis in axes[2:]):
+            return super().vmap(count, axes, inputs)
+        # With shared parameters, the mapped axis joins the batch.
+        x = inputs[1].movedim(axes[1] or 0, 0)
+        results = Solve.apply(self, inputs[0], x.flatten(0, 1), *inputs[2:])
+        return [result.unflatten(0, x.shape[:2]) for result in results]
 
 
 # The compiler's front end refuses a rule for vmap, so it leaves this to the back end to trace.
@@ -137,64 +148,5 @@ def solve(
     handle: Tensor, outputs: int, widths: Sequence[int], eps: Sequence[float], *arrays: Tensor
 ) -> Tensor:
     """The outputs for `arrays`, which are on the processor and of one type."""
-    if is_plain(arrays):
-        return _DirectSolve.apply((outputs, widths, eps), handle, *arrays)
-    return _Solve.apply(_Options(outputs, tuple(widths), tuple(eps)), handle, *arrays)[0]
-
-
-class _DirectSolve(torch.autograd.Function):
-    """`_Solve` without the dispatcher, which would take a tenth of a training step."""
-
-    @staticmethod
-    def forward(ctx: Any, options: tuple, handle: Tensor, *arrays: Tensor) -> Tensor:
-        y, *saved = _solve(handle, arrays, *options)
-        ctx.save_for_backward(handle, *arrays, *saved)
-        return y
-
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled() or not is_plain([dy]) or is_vectorized(dy):
-            return _Solve.backward(ctx, dy)
-        (handle, *saved), wanted = ctx.saved_tensors, ctx.needs_input_grad[2:]
-        arrays, rest = saved[: len(wanted)], saved[len(wanted) :]
-        return in_places(ctx, _pullback(handle, arrays, rest, dy, wanted))
-
-
-class _Solve(torch.autograd.Function):
-    @staticmethod
-    def forward(options: _Options, handle: Tensor, *arrays: Tensor) -> tuple[Tensor, ...]:
-        return tuple(
-            torch.ops.pyoptprog.solve(handle, arrays, options.outputs, options.widths, options.eps)
-        )
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-        ctx.mark_non_differentiable(*output[1:])
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*inputs[1:], *output[1:])
-
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor | None, *others: None) -> tuple[Tensor | None, ...]:
-        if dy is None:
-            return (None,) * len(ctx.needs_input_grad)
-        wanted = Wanted(ctx.needs_input_grad[2:])
-        return in_places(ctx, _Pullback.gradients(wanted, dy, *ctx.saved_tensors))
-
-    @staticmethod
-    def vmap(info: Any, axes: tuple[Any, ...], *inputs: Any) -> tuple[tuple[Tensor, ...], int]:
-        options, handle, x, *params = inputs
-        if any(axis is not None for axis in axes[3:]):
-            return one_by_one(_Solve.apply, info.batch_size, axes, inputs), 0
-        x = x.movedim(axes[2], 0)
-        results = _Solve.apply(options, handle, x.flatten(0, 1), *params)
-        return tuple(result.unflatten(0, x.shape[:2]) for result in results), 0
-
-
-class _Pullback(Pullback):
-    @staticmethod
-    def forward(wanted: Wanted, dy: Tensor, handle: Tensor, *saved: Tensor) -> tuple[Tensor, ...]:
-        arrays, rest = saved[: len(wanted.flags)], saved[len(wanted.flags) :]
-        return tuple(torch.ops.pyoptprog.pullback(handle, arrays, rest, dy, wanted.flags))
-
-
-keep_signatures(_Solve, _Pullback)
+    function = DirectSolve if is_plain(arrays) else Solve
+    return function.apply(_ProgramCall(outputs, tuple(widths), tuple(eps)), handle, *arrays)[0]

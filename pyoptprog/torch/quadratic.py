@@ -2,26 +2,23 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pyoptprog.engines.quadratic import AXES, Options, row_count, state_width
+from pyoptprog.engines.julia.quadratic import Options, sample_count, state_width
 from pyoptprog.quadratic import batches, passes
+from pyoptprog.quadratic.framework import Framework
 from pyoptprog.quadratic.solving import as_floats
-from pyoptprog.torch import threads
-from pyoptprog.torch.rules import (
-    Pullback,
-    Wanted,
+from pyoptprog.torch import declarations, threads
+from pyoptprog.torch.autograd import Call, DirectSolve, Solve, Tensors
+from pyoptprog.torch.tensors import (
     as_arrays,
     eps_of,
     from_processor,
-    in_places,
     is_plain,
-    is_vectorized,
-    keep_signatures,
     refuse_tracing,
     result_type,
     to_processor,
@@ -41,29 +38,21 @@ def solve_qp(
     """The minimiser `y` of `y'P y / 2 + q'y` subject to `lower <= A y <= upper`.
 
     The arguments are those of `pyoptprog.solve_qp`, and each tensor among them gets a gradient.
-    `y` has the widest type of those tensors, and that one's device. A row that is infeasible
+    `y` has the widest type of those tensors, and that one's device. A sample that is infeasible
     or unbounded is NaN, and adds nothing to any gradient.
 
-    With `return_status`, the result is `(y, status)`, with the number of each row's `Status`.
+    With `return_status`, the result is `(y, status)`, with the number of each sample's `Status`.
     """
     refuse_tracing()
-    given = P, q, A, lower, upper
-    tensors = [as_tensor(*pair) for pair in zip(AXES, given, strict=True)]
-    eps = [given_eps(*pair) for pair in zip(given, tensors, strict=True)]
-    y, status = solve_tensors(tensors, smoothing, eps, given)
+    y, status = TORCH.solve_qp((P, q, A, lower, upper), smoothing)
     return (y, status) if return_status else y
 
 
-def solve_tensors(
-    tensors: Sequence[Tensor], smoothing: float, eps: Sequence[float], like: Sequence[Any]
+def _solve_flat(
+    arrays: Tensors, batch: tuple, smoothing: float, eps: Sequence[float], like: Sequence[Any]
 ) -> tuple[Tensor, Tensor]:
-    """`y` and the statuses, for converted arguments that were given in types with this `eps`.
-
-    `y` has the widest type of the floating tensors among `like`, and that one's device.
-    """
-    arrays, batch = batches.flatten(torch, tensors)
     device, dtype = _result_form(like)
-    y, status = _solve(passes.check_smoothing(smoothing), (*eps, eps_of(dtype)), batch, *arrays)
+    y, status = _solve(smoothing, (*eps, eps_of(dtype)), batch, *arrays)
     if len(batch) != 1:
         y, status = y.reshape(*batch, y.shape[1]), status.reshape(batch)
     if dtype == y.dtype and device == y.device:
@@ -71,30 +60,35 @@ def solve_tensors(
     return from_processor(y, device, dtype), status.to(device)
 
 
-def given_eps(value: Any, converted: Tensor) -> float:
-    """The `eps` of the type in which the caller gave `value`."""
+def _given_eps(value: Any, converted: Tensor) -> float:
     return eps_of(value.dtype if isinstance(value, Tensor) else converted.dtype)
 
 
-def as_tensor(name: str, value: Any) -> Tensor:
+def _as_tensor(name: str, value: Any) -> Tensor:
     """`value` on the processor, in float64 or a narrower float type that NumPy has."""
     if isinstance(value, (int, float)):
         return torch.tensor(value, dtype=torch.float64, device="cpu")
     if not isinstance(value, Tensor):
         return torch.from_numpy(as_floats(name, value).copy())
-    if (
-        value.dtype in (torch.float64, torch.float32)
-        and value.is_cpu
-        and value.layout == torch.strided
-    ):
+    dense = value.layout == torch.strided
+    if dense and value.is_cpu and value.dtype in (torch.float64, torch.float32):
         return value
     if value.is_complex():
         raise ValueError(f"{name} must hold real numbers, not {value.dtype}")
     narrow = value.is_floating_point() and value.dtype != torch.float64
-    if value.layout != torch.strided:
+    if not dense:
         batches.check_dense_size(name, value.shape)
         value = value.to_dense()
     return to_processor(value, torch.float32 if narrow else torch.float64)
+
+
+def _add_at(array: Tensor, places: Tensor, terms: Tensor) -> Tensor:
+    return array.index_add(-1, places, terms)
+
+
+TORCH = Framework(
+    torch, _as_tensor, _given_eps, torch.from_numpy, _add_at, declarations.checked, _solve_flat
+)
 
 
 def _result_form(given: Sequence[Any]) -> tuple[torch.device, torch.dtype]:
@@ -126,7 +120,7 @@ def _options(smoothing: float, eps: Sequence[float]) -> Options:
 
 
 def _forward(
-    arrays: Sequence[Tensor], smoothing: float, eps: Sequence[float], batch: Sequence[int]
+    arrays: Tensors, smoothing: float, eps: Sequence[float], batch: Sequence[int]
 ) -> list[Tensor]:
     found = passes.forward(as_arrays(arrays), batch, _options(smoothing, eps), threads.lent())
     results = found["y"], found["status"], found["state"]
@@ -137,16 +131,15 @@ def _forward(
 def _forward_shapes(
     arrays: list[Tensor], smoothing: float, eps: list[float], batch: list[int]
 ) -> list[Tensor]:
-    A, rows = arrays[2], row_count(arrays)
+    A, samples = arrays[2], sample_count(arrays)
     m, n = A.shape[-2:]
-    y, state = (
-        A.new_empty(rows, k, dtype=torch.float64) for k in (n, state_width(n, m, smoothing))
-    )
-    return [y, A.new_empty(rows, dtype=torch.int64), state]
+    y = A.new_empty(samples, n, dtype=torch.float64)
+    state = A.new_empty(samples, state_width(n, m, smoothing), dtype=torch.float64)
+    return [y, A.new_empty(samples, dtype=torch.int64), state]
 
 
 def _backward(
-    arrays: Sequence[Tensor],
+    arrays: Tensors,
     smoothing: float,
     eps: Sequence[float],
     state: Tensor,
@@ -159,15 +152,8 @@ def _backward(
 
 
 @torch.library.register_fake("pyoptprog::pullback_qp")
-def _backward_shapes(
-    arrays: list[Tensor],
-    smoothing: float,
-    eps: list[float],
-    state: Tensor,
-    dy: Tensor,
-    wanted: list[bool],
-) -> list[Tensor]:
-    return [array.new_empty(array.shape) for array in itertools.compress(arrays, wanted)]
+def _backward_shapes(arrays: Tensors, *others: Any) -> list[Tensor]:
+    return [array.new_empty(array.shape) for array in itertools.compress(arrays, others[-1])]
 
 
 torch.library.impl("pyoptprog::solve_qp", "cpu", _forward)
@@ -175,72 +161,26 @@ torch.library.impl("pyoptprog::pullback_qp", "cpu", _backward)
 
 
 @dataclass
-class _Call:
+class _QuadraticCall(Call):
     smoothing: float
     eps: tuple[float, ...]
     batch: tuple[int, ...]
+    returned = 2
 
+    def solve(self, inputs: Tensors, direct: bool) -> Tensors:
+        function = _forward if direct else torch.ops.pyoptprog.solve_qp
+        return function(inputs, self.smoothing, self.eps, self.batch)
 
-class _DirectSolve(torch.autograd.Function):
-    """`_Solve` without the dispatcher, which would take as long as a batch of small programs."""
+    def pullback(
+        self, inputs: Tensors, saved: Tensors, dy: Tensor, wanted: Sequence[bool], direct: bool
+    ) -> Tensors:
+        function = _backward if direct else torch.ops.pyoptprog.pullback_qp
+        return function(inputs, self.smoothing, self.eps, saved[0], dy, wanted)
 
-    @staticmethod
-    def forward(ctx: Any, call: _Call, *arrays: Tensor) -> tuple[Tensor, ...]:
-        y, status, state = _forward(arrays, call.smoothing, call.eps, call.batch)
-        ctx.call = call
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(state, *arrays)
-        return y, status
-
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor | None, status: None) -> tuple[Tensor | None, ...]:
-        if dy is None or torch.is_grad_enabled() or not is_plain([dy]) or is_vectorized(dy):
-            return _Solve.backward(ctx, dy)
-        (state, *arrays), wanted = ctx.saved_tensors, ctx.needs_input_grad[1:]
-        return in_places(
-            ctx, _backward(arrays, ctx.call.smoothing, ctx.call.eps, state, dy, wanted)
-        )
-
-
-class _Solve(torch.autograd.Function):
-    @staticmethod
-    def forward(call: _Call, *arrays: Tensor) -> tuple[Tensor, ...]:
-        return tuple(torch.ops.pyoptprog.solve_qp(arrays, call.smoothing, call.eps, call.batch))
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-        ctx.call = inputs[0]
-        ctx.mark_non_differentiable(*output[1:])
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(output[2], *inputs[1:])
-
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor | None, *others: None) -> tuple[Tensor | None, ...]:
-        if dy is None:
-            return (None,) * len(ctx.needs_input_grad)
-        (state, *arrays), wanted = ctx.saved_tensors, Wanted(ctx.needs_input_grad[1:])
-        return in_places(ctx, _Pullback.gradients(wanted, dy, ctx.call, state, *arrays))
-
-    @staticmethod
-    def vmap(info: Any, axes: tuple[Any, ...], call: _Call, *arrays: Tensor) -> Any:
-        flat, batch = batches.joined(torch, arrays, axes[1:])
-        results = _Solve.apply(_Call(call.smoothing, call.eps, (batch[0], *call.batch)), *flat)
-        return tuple(result.unflatten(0, batch) for result in results), 0
-
-
-class _Pullback(Pullback):
-    @staticmethod
-    def forward(
-        wanted: Wanted, dy: Tensor, call: _Call, state: Tensor, *arrays: Tensor
-    ) -> tuple[Tensor, ...]:
-        return tuple(
-            torch.ops.pyoptprog.pullback_qp(
-                arrays, call.smoothing, call.eps, state, dy, wanted.flags
-            )
-        )
-
-
-keep_signatures(_Solve, _Pullback)
+    def vmap(self, count: int, axes: Sequence[int | None], inputs: Tensors) -> Tensors:
+        flat, batch = batches.joined(torch, inputs, axes)
+        results = Solve.apply(replace(self, batch=(batch[0], *self.batch)), *flat)
+        return [result.unflatten(0, batch) for result in results]
 
 
 # The compiler's front end refuses a rule for vmap, so it leaves this to the back end to trace.
@@ -248,5 +188,5 @@ keep_signatures(_Solve, _Pullback)
 def _solve(
     smoothing: float, eps: tuple[float, ...], batch: tuple[int, ...], *arrays: Tensor
 ) -> tuple[Tensor, ...]:
-    function = _DirectSolve if is_plain(arrays) else _Solve
-    return function.apply(_Call(smoothing, tuple(eps), tuple(batch)), *arrays)[:2]
+    function = DirectSolve if is_plain(arrays) else Solve
+    return function.apply(_QuadraticCall(smoothing, tuple(eps), tuple(batch)), *arrays)[:2]

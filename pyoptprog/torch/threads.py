@@ -5,7 +5,7 @@ import threading
 
 import torch
 
-from pyoptprog.engines.julia import OpenMP
+from pyoptprog.engines.julia.requests import OpenMP
 
 # A library's symbols include those of what it links to, so this finds PyTorch's own runtime.
 _LAUNCH = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)

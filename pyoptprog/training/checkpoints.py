@@ -10,7 +10,7 @@ import numpy as np
 
 from pyoptprog import storage
 from pyoptprog.constraints import stated
-from pyoptprog.engines import julia
+from pyoptprog.engines.julia import requests
 from pyoptprog.programs.description import describe
 from pyoptprog.training.model import Model, State
 from pyoptprog.training.options import Options
@@ -103,13 +103,13 @@ def _identity(model: Model, data: TrainingSet, seed: int | None, digests_table: 
         digest.update(f"{data.source.digest}".encode())
         parts = []
     else:
-        inputs = julia.inputs(data.X)
+        inputs = requests.inputs(data.X)
         parts = list(inputs.values()) if isinstance(inputs, dict) else [inputs]
     parts += model.julia_loss(data).values()
     constraints = []
     if data.regions is not None:
-        constraints = [stated.describe(each) for each in data.regions.rules.stated]
-        if data.regions.rules.tabular:
+        constraints = [stated.describe(each) for each in data.regions.compiled.stated]
+        if data.regions.compiled.tabular:
             parts.append(np.ascontiguousarray(data.regions.inputs))
     for part in parts:
         if isinstance(part, np.ndarray):

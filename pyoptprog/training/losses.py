@@ -18,7 +18,7 @@ from sklearn.utils import check_consistent_length
 
 from pyoptprog import runtime
 from pyoptprog.engines.arrays import check_finite
-from pyoptprog.programs import limits
+from pyoptprog.programs import validation
 from pyoptprog.storage import Arrays
 
 
@@ -132,7 +132,7 @@ class ClassificationLoss(Loss):
 
     def with_calibration(self, values: Mapping[str, Any]) -> Self:
         temperature = float(values["temperature"])
-        limits.check_number("temperature", temperature)
+        validation.check_number("temperature", temperature)
         return replace(self, temperature=temperature)
 
     def to_stored(self) -> tuple[dict[str, Any], Arrays]:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pyoptprog.programs import limits
+from pyoptprog.programs import validation
 
 Options = dict[str, Any]
 """A value for each name in `OPTIONS`. None leaves a number to be chosen from the data."""
@@ -29,7 +29,7 @@ class Count:
 
     def check(self, name: str, value: Any) -> None:
         if value is not None:
-            limits.check_count(name, value, 1, 10**9)
+            validation.check_count(name, value, 1, 10**9)
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Number:
 
     def check(self, name: str, value: Any) -> None:
         if value is not None:
-            limits.check_number(name, value, zero=self.zero, below=self.below)
+            validation.check_number(name, value, zero=self.zero, below=self.below)
 
 
 class Choice:
@@ -62,7 +62,7 @@ class Choice:
         self.type: Any = Literal[words]
 
     def check(self, name: str, value: Any) -> None:
-        limits.check_choice(name, value, self.words)
+        validation.check_choice(name, value, self.words)
 
 
 class Switch:

@@ -4,7 +4,7 @@ import numpy as np
 
 from pyoptprog import runtime
 from pyoptprog.engines.arrays import Params, under
-from pyoptprog.engines.julia import limits_request
+from pyoptprog.engines.julia.requests import sample_bounds
 from pyoptprog.training.model import TALLY, Model
 from pyoptprog.training.training_set import TrainingSet
 
@@ -23,11 +23,10 @@ class Stepper:
         self.data = data
         settings = model.settings
         line_search = settings["optimizer"] != "adam"
-        self._engine = model.program.engine(model.engine)
+        self._engine = model.program.engine(model.state.params, data.regions, model.engine)
         # Julia's set-up happens now, so that it is no part of the first epoch's time.
-        rules = None if data.regions is None else data.regions.rules
-        self._engine.prepare(model.state.params, data.X.dtype, rules, line_search)
-        self._limits = limits_request(data.regions)
+        self._engine.prepare(model.state.params, data.X.dtype, line_search)
+        self._bounds = sample_bounds(data.regions)
         adam = "flux_train!" if model.engine == "flux" else "train!"
         self._fixed = {
             "trainer": "line_search!" if line_search else adam,
@@ -50,9 +49,9 @@ class Stepper:
         is not finite, and the parameters are then those of the last good step.
         """
         state, X = self.model.state, self.data.X
-        request = self._engine.request(state.params, X, self.data.regions, self._limits)
-        for depth, (prefix, program) in enumerate(self.model.program.layers()):
-            n_inputs = program.sizes(under(prefix, state.params))[0]
+        request = self._engine.request(state.params, X, self._bounds)
+        for depth, layer in enumerate(self._engine.layers):
+            prefix, n_inputs = layer.prefix, layer.n_inputs
             request["layers"][depth] |= {
                 "first": _transposed(under(prefix, state.first)),
                 "second": _transposed(under(prefix, state.second)),

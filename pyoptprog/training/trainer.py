@@ -47,7 +47,7 @@ class Trainer:
         if loss.several_labels and options["label_smoothing"] is None:
             options = options | {"label_smoothing": 0.0}
         settings = choose_settings(options, (count, data.X.shape[1]), loss.classifies, data.ramps)
-        engine = program.engine(options["engine"]).name
+        engine = program.choose_engine(options["engine"])
         scales = data.encoding.rates(count) if data.ramps else input_scales(data.X, data.rows)
         state = initial_state(program, loss, data, scales, seed)
         return cls(Model(program, loss, engine, settings, state), data, options)
@@ -134,7 +134,7 @@ def _feasible_part(model: Model, data: TrainingSet) -> TrainingSet:
     if regions is None:
         return data
     # If all samples share their region, one stands for them all.
-    varies = regions.rules.follow_rows
+    varies = regions.compiled.varies_by_sample
     rows = data.rows if varies else data.rows[:1]
     params = model.state.params
     points, failures = model.program.outputs(params, data.X[rows], regions[rows], None, max_iter=0)

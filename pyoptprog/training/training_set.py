@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pyoptprog.constraints.regions import Regions
+from pyoptprog.constraints.compiled import Regions
 from pyoptprog.data.copies import originals_in_matrix
 from pyoptprog.data.samples import Samples
 from pyoptprog.engines.arrays import Inputs

@@ -77,7 +77,7 @@ def fit_trends(
     B = params[name].copy("F")
     gradient = np.empty_like(B)
     tried = params | {name: B}
-    engine = program.engine()
+    engine = program.engine(tried)
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         B[:, places] = values.reshape(len(B), -1)

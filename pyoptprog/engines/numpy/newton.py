@@ -1,19 +1,19 @@
-"""Newton's method in NumPy, for many rows at once. Each row steps and stops by itself."""
+"""Newton's method in NumPy, for many samples at once. Each sample steps and stops by itself."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyoptprog.engines.energies import Energy, Point
+from pyoptprog.engines.numpy.energies import Energy, Point
 from pyoptprog.engines.solution import Status
 
 EPS = np.finfo(float).eps
-MOST_FACTORED = 96
+MAX_FACTORED = 96
 """With more variables than this, conjugate gradients find the step, and no Hessian is formed."""
 
 Extra = Callable[[np.ndarray, np.ndarray], tuple[Any, Any]]
-"""For some rows and their steps' lengths: what is added to the change in `f`, and its slope."""
+"""From some samples and their step lengths, a term to add to the change in `f`, and its slope."""
 
 
 class Outcome(NamedTuple):
@@ -28,72 +28,76 @@ class Outcome(NamedTuple):
 
 
 class Progress:
-    """The `rows` that still take steps, and why each of the others stopped."""
+    """The `samples` that still take steps, and why each of the others stopped."""
 
     def __init__(self, count: int, tol: float, max_iter: int) -> None:
-        self.tol, self.max_iter, self.rows = tol, max_iter, np.arange(count)
+        self.tol, self.max_iter = tol, max_iter
+        self.samples = np.arange(count)
         self.status, self.iterations, self.idle = np.zeros((3, count), int)
         self.bound, self.least = np.full((2, count), np.inf)
 
     def goes_on(self, f: np.ndarray, bound: np.ndarray, fell: Any) -> bool:
-        """Judge the `rows` by their error `bound`, and by whether their objective `fell`."""
-        rows = self.rows
-        self.idle[rows] = np.where(fell | (bound < 0.9 * self.least[rows]), 0, self.idle[rows] + 1)
-        self.bound[rows], self.least[rows] = bound, np.minimum(bound, self.least[rows])
-        self.status[rows] = status = np.select(
-            [~np.isfinite(f + bound), bound <= self.tol, self.idle[rows] >= 4],
+        """Stop the samples whose error `bound` is met or has stalled. Returns whether any go on."""
+        samples = self.samples
+        improved = fell | (bound < 0.9 * self.least[samples])
+        self.idle[samples] = np.where(improved, 0, self.idle[samples] + 1)
+        self.bound[samples], self.least[samples] = bound, np.minimum(bound, self.least[samples])
+        self.status[samples] = status = np.select(
+            [~np.isfinite(f + bound), bound <= self.tol, self.idle[samples] >= 4],
             [Status.NON_FINITE, Status.CONVERGED, Status.STALLED],
             Status.MAX_ITER,
         )
-        self.rows = rows[(status == Status.MAX_ITER) & (self.iterations[rows] < self.max_iter)]
-        self.iterations[self.rows] += 1
-        return len(self.rows) > 0
+        unfinished = (status == Status.MAX_ITER) & (self.iterations[samples] < self.max_iter)
+        self.samples = samples[unfinished]
+        self.iterations[self.samples] += 1
+        return len(self.samples) > 0
 
 
 def minimise(energy: Energy, z: np.ndarray, y: np.ndarray, tol: float, max_iter: int) -> Outcome:
     """From `y`, until `‖∇f‖ <= tol`. No curvature is below 1, so `‖∇f‖` bounds the error."""
     point, progress = energy.at(z, y.copy()), Progress(len(y), tol, max_iter)
-    lost = ~np.isfinite(point.f)
-    put(point, lost, energy.at(z[lost], np.zeros_like(y[lost])))
+    overflowed = ~np.isfinite(point.f)
+    put(point, overflowed, energy.at(z[overflowed], np.zeros_like(y[overflowed])))
     now, fell = point, np.zeros(len(y), bool)
     while progress.goes_on(now.f, norm(now.gradient), fell):
-        rows = progress.rows
-        now = take(point, rows)
-        if y.shape[1] <= MOST_FACTORED:
+        samples = progress.samples
+        now = take(point, samples)
+        if y.shape[1] <= MAX_FACTORED:
             step = np.linalg.solve(energy.hessian(now.weights), -now.gradient[..., None])[..., 0]
         else:
             step = _conjugate_gradients(energy, now)
-        fell = search(energy, z[rows], now, step, np.ones(len(rows)))
-        put(point, rows, now)
+        fell = line_search(energy, z[samples], now, step, np.ones(len(samples)))
+        put(point, samples, now)
     return Outcome(point.y, point.f, progress.iterations, progress.status, progress.bound, y[:, :0])
 
 
-def search(
+def line_search(
     energy: Energy,
     z: np.ndarray,
     point: Point,
     step: np.ndarray,
     length: np.ndarray,
-    extra: Extra = lambda rows, length: (0, 0),
+    extra: Extra = lambda samples, length: (0, 0),
 ) -> np.ndarray:
-    """Halve `length` until the objective falls, and move `point`. Returns where it clearly fell."""
-    rows, fell = np.arange(len(z)), np.zeros(len(z), bool)
-    descent = -np.vecdot(point.gradient, step) - extra(rows, 0 * length)[1]
+    """Backtrack `length` and move `point`, in place. Returns where the objective clearly fell."""
+    samples, fell = np.arange(len(z)), np.zeros(len(z), bool)
+    descent = -np.vecdot(point.gradient, step) - extra(samples, 0 * length)[1]
     size = 1 + abs(point.f)
     for _ in range(60):
-        trial = energy.at(z[rows], point.y[rows] + length[rows, None] * step[rows])
-        rise, slope = extra(rows, length[rows])
-        rise, slope = rise + trial.f - point.f[rows], slope + np.vecdot(trial.gradient, step[rows])
-        rounding = 8 * EPS * size[rows]
-        good = rise <= rounding - 1e-4 * length[rows] * descent[rows]
+        trial = energy.at(z[samples], point.y[samples] + length[samples, None] * step[samples])
+        rise, slope = extra(samples, length[samples])
+        rise = rise + trial.f - point.f[samples]
+        slope = slope + np.vecdot(trial.gradient, step[samples])
+        rounding = 8 * EPS * size[samples]
+        good = rise <= rounding - 1e-4 * length[samples] * descent[samples]
         # Near the minimiser the fall is lost to rounding, and only the slopes show it.
-        good |= (rise <= EPS**0.5 * size[rows]) & (slope <= descent[rows] / 2)
-        put(point, rows[good], trial if good.all() else take(trial, good))
-        fell[rows] = good & (rise < -rounding)
-        if not len(rows := rows[~good]):
+        good |= (rise <= EPS**0.5 * size[samples]) & (slope <= descent[samples] / 2)
+        put(point, samples[good], trial if good.all() else take(trial, good))
+        fell[samples] = good & (rise < -rounding)
+        if not len(samples := samples[~good]):
             break
-        length[rows] /= 2
-    length[rows] = 0
+        length[samples] /= 2
+    length[samples] = 0
     return fell
 
 
@@ -105,7 +109,7 @@ def _conjugate_gradients(energy: Energy, point: Point) -> np.ndarray:
     for _ in range(10 * step.shape[1]):
         if not (going := square > np.minimum(size, 0.01)).any():
             break
-        curved = energy.curve(point.weights, direction[:, None])[:, 0]
+        curved = energy.hessian_product(point.weights, direction[:, None])[:, 0]
         length = np.where(going, square / np.vecdot(direction, curved)[:, None], 0)
         step, residual = step + length * direction, residual - length * curved
         before, square = square, np.vecdot(residual, residual)[:, None]
@@ -114,18 +118,18 @@ def _conjugate_gradients(energy: Energy, point: Point) -> np.ndarray:
 
 
 def norm(vectors: np.ndarray) -> np.ndarray:
-    """The length of each, even if its square overflows or vanishes."""
+    """The length of each vector, even if its square overflows or vanishes."""
     lengths = np.sqrt(np.vecdot(vectors, vectors))
     extreme = (lengths < 1e-150) | (lengths > 1e150)
     lengths[extreme] = np.hypot.reduce(vectors[extreme], axis=-1, initial=0)
     return lengths
 
 
-def take(arrays: Any, rows: np.ndarray) -> Any:
-    """A copy of some rows of each array in a named tuple."""
-    return arrays._make(array[rows] for array in arrays)
+def take(arrays: Any, samples: np.ndarray) -> Any:
+    """A named tuple of arrays, cut down to a copy of some samples. `put` writes them back."""
+    return arrays._make(array[samples] for array in arrays)
 
 
-def put(arrays: Any, rows: np.ndarray, values: Any) -> None:
+def put(arrays: Any, samples: np.ndarray, values: Any) -> None:
     for array, value in zip(arrays, values, strict=True):
-        array[rows] = value
+        array[samples] = value

@@ -12,12 +12,11 @@ from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, check_array, get_tags
 
-Split = tuple[np.ndarray, np.ndarray]
-"""The positions of the training rows, and of the held-out rows."""
+from pyoptprog.data.splits import Split
 
 
 class PerTargetRegressor(MultiOutputRegressor):
-    """A copy of `estimator` for each target, fitted to the rows in which that one is not NaN."""
+    """A copy of `estimator` for each target, fitted to the samples that have that target."""
 
     def fit(self, X: Any, y: np.ndarray, sample_weight: np.ndarray | None = None) -> Self:
         """Fit the copies, which `estimators_` then holds."""
@@ -41,7 +40,7 @@ def fit_targets(estimator: Any, X: Any, y: np.ndarray, weights: np.ndarray | Non
 def held_out_predictions(
     estimator: Any, X: Any, y: np.ndarray, weights: np.ndarray | None, splits: Iterable[Split]
 ) -> np.ndarray:
-    """For each row and target, the prediction of the last split that holds the row out, or NaN.
+    """For each sample and target, the prediction of the last split that holds it out, or NaN.
 
     A split predicts no target of which it has too few values to train on.
     """
@@ -62,19 +61,19 @@ def held_out_predictions(
 
 
 def _fit_filled(estimator: Any, X: Any, y: np.ndarray, weights: np.ndarray | None) -> Any:
-    """A copy of `estimator`, fitted to the rows in which `y` has no NaN."""
-    rows = np.flatnonzero(~np.isnan(y).reshape(len(y), -1).any(axis=1))
-    if len(rows) < len(y):
+    """A copy of `estimator`, fitted to the samples in which `y` has no NaN."""
+    samples = np.flatnonzero(~np.isnan(y).reshape(len(y), -1).any(axis=1))
+    if len(samples) < len(y):
         if get_tags(estimator).input_tags.pairwise:
             raise ValueError("an estimator of a precomputed kernel needs every target in every row")
-        X = _safe_indexing(X, rows)
-    options = {} if weights is None else {"sample_weight": weights[rows]}
-    return clone(estimator).fit(X, y[rows], **options)
+        X = _safe_indexing(X, samples)
+    options = {} if weights is None else {"sample_weight": weights[samples]}
+    return clone(estimator).fit(X, y[samples], **options)
 
 
-def _take(estimator: Any, X: Any, rows: np.ndarray, train: np.ndarray) -> Any:
-    """The `rows` of `X`. A precomputed kernel keeps only the columns of the training rows."""
-    taken = _safe_indexing(X, rows)
+def _take(estimator: Any, X: Any, samples: np.ndarray, train: np.ndarray) -> Any:
+    """The `samples` of `X`. A precomputed kernel keeps only the training samples' columns."""
+    taken = _safe_indexing(X, samples)
     if get_tags(estimator).input_tags.pairwise:
         return _safe_indexing(taken, train, axis=1)
     return taken

@@ -1,9 +1,13 @@
-"""Checks of options, with the sizes past which a program is refused before it is allocated."""
+"""Checks of options, and the size caps above which a program is refused before it is allocated."""
 
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
+
+import numpy as np
+
+from pyoptprog.runtime.sources import DEFAULTS
 
 MAX_TERMS = 1_000_000
 MAX_VARIABLES = 100_000
@@ -21,9 +25,20 @@ def check_count(name: str, value: Any, least: int, most: int) -> None:
         raise ValueError(f"{name} is {value:,}, above the limit of {most:,}")
 
 
-def check_saved(widths: list[int], rows: int) -> None:
+def check_saved(widths: list[int], samples: int) -> None:
     name = "the number of values saved for backward (solve fewer rows at once)"
-    check_count(name, sum(widths) * rows, 0, MAX_VALUES)
+    check_count(name, sum(widths) * samples, 0, MAX_VALUES)
+
+
+def check_stopping(tol: float | None, max_iter: int | None, dtype: np.dtype) -> tuple[float, int]:
+    """`tol` and `max_iter`, with the defaults in place of None."""
+    if tol is None:
+        tol = DEFAULTS["solve"]["tol"]["float32" if dtype == np.float32 else "float64"]
+    if max_iter is None:
+        max_iter = DEFAULTS["solve"]["max_iter"]
+    check_number("tol", tol, zero=True)
+    check_count("max_iter", max_iter, 0, MAX_VALUES)
+    return float(tol), int(max_iter)
 
 
 def check_number(name: str, value: Any, *, zero: bool = False, below: float = math.inf) -> None:

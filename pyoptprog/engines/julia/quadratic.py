@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyoptprog import runtime
-from pyoptprog.constraints.precision import SINGLE, relative_error
-from pyoptprog.engines.julia import Named, OpenMP, inputs, statuses
+from pyoptprog.constraints.rounding_errors import SINGLE, relative_error
+from pyoptprog.engines.julia.requests import Named, OpenMP, inputs, statuses
 
 AXES = {"P": 2, "q": 1, "A": 2, "lower": 1, "upper": 1}
 """The arguments in their order, with the number of axes that each has in one program."""
@@ -23,16 +23,17 @@ class Options(NamedTuple):
 
 
 def solve(
-    arrays: Sequence[np.ndarray], options: Options, lent: OpenMP | None, whole: bool
+    arrays: Sequence[np.ndarray], options: Options, threads: OpenMP | None, all_fields: bool
 ) -> Named:
-    """Each of `arrays` has one batch axis or none. The answer is that of `Calls.solve_qp`."""
-    request = _request(arrays, row_count(arrays), options, lent)
-    request["all"] = whole
+    """Each of `arrays` has one batch axis or none. Returns the answer of `Calls.solve_qp`."""
+    request = _request(arrays, sample_count(arrays), options, threads)
+    request["all"] = all_fields
     found = runtime.call("Calls.solve_qp", request)
     if "state" in found:
         m, n = arrays[2].shape[-2:]
         found["multipliers"] = found["state"][:, n : n + m]
-        (numbers, solved), codes = _codes(), found["status"]
+        numbers, solved = _codes()
+        codes = found["status"]
         found["status"], found["converged"] = numbers.take(codes), solved.take(codes)
     return found
 
@@ -40,28 +41,28 @@ def solve(
 def pullback(
     arrays: Sequence[np.ndarray],
     options: Options,
-    lent: OpenMP | None,
+    threads: OpenMP | None,
     state: np.ndarray,
     dY: np.ndarray,
     gradients: Mapping[str, np.ndarray],
 ) -> None:
     """Fill the `gradients`, which are float64 and named as the arrays that want one."""
-    request = _request(arrays, len(state), options, lent)
+    request = _request(arrays, len(state), options, threads)
     request["gradients"] = _UNWANTED | {k: _batched(k, a) for k, a in gradients.items()}
     request["state"], request["dy"] = np.ascontiguousarray(state), np.ascontiguousarray(dY, float)
     runtime.call("Calls.pullback_qp", request)
 
 
-def row_count(arrays: Sequence[Any]) -> int:
+def sample_count(arrays: Sequence[Any]) -> int:
     for array, axes in zip(arrays, AXES.values(), strict=True):
         if array.ndim > axes and array.shape[0] != 1:
             return array.shape[0]
     return 1
 
 
-def state_width(variables: int, limits: int, smoothing: float) -> int:
-    """How many float64 a row keeps for `pullback`."""
-    return 2 * variables + (3 * limits + 1 if smoothing else limits)
+def state_width(variables: int, constraints: int, smoothing: float) -> int:
+    """How many float64 a sample keeps for `pullback`."""
+    return 2 * variables + (3 * constraints + 1 if smoothing else constraints)
 
 
 _UNWANTED = {name: np.empty((0,) * (axes + 1)) for name, axes in AXES.items()}
@@ -84,14 +85,14 @@ def _batched(name: str, array: np.ndarray) -> np.ndarray:
 
 
 def _request(
-    arrays: Sequence[np.ndarray], rows: int, options: Options, lent: OpenMP | None
+    arrays: Sequence[np.ndarray], samples: int, options: Options, threads: OpenMP | None
 ) -> Named:
     return {
         "key": f"{arrays[2].shape[-2:]} {options.smoothing}",
         "data": {k: _batched(k, a) for k, a in zip(AXES, arrays, strict=True)},
-        "rows": rows,
+        "rows": samples,
         "smoothing": options.smoothing,
         "errors": _relative_errors(options.argument_eps),
         "narrow": options.result_eps == SINGLE,
-        "openmp": lent and lent._asdict(),
+        "openmp": threads and threads._asdict(),
     }

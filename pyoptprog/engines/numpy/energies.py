@@ -1,4 +1,4 @@
-"""The energies `f(y)` in NumPy, for many rows at once. A row's input enters as `z = B x + b`."""
+"""The energies `f(y)` in NumPy, for many samples at once. An input enters as `z = B x + b`."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ Derivatives = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class Point(NamedTuple):
-    """`f` and its gradient at each row of `y`, and the terms' `weights` in the Hessian there."""
+    """`f` and its gradient at each sample's `y`, and the terms' `weights` in the Hessian there."""
 
     y: np.ndarray
     f: np.ndarray
@@ -27,14 +27,14 @@ class Energy:
     def at(self, z: np.ndarray, y: np.ndarray) -> Point:
         raise NotImplementedError
 
-    def curve(self, weights: np.ndarray, U: np.ndarray) -> np.ndarray:
-        """`U H`, where each row has its own Hessian `H`, and `U` is a matrix or one a row."""
+    def hessian_product(self, weights: np.ndarray, U: np.ndarray) -> np.ndarray:
+        """`U H`, for each sample's Hessian `H`. `U` is shared, or one matrix for each sample."""
         raise NotImplementedError
 
     def hessian(self, weights: np.ndarray) -> np.ndarray:
-        """With a little more on the diagonal, so that rounding cannot make it singular."""
+        """Each sample's Hessian, with a little more on the diagonal to keep it regular."""
         identity = np.eye(self.A.shape[1])
-        return self.curve(weights, identity) * (1 + 1e-14 * identity)
+        return self.hessian_product(weights, identity) * (1 + 1e-14 * identity)
 
 
 class TermSum(Energy):
@@ -53,7 +53,7 @@ class TermSum(Energy):
         f = value @ self.p + (np.vecdot(residual, residual) + self.ridge * np.vecdot(y, y)) / 2
         return Point(y, f, slope @ self.pA + residual @ self.C + self.ridge * y, curvature)
 
-    def curve(self, weights: np.ndarray, U: np.ndarray) -> np.ndarray:
+    def hessian_product(self, weights: np.ndarray, U: np.ndarray) -> np.ndarray:
         terms = _times(_times(U, self.A.T) * weights[:, None], self.pA)
         return terms + _times(_times(U, self.C.T), self.C) + self.ridge * U
 
@@ -74,7 +74,7 @@ class LogSumExp(Energy):
         f = top + np.log(total) / self.sharpness + np.vecdot(y, y) / 2
         return Point(y, f, weights @ self.A + y, weights)
 
-    def curve(self, weights: np.ndarray, U: np.ndarray) -> np.ndarray:
+    def hessian_product(self, weights: np.ndarray, U: np.ndarray) -> np.ndarray:
         moves = _times(U, self.A.T)
         centred = moves - moves @ weights[:, :, None]
         return self.sharpness * _times(centred * weights[:, None], self.A) + U
@@ -87,12 +87,12 @@ class Distance(Energy):
         gradient = (y + z) @ self.A
         return Point(y, np.vecdot(y + z, gradient) / 2, gradient, np.zeros((len(y), 0)))
 
-    def curve(self, weights: np.ndarray, U: np.ndarray) -> np.ndarray:
+    def hessian_product(self, weights: np.ndarray, U: np.ndarray) -> np.ndarray:
         return np.broadcast_to(U @ self.A, (len(weights), *U.shape[-2:]))
 
 
 def _times(U: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """`U @ matrix` as one product, where NumPy would take one for each row."""
+    """`U @ matrix` as one product, where NumPy would take one for each sample."""
     return np.tensordot(U, matrix, 1)
 
 

@@ -1,0 +1,278 @@
+"""A program's rules compiled to one matrix, and that matrix bound to a batch of samples."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from pyoptprog.constraints.blocks import Block, SampleBounds, block_of
+from pyoptprog.constraints.columns import Columns
+from pyoptprog.constraints.feasibility import consistent_equalities, refuse_infeasible
+from pyoptprog.constraints.rounding_errors import DOUBLE, BoundErrors, column_eps, eps_of, error_of
+from pyoptprog.constraints.stated import Constraint
+
+_VALUES_AT_ONCE = 2**21
+
+
+class Part(NamedTuple):
+    """A rule's block, and where its constraints, varying entries and inputs are among all."""
+
+    block: Block
+    constraints: slice
+    coefficients: slice
+    inputs: np.ndarray
+
+    def view(self, arrays: Any) -> Any:
+        """This rule's columns of some `SampleBounds` or `BoundErrors`."""
+        places = self.constraints, self.constraints, self.coefficients
+        return arrays._make(array[:, own] for array, own in zip(arrays, places, strict=False))
+
+
+class CompiledConstraints:
+    """`lower <= matrix @ (mean + scale * y) <= upper`, for a program's outputs `y`.
+
+    The matrix and the bounds are in the units of the `stated` rules, which must not change
+    afterwards. The solvers take the equivalent `lower <= scaled @ (y + origin) <= upper`.
+
+    The inputs in `columns` decide some bounds, and the matrix's stored entries at `varying`. If
+    `tabular`, these are columns of a raw table, and not of the program's input. If `known`, the
+    last constraints are the rows of the identity, whose bounds can fix any output.
+    """
+
+    def __init__(
+        self,
+        stated: Sequence[Constraint],
+        targets: Columns,
+        inputs: Columns,
+        mean: np.ndarray | None = None,
+        scale: np.ndarray | None = None,
+        tabular: bool = False,
+        known: bool = False,
+    ) -> None:
+        n = targets.count or 0
+        self.stated, self.targets, self.inputs = stated, targets, inputs
+        self.mean = np.zeros(n) if mean is None else mean
+        self.scale = np.ones(n) if scale is None else scale
+        self.tabular, self.known = tabular, known
+        self._feasible = False
+        self._rescaled: CompiledConstraints | None = None
+
+        blocks = [block_of(rule, targets, inputs) for rule in stated]
+        free = np.full(n if known else 0, np.inf)
+        blocks.append(Block(sparse.eye_array(n, format="csr")[: len(free)], -free, free))
+        self.columns = np.array(sorted({c for block in blocks for c in block.columns}), int)
+        self.parts, self.varying = _lay_out(blocks, self.columns)
+        self.matrix = sparse.vstack([block.matrix for block in blocks], format="csr")
+        self.lower = np.concatenate([block.lower for block in blocks])
+        self.upper = np.concatenate([block.upper for block in blocks])
+        self.errors = BoundErrors(*np.hstack([block.errors() for block in blocks]))
+        self.varying_rows = np.searchsorted(self.matrix.indptr, self.varying, "right") - 1
+        self.varying_targets = self.matrix.indices[self.varying]
+        self.reads_table = tabular and len(self.columns) > 0
+        self.varies_by_sample = known or len(self.columns) > 0
+
+        self.scaled = self.matrix.copy()
+        self.scaled.data *= self.scale[self.matrix.indices]
+        self.origin = self.mean / self.scale
+        self._shared = np.isfinite(self.lower) | np.isfinite(self.upper)
+        self._shared[self.varying_rows] = False
+        equal = self._shared & (self.lower == self.upper)
+        values = consistent_equalities(self.scaled[equal], self.lower[equal])
+        self.lower[equal] = self.upper[equal] = values
+
+    def __len__(self) -> int:
+        return len(self.lower)
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        """A pickle holds only what was stated, so it does not depend on how that is compiled."""
+        return CompiledConstraints, self._arguments(self.scale, self.known)
+
+    def _arguments(self, scale: np.ndarray, known: bool) -> tuple:
+        return self.stated, self.targets, self.inputs, self.mean, scale, self.tabular, known
+
+    @functools.cached_property
+    def with_known(self) -> "CompiledConstraints":
+        """The same rules, followed by a constraint for each output that may be known."""
+        return self if self.known else CompiledConstraints(*self._arguments(self.scale, True))
+
+    def rescaled(self, scale: np.ndarray) -> "CompiledConstraints":
+        """The same rules for outputs of another `scale`. The last result is kept."""
+        found = self._rescaled
+        if found is None or not np.array_equal(found.scale, scale):
+            found = self._rescaled = CompiledConstraints(*self._arguments(scale, self.known))
+        return found
+
+    def check(self, n_inputs: int) -> None:
+        """Raise ValueError if an input is missing, or the shared constraints leave no point."""
+        if not self.tabular and (self.columns >= n_inputs).any():
+            raise ValueError(f"a constraint is on more inputs than the {n_inputs} that there are")
+        if not self._feasible:
+            shared = self._shared
+            errors = BoundErrors(self.errors.lower[shared], self.errors.upper[shared])
+            lower, upper = self.lower[shared], self.upper[shared]
+            refuse_infeasible(self.scaled[shared], lower, upper, errors, self.origin)
+            self._feasible = True
+
+    def bind(
+        self, inputs: Any, known: Any = None, input_eps: Any = DOUBLE, known_eps: Any = None
+    ) -> "Regions":
+        """The feasible region of each sample.
+
+        `inputs` is the program's input, or if `reads_table` only the table's `columns`. `known` is
+        shaped like the outputs, with NaN where one is free. `input_eps` (one number, or one for
+        each column) and `known_eps` are for values that the user gave in a coarser type.
+        """
+        eps = np.broadcast_to(np.maximum(input_eps, eps_of(inputs.dtype)), inputs.shape[1:])
+        if not self.reads_table:
+            inputs, eps = inputs[:, self.columns], eps[self.columns]
+        inputs = inputs.astype(float, copy=False)
+        if known is None:
+            return Regions(self, inputs, input_eps=eps)
+        values = check_known(known, (inputs.shape[0], len(self.mean)))
+        known_eps = column_eps(known).max() if known_eps is None else known_eps
+        return Regions(self.with_known, inputs, values, input_eps=eps, known_eps=known_eps)
+
+
+def _lay_out(blocks: list[Block], columns: np.ndarray) -> tuple[list[Part], np.ndarray]:
+    """Each block's place in the stacked matrix, and the positions of the varying entries."""
+    parts: list[Part] = []
+    varying: list[int] = []
+    rows = entries = 0
+    for block in blocks:
+        constraints = slice(rows, rows + len(block.lower))
+        coefficients = slice(len(varying), len(varying) + len(block.varying))
+        parts.append(Part(block, constraints, coefficients, columns.searchsorted(block.columns)))
+        varying += [entries + place for place in block.varying]
+        rows += len(block.lower)
+        entries += block.matrix.nnz
+    return parts, np.array(varying, np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Regions:
+    """The feasible regions of a batch of samples, as `CompiledConstraints.bind` makes them.
+
+    `inputs` has only the `compiled.columns`. It and `known` are float64, in the stated units.
+    Messages call a sample by `row_word` and its entry of `places`, such as "line 12".
+    """
+
+    compiled: CompiledConstraints
+    inputs: Any
+    known: np.ndarray | None = None
+    places: np.ndarray | None = None
+    row_word: str = "row"
+    input_eps: float | np.ndarray = DOUBLE
+    known_eps: float = DOUBLE
+
+    def __len__(self) -> int:
+        return int(self.inputs.shape[0])
+
+    def __getitem__(self, samples: slice | np.ndarray) -> "Regions":
+        known = None if self.known is None else self.known[samples]
+        places = np.arange(len(self)) if self.places is None else self.places
+        return replace(self, inputs=self.inputs[samples], known=known, places=places[samples])
+
+    def chunks(self) -> Iterator[tuple[slice, "Regions"]]:
+        """The batch in pieces whose bounds take little memory."""
+        step = max(_VALUES_AT_ONCE // (len(self.compiled) + len(self.compiled.varying)), 1)
+        for start in range(0, len(self), step):
+            samples = slice(start, start + step)
+            yield samples, self[samples] if step < len(self) else self
+
+    def _parts(self) -> list[tuple[Part, Any]]:
+        """Each rule that reads inputs, with those inputs."""
+        parts = self.compiled.parts
+        return [(part, self.inputs[:, part.inputs]) for part in parts if len(part.inputs)]
+
+    def bounds(self) -> SampleBounds:
+        """In the stated units. A bound that cannot be computed is NaN, which no point meets."""
+        compiled = self.compiled
+        lower = np.tile(compiled.lower, (len(self), 1))
+        upper = np.tile(compiled.upper, (len(self), 1))
+        bounds = SampleBounds(lower, upper, np.empty((len(self), len(compiled.varying))))
+        with np.errstate(all="ignore"):
+            for part, inputs in self._parts():
+                part.block.fill(part.view(bounds), inputs)
+        if self.known is not None:
+            for array in (lower, upper):
+                np.copyto(array[:, -self.known.shape[1] :], self.known, where=~np.isnan(self.known))
+        samples, entries = np.nonzero(~np.isfinite(bounds.coefficients))
+        lower[samples, compiled.varying_rows[entries]] = np.nan
+        bounds.coefficients[samples, entries] = 0
+        return bounds
+
+    def errors(self) -> BoundErrors:
+        """The rounding error of each of the `bounds()`."""
+        errors = BoundErrors(*(np.tile(shared, (len(self), 1)) for shared in self.compiled.errors))
+        eps = np.broadcast_to(self.input_eps, len(self.compiled.columns))
+        with np.errstate(all="ignore"):
+            for part, inputs in self._parts():
+                part.block.fill_errors(part.view(errors), inputs, eps[part.inputs])
+        if self.known is not None:
+            for array in errors:
+                array[:, -self.known.shape[1] :] = error_of(self.known, self.known_eps)
+        return errors
+
+    def pullback(self, d_bounds: SampleBounds) -> tuple[np.ndarray, np.ndarray | None]:
+        """The gradients in `inputs` and in `known`, from those in the `bounds()`."""
+        d_inputs = np.zeros(self.inputs.shape)
+        with np.errstate(all="ignore"):
+            for part, inputs in self._parts():
+                d_inputs[:, part.inputs] += part.block.pullback(part.view(d_bounds), inputs)
+        if self.known is None:
+            return d_inputs, None
+        return d_inputs, (d_bounds.lower + d_bounds.upper)[:, -self.known.shape[1] :]
+
+    def to_stated_units(self, outputs: np.ndarray, exact: bool) -> np.ndarray:
+        """`mean + scale * outputs`, clipped so that rounding breaks no bound on a single target.
+
+        If the solve was `exact`, a value that is on a bound but for rounding is put on it.
+        """
+        compiled, matrix = self.compiled, self.compiled.matrix
+        y = outputs * compiled.scale + compiled.mean
+        rows = np.flatnonzero(np.diff(matrix.indptr) == 1)
+        entries = matrix.indptr[rows]
+        for samples, chunk in self.chunks() if len(rows) else ():
+            bounds, values = chunk.bounds(), y[samples]
+            weights = np.tile(matrix.data[entries], (len(values), 1))
+            varies = np.isin(entries, compiled.varying)
+            places = np.searchsorted(compiled.varying, entries[varies])
+            weights[:, varies] = bounds.coefficients[:, places]
+            low, high = _interval(weights, bounds.lower[:, rows], bounds.upper[:, rows])
+            least, most = np.full(values.shape, -np.inf), np.full(values.shape, np.inf)
+            np.maximum.at(least.T, matrix.indices[entries], low.T)
+            np.minimum.at(most.T, matrix.indices[entries], high.T)
+            tolerance = 8 * DOUBLE * (abs(values) + abs(compiled.mean)) if exact else 0
+            np.copyto(values, most, where=values >= most - tolerance)
+            np.copyto(values, least, where=values <= least + tolerance)
+        if self.known is not None:
+            np.copyto(y, self.known, where=~np.isnan(self.known + y))
+        return y
+
+
+def check_known(known: Any, shape: tuple[int, int]) -> np.ndarray:
+    """A copy of `known` in float64, with the outputs' `shape`."""
+    try:
+        values = np.array(known, float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"known must hold numbers, and NaN for a free output: {error}") from None
+    if values.shape != shape and not (shape[1] == 1 and values.shape == shape[:1]):
+        raise ValueError(f"known has shape {values.shape}, and the outputs have {shape}")
+    if np.isinf(values).any():
+        raise ValueError("known contains infinity: write NaN for an output that is free")
+    return values.reshape(shape)
+
+
+def _interval(weights: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> list[np.ndarray]:
+    """The least and the greatest `y` for which `lower <= weights * y <= upper` holds in float64."""
+    ends = []
+    with np.errstate(all="ignore"):
+        for first, second, inward in ((lower, upper, np.inf), (upper, lower, -np.inf)):
+            end = np.where(weights > 0, first, second) / weights
+            outside = ((weights * end < lower) | (weights * end > upper)) & (lower < upper)
+            end = np.where(outside, np.nextafter(end, inward), end)
+            ends.append(np.where((weights == 0) | np.isnan(end), -inward, end + 0.0))
+    return ends

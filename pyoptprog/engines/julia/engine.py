@@ -1,0 +1,192 @@
+"""Solving a program in Julia, and pulling gradients back through the solution."""
+
+import hashlib
+import pickle
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from pyoptprog import runtime
+from pyoptprog.constraints.blocks import SampleBounds
+from pyoptprog.constraints.compiled import Regions
+from pyoptprog.engines.arrays import Inputs, Params
+from pyoptprog.engines.julia import requests
+from pyoptprog.engines.julia.requests import Named, OpenMP, sample_bounds, statuses
+from pyoptprog.engines.protocol import Layer, Starts
+from pyoptprog.engines.solution import Solution
+from pyoptprog.runtime.bridge import calls
+
+
+class JuliaEngine:
+    """An `Engine` with derivatives, on the kernels that `name` says: "native" or "flux".
+
+    For each sample, each layer saves a *state* for `pullback`, whose length is in `state_widths`.
+    """
+
+    def __init__(self, layers: list[Layer], name: str, state_widths: list[int]) -> None:
+        self.layers, self.name, self.state_widths = layers, name, state_widths
+        self.openmp: Callable[[], OpenMP | None] = lambda: None
+        """Gives the threads that a call borrows, in place of Julia's own."""
+        self._programs: list[Named] = []
+        self._key = ""
+        self._reverses = False
+
+    def prepare(self, params: Params, dtype: np.dtype, reverse: bool) -> None:
+        """Do the set-up that the first call would otherwise wait for.
+
+        `pullback`, the line search and Flux need `reverse`.
+        """
+        reverse = reverse or self.name == "flux"
+        calls.require(*(requests.compiled_part(layer, dtype, reverse) for layer in self.layers))
+        programs = [requests.program(layer, self.name) for layer in self.layers]
+        # Julia reuses its workspaces between requests that have the same key.
+        form = programs, [(name, array.shape) for name, array in params.items()], dtype.char
+        self._key = hashlib.blake2b(pickle.dumps(form), digest_size=16).hexdigest()
+        self._programs, self._reverses = programs, reverse
+
+    def request(
+        self, params: Params, X: Inputs, bounds: Named | None, reverse: bool = False
+    ) -> Named:
+        """What all requests about the program share. `bounds` come from `sample_bounds`."""
+        if not self._programs or (reverse and not self._reverses):
+            self.prepare(params, X.dtype, reverse)
+        layers = []
+        for layer, program in zip(self.layers, self._programs, strict=True):
+            arrays, by_rows = {}, False
+            for name in layer.names:
+                array = params[layer.prefix + name]
+                # Julia packs `B` from either order, since it is too large to transpose here.
+                if name == "B" and not array.flags.f_contiguous:
+                    arrays[name], by_rows = np.ascontiguousarray(array, X.dtype), True
+                else:
+                    arrays[name] = np.asarray(array, X.dtype, order="F").T
+            layers.append({"program": program, "params": arrays, "by_rows": by_rows})
+        threads = self.openmp()
+        samples = {"x": requests.inputs(X), "limits": bounds}
+        return {
+            "key": self._key,
+            "layers": layers,
+            "openmp": threads and threads._asdict(),
+            **samples,
+        }
+
+    def solve(
+        self,
+        params: Params,
+        X: Inputs,
+        regions: Regions | None,
+        tol: float,
+        max_iter: int,
+        y0: Starts = None,
+    ) -> Solution:
+        states = [np.empty((X.shape[0], width), X.dtype) for width in self.state_widths]
+        answer = self.fill_states(params, X, regions, tol, max_iter, states, y0)
+        return self.solution(answer, states, regions)
+
+    def predict(
+        self, params: Params, X: Inputs, tol: float, max_iter: int
+    ) -> tuple[np.ndarray, int]:
+        no_states = [np.empty((X.shape[0], 0), X.dtype) for _ in self.layers]
+        answer = self.fill_states(params, X, None, tol, max_iter, no_states)
+        converged = statuses()[1][answer["status"]]
+        return answer["y"], X.shape[0] - int(np.count_nonzero(converged))
+
+    def fill_states(
+        self,
+        params: Params,
+        X: Inputs,
+        regions: Regions | None,
+        tol: float,
+        max_iter: int,
+        states: Sequence[np.ndarray],
+        y0: Starts = None,
+        check: bool = False,
+    ) -> Named:
+        """Solve into the caller's `states`, and return Julia's answer.
+
+        Where a state has room for `B x` at its end, that spares `pullback` the product. With
+        `check`, Julia checks the values, several times as fast as NumPy would. Its answer is then
+        empty if one is not finite, or is wrongly negative.
+        """
+        request = self.request(params, X, sample_bounds(regions))
+        starts: list[np.ndarray | None] = [None] * len(states)
+        if isinstance(y0, Solution):
+            starts = [np.nan_to_num(s.astype(X.dtype), posinf=0, neginf=0) for s in y0._states]
+        elif y0 is not None:
+            starts[-1] = np.ascontiguousarray(y0)
+        for layer, start, state in zip(request["layers"], starts, states, strict=True):
+            layer["start"], layer["state"] = start, state
+        request.update(tol=tol, max_iter=max_iter, check=check, resume=isinstance(y0, Solution))
+        return runtime.call("Calls.solve", request)
+
+    def solution(
+        self, answer: Named, states: Sequence[np.ndarray], regions: Regions | None
+    ) -> Solution:
+        names, solved = statuses()
+        return Solution(
+            y=answer["y"],
+            objective=answer["objective"],
+            iterations=answer["iterations"],
+            status=names.take(answer["status"]),
+            converged=solved.take(answer["status"]),
+            error_bound=answer["error_bound"],
+            multipliers=answer["multipliers"],
+            _states=tuple(states),
+            _engine=self.name,
+            _regions=regions,
+        )
+
+    def pullback(
+        self,
+        params: Params,
+        X: Inputs,
+        regions: Regions | None,
+        states: Sequence[np.ndarray],
+        dY: np.ndarray,
+        grads: Params,
+        dX: np.ndarray | None,
+        d_known: np.ndarray | None = None,
+        d_raw: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Fill `dX`, `d_known` and the `grads` that are given. Returns which samples failed.
+
+        `d_raw` is for the columns that constraints read from a raw table, and not from `X`.
+        """
+        bounds = sample_bounds(regions)
+        request = self.request(params, X, bounds, reverse=True)
+        request["dy"], request["dx"] = np.ascontiguousarray(dY), dX
+        if bounds and dX is not None:
+            request["d_limits"] = {k: np.empty_like(bounds[k]) for k in SampleBounds._fields}
+        buffered = []
+        for layer, fields, state in zip(self.layers, request["layers"], states, strict=True):
+            fields["state"], fields["gradients"] = np.ascontiguousarray(state, X.dtype), {}
+            for name in layer.names:
+                if (grad := grads.get(layer.prefix + name)) is None:
+                    continue
+                buffer = view = grad if name == "B" and fields["by_rows"] else grad.T
+                if not view.flags.c_contiguous:
+                    buffer = np.empty(view.shape, X.dtype)
+                    buffered.append((view, buffer))
+                fields["gradients"][name] = buffer
+        failed = runtime.call("Calls.pullback", request)
+        for view, buffer in buffered:
+            view[...] = buffer
+        if regions and bounds and dX is not None:
+            d_bounds = requests.rescaled(SampleBounds(**request["d_limits"]), regions.compiled)
+            d_inputs, d_known_values = regions.pullback(d_bounds)
+            if not regions.compiled.tabular:
+                dX[:, regions.compiled.columns] += d_inputs
+            elif d_raw is not None:
+                d_raw[...] = d_inputs
+            if d_known is not None:
+                d_known[...] = d_known_values
+        return failed
+
+    def saved(self, params: Params, X: Inputs, solution: Solution) -> list[Params]:
+        """Each layer's state by its parts: "variables", and what its solver saved."""
+        request = self.request(params, X, sample_bounds(solution.regions))
+        parts = runtime.call("Calls.state_parts", request)
+        return [
+            {name: state[:, start:stop] for name, (start, stop) in ranges.items()}
+            for state, ranges in zip(solution._states, parts, strict=True)
+        ]

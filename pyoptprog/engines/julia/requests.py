@@ -1,0 +1,109 @@
+"""The parts of requests to Julia. An object goes as its type's name, in "kind", and its fields."""
+
+import functools
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from pyoptprog import runtime
+from pyoptprog.constraints.blocks import SampleBounds
+from pyoptprog.constraints.compiled import CompiledConstraints, Regions
+from pyoptprog.engines.arrays import Inputs, Params
+from pyoptprog.engines.protocol import Layer
+from pyoptprog.engines.solution import SOLVED, Status
+
+Named = dict[str, Any]
+
+
+class OpenMP(NamedTuple):
+    """The address of a runtime's `GOMP_parallel`, and the size of the calling thread's team."""
+
+    launch: int
+    threads: int
+
+
+def inputs(X: Inputs) -> Any:
+    """`X` as Julia's `Inputs`."""
+    if isinstance(X, np.ndarray):
+        return X if X.flags.aligned else X.copy()
+    return {
+        "kind": "SparseRows",
+        "features": X.shape[1],
+        "offsets": np.ascontiguousarray(X.indptr, np.int64),
+        "indices": np.ascontiguousarray(X.indices, np.int32),
+        "values": np.ascontiguousarray(X.data),
+    }
+
+
+def program(layer: Layer, engine: str) -> Named:
+    """`layer` as Julia's `Program`. This loads whatever defines its type."""
+    family, constraints = layer.family, layer.constraints
+    if family.julia_file:
+        _include(family.julia_file, cast(Hashable, family))
+    if not family.native:
+        runtime.require_flux()
+    free = {"kind": family.julia_type, **layer.options}
+    if constraints is None:
+        with_flux = engine == "flux" and family.has_flux_model
+        return {"kind": "WithFlux", "program": free} if with_flux else free
+    feasible_set = {
+        "kind": "FeasibleSet",
+        "A": inputs(constraints.scaled),
+        "lower": constraints.lower,
+        "upper": constraints.upper,
+        "lower_error": constraints.errors.lower,
+        "upper_error": constraints.errors.upper,
+        "varying": constraints.varying,
+        "origin": constraints.origin,
+    }
+    return {"kind": "Constrained", "program": free, "set": feasible_set, "barrier": layer.barrier}
+
+
+@functools.cache
+def _include(path: Path, family: Hashable) -> None:
+    """Load the source once for each definition of its class, since both may have been edited."""
+    runtime.call("Calls.include_file", str(path.resolve()))
+
+
+def compiled_part(layer: Layer, dtype: np.dtype, reverse: bool) -> tuple[str, ...]:
+    """The name of a layer's machine code in Julia's `Workloads`."""
+    precision = dtype.name.title()
+    part = layer.julia_part if layer.constraints is None else "Constrained"
+    if layer.family.native and not layer.family.julia_file and part != "TermSum":
+        return precision, "Reverse", part
+    return (precision, "Reverse") if reverse else (precision,)
+
+
+def sample_bounds(regions: Regions | None) -> Named | None:
+    """A request's "limits": what differs between the samples' regions, if anything does."""
+    if regions is None or not regions.compiled.varies_by_sample:
+        return None
+    bounds, errors = rescaled(regions.bounds(), regions.compiled), regions.errors()
+    return {**bounds._asdict(), "lower_error": errors.lower, "upper_error": errors.upper}
+
+
+def rescaled(bounds: SampleBounds, constraints: CompiledConstraints) -> SampleBounds:
+    """Coefficients of the targets as those of the program's outputs, or their gradients back."""
+    units = constraints.scale[constraints.varying_targets]
+    return bounds._replace(coefficients=bounds.coefficients * units)
+
+
+def flux_params(options: Named, n_inputs: int, n_outputs: int, seed: int) -> Params:
+    """The arrays of a `FluxProgram` with these `options`, from its model's own initialisers."""
+    runtime.require_flux()
+    described = {"kind": "FluxProgram", **options}
+    request = {"program": described, "inputs": n_inputs, "outputs": n_outputs, "seed": seed}
+    arrays = runtime.call("Calls.flux_params", request)
+    return {name: arrays[name].T for name in sorted(arrays)}
+
+
+@functools.cache
+def statuses() -> tuple[np.ndarray, np.ndarray]:
+    """For each of Julia's codes, the `Status` of its name, and whether that counts as converged."""
+    codes = runtime.call("Calls.statuses")
+    names = np.empty(max(codes.values()) + 1, object)
+    for name, code in codes.items():
+        names[code] = Status[name]
+    return names, np.array([status in SOLVED for status in names])
