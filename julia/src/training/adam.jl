@@ -1,4 +1,6 @@
-# Adam (Kingma and Ba, 2015) with the thesis's constants. Its ε is 10⁻⁸.
+# Adam (Kingma and Ba, 2015), with the thesis's constants and ε = 10⁻⁸:
+#
+#     m ← β₁ m + (1 - β₁) g,   v ← β₂ v + (1 - β₂) g²,   θ ← shrink θ - rate m / (√v + ε)
 
 const β₁, β₂ = 0.9, 0.999
 
@@ -12,14 +14,11 @@ end
 "`decay` is decoupled weight decay (Loshchilov and Hutter, 2019)."
 function AdamStep{T}(rate::Real, step::Int; decay::Real = 0) where {T}
     correction = sqrt(1 - β₂^step)
-    return AdamStep{T}(
-        rate * correction / (1 - β₁^step),
-        1.0e-8 * correction,
-        max(1 - rate * decay, 0),
-    )
+    shrink = max(1 - rate * decay, 0)
+    return AdamStep{T}(rate * correction / (1 - β₁^step), 1.0e-8 * correction, shrink)
 end
 
-"The amount to subtract from a parameter with gradient `g`, and the new averages `m` and `v`."
+"The amount to subtract from a parameter with gradient `g`, and the new moments `m` and `v`."
 @inline function adam(step::AdamStep{T}, g, m, v) where {T}
     # A sum of finite gradients can still overflow, and so can its square.
     limit = sqrt(floatmax(T)) / 2
@@ -35,7 +34,7 @@ end
 """
     adam!(θ, g, m, v, rate, step)
 
-Step number `step` of Adam on the array `θ`, with gradient `g` and averages `m` and `v`.
+Step number `step` of Adam on the array `θ`, with gradient `g` and moments `m` and `v`.
 """
 function adam!(θ::Array{T}, g::Array{T}, m::Array{T}, v::Array{T}, rate::Real, step::Int) where {T}
     constants = AdamStep{T}(rate, step)

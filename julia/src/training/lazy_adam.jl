@@ -2,34 +2,37 @@
 # others takes the steps that it has missed all at once, when it is next needed.
 
 """
-What some steps without a gradient do to an entry: `θ ← shrink θ - rate m / (√v + rate / reach)`,
-`m ← first m` and `v ← second v`. The change of `θ` is their exact sum if `√v` is far above or far
-below Adam's `ε`. Between those, it takes for `ε` a mean over the steps.
+The combined effect on an entry of consecutive steps in which its gradient is zero:
+
+    θ ← shrink θ - rate m / (√v + rate / linear_rate),   m ← first m,   v ← second v
+
+Step `t` of them subtracts `rateₜ β₁ᵗ m / (√(β₂ᵗ v) + εₜ)`. With weight decay, these sum to
+`rate m / √v` if `√v ≫ ε`, and to `linear_rate m` if `√v ≪ ε`. The formula is exact in both limits.
 """
 struct Missed
     shrink::Float64
     rate::Float64
-    reach::Float64
+    linear_rate::Float64
     first::Float64
     second::Float64
 end
 
 const NONE_MISSED = Missed(1, 0, 0, 1, 1)
 
-"With one more `step`."
+"The effect of the `missed` steps followed by one more `step`."
 function Missed(missed::Missed, step::AdamStep)
     first, second = β₁ * missed.first, β₂ * missed.second
     rate = missed.rate * step.shrink + step.rate * first / sqrt(second)
-    reach = missed.reach * step.shrink + step.rate * first / step.ε
-    return Missed(missed.shrink * step.shrink, rate, reach, first, second)
+    linear_rate = missed.linear_rate * step.shrink + step.rate * first / step.ε
+    return Missed(missed.shrink * step.shrink, rate, linear_rate, first, second)
 end
 
 "Every column catches up after this many batches, so no result depends on where a call ends."
 const WINDOW = 64
 
 """
-Column `k` has taken `taken[k]` steps of the window, and so lacks `missed[taken[k] + 1]`. The
-`listed` columns are those to work on.
+Column `k` has taken `taken[k]` steps since the window began, and `missed[taken[k] + 1]` is the
+effect of the rest. The `listed` columns are those that the next parallel phase works on.
 """
 mutable struct LazyAdam{T}
     const front::Affine{T}
@@ -42,42 +45,26 @@ mutable struct LazyAdam{T}
     const listed::Vector{Int}
 end
 
-function LazyAdam(
-    front::Affine{T},
-    first::Matrix{T},
-    second::Matrix{T},
-    scales::Vector{T},
-) where {T}
+function LazyAdam(front::Affine{T}, first::Matrix, second::Matrix, scales::Vector) where {T}
     B = front.weights.B::Matrix{T}
-    return LazyAdam{T}(
-        front,
-        B,
-        first,
-        second,
-        scales,
-        zeros(Int, size(B, 2)),
-        [NONE_MISSED],
-        Int[],
-    )
+    taken = zeros(Int, size(B, 2))
+    return LazyAdam{T}(front, B, first, second, scales, taken, [NONE_MISSED], Int[])
 end
 
-"Whether batches of `rows` use each column of `X` too seldom to repay packing `B`."
-is_thin(::Matrix, rows::Int) = false
-is_thin(X::SparseRows, rows::Int) = X.features >= 4096 &&
-    rows * last(X.offsets) <= 4.0 * X.features * size(X, 2)
+"Whether a batch uses each feature of `X` too seldom to repay packing `B`."
+is_thin(::Matrix, batch_size::Int) = false
+function is_thin(X::SparseRows, batch_size::Int)
+    return X.features >= 4096 && batch_size * last(X.offsets) <= 4.0 * X.features * size(X, 2)
+end
 
-"The items of work that the listed columns, or a batch's rows, are cut into."
+"The number of parallel items that the listed columns, or a batch's samples, are cut into."
 const LAZY_PARTS = 32
 
-listed_part(lazy::LazyAdam, part::Int) = view(
-    lazy.listed,
-    portion(length(lazy.listed), LAZY_PARTS, part),
-)
+function listed_part(lazy::LazyAdam, part::Int)
+    return view(lazy.listed, portion(length(lazy.listed), LAZY_PARTS, part))
+end
 
-"""
-Call `f(i)` over a column of `height` entries without padding: `i` is a register's lanes, or one
-entry.
-"""
+"Call `f(i)` over an unpadded column, with `Lanes` for whole registers and an integer for the rest."
 @inline function each_entry(f::F, ::Type{T}, height::Int) where {F, T}
     whole = height ÷ width(T) * width(T)
     for i in 1:width(T):whole
@@ -89,18 +76,20 @@ entry.
     return nothing
 end
 
+"Apply the missed steps to one `part` of the listed columns."
 function catch_up_part!(lazy::LazyAdam{T}, part::Int, ::Int) where {T}
-    (; B, first, second, taken), now = lazy, length(lazy.missed) - 1
+    (; B, first, second, taken) = lazy
+    now = length(lazy.missed) - 1
     for k in listed_part(lazy, part)
         taken[k] == now && continue
         missed = lazy.missed[taken[k] + 1]
         shrink, rate = T(missed.shrink), T(missed.rate * lazy.scales[k])
-        ε = missed.reach > 0 ? T(missed.rate / missed.reach) : one(T)
-        fade_first, fade_second = T(missed.first), T(missed.second)
+        ε = missed.linear_rate > 0 ? T(missed.rate / missed.linear_rate) : one(T)
+        decay_first, decay_second = T(missed.first), T(missed.second)
         @raw B first second each_entry(T, B.height) do i
             m, v = first[i, k], second[i, k]
             B[i, k] = B[i, k] * shrink - m * rate / (sqrt(v) + ε)
-            first[i, k], second[i, k] = m * fade_first, v * fade_second
+            first[i, k], second[i, k] = m * decay_first, v * decay_second
         end
         taken[k] = now
     end
@@ -117,7 +106,7 @@ function catch_up!(lazy::LazyAdam, team::Team)
     return nothing
 end
 
-"`Z = B X` for the gathered batch, whose columns it lists."
+"`Z = B X` for the gathered batch, after listing the columns that it uses and updating them."
 function multiply!(lazy::LazyAdam, team::Team)
     (; starts, stops) = lazy.front.batch.by_feature
     list_by_feature!(lazy.front.batch)
@@ -152,7 +141,7 @@ function update_part!(lazy::LazyAdam{T}, part::Int, step::AdamStep{T}, ::Int) wh
     return nothing
 end
 
-"The columns that the `batch` did not use have missed `step`."
+"Record `step` as missed by every column that the batch lacks. Return whether the window ended."
 function end_step!(lazy::LazyAdam, step::AdamStep, batch::Int, team::Team)
     map!(missed -> Missed(missed, step), lazy.missed, lazy.missed)
     push!(lazy.missed, NONE_MISSED)

@@ -2,8 +2,8 @@
 
 """
 What a layer carries from one call of `train!` to the next, all updated in place: its parameters,
-Adam's two averages, and the last solution of each row (or an empty matrix, to start from zero).
-Column `k` of `B` learns `input_scales[k]` times as fast as the rest. The `limits` are only read.
+Adam's two moments, and the last solution of each sample (or an empty matrix, to start from zero).
+Column `k` of `B` has `input_scales[k]` times the learning rate. The `limits` are only read.
 """
 struct LayerState{T}
     params::Params{T}
@@ -18,12 +18,8 @@ function LayerState{T}(params, first, second, starts, input_scales) where {T}
     return LayerState{T}(params, first, second, starts, input_scales, RowLimits())
 end
 
-function LayerState(params::Params{T}, first, second, starts, input_scales) where {T}
-    return LayerState{T}(params, first, second, starts, input_scales)
-end
-
-"A parameter other than `B`, with Adam's averages."
-struct Averaged{T}
+"A parameter other than `B`, with Adam's moments. Weight decay applies to it if it `decays`."
+struct AdamParameter{T}
     name::Symbol
     first::Matrix{T}
     second::Matrix{T}
@@ -38,16 +34,17 @@ Each defines:
 - `multiply!(optimiser, team)`: make `Z = B X` for the gathered batch.
 - `update_part!(optimiser, part, step, worker)`: take one of the `part_count` parts of a step.
 - `end_step!(optimiser, step, batch, team)`: return whether a call may end after this batch.
-- `write_back!(optimiser, first, second)`: bring `B` and these averages up to date.
+- `write_back!(optimiser, first, second)`: bring `B` and these moments up to date.
 """
 const InputOptimiser{T} = Union{PanelAdam{T}, LazyAdam{T}}
 
+"One layer's part in a call of `train!`. `losses` and `correct` have an entry for each slot."
 mutable struct Learner{T}
     const layer::Layer{T}
     const front::Affine{T}
     const state::LayerState{T}
     const loss::Loss{T}
-    const averaged::Vector{Averaged{T}}
+    const parameters::Vector{AdamParameter{T}}
     const optimiser::InputOptimiser{T}
     const losses::Vector{T}
     const correct::Vector{Bool}
@@ -55,41 +52,34 @@ mutable struct Learner{T}
 end
 
 function Learner(layer::Layer{T}, state::LayerState{T}, loss::Loss{T}) where {T}
-    (; params, first, second), front = state, layer.front::Affine{T}
+    (; params, first, second) = state
+    front = layer.front::Affine{T}
     all(((name, array),) -> size(first[name]) == size(second[name]) == size(array), params) &&
         length(state.input_scales) == front.batch.features &&
         size(state.starts, 1) <= length(layer.workspaces[1].y) ||
         throw(DimensionMismatch("the training state does not fit the parameters"))
-    averaged = Averaged{T}[
-        Averaged{T}(
-            name,
-            pad(first[name]),
-            pad(second[name]),
-            ndims(array) == 2,
-            is_positive(layer.program, name),
-        )
-        for (name, array) in params
-        if name !== :B
-    ]
+    parameters = AdamParameter{T}[]
+    for (name, array) in params
+        name === :B && continue
+        decays = ndims(array) == 2
+        positive = is_positive(layer.program, name)
+        moments = pad(first[name]), pad(second[name])
+        push!(parameters, AdamParameter{T}(name, moments..., decays, positive))
+    end
+    batch_size = capacity(layer)
     arguments = front, first[:B]::Matrix{T}, second[:B]::Matrix{T}, state.input_scales
-    thin = is_thin(front.batch.source, capacity(layer))
-    return Learner{T}(
-        layer,
-        front,
-        state,
-        loss,
-        averaged,
-        thin ? LazyAdam(arguments...) : PanelAdam(arguments...),
-        zeros(T, capacity(layer)),
-        zeros(Bool, capacity(layer)),
-        AdamStep{T}(0, 1),
-    )
+    is_lazy = is_thin(front.batch.source, batch_size)
+    optimiser = is_lazy ? LazyAdam(arguments...) : PanelAdam(arguments...)
+    losses, correct = zeros(T, batch_size), zeros(Bool, batch_size)
+    step = AdamStep{T}(0, 1)
+    return Learner{T}(layer, front, state, loss, parameters, optimiser, losses, correct, step)
 end
 
+"Copy the padded and packed arrays that training updates back into the caller's state."
 function write_back!(learner::Learner{T}) where {T}
     (; layer, state, optimiser) = learner
     write_back!(optimiser, state.first[:B]::Matrix{T}, state.second[:B]::Matrix{T})
-    for (; name, first, second) in learner.averaged
+    for (; name, first, second) in learner.parameters
         unpad!(state.params[name], layer.workspaces[1].parameters[name].value)
         unpad!(state.first[name], first)
         unpad!(state.second[name], second)
@@ -109,64 +99,73 @@ function remember_starts!(layer::Layer, chunk::Int)
     return nothing
 end
 
+"The forward pass of a layer that is not the last."
 function advance_chunk!(learner::Learner, chunk::Int, worker::Int)
     begin_chunk!(learner.layer, chunk)
     solve_chunk!(learner.layer, chunk, worker)
     return remember_starts!(learner.layer, chunk)
 end
 
+"The forward pass, the loss and the reverse pass of the last layer."
 function learn_chunk!(learner::Learner, chunk::Int, ::Int)
     layer = learner.layer
     begin_chunk!(layer, chunk)
-    learn_rows!(layer.solvers[chunk], learner, chunk)
+    learn_samples!(layer.solvers[chunk], learner, chunk)
     end_chunk!(layer, chunk)
     return remember_starts!(layer, chunk)
 end
 
-"The last layer reverses each row right after solving it, while its factor and `exp`s are at hand."
-function learn_rows!(solver::Solver{T}, learner::Learner{T}, chunk::Int) where {T}
+# Each sample is reversed right after it is solved, while its factorization is still at hand.
+function learn_samples!(solver::Solver{T}, learner::Learner{T}, chunk::Int) where {T}
     (; layer, loss) = learner
     b = layer.workspaces[chunk].parameters[:b]
     for slot in slots(layer, chunk)
-        prefetch(loss, layer.rows[slot])
+        @by_type loss prefetch(loss, layer.rows[slot])
     end
     for group in slot_groups(layer, solver, chunk)
         solve_group!(solver, layer, b.value, chunk, group)
         for (k, slot) in enumerate(group)
-            (; y, dy, dz), row = last(member(solver, layer.workspaces[chunk], k)), layer.rows[slot]
-            fill!(dy, 0)
-            learner.losses[slot] = has_no_point(layer.outcomes[slot]) ? 0 : score!(dy, loss, y, row)
-            learner.correct[slot] = is_correct(loss, y, row)
-            dy .*= loss_share(learner, slot)
-            fill!(dz, 0)
+            _, workspace = member(solver, layer.workspaces[chunk], k)
+            score_slot!(learner, workspace, slot)
         end
         adjoint_together!(solver, length(group), true)
         for (k, slot) in enumerate(group)
-            own, workspace = member(solver, layer.workspaces[chunk], k)
-            solved = learn_row!(own, learner, workspace, slot, loss_share(learner, slot))
+            own_solver, workspace = member(solver, layer.workspaces[chunk], k)
+            solved = learn_sample!(own_solver, learner, workspace, slot, loss_share(learner, slot))
             store_cotangent!(layer, workspace.dz, b.gradient, slot, solved)
         end
     end
     return nothing
 end
 
+"Record the loss of the sample just solved, and start its reverse pass in `dy` and `dz`."
+@inline function score_slot!(learner::Learner{T}, workspace::Workspace{T}, slot::Int) where {T}
+    (; layer, loss, losses, correct) = learner
+    (; y, dy, dz) = workspace
+    sample = layer.rows[slot]
+    fill!(dy, 0)
+    @by_type loss begin
+        losses[slot] = has_no_point(layer.outcomes[slot]) ? 0 : score!(dy, loss, y, sample)
+        correct[slot] = is_correct(loss, y, sample)
+    end
+    dy .*= loss_share(learner, slot)
+    fill!(dz, 0)
+    return nothing
+end
+
+"The factor of one sample's loss in the batch's mean."
 function loss_share(learner::Learner, slot::Int)
-    rows = learner.layer.rows
-    return weight(learner.loss, rows[slot]) / length(rows)
+    (; layer, loss) = learner
+    return @by_type(loss, weight(loss, layer.rows[slot])) / length(layer.rows)
 end
 
-"""
-Add `share` of the gradient of the loss of the row just solved, which `dy` already holds for its
-outputs. Returns whether that succeeded.
-"""
-function learn_row!(solver::Solver{T}, ::Learner{T}, workspace::Workspace{T}, ::Int, ::T) where {T}
-    return adjoint!(solver, workspace, true)
-end
+"Pull `workspace.dy` back into the gradients, and return whether that succeeded."
+learn_sample!(solver::Solver, ::Learner, workspace, slot, share) = adjoint!(solver, workspace, true)
 
-"Take `learner.step`, for that `batch` of the epoch. Returns whether a call may end here."
+"Take the step `learner.step` for batch number `batch`. Return whether `train!` may stop after it."
 function update!(learner::Learner, batch::Int, team::Team)
     optimiser = learner.optimiser
-    parallel(update_item!, team, learner, part_count(optimiser), length(learner.averaged))
+    parallel(update_item!, team, learner, part_count(optimiser), length(learner.parameters))
     return end_step!(optimiser, learner.step, batch, team)
 end
 
@@ -174,8 +173,9 @@ function update_item!(learner::Learner{T}, item::Int, worker::Int) where {T}
     (; layer, step, optimiser) = learner
     other = item - part_count(optimiser)
     other > 0 || return update_part!(optimiser, item, step, worker)
-    (; name, first, second, decays, positive) = learner.averaged[other]
-    value, gradient = layer.workspaces[1].parameters[name].value, collect_gradient!(layer, name)
+    (; name, first, second, decays, positive) = learner.parameters[other]
+    value = layer.workspaces[1].parameters[name].value
+    gradient = collect_gradient!(layer, name)
     positive && return positive_adam_step!(value, gradient, first, second, step)
     return adam_step!(value, gradient, first, second, step, decays ? step.shrink : one(T))
 end

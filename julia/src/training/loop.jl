@@ -12,7 +12,7 @@ end
 """
     train!(programs, states, X, loss, order, rates, tally, options) -> finite
 
-Go on with an epoch over the rows `order`, whose batch `i` has the learning rate `rates[i]`. The
+Continue an epoch over the samples `order`, whose batch `i` has the learning rate `rates[i]`. The
 call returns at the epoch's end or after `options.seconds`, and adds its progress to `tally`. It
 returns `false`, with the parameters of the last good step, if a gradient is not finite.
 """
@@ -26,8 +26,10 @@ function train!(
     tally::Tally,
     options::TrainingOptions,
 ) where {T}
-    began, size = time(), min(options.batch_size, length(order))
-    learners = chain(programs, states, X, loss, size, Limits{T}(options.tol, DEFAULT_MAX_ITER))
+    began = time()
+    batch_size = min(options.batch_size, length(order))
+    limits = Limits{T}(options.tol, DEFAULT_MAX_ITER)
+    learners = chain(programs, states, X, loss, batch_size, limits)
     learners[1].front.batch.dropout = options.dropout
     # Packing a large model takes a while, and must stay a small share of the call.
     deadline = time() + max(options.seconds, min(10 * (time() - began), 2 * options.seconds))
@@ -51,12 +53,12 @@ function take_steps!(
     options,
     deadline,
 ) where {T}
-    size = length(learners[1].losses)
-    for batch in (tally.batches + 1):cld(length(order), size)
+    batch_size = length(learners[1].losses)
+    for batch in (tally.batches + 1):cld(length(order), batch_size)
         step = tally.steps + 1
-        rows = view(order, ((batch - 1) * size + 1):min(batch * size, length(order)))
+        samples = view(order, ((batch - 1) * batch_size + 1):min(batch * batch_size, length(order)))
         learners[1].front.batch.key = mix(options.seed % UInt64, step)
-        find_gradients!(learners, rows, team) || return false
+        find_gradients!(learners, samples, team) || return false
         may_end = true
         for learner in learners
             learner.step = AdamStep{T}(rates[batch], step; decay = options.weight_decay)
@@ -69,14 +71,7 @@ function take_steps!(
 end
 
 "A learner for each layer, each reading the outputs of the one before."
-function chain(
-    programs,
-    states::Vector{LayerState{T}},
-    X::Inputs{T},
-    loss::Loss{T},
-    capacity::Int,
-    limits,
-) where {T}
+function chain(programs, states::Vector{LayerState{T}}, X, loss, capacity::Int, limits) where {T}
     learners = Learner{T}[]
     for (program, state) in zip(programs, states)
         prepared = invokelatest(prepare, program, state.params, T)::PreparedProgram{T}
@@ -84,68 +79,54 @@ function chain(
             layer = Layer(prepared, Rows(X), capacity, mostly_zero(X), true)
         else
             below = last(learners).layer
-            layer = Layer(
-                prepared,
-                Rows(below.states),
-                capacity,
-                false,
-                true;
-                features = below.outputs,
-            )
+            features = below.outputs
+            layer = Layer(prepared, Rows(below.states), capacity, false, true; features)
             (layer.front::Affine{T}).dX = below.dY
         end
         check_fit(program, state.limits, size(X, 2))
-        layer.limits, layer.starts = limits, state.starts
+        layer.limits = limits
+        layer.starts = state.starts
         layer.data = with_limits(layer.data, state.limits)
         push!(learners, Learner(layer, state, loss))
     end
     return learners
 end
 
-function find_gradients!(learners::Vector{Learner{T}}, rows, team::Team) where {T}
+"Run the forward and reverse passes on a batch of samples, and return whether all stayed finite."
+function find_gradients!(learners::Vector{Learner{T}}, samples, team::Team) where {T}
     for (depth, learner) in enumerate(learners)
         layer = learner.layer
-        depth == 1 ? select!(layer, rows) : select!(layer, rows, 1:length(rows))
+        depth == 1 ? select!(layer, samples) : select!(layer, samples, 1:length(samples))
         parallel(gather_chunk!, team, layer, chunks(layer))
         multiply!(learner.optimiser, team)
-        parallel(
-            depth == length(learners) ? learn_chunk! : advance_chunk!,
-            team,
-            learner,
-            chunks(layer),
-        )
+        kernel = depth == length(learners) ? learn_chunk! : advance_chunk!
+        parallel(kernel, team, learner, chunks(layer))
     end
     for depth in (length(learners) - 1):-1:1
         layer = learners[depth].layer
         parallel(reverse_chunk!, team, layer, chunks(layer))
     end
-    finite(learner) = all(eachindex(rows)) do slot
+    finite(learner) = all(eachindex(samples)) do slot
         learner.layer.outcomes[slot].status != NON_FINITE &&
             learner.layer.reversals[slot] != OVERFLOWED
     end
-    return all(finite, learners) && all(isfinite, view(last(learners).losses, eachindex(rows)))
+    return all(finite, learners) && all(isfinite, view(last(learners).losses, eachindex(samples)))
 end
 
+"Add the batch to `tally`. Infeasible samples do not count."
 function record!(tally::Tally, learners::Vector{<:Learner})
     (; layer, loss, losses, correct) = last(learners)
-    for (slot, row) in enumerate(layer.rows)
+    for (slot, sample) in enumerate(layer.rows)
         layer.outcomes[slot].status == INFEASIBLE && continue
-        iterations, doubtful, flat = 0, false, false
+        iterations, unconverged, flat = 0, false, false
         for learner in learners
             outcome, reversal = learner.layer.outcomes[slot], learner.layer.reversals[slot]
             iterations += outcome.iterations
-            doubtful |= !is_converged(outcome.status) || reversal == INEXACT
+            unconverged |= !is_converged(outcome.status) || reversal == INEXACT
             flat |= reversal == FLAT && losses[slot] > 0
         end
-        count_row!(
-            tally,
-            weight(loss, row),
-            losses[slot],
-            correct[slot],
-            iterations,
-            doubtful,
-            flat,
-        )
+        mass = @by_type loss weight(loss, sample)
+        count_row!(tally, mass, losses[slot], correct[slot], iterations, unconverged, flat)
     end
     return count_batch!(tally)
 end

@@ -1,8 +1,41 @@
-# `score!(dy, loss, y, row)` returns the loss of one row and writes its gradient to the outputs
-# in `dy`. `weights` has a weight for each row, or is empty.
+"""
+A loss with its targets. `weights` has a weight for each sample, or is empty. Python sends a loss as
+the name of its type and its fields. `score!(dy, loss, y, sample)` returns the loss of one sample,
+and writes its gradient in the outputs to `dy`.
+"""
+abstract type Loss{T} end
+
+"""
+The mean over the outputs of a function of one output and its target. A target that is NaN adds
+nothing. A new one needs only two things, both in this file, above `LOSSES`:
+
+- a subtype whose fields are `targets::Matrix{T}`, `weights::Vector{T}`, and then any options;
+- `output_loss(loss, y, target, j)`, which returns the loss of output `j` and its derivative in `y`.
+"""
+abstract type ElementwiseLoss{T} <: Loss{T} end
+
+"`(y - target)²`"
+struct SquaredError{T} <: ElementwiseLoss{T}
+    targets::Matrix{T}
+    weights::Vector{T}
+end
+
+output_loss(::SquaredError, y, target, j) = (y - target)^2, 2 * (y - target)
+
+"`log(1 + exp(y)) - target y`"
+struct BinaryCrossEntropy{T} <: ElementwiseLoss{T}
+    targets::Matrix{T}
+    weights::Vector{T}
+end
+
+function output_loss(::BinaryCrossEntropy, y, target, j)
+    tail = exp(-abs(y))
+    probability = (y < 0 ? tail : one(y)) / (1 + tail)
+    return log1p(tail) + max(y, 0) - target * y, probability - target
+end
 
 "Cross-entropy of `softmax(y)` against `labels`, counted from zero, with label smoothing."
-struct CrossEntropy{T}
+struct CrossEntropy{T} <: Loss{T}
     labels::Vector{Int64}
     classes::Int
     smoothing::T
@@ -13,35 +46,43 @@ function CrossEntropy(labels, classes, smoothing, weights::Vector{T}) where {T}
     return CrossEntropy{T}(labels, classes, smoothing, weights)
 end
 
-"The mean over the outputs of `(y - target)²`. A target that is NaN adds nothing."
-struct SquaredError{T}
-    targets::Matrix{T}
-    weights::Vector{T}
+"Every type of loss that is defined above."
+const LOSSES = filter(
+    type -> type isa UnionAll && type <: Loss && !isabstracttype(type),
+    [getglobal(OptProg, name) for name in names(OptProg; all = true) if isdefined(OptProg, name)],
+)
+
+"""
+Evaluate `body` in a branch for the concrete type of the variable `loss`. The trainer is then
+compiled once for all losses, and still has no dynamic dispatch or allocation for each sample.
+"""
+macro by_type(loss::Symbol, body)
+    branch(type, otherwise) = :($loss isa $type ? $body : $otherwise)
+    return esc(foldr(branch, LOSSES; init = :(error("a loss must be defined in losses.jl"))))
 end
 
-"The mean over the outputs of `log(1 + exp(y)) - target y`. A target that is NaN adds nothing."
-struct BinaryCrossEntropy{T}
-    targets::Matrix{T}
-    weights::Vector{T}
+weight(loss::Loss{T}, sample::Int) where {T} = isempty(loss.weights) ? one(T) : loss.weights[sample]
+
+function score!(dy::Vector{T}, loss::ElementwiseLoss{T}, y::Vector{T}, sample::Int) where {T}
+    outputs = size(loss.targets, 1)
+    total = zero(T)
+    for j in 1:outputs
+        target = loss.targets[j, sample]
+        value, slope = isnan(target) ? (zero(T), zero(T)) : output_loss(loss, y[j], target, j)
+        dy[j] = slope / outputs
+        total += T(value)
+    end
+    return total / outputs
 end
 
-const Loss{T} = Union{CrossEntropy{T}, SquaredError{T}, BinaryCrossEntropy{T}}
-
-weight(loss::Loss{T}, row::Int) where {T} = isempty(loss.weights) ? one(T) : loss.weights[row]
-
-"Start to load what `score!` will read."
-function prefetch(loss::Loss, row::Int)
-    isempty(loss.weights) || prefetch(Raw(loss.weights), row, 1, 1)
-    loss isa CrossEntropy && return prefetch(Raw(loss.labels), row, 1, 1)
-    return prefetch(Raw(loss.targets), 1, row, min(size(loss.targets, 1), 64))
-end
-
-function score!(dy::Vector{T}, loss::CrossEntropy{T}, y::Vector{T}, row::Int) where {T}
+function score!(dy::Vector{T}, loss::CrossEntropy{T}, y::Vector{T}, sample::Int) where {T}
     (; classes, smoothing) = loss
-    label, top = loss.labels[row] + 1, maximum(view(y, 1:classes))
+    label = loss.labels[sample] + 1
+    top = maximum(view(y, 1:classes))
     total = shortfall = zero(T)
     for j in 1:classes
-        total += dy[j] = exp(y[j] - top)
+        dy[j] = exp(y[j] - top)
+        total += dy[j]
         shortfall += top - y[j]
     end
     for j in 1:classes
@@ -51,47 +92,47 @@ function score!(dy::Vector{T}, loss::CrossEntropy{T}, y::Vector{T}, row::Int) wh
     return log(total) + (1 - smoothing) * (top - y[label]) + smoothing * shortfall / classes
 end
 
-function score!(dy::Vector{T}, loss::SquaredError{T}, y::Vector{T}, row::Int) where {T}
-    outputs, total = size(loss.targets, 1), zero(T)
-    for j in 1:outputs
-        target = loss.targets[j, row]
-        error = isnan(target) ? zero(T) : y[j] - target
-        dy[j] = 2 * error / outputs
-        total += error^2
-    end
-    return total / outputs
-end
+"Whether `y` predicts every label of the sample. It is false for a loss without labels."
+is_correct(::Loss, ::Vector, ::Int) = false
 
-function score!(dy::Vector{T}, loss::BinaryCrossEntropy{T}, y::Vector{T}, row::Int) where {T}
-    outputs, total = size(loss.targets, 1), zero(T)
-    for j in 1:outputs
-        target, tail = loss.targets[j, row], exp(-abs(y[j]))
-        dy[j] = isnan(target) ? 0 : ((y[j] < 0 ? tail : one(T)) / (1 + tail) - target) / outputs
-        total += isnan(target) ? zero(T) : log1p(tail) + max(y[j], 0) - target * y[j]
-    end
-    return total / outputs
-end
-
-function is_correct(loss::CrossEntropy{T}, y::Vector{T}, row::Int) where {T}
-    label = loss.labels[row] + 1
+function is_correct(loss::CrossEntropy, y::Vector, sample::Int)
+    label = loss.labels[sample] + 1
     return all(j -> j < label ? y[j] < y[label] : y[j] <= y[label], 1:loss.classes)
 end
-function is_correct(loss::BinaryCrossEntropy{T}, y::Vector{T}, row::Int) where {T}
-    return !any(
-        j -> y[j] > 0 ? 2 * loss.targets[j, row] < 1 : 2 * loss.targets[j, row] > 1,
-        axes(loss.targets, 1),
-    )
+
+function is_correct(loss::BinaryCrossEntropy, y::Vector, sample::Int)
+    is_wrong(j) = y[j] > 0 ? 2 * loss.targets[j, sample] < 1 : 2 * loss.targets[j, sample] > 1
+    return !any(is_wrong, axes(loss.targets, 1))
 end
-is_correct(::SquaredError, ::Vector, ::Int) = false
+
+"Start to load what `score!` will read."
+function prefetch(loss::Loss, sample::Int)
+    isempty(loss.weights) || prefetch(Raw(loss.weights), sample, 1, 1)
+    loss isa CrossEntropy && return prefetch(Raw(loss.labels), sample, 1, 1)
+    return prefetch(Raw(loss.targets), 1, sample, min(size(loss.targets, 1), 64))
+end
+
+select_weights(weights::Vector, samples) = isempty(weights) ? weights : weights[samples]
+
+function select_rows(loss::CrossEntropy, samples::Vector{Int})
+    (; labels, classes, smoothing, weights) = loss
+    return CrossEntropy(labels[samples], classes, smoothing, select_weights(weights, samples))
+end
+
+function select_rows(loss::L, samples::Vector{Int}) where {L <: ElementwiseLoss}
+    targets, weights, options... = ntuple(i -> getfield(loss, i), Val(fieldcount(L)))
+    return L(targets[:, samples], select_weights(weights, samples), options...)
+end
 
 "The weighted mean loss of the columns of `Y`, and its gradient."
 function mean_loss(loss::Loss{T}, Y::Matrix{T}) where {T}
     y, dy, dY = zeros(T, size(Y, 1)), zeros(T, size(Y, 1)), similar(Y)
-    total, mass = 0.0, sum(row -> Float64(weight(loss, row)), axes(Y, 2))
-    for row in axes(Y, 2)
-        share = weight(loss, row) / mass
-        total += share * score!(dy, loss, copyto!(y, view(Y, :, row)), row)
-        dY[:, row] .= T(share) .* dy
+    total_weight = sum(sample -> Float64(weight(loss, sample)), axes(Y, 2))
+    total = 0.0
+    for sample in axes(Y, 2)
+        share = weight(loss, sample) / total_weight
+        total += share * score!(dy, loss, copyto!(y, view(Y, :, sample)), sample)
+        dY[:, sample] .= T(share) .* dy
     end
     return total, dY
 end

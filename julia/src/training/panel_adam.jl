@@ -1,6 +1,6 @@
 # Adam on a packed `B`. Its gradient is used column by column, and never stored.
 
-"The panels of Adam's two averages. Column `k` learns `scales[k]` times as fast as the rest."
+"Adam's `first` and `second` moments, packed like `B`. Column `k` has `scales[k]` times the rate."
 mutable struct PanelAdam{T}
     const front::Affine{T}
     const first::Panels{T}
@@ -8,14 +8,10 @@ mutable struct PanelAdam{T}
     const scales::Vector{T}
 end
 
-function PanelAdam(
-    front::Affine{T},
-    first::Matrix{T},
-    second::Matrix{T},
-    scales::Vector{T},
-) where {T}
+function PanelAdam(front::Affine{T}, first::Matrix, second::Matrix, scales::Vector) where {T}
     weights = front.weights
-    weights.panels, weights.packed = pack(weights.B::Matrix{T}), true
+    weights.panels = pack(weights.B::Matrix{T})
+    weights.packed = true
     return PanelAdam{T}(front, pack(first), pack(second), scales)
 end
 

@@ -1,51 +1,44 @@
 # Training a policy by REINFORCE, in place of an adjoint.
 
-"Add `share` of the gradient of `-advantage Σ log π(action) - entropy Σ H(π)` over play `k`."
-function reinforce!(
-    player::Player{T},
-    workspace::Workspace{T},
-    k::Int,
-    advantage::T,
-    share::T,
-) where {T}
+"Add `share` times the gradient of `-advantage Σ log π(action) - entropy Σ H(π)` over rollout `k`."
+function reinforce!(player::Player{T}, workspace, k::Int, advantage::T, share::T) where {T}
     (; A, W, c, h, dh, entropy) = player
     (; y, dz) = workspace
     restart!(player, workspace)
     for step in 1:player.steps
-        chances, action, dlogits = view(player.chances, :, step, k),
-            player.actions[step, k],
-            player.logits
-        dlogits .= chances .* log.(chances .+ floatmin(T))
-        uncertainty = -sum(dlogits)
-        dlogits .= share .* (advantage .* chances .+ entropy .* (dlogits .+ uncertainty .* chances))
+        π = view(player.probabilities, :, step, k)
+        action = player.actions[step, k]
+        dlogits = player.logits
+        dlogits .= π .* log.(π .+ floatmin(T))
+        uncertainty = -sum(dlogits) # H(π)
+        dlogits .= share .* (advantage .* π .+ entropy .* (dlogits .+ uncertainty .* π))
         dlogits[action] -= share * advantage
         foreach(a -> c.gradient[a] += dlogits[a], eachindex(dlogits))
-        add_outer!(W.gradient, activate!(player), dlogits)
+        add_outer!(W.gradient, hidden_units!(player), dlogits)
         product!(dh, W.value, dlogits)
-        each_lane(i -> dz[i] += dh[i] = if_less(zero(h[i]), h[i], dh[i], zero(h[i])), dz)
+        each_lane(dz) do i
+            dh[i] = through_relu = if_less(zero(h[i]), h[i], dh[i], zero(h[i]))
+            dz[i] += through_relu
+        end
         step > 1 && add_outer!(A.gradient, dh, y)
         act!(player, y, action)
     end
     return nothing
 end
 
-# The loss and accuracy that training records are those of the greedy play, which predicts.
-function learn_row!(
-    player::Player{T},
-    learner::Learner{T},
-    workspace::Workspace{T},
-    slot::Int,
-    share::T,
-) where {T}
+# The loss and accuracy that training records are those of the greedy rollout, which predicts.
+function learn_sample!(player::Player{T}, learner::Learner{T}, workspace, slot, share) where {T}
     (; layer, loss) = learner
-    rewards, key = player.rewards, mix(~learner.front.batch.key, slot)
+    rewards = player.rewards
+    key = mix(~learner.front.batch.key, slot)
     for k in eachindex(rewards)
-        play!(player, workspace, k, mix(key, k))
-        rewards[k] = -score!(workspace.dy, loss, workspace.y, layer.rows[slot])
+        roll_out!(player, workspace, k, mix(key, k))
+        rewards[k] = -@by_type loss score!(workspace.dy, loss, workspace.y, layer.rows[slot])
     end
-    total, plays = sum(rewards), length(rewards)
+    total, count = sum(rewards), length(rewards)
     for (k, reward) in enumerate(rewards)
-        reinforce!(player, workspace, k, reward - (total - reward) / (plays - 1), share / plays)
+        baseline = (total - reward) / (count - 1)
+        reinforce!(player, workspace, k, reward - baseline, share / count)
     end
     return true
 end

@@ -1,6 +1,6 @@
 """
-What training has done. All but `steps` are for the present epoch. `loss` and `correct` are sums
-that are weighted, like `weight`, and `flat` counts the rows whose gradient was zero.
+The statistics of training. All but `steps` are for the present epoch. `loss` and `correct` are sums
+weighted by the samples' weights, and `flat` counts the samples whose gradient was zero.
 """
 Base.@kwdef mutable struct Tally
     steps::Int = 0
@@ -13,20 +13,12 @@ Base.@kwdef mutable struct Tally
     flat::Int = 0
 end
 
-function count_row!(
-    tally::Tally,
-    mass::Real,
-    loss::Real,
-    correct::Bool,
-    iterations::Int,
-    doubtful::Bool,
-    flat::Bool,
-)
-    tally.weight += mass
-    tally.loss += mass * loss
-    tally.correct += mass * correct
+function count_row!(tally::Tally, weight, loss, correct::Bool, iterations, unconverged, flat)
+    tally.weight += weight
+    tally.loss += weight * loss
+    tally.correct += weight * correct
     tally.iterations += iterations
-    tally.unconverged += doubtful
+    tally.unconverged += unconverged
     tally.flat += flat
     return nothing
 end
