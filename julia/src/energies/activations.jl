@@ -1,6 +1,6 @@
 # The scalar functions `g` of a term sum. `activate` returns `g(h)`, `g′(h)` and `g″(h)`.
 
-"`exp(h)` below zero, `h²/2 + h + 1` above (4.19)."
+"`exp(h)` below zero, `h²/2 + h + 1` above: equation 4.19 of the thesis."
 struct Q end
 struct Exponential end
 "`log(1 + exp(h))`"
@@ -26,7 +26,7 @@ end
     return value, value, value
 end
 
-# Written in `exp(-|h|)`, so that neither tail overflows or cancels.
+"Return `exp(-|h|)`, and from it `σ(h)` and `σ′(h)`, so that neither tail overflows or cancels."
 @inline function sigmoid_parts(h::V) where {V <: Vec}
     tail = bounded_exp(-abs(h))
     upper = 1 / (1 + tail)

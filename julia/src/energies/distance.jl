@@ -1,4 +1,4 @@
-"`(y + z)' A (y + z) / 2`. At the last point, `offset = y + z`."
+"`(y + z)' A (y + z) / 2`. `evaluate!` leaves `offset = y + z`."
 struct DistanceEnergy{T} <: Energy{T}
     A::Parameter{T}
     z::Vector{T}

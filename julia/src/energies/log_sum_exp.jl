@@ -1,4 +1,8 @@
-"`log Σ exp(λ h) / λ + ‖y‖² / 2`. At the last point, `w = softmax(λ h)` and `mean = A'w`."
+"""
+    f(y) = log Σᵢ exp(λ hᵢ) / λ + ‖y‖² / 2,   h = A y + z
+
+`evaluate!` sets `w = softmax(λ h)` and `mean = A'w`, and `∇²f = λ (A' diag(w) A - A'w w'A) + I`.
+"""
 struct LogSumExpEnergy{T} <: Energy{T}
     λ::T
     terms::Int

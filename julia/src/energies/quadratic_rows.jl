@@ -1,51 +1,49 @@
 """
-`‖C y - d‖² / 2`, which is also `y' gram y / 2 + pull'y + constant`. That form is made when it is
-first needed. It is `compact` if it is cheaper, and small enough that little cancels in it.
+The term `‖C y - d‖² / 2`. Its expanded form is `y' gram y / 2 + linear'y + constant`, with
+`gram = C'C` and `linear = -C'd`. These are computed on first use, and again once they are `stale`.
+The term is `expandable` if `gram` is small enough that little cancels in that form.
 """
 mutable struct Quadratic{T}
     const C::Parameter{T}
     const d::Parameter{T}
     const residual::Vector{T}
     const Cu::Vector{T}
-    const pull::Vector{T}
+    const linear::Vector{T}
     const slope::Vector{T}
     gram::Matrix{T}
     constant::T
-    compact::Bool
+    expandable::Bool
     stale::Bool
 end
 
 function Quadratic(C::Parameter{T}, d::Parameter{T}) where {T}
-    residual, pull = zeros(T, length(d.value)), zeros(T, padded(T, size(C.value, 2)))
-    return Quadratic{T}(
-        C,
-        d,
-        residual,
-        copy(residual),
-        pull,
-        copy(pull),
-        zeros(T, 0, 0),
-        0,
-        false,
-        true,
-    )
+    residual = zeros(T, length(d.value))
+    linear = zeros(T, padded(T, size(C.value, 2)))
+    buffers = residual, zero(residual), linear, zero(linear)
+    return Quadratic{T}(C, d, buffers..., zeros(T, 0, 0), 0, false, true)
 end
 
-# The compact form loses up to this factor of the energy's precision.
-const MOST_GRAM_NORM = 32
+# The expanded form loses up to this factor of the energy's precision.
+const MAX_GRAM_NORM = 32
 
+"Return `C'C`, after bringing the whole expanded form up to date."
 function gram(quadratic::Quadratic{T}) where {T}
     quadratic.stale || return quadratic.gram
-    (; C, d, pull, Cu), n = quadratic, size(quadratic.C.value, 2)
-    isempty(quadratic.gram) && (quadratic.gram = zeros(T, length(pull), n))
-    G, largest = add_gram!(fill!(quadratic.gram, 0), C.value, fill!(Cu, 1)), zero(T)
+    (; C, d, linear, Cu) = quadratic
+    n = size(C.value, 2)
+    if isempty(quadratic.gram)
+        quadratic.gram = zeros(T, length(linear), n)
+    end
+    G = add_gram!(fill!(quadratic.gram, 0), C.value, fill!(Cu, 1))
+    largest = zero(T)
     @inbounds for j in 1:n
         foreach(i -> @inbounds(G[j, i] = G[i, j]), (j + 1):n)
-        largest = max(largest, sum_lanes(i -> abs(G[i, j]), pull))
+        largest = max(largest, sum_lanes(i -> abs(G[i, j]), linear))
     end
     each_lane(i -> Cu[i] = -d.value[i], Cu)
-    add_transposed!(fill!(pull, 0), C.value, Cu)
-    quadratic.constant, quadratic.compact = inner(Cu, Cu) / 2, largest <= MOST_GRAM_NORM
+    add_transposed!(fill!(linear, 0), C.value, Cu)
+    quadratic.constant = inner(Cu, Cu) / 2
+    quadratic.expandable = largest <= MAX_GRAM_NORM
     quadratic.stale = false
     return G
 end
@@ -56,12 +54,19 @@ function residual!(quadratic::Quadratic{T}, y::Vector{T}) where {T}
     return affine!(residual, residual, C.value, y)
 end
 
+"Whether the expanded form is both cheaper and accurate. If it is, it is also up to date."
+function use_expanded!(quadratic::Quadratic, y::Vector)
+    2 * length(y) <= min(size(quadratic.C.value, 1), 64) || return false
+    gram(quadratic)
+    return quadratic.expandable
+end
+
 "Return the value at `y`, and add the gradient to `g`."
 function add_gradient!(g::Vector{T}, quadratic::Quadratic{T}, y::Vector{T}) where {T}
-    (; C, pull, slope) = quadratic
-    if 2 * length(y) <= min(size(C.value, 1), 64) && (gram(quadratic); quadratic.compact)
-        combine!(g, g, one(T), affine!(slope, pull, quadratic.gram, y))
-        return (inner(y, slope) + inner(y, pull)) / 2 + quadratic.constant
+    (; C, linear, slope) = quadratic
+    if use_expanded!(quadratic, y)
+        combine!(g, g, one(T), affine!(slope, linear, quadratic.gram, y))
+        return (inner(y, slope) + inner(y, linear)) / 2 + quadratic.constant
     end
     residual = residual!(quadratic, y)
     add_transposed!(g, C.value, residual)

@@ -1,4 +1,8 @@
-"A term sum with `ridge ‖y‖² / 2`. At the last point, `slope = g′(h)`, `w = p g′(h)` and `D = p g″(h)`."
+"""
+    f(y) = Σᵢ pᵢ g(hᵢ) + ‖C y - d‖² / 2 + ridge ‖y‖² / 2,   h = A y + z
+
+`evaluate!` leaves `slope = g′(h)`, `w = p g′(h)` and `D = p g″(h)`. `v` is scratch space.
+"""
 struct TermSumEnergy{T} <: Energy{T}
     activation::Activation
     ridge::T
@@ -16,19 +20,8 @@ end
 function TermSumEnergy(workspace::Workspace{T}, activation, ridge, p, quadratic) where {T}
     (; z, dz, terms, y) = workspace
     A = parameter(workspace, :A, terms, length(y))
-    return TermSumEnergy{T}(
-        activation,
-        ridge,
-        A,
-        p,
-        quadratic,
-        z,
-        dz,
-        zero(z),
-        zero(z),
-        zero(z),
-        zero(z),
-    )
+    slope, w, D, v = zero(z), zero(z), zero(z), zero(z)
+    return TermSumEnergy{T}(activation, ridge, A, p, quadratic, z, dz, slope, w, D, v)
 end
 
 "Weights of one for each term, and of zero for the padding."
@@ -39,10 +32,13 @@ function unit_weights(workspace::Workspace{T}) where {T}
 end
 
 function refresh!(energy::TermSumEnergy)
-    energy.quadratic === nothing || (energy.quadratic.stale = true)
+    if energy.quadratic !== nothing
+        energy.quadratic.stale = true
+    end
     return nothing
 end
 
+"Return `Σᵢ pᵢ g(hᵢ)`, and set `slope`, `w` and `D`."
 function sum_terms!(activation, energy::TermSumEnergy, h::Vector)
     (; slope, w, D) = energy
     p = energy.p.value
@@ -62,11 +58,13 @@ function evaluate!(g::Vector{T}, energy::TermSumEnergy{T}, y::Vector{T}) where {
         g[j] = ridge * y[j]
     end
     add_transposed!(g, A.value, energy.w)
-    quadratic === nothing || (f += add_gradient!(g, quadratic, y))
+    if quadratic !== nothing
+        f += add_gradient!(g, quadratic, y)
+    end
     return f + ridge * inner(y, y) / 2
 end
 
-"Write the part of the Hessian that is the same at every point."
+"`H = C'C + ridge I`, the part of the Hessian that is the same at every point."
 function fixed_hessian!(H::Matrix{T}, energy::TermSumEnergy{T}) where {T}
     quadratic = energy.quadratic
     quadratic === nothing ? fill!(H, 0) : copyto!(H, gram(quadratic))
@@ -95,16 +93,17 @@ end
 
 function pullback!(energy::TermSumEnergy{T}, y::Vector{T}, u::Vector{T}) where {T}
     product!(energy.v, energy.A.value, u)
-    return pull_terms!(energy, y, u)
+    return finish_pullback!(energy, y, u)
 end
 
-"`pullback!`, once `v = A u`."
-function pull_terms!(energy::TermSumEnergy{T}, y::Vector{T}, u::Vector{T}) where {T}
+"The rest of `pullback!`, once `energy.v` holds `A u`."
+function finish_pullback!(energy::TermSumEnergy{T}, y::Vector{T}, u::Vector{T}) where {T}
     (; dz, slope, D, v, quadratic) = energy
     dp = energy.p.gradient
     @raw dp dz slope D v for i in lanes(v)
         dp[i] -= slope[i] * v[i]
-        dz[i] -= v[i] *= D[i]
+        v[i] = curved = v[i] * D[i]
+        dz[i] -= curved
     end
     subtract_outers!(energy.A, energy.w, u, v, y)
     quadratic === nothing || pullback!(quadratic, y, u)

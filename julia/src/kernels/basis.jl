@@ -1,26 +1,30 @@
 """
-`A = Q R` for `count` columns that come and go, by Gram-Schmidt and Givens rotations. The columns
-are padded, and their memory is kept when they go. `R[k]` has `k` entries.
+An updatable factorization `A = Q R` of `count` padded columns. Gram-Schmidt appends a column, and
+Givens rotations delete one, whose memory is then reused. `R[k]` is column `k`, of length `k`.
 """
 mutable struct Basis
     const Q::Vector{Vector{Float64}}
     const R::Vector{Vector{Float64}}
     const lengths::Vector{Float64} # of the columns of A
-    const along::Vector{Float64}
+    const along::Vector{Float64}   # Q'a, for the last `a` given to `remainder!`
     const scratch::Vector{Float64}
     count::Int
 end
 
 Basis() = Basis([], [], [], [], [], 0)
 
-Base.empty!(basis::Basis) = (basis.count = 0; empty!(basis.lengths); basis)
+function Base.empty!(basis::Basis)
+    basis.count = 0
+    empty!(basis.lengths)
+    return basis
+end
 
 padded_inner(a::Vector{Float64}, b::Vector{Float64}) = sum_lanes(i -> a[i] * b[i], a)
 
-"The length of `a`, from its `square` unless that has left the range of floats."
-safe_length(square::Float64, a::AbstractVector{Float64}) = 1.0e-280 < square < Inf ?
-    sqrt(square) :
-    norm(a)
+"`‖a‖`, from `square = a'a` unless that has overflowed or may have underflowed."
+function safe_length(square::Float64, a::AbstractVector{Float64})
+    return 1.0e-280 < square < Inf ? sqrt(square) : norm(a)
+end
 
 padded_length(a::Vector{Float64}) = safe_length(padded_inner(a, a), a)
 
@@ -36,32 +40,39 @@ function add_columns!(a::Vector{Float64}, basis::Basis, w::Vector{Float64}, fact
     return a
 end
 
-"Move `Q'a` from `a` to `basis.along`, and return the length of what is left."
+"Set `basis.along = Q'a` and `a -= Q Q'a`, and return the new `‖a‖`."
 function remainder!(a::Vector{Float64}, basis::Basis)
     (; Q, count) = basis
     checkpoint(count * length(a))
-    along, parts = fill!(resize!(basis.along, count), 0), resize!(basis.scratch, count)
-    left = padded_length(a)
-    # After any cancellation, what is left must go through again. Otherwise each new column magnifies
-    # the errors of those before it, and a few hundred exchanges leave no orthogonality.
-    for _ in 1:(3 * (count > 0))
+    along = fill!(resize!(basis.along, count), 0)
+    projection = resize!(basis.scratch, count)
+    residual_norm = padded_length(a)
+    count == 0 && return residual_norm
+    # Reorthogonalise after any cancellation. Otherwise each new column magnifies the errors of
+    # those before it, and a few hundred updates leave no orthogonality.
+    for _ in 1:3
         @inbounds for k in 1:count
-            along[k] += parts[k] = padded_inner(Q[k], a)
+            projection[k] = padded_inner(Q[k], a)
+            along[k] += projection[k]
         end
-        left, before = padded_length(add_columns!(a, basis, parts, -1.0)), left
-        left >= 0.9 * before && break
+        before = residual_norm
+        residual_norm = padded_length(add_columns!(a, basis, projection, -1.0))
+        residual_norm >= 0.9 * before && break
     end
-    return left
+    return residual_norm
 end
 
-"Add the column of which `remainder!` has just left `a`, of length `left`."
-function Base.push!(basis::Basis, a::Vector{Float64}, left::Float64)
+"Append the column that `remainder!` has just reduced to `a`, whose norm is `residual_norm`."
+function Base.push!(basis::Basis, a::Vector{Float64}, residual_norm::Float64)
     (; Q, R, along) = basis
     k = basis.count += 1
-    k > length(Q) && (push!(Q, Float64[]); push!(R, Float64[]))
+    if k > length(Q)
+        push!(Q, Float64[])
+        push!(R, Float64[])
+    end
     q = resize!(Q[k], length(a))
-    each_lane(i -> q[i] = a[i] * inv(left), q)
-    push!(basis.lengths, magnitude(push!(copy!(R[k], along), left)))
+    each_lane(i -> q[i] = a[i] * inv(residual_norm), q)
+    push!(basis.lengths, magnitude(push!(copy!(R[k], along), residual_norm)))
     return basis
 end
 
@@ -70,12 +81,12 @@ function Base.deleteat!(basis::Basis, first::Int)
     checkpoint(count * length(Q[1]))
     for k in first:(count - 1)
         R[k], R[k + 1] = R[k + 1], R[k]
-        size = hypot(R[k][k], R[k][k + 1])
-        c, s = R[k][k] / size, pop!(R[k]) / size
-        R[k][k] = size
+        radius = hypot(R[k][k], R[k][k + 1])
+        c, s = R[k][k] / radius, pop!(R[k]) / radius
+        R[k][k] = radius
         @inbounds for column in view(R, (k + 2):count)
-            column[k], column[k + 1] = c * column[k] + s * column[k + 1],
-                c * column[k + 1] - s * column[k]
+            upper, lower = column[k], column[k + 1]
+            column[k], column[k + 1] = c * upper + s * lower, c * lower - s * upper
         end
         p, q = Q[k], Q[k + 1]
         each_lane(i -> (p[i], q[i]) = (c * p[i] + s * q[i], c * q[i] - s * p[i]), p)
@@ -110,14 +121,14 @@ function solve_lower!(w::Vector{Float64}, basis::Basis)
 end
 
 """
-Whether the last column, of which `left` is left, is a sum of the others but for rounding. `weights`
-takes that sum's weights.
+Whether the column last given to `remainder!` is, up to rounding error, a linear combination of the
+columns of `A`. The coefficients of that combination are written to `weights`.
 """
-function is_dependent!(weights::Vector{Float64}, basis::Basis, left::Float64)
+function is_dependent!(weights::Vector{Float64}, basis::Basis, residual_norm::Float64)
     solve_upper!(copy!(weights, basis.along), basis)
-    size = 0.0
+    scale = 0.0
     @inbounds @simd for k in eachindex(weights)
-        size += abs(weights[k]) * basis.lengths[k]
+        scale += abs(weights[k]) * basis.lengths[k]
     end
-    return !(left > 16 * eps() * size)
+    return !(residual_norm > 16 * eps() * scale)
 end

@@ -3,18 +3,20 @@
 
 Overwrite the lower triangle of `H = L L'`, whose columns are padded, with `L`, and its diagonal
 with `1 / Lⱼⱼ`. A pivot lost to rounding is raised to a small positive number, so the factor still
-gives a direction of descent, and the result is then `false`.
+gives a descent direction, and the result is then `false`. The method is left-looking, in panels.
 """
 function factor_cholesky!(H::Matrix{T}) where {T}
-    W, definite, sizes = width(T), true, ntuple(Returns(zero(T)), Val(PANEL))
+    W = width(T)
+    definite = true
+    diagonal = ntuple(Returns(zero(T)), Val(PANEL))
     @inbounds for j in axes(H, 2)
         checkpoint(length(H))
         panel = (j - 1) ÷ PANEL * PANEL + 1
         if j == panel
-            sizes = ntuple(c -> diagonal_size(H, j + c - 1), Val(PANEL))
+            diagonal = ntuple(c -> diagonal_size(H, j + c - 1), Val(PANEL))
             j > 1 && add_outers!(H, H, Returns(-one(T)), j - 1, j)
         end
-        least = eps(T) * sizes[j - panel + 1]
+        min_pivot = eps(T) * diagonal[j - panel + 1]
         blocks = ((j - 1) ÷ W * W + 1):W:size(H, 1)
         for first in blocks
             i = Lanes{W}(first)
@@ -25,8 +27,9 @@ function factor_cholesky!(H::Matrix{T}) where {T}
             H[i, j] = column
         end
         pivot = H[j, j]
-        if !(pivot > least)
-            pivot, definite = max(sqrt(eps(T)) * least / eps(T), eps(T)), false
+        if !(pivot > min_pivot)
+            pivot = max(sqrt(eps(T)) * min_pivot / eps(T), eps(T))
+            definite = false
         end
         scale = inv(@fastmath sqrt(pivot))
         for first in blocks
@@ -46,7 +49,8 @@ solve_cholesky!(x::Vector{T}, L::Matrix{T}) where {T} = solve_upper!(solve_lower
 @inline function solve_lower!(x::Vector{T}, L::Matrix{T}) where {T}
     n, W = size(L, 2), width(T)
     @inbounds for first in 1:W:n
-        i, last = Lanes{W}(first), min(first + W - 1, n)
+        i = Lanes{W}(first)
+        last = min(first + W - 1, n)
         if first > 1
             odd = even = zero(Vec{W, T})
             for k in 1:2:(first - 1)
@@ -71,18 +75,19 @@ end
     n, W = size(L, 2), width(T)
     whole = n ÷ W * W
     @inbounds for j in n:-1:1
-        total, below = x[j], (j - 1) ÷ W * W + W
-        if below < whole
+        total = x[j]
+        block_end = (j - 1) ÷ W * W + W
+        if block_end < whole
             known = zero(Vec{W, T})
-            for first in (whole - W + 1):(-W):(below + 1)
+            for first in (whole - W + 1):(-W):(block_end + 1)
                 known = muladd(L[Lanes{W}(first), j], x[Lanes{W}(first)], known)
             end
             total -= sum(known)
         end
-        for k in n:-1:(max(whole, below) + 1)
+        for k in n:-1:(max(whole, block_end) + 1)
             total = muladd(-L[k, j], x[k], total)
         end
-        for k in min(below, n):-1:(j + 1)
+        for k in min(block_end, n):-1:(j + 1)
             total = muladd(-L[k, j], x[k], total)
         end
         x[j] = total * L[j, j]

@@ -1,30 +1,35 @@
-# A team made of the host program's OpenMP threads. They spin for milliseconds after each of
-# PyTorch's operations, so threads of our own would find the cores taken for all of a short call.
+# A thread pool on the host program's OpenMP threads. They spin for milliseconds after each of
+# PyTorch's operations, so Julia's own threads would find the cores busy for all of a short call.
 
-"The address of the runtime's `GOMP_parallel`, or null, and the size of its team."
+"The address of the runtime's `GOMP_parallel`, or null, and its number of threads."
 struct OpenMP
     launch::Ptr{Cvoid}
     threads::Int
 end
 
-const LENT = Ref(OpenMP(C_NULL, 0))
+const HOST_OPENMP = Ref(OpenMP(C_NULL, 0))
 
-"Call `f`, whose teams then use the threads of `openmp`."
+"Call `f`, during which every thread pool runs on the threads of `openmp`."
 function lending(f::F, openmp::OpenMP) where {F}
-    before, LENT[] = LENT[], openmp
+    before = HOST_OPENMP[]
+    HOST_OPENMP[] = openmp
     try
         return f()
     finally
-        LENT[] = before
+        HOST_OPENMP[] = before
     end
 end
 
-# Julia never frees what it allocates for a visiting thread, and a runtime may keep replacing its own.
-const MOST_VISITORS = 512
+# Julia never frees what it allocates for a foreign thread, and OpenMP may keep making new ones.
+const MAX_FOREIGN_THREADS = 512
 
-can_borrow() = LENT[].threads > 1 && Threads.maxthreadid() < Threads.nthreads() + MOST_VISITORS
+function can_borrow()
+    return HOST_OPENMP[].threads > 1 &&
+        Threads.maxthreadid() < Threads.nthreads() + MAX_FOREIGN_THREADS
+end
 
-mutable struct Loan
+"What the threads of one OpenMP parallel region share. The `caller` runs `body`, and the rest work."
+mutable struct ParallelRegion
     const team::Team
     const body::Any
     const caller::Task
@@ -33,41 +38,38 @@ mutable struct Loan
     failure::Any
 end
 
-"What each lent thread runs. No exception may pass through the runtime."
+"The function that each OpenMP thread runs. No exception may unwind through the OpenMP runtime."
 function visit(address::Ptr{Cvoid})
-    # fatou-ignore discouraged-function: `with_lent_threads` keeps the loan alive
-    loan = unsafe_pointer_to_objref(address)::Loan
-    if current_task() === loan.caller
+    # fatou-ignore discouraged-function: `with_lent_threads` keeps the object alive
+    region = unsafe_pointer_to_objref(address)::ParallelRegion
+    if current_task() === region.caller
         try
-            loan.result = invokelatest(lead, loan.body, loan.team)
+            region.result = invokelatest(run_as_caller, region.body, region.team)
         catch failure
-            loan.failure = failure
+            region.failure = failure
         end
     else
-        worker = @atomic loan.arrived += 1
-        worker <= length(loan.team.shares) && serve(loan.team, worker)
+        worker = @atomic region.arrived += 1
+        worker <= length(region.team.queues) && run_as_worker(region.team, worker)
     end
     return nothing
 end
 
 function with_lent_threads(@nospecialize(f), team::Team)
-    loan = Loan(team, f, current_task(), 1, nothing, nothing)
-    GC.@preserve loan launch(
-        LENT[],
-        @cfunction(visit, Cvoid, (Ptr{Cvoid},)),
-        pointer_from_objref(loan),
-    )
-    loan.failure === nothing || throw(loan.failure)
-    return loan.result
+    region = ParallelRegion(team, f, current_task(), 1, nothing, nothing)
+    callback = @cfunction(visit, Cvoid, (Ptr{Cvoid},))
+    GC.@preserve region launch(HOST_OPENMP[], callback, pointer_from_objref(region))
+    region.failure === nothing || throw(region.failure)
+    return region.result
 end
 
-# The caller waits in there for the other threads, one of which may be waiting to collect garbage.
-# The whole team is asked for, because the runtime ends the threads that a smaller one leaves out.
-@noinline function launch(openmp::OpenMP, callback::Ptr{Cvoid}, loan::Ptr{Cvoid})
+# The call is GC-safe, since it waits for the other threads, one of which may be waiting to collect.
+# It asks for all threads, because the runtime ends those that a smaller region leaves out.
+@noinline function launch(openmp::OpenMP, callback::Ptr{Cvoid}, region::Ptr{Cvoid})
     (; launch, threads) = openmp
     count = threads % Cuint
     state = ccall(:jl_gc_safe_enter, Int8, ())
-    ccall(launch, Cvoid, (Ptr{Cvoid}, Ptr{Cvoid}, Cuint, Cuint), callback, loan, count, Cuint(0))
+    ccall(launch, Cvoid, (Ptr{Cvoid}, Ptr{Cvoid}, Cuint, Cuint), callback, region, count, Cuint(0))
     ccall(:jl_gc_safe_leave, Cvoid, (Int8,), state)
     return nothing
 end

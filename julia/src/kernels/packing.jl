@@ -1,11 +1,13 @@
-# The input weights `B`, cut into panels of a few registers' rows. One panel is one item of work,
-# and fits a core's cache.
+# The input weights `B`, packed into panels that are a few registers high. One panel is one item of
+# parallel work, and fits a core's cache.
 
-# A sparse product adds one column at a time. Eight registers of sums hide the wait for each one.
+# A sparse product adds one column at a time. Eight accumulators hide the latency of each addition.
 panel_height(::Type{T}) where {T} = min(8 * REGISTER_BYTES, 256) ÷ sizeof(T)
-panel_lanes(::Type{T}, panel::Int = 1) where {T} = Lanes{panel_height(T)}(
-    (panel - 1) * panel_height(T) + 1,
-)
+
+"The rows of the whole matrix that `panel` covers."
+function panel_lanes(::Type{T}, panel::Int = 1) where {T}
+    return Lanes{panel_height(T)}((panel - 1) * panel_height(T) + 1)
+end
 
 const Panels{T} = Vector{Matrix{T}}
 
@@ -48,13 +50,8 @@ function unpack_panel!(B::Weights{T}, panel::Matrix{T}, index::Int) where {T}
     return copy_transposed!(parent(B), before, panel, 0, height, size(B, 2))
 end
 
-function copy_rows!(
-    to::Matrix{T},
-    to_before::Int,
-    from::Matrix{T},
-    before::Int,
-    height::Int,
-) where {T}
+"`to[to_before + i, :] = from[before + i, :]`, for `i` in `1:height`."
+function copy_rows!(to::Matrix{T}, to_before::Int, from, before::Int, height::Int) where {T}
     P = panel_height(T)
     @inbounds for k in axes(from, 2)
         if height == P
@@ -69,14 +66,7 @@ function copy_rows!(
 end
 
 "`to[j, to_before + i] = from[i, before + j]`, for `i` in `1:rows` and `j` in `1:columns`."
-function copy_transposed!(
-    to::Matrix{T},
-    to_before::Int,
-    from::Matrix{T},
-    before::Int,
-    rows::Int,
-    columns::Int,
-) where {T}
+function copy_transposed!(to::Matrix{T}, to_before, from, before, rows, columns) where {T}
     W = width(T)
     if min(rows, columns) < W
         @inbounds for j in 1:columns, i in 1:rows
@@ -84,7 +74,7 @@ function copy_transposed!(
         end
         return to
     end
-    # The long side is the inner loop, where the processor foresees what comes next.
+    # The long side is the inner loop, where the hardware's prefetcher can follow it.
     short, long = minmax(rows, columns)
     for across in 0:W:(short - 1), along in 0:W:(long - 1)
         # The last tile overlaps its neighbour.

@@ -1,22 +1,18 @@
 # Products with a tall matrix `A`, vectorised down its padded columns.
 
 "`h = z + A y`. Here and below, only the given `columns` of `A` and their entries of `y` take part."
-function affine!(
-    h::Vector{T},
-    z::Vector{T},
-    A::Matrix{T},
-    y::Vector{T},
-    columns = axes(A, 2),
-) where {T}
+function affine!(h::V, z::V, A::Matrix{T}, y::V, columns = axes(A, 2)) where {T, V <: Vector{T}}
     checkpoint(length(A))
     isempty(columns) && return copyto!(h, z)
     for before in (first(columns) - 1):10:(last(columns) - 1)
-        left, from = last(columns) - before, before < first(columns) ? z : h
+        left = last(columns) - before
+        from = before < first(columns) ? z : h
         @nif 10 (k -> left == k) (k -> add_columns!(h, from, A, y, before, Val(k)))
     end
     return h
 end
 
+"`h = z + A[:, J] y[J]`, for the `K` columns `J` that follow column `before`."
 @generated function add_columns!(h::Vector{T}, z, A, y, before::Int, ::Val{K}) where {T, K}
     sweep(N) = quote
         @rolled while first + $N - 1 <= length(h)
@@ -54,8 +50,9 @@ function add_transposed!(g::Vector{T}, A::Matrix{T}, w::Vector{T}, columns = axe
     return g
 end
 
+"`g[J] += A[:, J]' w`, for the `K` columns `J` that follow column `before`."
 @generated function add_dots!(g::Vector{T}, A, w, before::Int, ::Val{K}) where {T, K}
-    # A few sums would each wait for their last step, so they take two registers at a time.
+    # Few sums cannot hide the latency of an addition, so each then takes two registers at a time.
     W = width(T)
     N = K <= 5 ? 2W : W
     sweep(N) = quote
@@ -95,13 +92,10 @@ function add_gram!(H::Matrix{T}, A::Matrix{T}, D::Vector{T}) where {T}
     return H
 end
 
-"""
-How many of those `left` the next tile takes. One of under four waits for its sums, so the last two
-share.
-"""
-tile_size(left::Int) = left >= 10 ? 6 : left > 6 ? 4 : left
+"The size of the next tile. One below four is bound by latency, so the last two share the rest."
+tile_size(remaining::Int) = remaining >= 10 ? 6 : remaining > 6 ? 4 : remaining
 
-# K rows by 2 columns of H: 12 sums at most, which leaves room in 16 registers.
+"`add_gram!` in the `K` rows after `before` and columns `j` and `j + 1`: at most 12 accumulators."
 @generated function add_gram_tile!(H::Matrix{T}, A, D, before::Int, j::Int, ::Val{K}) where {T, K}
     return quote
         @nexprs $K k -> left_k = right_k = zero(Vec{width(T), T})
@@ -127,14 +121,9 @@ const PANEL = 4
 `H += Σₖ weight(k) Uₖ Uₖ'` over the first `count` columns of `U`, in the `PANEL` columns of `H` from
 `first` on, and on and below the diagonal. Unlike `add_gram!` it never sums across a register.
 """
-@inline function add_outers!(
-    H::Matrix{T},
-    U::Matrix{T},
-    weight::F,
-    count::Int,
-    first::Int,
-) where {T, F}
-    W, left = width(T), size(H, 2) - first + 1
+@inline function add_outers!(H::Matrix{T}, U, weight::F, count::Int, first::Int) where {T, F}
+    W = width(T)
+    left = size(H, 2) - first + 1
     top = (first - 1) ÷ W * W + 1
     while top <= size(H, 1)
         if top + 2W - 1 <= size(H, 1)
@@ -147,17 +136,9 @@ const PANEL = 4
     return H
 end
 
-# Past the `left` columns of `H`, a tile repeats the last one, and drops the sums.
-@inline function add_outer_tile!(
-    H::Matrix{T},
-    U,
-    weight,
-    count,
-    i::Lanes{N},
-    first,
-    left,
-) where {T, N}
-    @nexprs 4 c -> total_c = zero(Vec{N, T})
+"`add_outers!` in rows `i`. If only `left < 4` columns remain, the extra sums are discarded."
+@inline function add_outer_tile!(H::Matrix{T}, U, weight, count, i::Lanes, first, left) where {T}
+    @nexprs 4 c -> total_c = zero(Vec{length(i), T})
     @inbounds for k in 1:count
         column = U[i, k] * weight(k)
         @nexprs 4 c -> total_c = muladd(column, U[first + min(c, left) - 1, k], total_c)
@@ -206,19 +187,19 @@ end
     return out
 end
 
-"The place of the first entry of the largest size, or 0 if all are zero. None may be NaN."
+"`argmax(abs.(x))`, or 0 if all entries are zero. No entry may be NaN."
 function largest_entry(x::Vector{Float64})
-    # Sizes are in the order of their bits, and integers compare a register at a time.
-    size(i::Int) = reinterpret(Int64, abs(@inbounds x[i]))
-    largest, place = 0, typemax(Int)
+    # Non-negative floats are ordered like their bits, and integer comparisons vectorise.
+    bits(i::Int) = reinterpret(Int64, abs(@inbounds x[i]))
+    largest, position = 0, typemax(Int)
     @simd for i in eachindex(x)
-        largest = max(largest, size(i))
+        largest = max(largest, bits(i))
     end
     largest == 0 && return 0
     @simd for i in eachindex(x)
-        place = min(place, ifelse(size(i) == largest, i, typemax(Int)))
+        position = min(position, ifelse(bits(i) == largest, i, typemax(Int)))
     end
-    return place
+    return position
 end
 
 "Whether every entry is finite and at least `least`."

@@ -1,6 +1,9 @@
 # Sparse matrices, and products with their rows.
 
-"Data in SciPy's compressed-row form, with positions counted from zero."
+"""
+A matrix in SciPy's compressed sparse row (CSR) form, with offsets and indices counted from zero.
+`size` is that of its transpose, since dense data have one sample in each column.
+"""
 struct SparseRows{T}
     features::Int
     offsets::Vector{Int64}
@@ -12,14 +15,16 @@ Base.size(X::SparseRows, dimension::Int) = (X.features, length(X.offsets) - 1)[d
 
 Base.@propagate_inbounds entries(G::SparseRows, i::Int) = (G.offsets[i] + 1):G.offsets[i + 1]
 
-"The entries of `X` that are `stored`. Each column becomes a row."
+"The transpose of `X` in CSR form, with the entries where `stored` is true."
 function sparse_rows(X::AbstractMatrix, stored::AbstractMatrix{Bool})
     total, k = count(stored), 0
     G = SparseRows(size(X, 1), zeros(Int, size(X, 2) + 1), zeros(Int32, total), zeros(total))
     for i in axes(X, 2)
         checkpoint(length(X))
         for j in axes(X, 1)
-            stored[j, i] && (k += 1; G.indices[k] = j - 1; G.values[k] = X[j, i])
+            stored[j, i] || continue
+            k += 1
+            G.indices[k], G.values[k] = j - 1, X[j, i]
         end
         G.offsets[i + 1] = k
     end
@@ -28,8 +33,10 @@ end
 
 "`Gᵢ y`"
 @inline function multiply_row(G::SparseRows{Float64}, i::Int, y::Vector{Float64})
-    total, only = 0.0, @inbounds G.offsets[i + 1]
-    @inbounds only == G.offsets[i] + 1 && return G.values[only] * y[G.indices[only] + 1]
+    stop = @inbounds G.offsets[i + 1]
+    # A bound on one variable is a row with a single entry.
+    @inbounds stop == G.offsets[i] + 1 && return G.values[stop] * y[G.indices[stop] + 1]
+    total = 0.0
     @inbounds @simd for k in entries(G, i)
         total += G.values[k] * y[G.indices[k] + 1]
     end
@@ -53,6 +60,7 @@ function add_row!(x::AbstractVector{Float64}, G::SparseRows{Float64}, i::Int, α
     return x
 end
 
+"The given rows of a CSR matrix, or the columns of a dense one: in data, the given samples."
 select_rows(X::Matrix, rows::Vector{Int}) = X[:, rows]
 function select_rows(X::SparseRows, rows::Vector{Int})
     kept = Int[k for row in rows for k in entries(X, row)]

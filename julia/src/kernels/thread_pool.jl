@@ -1,49 +1,49 @@
-# Threads that stay awake for the length of a call. A training step has several phases of about
-# 100 µs, and waking a sleeping thread for each would cost as much as it saves.
+# A work-stealing pool of threads that spin for the length of a call. A training step has several
+# phases of about 100 µs, and waking a sleeping thread for each would cost as much as it saves.
 
-"The items that one worker has yet to start: `first << 32 | last`."
-mutable struct Share
+"The items `first:last` that are yet to start, packed as `first << 32 | last` to update atomically."
+mutable struct WorkQueue
     @atomic range::Int64
-    const spacing::NTuple{15, Int64} # keeps two shares off one cache line
+    const padding::NTuple{15, Int64} # against false sharing
 end
 
 mutable struct Team
-    const shares::Vector{Share}
-    const common::Share
+    const queues::Vector{WorkQueue}
+    const common::WorkQueue
     kernel::Any
     subject::Any
     failure::Any
     @atomic unfinished::Int
-    @atomic dismissed::Bool
+    @atomic stopped::Bool
 end
 
-const NO_ITEMS = Int64(1) << 32
+const NO_ITEMS = Int64(1) << 32 # the range 1:0
 
-Share() = Share(NO_ITEMS, ntuple(Returns(0), Val(15)))
+WorkQueue() = WorkQueue(NO_ITEMS, ntuple(Returns(0), Val(15)))
 
-function offer!(share::Share, items::UnitRange{Int})
-    return @atomic share.range = Int64(first(items)) << 32 | last(items)
+function assign!(queue::WorkQueue, items::UnitRange{Int})
+    return @atomic queue.range = Int64(first(items)) << 32 | last(items)
 end
 
 """
     with_team(f, size)
 
 Call `f(team)` with up to `size` threads, the caller's among them. The caller never waits for a
-worker that holds no item, so a thread that starts late, or never, costs only its help.
+worker that holds no item, so a thread that starts late, or never, cannot block it.
 """
 function with_team(f::F, size::Int) where {F}
-    shares = [Share() for _ in 1:min(size, Threads.nthreads())]
-    team = Team(shares, Share(), nothing, nothing, nothing, 0, false)
-    length(shares) > 1 && can_borrow() && return with_lent_threads(f, team)
-    foreach(worker -> enlist(team, worker), 2:length(shares))
-    return lead(f, team)
+    queues = [WorkQueue() for _ in 1:min(size, Threads.nthreads())]
+    team = Team(queues, WorkQueue(), nothing, nothing, nothing, 0, false)
+    length(queues) > 1 && can_borrow() && return with_lent_threads(f, team)
+    foreach(worker -> enlist(team, worker), 2:length(queues))
+    return run_as_caller(f, team)
 end
 
-@noinline function lead(f::F, team::Team) where {F}
+@noinline function run_as_caller(f::F, team::Team) where {F}
     try
         return without_subnormals(() -> f(team))
     finally
-        @atomic team.dismissed = true
+        @atomic team.stopped = true
     end
 end
 
@@ -61,54 +61,54 @@ end
 """
     parallel(kernel, team, subject, count, others = 0)
 
-Call `kernel(subject, item, worker)` for each item of `1:(count + others)`. Of the first `count`, a
-worker gets the same in every phase, whose data its cache still holds, and takes over others' once
-it is done. The `others` belong to no worker, and are started first.
+Call `kernel(subject, item, worker)` for each item of `1:(count + others)`. A worker gets the same
+part of the first `count` in every phase, since its cache still holds their data, and steals from
+other workers once it is done. The `others` belong to no worker, and are started first.
 """
 function parallel(kernel::F, team::Team, subject, count::Int, others::Int = 0) where {F}
-    workers = length(team.shares)
+    workers = length(team.queues)
     if workers == 1 || count + others == 1
         foreach(item -> kernel(subject, item, 1), 1:(count + others))
         return nothing
     end
     team.kernel, team.subject = kernel, subject
     @atomic team.unfinished = count + others
-    offer!(team.common, (count + 1):(count + others))
-    for (worker, share) in enumerate(team.shares)
-        offer!(share, portion(count, workers, worker))
+    assign!(team.common, (count + 1):(count + others))
+    for (worker, queue) in enumerate(team.queues)
+        assign!(queue, portion(count, workers, worker))
     end
     idle = 0
     while (@atomic team.unfinished) > 0
-        idle = work!(team, 1) ? 0 : pause(idle)
-        # Only the caller can hear of an interrupt, and the others may be in the middle of a long row.
+        idle = run_item!(team, 1) ? 0 : pause(idle)
+        # Only the caller can poll for an interrupt, which a worker on a long sample must learn of.
         idle > SPINS && should_stop()
     end
     team.failure === nothing || throw(team.failure)
     return nothing
 end
 
-"Part `index` of `1:count` cut into `parts` nearly equal runs."
-portion(count::Int, parts::Int, index::Int) = ((index - 1) * count ÷ parts + 1):(
-        index * count ÷ parts
-    )
+"Part `index` of `1:count`, when that is cut into `parts` nearly equal ranges."
+function portion(count::Int, parts::Int, index::Int)
+    return ((index - 1) * count ÷ parts + 1):(index * count ÷ parts)
+end
 
-enlist(team::Team, worker::Int) = Threads.@spawn serve(team, worker)
+enlist(team::Team, worker::Int) = Threads.@spawn run_as_worker(team, worker)
 
-function serve(team::Team, worker::Int)
+function run_as_worker(team::Team, worker::Int)
     return without_subnormals() do
         idle = 0
-        while !(@atomic team.dismissed)
-            idle = work!(team, worker) ? 0 : pause(idle)
+        while !(@atomic team.stopped)
+            idle = run_item!(team, worker) ? 0 : pause(idle)
         end
     end
 end
 
-function work!(team::Team, worker::Int)
-    for offset in 0:length(team.shares)
-        share = offset == 0 ?
-            team.common :
-            team.shares[mod1(worker + offset - 1, length(team.shares))]
-        item = claim!(share, offset <= 1)
+"Run one item, from the common queue, the worker's own, or another's. Return whether there was one."
+function run_item!(team::Team, worker::Int)
+    (; queues, common) = team
+    for offset in 0:length(queues)
+        queue = offset == 0 ? common : queues[mod1(worker + offset - 1, length(queues))]
+        item = claim!(queue, offset <= 1)
         item == 0 && continue
         try
             # The phase cannot end while this item is open, so both fields still belong to it.
@@ -122,18 +122,20 @@ function work!(team::Team, worker::Int)
     return false
 end
 
-function claim!(share::Share, own::Bool)
+"Take an item, or return 0 if there is none. The owner takes the first, and a thief the last."
+function claim!(queue::WorkQueue, own::Bool)
     while true
-        range = @atomic share.range
+        range = @atomic queue.range
         first, last = range >> 32, range & 0xffffffff
         first > last && return 0
         rest = own ? range + NO_ITEMS : range - 1
-        (@atomicreplace share.range range => rest).success && return Int(own ? first : last)
+        (@atomicreplace queue.range range => rest).success && return Int(own ? first : last)
     end
 end
 
 const SPINS = 2000
 
+"Wait briefly after `idle` attempts that found no work, and return the new count."
 function pause(idle::Int)
     GC.safepoint()
     if idle < SPINS

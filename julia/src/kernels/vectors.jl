@@ -4,7 +4,7 @@
 const Float = Union{Float32, Float64}
 
 """
-The width of the kernels, fixed when the package is compiled. `PYOPTPROG_REGISTER_BITS` forces it.
+The SIMD width, fixed when the package is compiled. `PYOPTPROG_REGISTER_BITS` overrides it.
 Code for a named target may run on any processor of that target, so it does not count on AVX-512.
 """
 const REGISTER_BYTES = let cpu = Base.BinaryPlatforms.CPUID
@@ -21,7 +21,7 @@ const REGISTER_BYTES = let cpu = Base.BinaryPlatforms.CPUID
     end
 end
 
-"How many registers a tile of sums and its operands may fill."
+"The number of SIMD registers, which a tile's accumulators and operands must fit in."
 const REGISTERS = REGISTER_BYTES == 64 || Sys.ARCH === :aarch64 ? 32 : 16
 
 register_bits() = 8 * REGISTER_BYTES
@@ -45,7 +45,7 @@ end
 @inline Base.zero(::Type{Vec{N, T}}) where {N, T} = Vec{N, T}(0)
 @inline Base.zero(::V) where {V <: Vec} = zero(V)
 
-# The call of LLVM `code` on the vectors `names`, with F, I and M for the float, integer and mask types.
+"Call LLVM `code` on the vectors `names`. In it, F, I and M are the float, integer and mask types."
 function instructions(code::String, N::Int, T::Type, names::Symbol...; result = Register{N, T})
     float, bits = T === Float32 ? ("float", 32) : ("double", 64)
     text = replace(code, "F" => "<$N x $float>", "I" => "<$N x i$bits>", "M" => "<$N x i1>")
@@ -56,13 +56,9 @@ end
 
 for (f, name) in ((:+, "fadd"), (:-, "fsub"), (:*, "fmul"), (:/, "fdiv"))
     code = "%r = $name F %0, %1\nret F %r"
-    @eval @generated Base.$f(a::Vec{N, T}, b::Vec{N, T}) where {N, T} = instructions(
-        $code,
-        N,
-        T,
-        :a,
-        :b,
-    )
+    @eval @generated function Base.$f(a::Vec{N, T}, b::Vec{N, T}) where {N, T}
+        return instructions($code, N, T, :a, :b)
+    end
 end
 
 @generated function Base.muladd(a::Vec{N, T}, b::Vec{N, T}, c::Vec{N, T}) where {N, T}
@@ -76,14 +72,14 @@ end
     return instructions(code, N, T, :a, :b, :c, :d)
 end
 
-"One bit for each lane that is not zero."
+"A bit mask of the lanes that are not zero."
 @generated function nonzero_bits(a::Vec{N, T}) where {N, T}
     code = "%m = fcmp une F %0, zeroinitializer\n%b = bitcast M %m to i$N\n"
     code *= "%r = zext i$N %b to i64\nret i64 %r"
     return instructions(code, N, T, :a; result = UInt64)
 end
 
-"Moves the low bits of each lane into its exponent."
+"Shift the low bits of each lane into its exponent."
 @generated function low_bits_as_exponent(a::Vec{N, T}) where {N, T}
     shift = join(fill("i$(8 * sizeof(T)) $(Base.significand_bits(T))", N), ", ")
     code = "%i = bitcast F %0 to I\n%s = shl I %i, <$shift>\n%r = bitcast I %s to F\nret F %r"
@@ -95,16 +91,11 @@ end
     return inlined(:(Vec(ccall($name, llvmcall, Register{$N, $T}, (Register{$N, $T},), a.data))))
 end
 
-"The lanes of half `H` of `a` and of `b` in turn. The halves are 0 and 1."
+"Alternate the lanes of the lower halves (`H = 0`) or the upper halves (`H = 1`) of `a` and `b`."
 @generated function interleave(a::Vec{N, T}, b::Vec{N, T}, ::Val{H}) where {N, T, H}
     order = join(("i32 $(H * N ÷ 2 + k ÷ 2 + k % 2 * N)" for k in 0:(N - 1)), ", ")
-    return instructions(
-        "%r = shufflevector F %0, F %1, <$N x i32> <$order>\nret F %r",
-        N,
-        T,
-        :a,
-        :b,
-    )
+    code = "%r = shufflevector F %0, F %1, <$N x i32> <$order>\nret F %r"
+    return instructions(code, N, T, :a, :b)
 end
 
 "Add the halves of `a` until `K` lanes are left."
@@ -128,7 +119,7 @@ for f in (:+, :-, :*, :/, :max, :min)
 end
 @inline Base.muladd(a::V, b::Real, c::V) where {V <: Vec} = muladd(a, V(b), c)
 
-"An index of `N` neighbours in a column, from `first` on. Indexing with it checks no bounds."
+"An index of `N` consecutive entries of a column, from `first` on. Bounds are not checked."
 struct Lanes{N}
     first::Int
 end
@@ -136,8 +127,8 @@ end
 Base.length(::Lanes{N}) where {N} = N
 
 """
-The address of an array's entries. After each store of a `Vec` to an array, the compiler reads the
-address and size of every array again, which an inner loop avoids by indexing these.
+A pointer to an array's entries, and the height of its columns. After each store of a `Vec` to an
+`Array`, the compiler reloads the address and size of every array. Indexing a `Raw` avoids that.
 """
 struct Raw{T}
     pointer::Ptr{T}
@@ -153,17 +144,15 @@ macro raw(arguments...)
     return esc(:(GC.@preserve $(names...) $(Expr(:let, bindings, body))))
 end
 
-@inline address(x::Raw{T}, i::Int, j::Int) where {T} = x.pointer +
-    sizeof(T) * (i - 1 + (j - 1) * x.height)
+@inline function address(x::Raw{T}, i::Int, j::Int) where {T}
+    return x.pointer + sizeof(T) * (i - 1 + (j - 1) * x.height)
+end
 
 "The part of `x` that begins at `x[i, j]`."
 @inline shifted(x::Raw, i::Int, j::Int) = Raw(address(x, i, j), x.height)
 
 @inline Base.getindex(x::Raw, i::Int, j::Int = 1) = unsafe_load(address(x, i, j))
-@inline Base.setindex!(x::Raw, value::Real, i::Int, j::Int = 1) = unsafe_store!(
-    address(x, i, j),
-    value,
-)
+@inline Base.setindex!(x::Raw, v::Real, i::Int, j::Int = 1) = unsafe_store!(address(x, i, j), v)
 
 @inline function Base.getindex(x::Raw{T}, i::Lanes{N}, j::Int = 1) where {N, T}
     return Vec(unsafe_load(Ptr{Register{N, T}}(address(x, i.first, j))))
@@ -194,9 +183,7 @@ end
 "The lanes that cover the padded array `x`, one register each."
 @inline lanes(x::Padded{T}) where {T} = (Lanes{width(T)}(i) for i in 1:width(T):length(x))
 
-"""
-A loop that the compiler must not unroll: it would run out of registers, or add a branch to foresee.
-"""
+"Forbid unrolling a loop, which would run out of registers or add a branch to predict."
 macro rolled(loop::Expr)
     push!(loop.args[2].args, Expr(:loopinfo, (Symbol("llvm.loop.unroll.disable"),)))
     return esc(loop)

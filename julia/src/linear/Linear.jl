@@ -2,7 +2,7 @@
 The classic programs of machine learning: least squares, the hinge loss and matrix recovery.
 
 `X` holds one sample in each column, dense or sparse. A solver runs at most `steps` iterations, and
-returns `(; objective, optimality, iterations, converged, stalled)` and what it has found.
+returns `(; objective, optimality, iterations, converged, stalled)` and any further results.
 """
 module Linear
 

@@ -2,8 +2,8 @@
 # use only its products, its columns, and the functions of this file.
 
 """
-`S - U V'` for a sparse `S`, which is stored by rows and by columns. The thin `U` and `V` hold what
-would fill it in, such as the means of its columns.
+The matrix `S - U V'`, for a sparse `S` that is stored both by rows and by columns. The low-rank
+term holds the changes that would make `S` dense, such as centring its columns.
 """
 struct SparseDesign
     rows::SparseRows{Float64}
@@ -69,10 +69,8 @@ scale_rows(A::Matrix, weights::Vector{Float64}) = by_columns(size(A)...) do part
 end
 
 function scale_rows(A::SparseDesign, weights::Vector{Float64})
-    rows, columns = (
-        SparseRows(S.features, S.offsets, S.indices, copy(S.values))
-        for S in (A.rows, A.columns)
-    )
+    copied(S) = SparseRows(S.features, S.offsets, S.indices, copy(S.values))
+    rows, columns = copied(A.rows), copied(A.columns)
     for (i, weight) in enumerate(weights), k in entries(rows, i)
         rows.values[k] *= weight
     end
@@ -90,13 +88,10 @@ function with_column(A::Matrix, column::Vector{Float64})
 end
 
 function with_column(A::SparseDesign, column::Vector{Float64})
-    (m, d), S = size(A), A.columns
-    columns = SparseRows(
-        m,
-        [S.offsets; S.offsets[end] + m],
-        append!(copy(S.indices), 0:(m - 1)),
-        [S.values; column],
-    )
+    m, d = size(A)
+    (; offsets, indices, values) = A.columns
+    all_indices = append!(copy(indices), 0:(m - 1))
+    columns = SparseRows(m, [offsets; offsets[end] + m], all_indices, [values; column])
     V = zeros(d + 1, size(A.V, 2))
     V[1:d, :] = A.V
     return SparseDesign(transposed(columns), columns, A.U, V)
@@ -106,7 +101,8 @@ end
 column_squares(A::Matrix) = vec(sum(abs2, A; dims = 1))
 
 function column_squares(A::SparseDesign)
-    S, cross = A.columns, A.V * gram(A.U) - 2multiply(A.columns, A.U)
+    S = A.columns
+    cross = A.V * gram(A.U) - 2multiply(S, A.U)
     squares = Float64[sum(abs2, view(S.values, entries(S, j))) for j in 1:size(A, 2)]
     return max.(squares + vec(sum(cross .* A.V; dims = 2)), 0.0)
 end
@@ -123,7 +119,7 @@ function gram(A::SparseDesign)
     return mul!(mul!(G, cross, A.V', 1.0, 1.0), A.V, cross', 1.0, 1.0)
 end
 
-"`A` less its part in the span of an orthonormal `basis`, which is orthogonal to any removed before."
+"`(I - Q Q') A`, for an orthonormal `basis` `Q` that is orthogonal to any that was removed before."
 function without_span(A::Matrix, basis::Matrix{Float64})
     return isempty(basis) ? A : axpby!(1.0, A, -1.0, product(basis, product(basis', A)))
 end
@@ -132,11 +128,11 @@ function without_span(A::SparseDesign, basis::Matrix{Float64})
     return SparseDesign(A.rows, A.columns, [A.U basis], [A.V multiply(A.columns, basis)])
 end
 
-"Subtract the mean of `column` from it, and return that. A constant becomes exactly zero."
+"Centre `column`, and return its mean. A constant column becomes exactly zero."
 function centre!(column::AbstractVector{Float64})
     checkpoint(length(column))
     mean = 0.0
-    # The second pass removes the rounding of the first, which would count towards the rank.
+    # The second pass removes the rounding error of the first, which would count towards the rank.
     for _ in 1:2
         shift = allequal(column) ? column[1] : sum(column) / length(column)
         column .-= shift
@@ -145,21 +141,25 @@ function centre!(column::AbstractVector{Float64})
     return mean
 end
 
-"The samples as rows, less their `means` if `centre`."
-function centred_rows(X::Matrix{Float64}, centre::Bool)
+"Return the design matrix of `X`, centred if `centre` is true, and the means that were subtracted."
+function design_matrix(X::Matrix{Float64}, centre::Bool)
     A = transposed(X)
     return A, Float64[centre ? centre!(column) : 0.0 for column in eachcol(A)]
 end
 
-function centred_rows(X::Dict{String, Any}, centre::Bool)
+function design_matrix(X::Dict{String, Any}, centre::Bool)
     columns = transposed(invokelatest(Calls.inputs, X)::SparseRows{Float64})
     m, d = size(columns, 1), size(columns, 2)
-    means, pending = zeros(d), zeros(d, Int(centre))
+    means, implicit_means = zeros(d), zeros(d, Int(centre))
     for j in 1:(centre * d)
         stored = view(columns.values, entries(columns, j))
-        # Only a full column can be so far from zero that a mean kept apart would cancel with it.
-        means[j] = length(stored) == m ? centre!(stored) : pending[j] = sum(stored) / m
+        # A column without zeros may be so far from zero that the low-rank term would cancel it.
+        if length(stored) == m
+            means[j] = centre!(stored)
+        else
+            means[j] = implicit_means[j] = sum(stored) / m
+        end
     end
     U = fill(1 / sqrt(m), m, Int(centre))
-    return SparseDesign(transposed(columns), columns, U, sqrt(m) * pending), means
+    return SparseDesign(transposed(columns), columns, U, sqrt(m) * implicit_means), means
 end

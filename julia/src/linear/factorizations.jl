@@ -12,8 +12,8 @@ function in_blocks(f, indices::AbstractUnitRange, work::Int)
 end
 
 """
-A new matrix, of which `write!(part, columns)` fills each block of columns. The first touch of memory
-can be so slow that even a copy needs chances to stop.
+A new matrix, which `write!(part, columns)` fills in blocks of columns. Touching new memory can be
+so slow that even a copy must be interruptible.
 """
 function by_columns(write!, m::Int, n::Int)
     M = Matrix{Float64}(undef, m, n)
@@ -21,7 +21,8 @@ function by_columns(write!, m::Int, n::Int)
     return M
 end
 
-blank(m::Int, n::Int) = by_columns((part, _) -> fill!(part, 0), m, n)
+"`zeros(m, n)`, but interruptible."
+zero_matrix(m::Int, n::Int) = by_columns((part, _) -> fill!(part, 0), m, n)
 
 columns_of(A::Matrix, kept) = by_columns(size(A, 1), length(kept)) do part, columns
     part .= view(A, :, kept[columns])
@@ -32,14 +33,14 @@ divide_columns(A::Matrix, units::Vector{Float64}) = by_columns(size(A)...) do pa
 end
 
 function product(A::AbstractMatrix, B::Matrix{Float64})
-    C = blank(size(A, 1), size(B, 2))
+    C = zero_matrix(size(A, 1), size(B, 2))
     in_blocks(block -> mul!(view(C, :, block), A, view(B, :, block)), axes(B, 2), length(A))
     return C
 end
 
 "`A'A`"
 function gram(A::Matrix{Float64})
-    G = blank(size(A, 2), size(A, 2))
+    G = zero_matrix(size(A, 2), size(A, 2))
     in_blocks(axes(A, 1), length(G) ÷ 2) do block
         BLAS.syrk!('U', 'T', 1.0, view(A, block, :), 1.0, G)
     end
@@ -115,11 +116,12 @@ function reflect!(C::Matrix{Float64}, columns, transposition::Char, qr::Househol
     end
 end
 
+"The factor `R`."
 triangle(qr::Householder) = triu!(qr.factors[axes(qr.factors, 2), :])
 
-"`Q C`, for the `Q` that has as many columns as `A`."
+"`Q C`, for the thin `Q`."
 function expand(qr::Householder, C::Matrix{Float64})
-    result = blank(size(qr.factors, 1), size(C, 2))
+    result = zero_matrix(size(qr.factors, 1), size(C, 2))
     result[axes(C, 1), :] = C
     foreach(panel -> reflect!(result, axes(C, 2), 'N', qr, panel), reverse(qr.panels))
     return result
@@ -127,9 +129,10 @@ end
 
 identity_matrix(n::Int) = Matrix{Float64}(I, n, n)
 
+"The thin factor `Q`."
 orthonormal(qr::Householder) = expand(qr, identity_matrix(size(qr.factors, 2)))
 
-"Pivoted Gram-Schmidt: columns of `C` whose span is within a distance of 1 of all the others."
+"Choose columns of `C` by pivoted Gram-Schmidt, until every other is within 1 of their span."
 function spanning_columns!(C::Matrix{Float64})
     chosen, squares = Int[], vec(sum(abs2, C; dims = 1))
     while maximum(squares) > 1

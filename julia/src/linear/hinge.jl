@@ -1,6 +1,6 @@
 """
-`Σ max(1 - Z x - y b, 0) + l1 ‖x‖₁ + l2 ‖x‖²`: `m` times the hinge objective, where row `i` of `Z` is
-`yᵢ aᵢ`. Without an intercept, `y` is zero here. The `aᵢ` have had their `means` taken off.
+`Σ max(1 - Z x - y b, 0) + l1 ‖x‖₁ + l2 ‖x‖²`: `m` times the hinge objective. Row `i` of `Z` is
+`yᵢ aᵢ`, where the samples `aᵢ` are centred by `means`. Without an intercept, `y` is zero here.
 """
 struct Hinge{D <: Design}
     Z::D
@@ -20,13 +20,13 @@ function dual_value(problem::Hinge, multipliers)
     (; Z, y, l1, l2) = problem
     α = min.(multipliers, 1.0)
     if l1 == l2 == 0
-        # The dual asks for Z'α = 0. Multipliers near a bound move least, so as to stay inside.
-        room = sqrt.(α .* (1 .- α) .+ eps()^2)
-        offsets = norm(room) * abs.([problem.means; 0.0])
-        space = column_space(scale_rows(with_column(Z, y), room), offsets)
-        scaled = reject(space, α ./ room)
-        α = room .* scaled
-        orthogonal = remainder(space, scaled) <= 1.0e-12 * dot(scaled, scaled)
+        # Project onto Z'α = 0, in a norm that moves α least near 0 and 1, to keep it feasible.
+        weights = sqrt.(α .* (1 .- α) .+ eps()^2)
+        offsets = norm(weights) * abs.([problem.means; 0.0])
+        space = column_space(scale_rows(with_column(Z, y), weights), offsets)
+        scaled = reject(space, α ./ weights)
+        α = weights .* scaled
+        orthogonal = leakage(space, scaled) <= 1.0e-12 * dot(scaled, scaled)
         return orthogonal && all(value -> -1.0e-12 <= value <= 1 + 1.0e-12, α) ? sum(α) : 0.0
     end
     imbalance = dot(y, α)
@@ -40,8 +40,8 @@ end
 """
     hinge(X, labels, l1, l2, fit_intercept, tol, steps)
 
-Minimise `Σ max(1 - labelsᵢ (Xᵢ'x + b), 0) / m + l1 ‖x‖₁ + l2 ‖x‖²` for labels of ±1. `optimality` is
-the duality gap.
+Minimise `Σ max(1 - labelsᵢ (Xᵢ'x + b), 0) / m + l1 ‖x‖₁ + l2 ‖x‖²` for labels of ±1.
+`optimality` is the duality gap.
 """
 function hinge(
     X::Samples,
@@ -52,13 +52,14 @@ function hinge(
     tol::Float64,
     steps::Int,
 )
-    A, means = centred_rows(X, fit_intercept)
+    A, means = design_matrix(X, fit_intercept)
     m, d = size(A)
     length(labels) == m || throw(DimensionMismatch("the samples and labels differ in number"))
     problem = Hinge(scale_rows(A, labels), means, fit_intercept .* labels, m * l1, m * l2)
     point = starting_point(problem)
-    # Late iterates can be spoilt by rounding, so the best point and bound are kept apart.
-    coefficients, offset, objective, bound = zeros(d), 0.0, Float64(m), 0.0
+    # Late iterates can be spoilt by rounding, so the best point and the best bound are each kept.
+    coefficients, offset = zeros(d), 0.0
+    objective, bound = Float64(m), 0.0
     iterations, converged, stalled = 0, false, false
     while iterations < steps && !converged && !stalled
         iterations += 1
@@ -72,20 +73,14 @@ function hinge(
         converged = gap_closed(objective - bound, objective, m, tol)
         stalled |= dot(point.primal, point.dual) < 1.0e-18 * objective
     end
-    return (;
-        objective = objective / m,
-        optimality = max(objective - bound, 0.0) / m,
-        iterations,
-        converged,
-        stalled,
-        coefficients,
-        intercept = offset - dot(means, coefficients),
-    )
+    objective, optimality = objective / m, max(objective - bound, 0.0) / m
+    intercept = offset - dot(means, coefficients)
+    return (; objective, optimality, iterations, converged, stalled, coefficients, intercept)
 end
 
 """
-The coefficients, with exact zeros where the multipliers show that the ℓ1 penalty holds them, unless
-those zeros would more than double the distance to the lower `bound`.
+The coefficients, with exact zeros where the multipliers show that the ℓ1 penalty makes them zero,
+unless those zeros would more than double the gap to the lower `bound`.
 """
 function sparse_coefficients(point, problem::Hinge, bound)
     x, b = point.x[1:(end - 1)], point.x[end]

@@ -19,10 +19,10 @@ function hypergradient(
     y_val::Vector{Float64},
 )
     support = [j for j in eachindex(x) if x[j] != 0 || l1[j] == 0]
-    A, means = centred_rows(X, fit_intercept)
-    held_out, _ = centred_rows(X_val, false)
+    A, means = design_matrix(X, fit_intercept)
+    held_out, _ = design_matrix(X_val, false)
     errors = held_out * x .+ intercept .- y_val
-    # The intercept follows `x`, which is why the training means appear.
+    # The intercept depends on `x`, which is why the training means appear.
     slope = (held_out' * errors - means * sum(errors)) / length(y_val)
     u = zero(x)
     u[support] = solve_hessian(columns_of(A, support), l2[support], slope[support])
@@ -30,9 +30,12 @@ function hypergradient(
     return (; loss, l1 = -u .* sign.(x), l2 = -2 .* u .* x)
 end
 
-"Solve `(A'A / m + 2 Diagonal(l2)) u = v` on the smaller side of `A`."
+"Solve `(A'A / m + 2 Diagonal(l2)) u = v`, by the Woodbury identity if `A` is wide."
 function solve_hessian(A, l2, v)
     m = size(A, 1)
-    is_wide(A) && !any(iszero, l2) || return normal_solver(A, m, 2l2) \ v
-    return (v - A' * (kernel_solver(A, 2l2, m, ones(m)) \ (A * (v ./ 2l2))) / m) ./ 2l2
+    if is_wide(A) && !any(iszero, l2)
+        dual = kernel_solver(A, 2l2, m, ones(m)) \ (A * (v ./ 2l2))
+        return (v - A' * dual / m) ./ 2l2
+    end
+    return normal_solver(A, m, 2l2) \ v
 end

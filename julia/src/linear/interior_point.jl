@@ -13,12 +13,15 @@ struct InteriorPoint
 end
 
 function starting_point(problem::Hinge)
-    (m, d), weight = size(problem.Z), max(problem.l1, 1.0)
+    m, d = size(problem.Z)
+    weight = max(problem.l1, 1.0)
     split = problem.l1 > 0 ? 2d : 0
-    primal, dual = [fill(2.0, 2m); fill(1 / weight, split)], [fill(0.5, 2m); fill(weight, split)]
+    primal = [fill(2.0, 2m); fill(1 / weight, split)]
+    dual = [fill(0.5, 2m); fill(weight, split)]
     return InteriorPoint(zeros(d + 1), primal, dual)
 end
 
+"Split a vector that is laid out like `primal` or `dual` into its four parts."
 function blocks(values::Vector{Float64}, problem::Hinge)
     m = length(problem.y)
     split = length(values) ÷ 2 + m
@@ -66,7 +69,7 @@ function eliminate(system::ReducedSystem, f, g, h)
     return dx, db, (h - Z * dx - y * db) ./ E
 end
 
-"Solve the system, and once more for the residual: `D` and `E` come to span many magnitudes."
+"Solve with one step of iterative refinement, since `D` and `E` come to span many magnitudes."
 function solve_refined(system::ReducedSystem, f, g, h)
     (; problem, D, E) = system
     (; Z, y) = problem
@@ -84,20 +87,20 @@ function newton_direction(point::InteriorPoint, system::ReducedSystem, change)
     α, β, u, v = blocks(point.dual, problem)
     cs, cξ, cp, cn = blocks(change, problem)
 
-    box = 1 .- α .- β
+    β_residual = 1 .- α .- β
     f = Z' * α - 2l2 * x
-    h = (1 .- Z * x .- y .* b .- ξ .+ s) - (cξ - ξ .* box) ./ β + cs ./ α
+    h = (1 .- Z * x .- y .* b .- ξ .+ s) - (cξ - ξ .* β_residual) ./ β + cs ./ α
     # With an ℓ1 penalty, (v - u) / 2 is its subgradient, and moves by (dx - drift) / spread.
-    half = l1 .- (u + v) ./ 2
+    l1_residual = l1 .- (u + v) ./ 2
     spread = p ./ u + n ./ v
-    drift = (cp - p .* half) ./ u - (cn - n .* half) ./ v
+    drift = (cp - p .* l1_residual) ./ u - (cn - n .* l1_residual) ./ v
     if l1 > 0
         drift += p - n - x
         f += drift ./ spread - (v - u) / 2
     end
     dx, db, dα = solve_refined(system, f, dot(y, α), h)
     shift = l1 > 0 ? (dx - drift) ./ spread : Float64[]
-    dual = [dα; box - dα; half - shift; half + shift]
+    dual = [dα; β_residual - dα; l1_residual - shift; l1_residual + shift]
     return InteriorPoint([dx; db], (change - point.primal .* dual) ./ point.dual, dual)
 end
 

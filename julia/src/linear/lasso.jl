@@ -10,20 +10,23 @@ function lasso_step!(x, problem::Penalised, c)
     support = findall(!iszero, x)
     entering = [j for j in eachindex(x) if x[j] == 0 && abs(c[j]) > l1[j]]
     excess = ((l1 - abs.(c)) ./ sqrt.(column_squares(A)))[entering]
-    room = min(length(entering), max(32, length(support)))
-    working = [support; entering[sortperm(excess)[1:room]]]
+    count = min(length(entering), max(32, length(support)))
+    working = [support; entering[sortperm(excess)[1:count]]]
 
     restricted = Penalised(columns_of(A, working), y, l1[working], l2[working])
-    z = x[working]
-    x[working] = has_gram(restricted.A) ?
-        with_gram!(z, restricted, c[working]) :
-        without_gram!(z, restricted)
+    if has_gram(restricted.A)
+        x[working] = descend_with_gram!(x[working], restricted, c[working])
+    else
+        x[working] = descend_without_gram!(x[working], restricted)
+    end
     return x
 end
 
-function with_gram!(z, problem::Penalised, c)
+"Alternate coordinate descent and Newton steps on the explicit Hessian."
+function descend_with_gram!(z, problem::Penalised, c)
     (; A, l1, l2) = problem
-    H, slope = gram(A, size(A, 1), 2l2), 2 .* l2 .* z - c
+    H = gram(A, size(A, 1), 2l2)
+    slope = 2 .* l2 .* z - c
     for _ in 1:3
         for _ in 1:8
             coordinate_sweep!(z, slope, H, l1)
@@ -36,9 +39,9 @@ end
 
 """
 Coordinate descent on the residual of a sparse design, then a Newton step for the signs that it
-found, which stops each entry at zero and is halved until it helps.
+found. That step stops each entry at zero, and is halved until the objective does not rise.
 """
-function without_gram!(z, problem::Penalised)
+function descend_without_gram!(z, problem::Penalised)
     (; A, y, l1, l2) = problem
     m, S = length(y), A.columns
     curvatures = column_squares(A) / m + 2l2
@@ -47,8 +50,8 @@ function without_gram!(z, problem::Penalised)
     for _ in 1:30, j in eachindex(z)
         j % 1024 == 0 && checkpoint()
         v = view(A.V, j, :)
-        pull = (curvatures[j] - 2l2[j]) * z[j] + (multiply_row(S, j, r) + dot(v, t)) / m
-        change = shrink(pull, l1[j], curvatures[j]) - z[j]
+        linear = (curvatures[j] - 2l2[j]) * z[j] + (multiply_row(S, j, r) + dot(v, t)) / m
+        change = soft_threshold(linear, l1[j], curvatures[j]) - z[j]
         change == 0 && continue
         add_row!(r, S, j, -change)
         t .+= change .* v
@@ -66,14 +69,16 @@ function without_gram!(z, problem::Penalised)
     return z
 end
 
-"The minimiser of `curvature z² / 2 - pull z + l1 |z|`."
-shrink(pull, l1, curvature) = abs(pull) > l1 ? (pull - copysign(l1, pull)) / curvature : 0.0
+"The minimiser of `curvature z² / 2 - linear z + l1 |z|`."
+function soft_threshold(linear, l1, curvature)
+    return abs(linear) > l1 ? (linear - copysign(l1, linear)) / curvature : 0.0
+end
 
 "Minimise along each coordinate in turn. `slope` and `H` are the derivatives of the smooth part."
 function coordinate_sweep!(z, slope, H, l1)
     checkpoint(length(H))
     for j in eachindex(z)
-        value = shrink(H[j, j] * z[j] - slope[j], l1[j], H[j, j])
+        value = soft_threshold(H[j, j] * z[j] - slope[j], l1[j], H[j, j])
         value == z[j] && continue
         axpy!(value - z[j], view(H, :, j), slope)
         z[j] = value

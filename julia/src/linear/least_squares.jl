@@ -11,7 +11,7 @@ penalty(x, l1, l2) = l1 * abs(x) + l2 * x^2
 "The convex conjugate of `penalty`. Where `l2` is zero, the caller keeps `|c| ≤ l1`."
 conjugate(c, l1, l2) = l2 > 0 ? max(abs(c) - l1, 0.0)^2 / 4l2 : 0.0
 
-"Whether a duality gap meets `tol`, or is the rounding of a problem whose loss at zero is `scale`."
+"Whether a duality gap meets `tol`, or is within the rounding error of `scale`, the loss at zero."
 gap_closed(gap, objective, scale, tol) = gap <= tol * objective + 1.0e-15 * scale
 
 """
@@ -40,10 +40,10 @@ function certify(problem::Penalised, x)
     return objective, max(gap, 0.0), c
 end
 
-"Whether the side of the samples is the one to factor."
+"Whether to factor `A A'`, which has the size of the samples, in place of `A'A`."
 is_wide(A::Design) = size(A, 2) > size(A, 1) && has_gram(A')
 
-"One Newton step on a ridge problem: the first solves it, and later ones remove rounding."
+"One Newton step on a ridge problem: the first solves it, and later ones refine the result."
 function ridge_step!(x, problem::Penalised, c)
     (; A, y, l2) = problem
     m = length(y)
@@ -79,17 +79,17 @@ end
 function minimise!(x, space::KrylovSpace, y)
     x .= shortest_solution(space, y)
     r = y - space.A * x
-    # `remainder` would magnify the rounding of `r`, so the lower bound is for what is left of it.
-    left = reject(space, r)
-    return dot(r, r) / 2length(y), max(r'r - left'left + remainder(space, left), 0) / 2length(y)
+    # `leakage` would magnify the rounding error of `r`, so the lower bound projects `r` again.
+    p = reject(space, r)
+    return dot(r, r) / 2length(y), max(r'r - p'p + leakage(space, p), 0) / 2length(y)
 end
 
 """
     least_squares!(x, X, targets, l1, l2, fit_intercept, tol, steps)
 
 Minimise `‖X'x + b - targets‖² / 2m + Σ l1ⱼ |xⱼ| + Σ l2ⱼ xⱼ²` from `x`. `optimality` is the duality
-gap. Features without a penalty are projected out first, and get the shortest solution. `objective`
-is that of the projected problem: it leaves out the rounding of their coefficients.
+gap. Features without a penalty are projected out first, and get the least-norm solution.
+`objective` is that of the projected problem, without the rounding error of their coefficients.
 """
 function least_squares!(
     x::Vector{Float64},
@@ -102,7 +102,7 @@ function least_squares!(
     steps::Int,
 )
     m = length(targets)
-    A, means = centred_rows(X, fit_intercept)
+    A, means = design_matrix(X, fit_intercept)
     size(A) == (m, length(x)) && length(l1) == length(l2) == length(x) ||
         throw(DimensionMismatch("the samples, targets and penalties differ in size"))
     y = copy(targets)
@@ -110,26 +110,22 @@ function least_squares!(
     scale = dot(y, y) / 2m
     isfinite(scale + sum(column_squares(A))) ||
         throw(ArgumentError("the data overflow float64: rescale them"))
-    free, held = findall(iszero, l1 + l2), findall(!iszero, l1 + l2)
+    free, penalised = findall(iszero, l1 + l2), findall(!iszero, l1 + l2)
     offsets = sqrt(m) * abs.(means[free])
-    if isempty(held)
+    if isempty(penalised)
         objective, gap = minimise!(x, column_space(A, offsets), y)
         iterations, stalled = 1, true
     else
         space = column_space(Matrix(columns_of(A, free)), offsets)
-        columns, penalised = isempty(free) ? A : columns_of(A, held), x[held]
+        columns = isempty(free) ? A : columns_of(A, penalised)
+        z = x[penalised]
         projected = without_span(columns, space.basis), reject(space, y)
-        problem = Penalised(projected..., l1[held], l2[held])
-        objective, gap, iterations, stalled = minimise!(penalised, problem, scale, tol, steps)
-        x[held] = penalised
-        x[free] = shortest_solution(space, y - columns * penalised)
+        problem = Penalised(projected..., l1[penalised], l2[penalised])
+        objective, gap, iterations, stalled = minimise!(z, problem, scale, tol, steps)
+        x[penalised] = z
+        x[free] = shortest_solution(space, y - columns * z)
     end
-    return (;
-        objective,
-        optimality = gap,
-        iterations,
-        converged = gap_closed(gap, objective, scale, tol),
-        stalled,
-        intercept = offset - dot(means, x),
-    )
+    converged = gap_closed(gap, objective, scale, tol)
+    intercept = offset - dot(means, x)
+    return (; objective, optimality = gap, iterations, converged, stalled, intercept)
 end

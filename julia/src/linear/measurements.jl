@@ -1,10 +1,10 @@
 # A measurement of a symmetric matrix M is ⟨Aᵢ, M⟩ for a symmetric Aᵢ. Factors are stored
 # transposed, so M = U'U. Each kind of measurement has three methods:
 #
-#   measure(A, U, V)   ⟨Aᵢ, U'V⟩ for each i
-#   spread(A, r, U)    U Σ rᵢ Aᵢ
-#   fit_linear(A, y)   the shortest M that minimises Σ (⟨Aᵢ, M⟩ - yᵢ)², and the part of the residual
-#                      that a change of M could still remove, which gives the duality gap
+#   measure(A, U, V)           ⟨Aᵢ, U'V⟩ for each i
+#   measure_adjoint(A, r, U)   U Σ rᵢ Aᵢ
+#   fit_linear(A, y)           the least-norm M that minimises Σ (⟨Aᵢ, M⟩ - yᵢ)², its residual, and
+#                              the part of the residual that a change of M could still remove
 
 "Any `Aᵢ`, flattened into column `i`."
 struct Matrices
@@ -44,10 +44,10 @@ function measure(A::Entries, U, V)
     end
 end
 
-spread(A::Matrices, r, U) = U * symmetric_part(reshape(A.columns * r, A.order, A.order))
-spread(A::OuterProducts, r, U) = ((U * A.columns) .* r') * A.columns'
+measure_adjoint(A::Matrices, r, U) = U * symmetric_part(reshape(A.columns * r, A.order, A.order))
+measure_adjoint(A::OuterProducts, r, U) = ((U * A.columns) .* r') * A.columns'
 
-function spread(A::Entries, r, U)
+function measure_adjoint(A::Entries, r, U)
     result = zero(U)
     for (weight, (i, j)) in zip(r, eachcol(A.columns)), k in axes(U, 1)
         result[k, i] += weight * U[k, j] / 2
@@ -65,11 +65,8 @@ function fit_linear(A::Union{Matrices, OuterProducts}, y)
     design = zeros(length(y), length(pairs))
     for (column, (i, j, weight)) in zip(eachcol(design), pairs)
         checkpoint()
-        map!(
-            k -> weight * (coefficient(A, k, i, j) + coefficient(A, k, j, i)),
-            column,
-            eachindex(y),
-        )
+        entry(k) = weight * (coefficient(A, k, i, j) + coefficient(A, k, j, i))
+        map!(entry, column, eachindex(y))
     end
     space = column_space(design, zeros(length(pairs)))
     x = shortest_solution(space, y)

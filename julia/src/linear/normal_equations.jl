@@ -17,7 +17,7 @@ function gram(A::Design, divisor::Real, diagonal::Vector{Float64})
     return G
 end
 
-"That matrix, known by its products, and `jacobi`, its diagonal."
+"`A'A / divisor + Diagonal(diagonal)`, used through products. `jacobi` is its diagonal."
 struct ImplicitGram
     A::SparseDesign
     divisor::Float64
@@ -27,19 +27,19 @@ end
 
 const NormalSolver = Union{Cholesky{Float64, Matrix{Float64}}, ImplicitGram}
 
-"What solves the equations by `\\`."
+"A factorization or an iterative solver `F` for the equations, with which `u = F \\ v`."
 function normal_solver(A::Design, divisor::Real, diagonal::Vector{Float64})
     has_gram(A) && return positive_factor(gram(A, divisor, diagonal))
     squares = column_squares(A) / divisor
-    # Like a factor's shift, this keeps dependent columns from making the equations singular.
+    # Like the shift in `positive_factor`, this keeps dependent columns from making them singular.
     shifted = diagonal + 1.0e-14 * squares
-    return ImplicitGram(A, divisor, shifted, positive(squares + shifted))
+    return ImplicitGram(A, divisor, shifted, without_zeros(squares + shifted))
 end
 
-"`values`, with ones for the zeros of columns that are empty."
-positive(values::Vector{Float64}) = replace(values, 0.0 => 1.0)
+"Replace zeros, which come from empty columns, by ones, so that the values can be divided by."
+without_zeros(values::Vector{Float64}) = replace(values, 0.0 => 1.0)
 
-"Preconditioned conjugate gradients. Every caller refines the result, and checks it by a gap."
+"Preconditioned conjugate gradients. Every caller refines the result, and checks its duality gap."
 function Base.:\(H::ImplicitGram, v::Vector{Float64})
     u, residual, p = zero(v), copy(v), v ./ H.jacobi
     squared = dot(residual, p)
@@ -58,7 +58,7 @@ function Base.:\(H::ImplicitGram, v::Vector{Float64})
     return u
 end
 
-"With `B = A / √D`, what solves `B B' / divisor + Diagonal(diagonal)`: the side of the samples."
+"A `normal_solver` for `A Diagonal(D)⁻¹ A' / divisor + Diagonal(diagonal)`, for use if `A` is wide."
 function kernel_solver(A::Design, D::Vector{Float64}, divisor::Real, diagonal::Vector{Float64})
     return normal_solver(scale_rows(transposed(A), 1 ./ sqrt.(D)), divisor, diagonal)
 end

@@ -13,14 +13,14 @@ end
 """
     spectral_start(noise, data, y)
 
-A first factor, of the size of `noise`: the leading eigenvectors of `Σ yᵢ Aᵢ`, scaled to the size of
-`y`. A little `noise` keeps it off the saddle points that a symmetry in the data would hold it on.
-Also returns `slope`, the size of a gradient that is far from zero.
+A starting factor with the shape of `noise`: the leading eigenvectors of `Σ yᵢ Aᵢ`, scaled to match
+`y`. A little `noise` keeps it off the saddle points where a symmetry in the data would trap it.
+Also returns `slope`, the scale against which a gradient counts as small.
 """
 function spectral_start(noise::Matrix{Float64}, data::Array, y::Vector{Float64})
     order = size(noise, 2)
     A = measurements(data, order)
-    S = spread(A, y, identity_matrix(order))
+    S = measure_adjoint(A, y, identity_matrix(order))
     all(isfinite, S) || throw(ArgumentError("the measurements overflow float64: rescale them"))
     iszero(S) && return (; factor = zero(noise), slope = 0.0)
     values, vectors = leading_eigenpairs(S / norm(S), permutedims(noise))
@@ -32,7 +32,7 @@ end
 "`eigen` cannot be interrupted, and takes about a tenth of a second at this order."
 const LARGEST_EIGENPROBLEM = 800
 
-"As many leading eigenpairs as `start` has columns: of a large `S`, those within a Krylov space."
+"One leading eigenpair for each column of `start`. A large `S` gets block Krylov estimates."
 function leading_eigenpairs(S::Matrix{Float64}, start::Matrix{Float64})
     order, rank = size(start)
     depth = clamp(LARGEST_EIGENPROBLEM ÷ rank, 2, 40)
@@ -65,21 +65,18 @@ function recover_factor!(
 )
     A, m = measurements(data, size(U, 2)), length(y)
     r = measure(A, U, U) - y
-    gradient = 2 / m * spread(A, r, U)
+    gradient = 2 / m * measure_adjoint(A, r, U)
     radius, iterations, stalled = norm(U), 0, false
     while norm(gradient) > threshold && iterations < steps && !stalled
         iterations += 1
-        step, predicted = let r = r
-            hessian(V) = 2 / m * (spread(A, 2measure(A, U, V), U) + spread(A, r, V))
-            truncated_newton(hessian, gradient, radius)
-        end
+        step, predicted = truncated_newton(hessian_product(A, U, r), gradient, radius)
         # The decrease comes from the change in the residual, so that it does not cancel.
         change = measure(A, 2U + step, step)
         agreement = -dot(change, r + change / 2) / m / predicted
         if agreement > 0.1
             U .+= step
             r = measure(A, U, U) - y
-            gradient = 2 / m * spread(A, r, U)
+            gradient = 2 / m * measure_adjoint(A, r, U)
         end
         if agreement > 0.75
             radius = max(radius, 2norm(step))
@@ -91,6 +88,12 @@ function recover_factor!(
     optimality = norm(gradient)
     converged = optimality <= threshold
     return (; objective = dot(r, r) / 2m, optimality, iterations, converged, stalled)
+end
+
+"The function `V -> ∇²f V` at `U`, where the residual is `r`."
+function hessian_product(A, U, r)
+    m = length(r)
+    return V -> 2 / m * (measure_adjoint(A, 2measure(A, U, V), U) + measure_adjoint(A, r, V))
 end
 
 const MAX_CONJUGATE_STEPS = 250

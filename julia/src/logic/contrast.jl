@@ -4,19 +4,20 @@
 #
 # This is relation prediction as an auxiliary loss (Chen, Minervini, Riedel and Stenetorp, 2021).
 
-# How many scores a step compares, for each arity, before it samples the facts.
+# A step compares at most about this many scores for each arity, and samples the facts beyond that.
 const STEP_CONTRASTS = 2^19
 
-"The derivative of the contrast in one predicate's score of each column of `tuples`."
-struct Pull
+"`slopes[t]` is the derivative of the contrast in one predicate's score of `tuples[:, t]`."
+struct ScoreGradient
     tuples::Matrix{Int}
     slopes::Vector{Float64}
 end
 
-"The contrast and each predicate's `Pull`, where `facts[p]` holds the tuples of predicate `p`."
+"Return the contrast, and a `ScoreGradient` for each predicate `p`, whose tuples are `facts[p]`."
 function contrast(model::Model, facts::Vector{Matrix{Int}}, weight::Float64, rng)
-    arities, total = size.(facts, 1), 0.0
-    pulls = [Pull(zeros(Int, arity, 0), Float64[]) for arity in arities]
+    arities = size.(facts, 1)
+    total = 0.0
+    gradients = [ScoreGradient(zeros(Int, arity, 0), Float64[]) for arity in arities]
     for arity in unique(arities)
         rivals = findall(==(arity), arities)
         weight > 0 && length(rivals) > 1 || continue
@@ -37,23 +38,23 @@ function contrast(model::Model, facts::Vector{Matrix{Int}}, weight::Float64, rng
             scores[r] -= 1
         end
         for (r, p) in enumerate(rivals)
-            pulls[p] = Pull(tuples, weight * S[r, :])
+            gradients[p] = ScoreGradient(tuples, weight * S[r, :])
         end
     end
-    return weight * total, pulls
+    return weight * total, gradients
 end
 
-"Add the gradient that `pull` gives the features `φ` to `dφ`, and return the one in the bias."
-function pull!(dφ, φ, pull::Pull)
+"Pull `gradient` back to the features `φ`: add to `dφ`, and return the derivative in the bias."
+function add_gradient!(dφ, φ, gradient::ScoreGradient)
     product = zeros(size(φ[1], 1))
-    for (t, slope) in enumerate(pull.slopes), i in eachindex(φ)
+    for (t, slope) in enumerate(gradient.slopes), i in eachindex(φ)
         t % 1024 == 0 && checkpoint()
-        tuple, change = view(pull.tuples, :, t), dφ[i]
+        tuple, change = view(gradient.tuples, :, t), dφ[i]
         multiply_features!(product, φ, tuple, i)
         o = tuple[i]
         @inbounds @simd for k in eachindex(product)
             change[k, o] += slope * product[k]
         end
     end
-    return sum(pull.slopes)
+    return sum(gradient.slopes)
 end

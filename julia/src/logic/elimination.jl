@@ -37,10 +37,7 @@ Add `values`, whose axes have the given `lengths`, to `total` as broadcasting wo
 so that one compiled method serves any number of variables.
 """
 function add_along!(total::Vector{Float64}, sizes, values::Vector{Float64}, lengths)
-    strides = [
-        lengths[axis] > 1 ? prod(view(lengths, 1:(axis - 1))) : 0
-        for axis in eachindex(lengths)
-    ]
+    strides = [n > 1 ? prod(view(lengths, 1:(axis - 1))) : 0 for (axis, n) in enumerate(lengths)]
     for (column, target) in enumerate(eachcol(reshape(total, sizes[1], :)))
         offset, rest = 0, column - 1
         for axis in 2:length(sizes)
@@ -75,16 +72,11 @@ function least_costs(
     sizes = length.(grid)
     total = zeros(prod(sizes))
     for (p, variables, objects) in atoms
-        scores, lengths = atom_scores(
-            model,
-            arities,
-            p::Int + 1,
-            variables::Vector{Int},
-            objects::Vector{Int} .+ 1,
-            grid,
-        )
+        free = variables::Vector{Int}
+        constants = objects::Vector{Int} .+ 1
+        scores, lengths = atom_scores(model, arities, p::Int + 1, free, constants, grid)
         if eliminate && length(atoms) == 1 && isempty(tables)
-            # The loss falls as the score rises, so only the best score needs one.
+            # The loss falls as the score rises, so it is computed for the best score only.
             return loss.(vec(maximum(reshape(scores, sizes[1], :); dims = 1)))
         end
         add_along!(total, sizes, map!(loss, scores, scores), lengths)

@@ -37,7 +37,7 @@ function all_features(model::Model, arities::Vector{Int}, p::Int)
     return [features(model, s, :) for s in slots(arities, p)]
 end
 
-"`product = Πᵢ φᵢ(oᵢ)` for the objects of `tuple`, less the arguments that are `skipped`."
+"`product = Πᵢ φᵢ(oᵢ)` for the objects of `tuple`, leaving out the `skipped` arguments."
 @inline function multiply_features!(product, φ, tuple, skipped...)
     fill!(product, 1.0)
     for i in eachindex(φ)

@@ -1,7 +1,10 @@
-# How many tuples a step scores, over all predicates, before it turns to sampling.
+# A step scores at most about this many tuples over all predicates, and samples them beyond that.
 const STEP_TUPLES = 2^21
 
-"The facts of one predicate. `answers[i]` maps a tuple, blanked at `i`, to the objects that fit."
+"""
+The facts of one predicate. A *query* is a tuple with one open position `i`, and `answers[i]` maps
+it, with a zero there, to the objects that complete it to a fact.
+"""
 struct Relation
     tuples::Matrix{Int}
     answers::Vector{Dict{NTuple{3, Int}, Vector{Int}}}
@@ -19,33 +22,33 @@ function Relation(tuples::Matrix{Int})
 end
 
 """
-    ask!(dφ, φ, bias, relation, questions, open)
+    score_queries!(dφ, φ, bias, relation, queries, open)
 
-Put every object at position `open` of each column of `questions`, and judge the tuples against the
-facts. Adds the gradient of their cross-entropy to `dφ`, and returns the cross-entropy, its
-derivative in `bias`, and the object with the highest score for each question.
+Score every object at position `open` of each column of `queries`, with the facts as the positive
+labels. Add the gradient of the cross-entropy to `dφ`. Return the cross-entropy, its derivative in
+`bias`, and the object with the highest score for each query.
 """
-function ask!(dφ, φ, bias::Float64, relation::Relation, questions::Matrix{Int}, open::Int)
+function score_queries!(dφ, φ, bias::Float64, relation::Relation, queries::Matrix{Int}, open::Int)
     function context(skipped)
         checkpoint()
-        product = zeros(size(φ[open], 1), size(questions, 2))
-        for (column, question) in zip(eachcol(product), eachcol(questions))
-            multiply_features!(column, φ, question, open, skipped)
+        product = zeros(size(φ[open], 1), size(queries, 2))
+        for (column, query) in zip(eachcol(product), eachcol(queries))
+            multiply_features!(column, φ, query, open, skipped)
         end
         return product
     end
     known = context(open)
     S = φ[open]' * known
-    favourites, total = zeros(Int, size(S, 2)), 0.0
+    best_objects, total = zeros(Int, size(S, 2)), 0.0
     for (q, scores) in enumerate(eachcol(S))
         checkpoint(length(S))
-        favourites[q] = argmax(scores)
-        answers = get(Vector{Int}, relation.answers[open], blanked(view(questions, :, q), open))
+        best_objects[q] = argmax(scores)
+        answers = get(Vector{Int}, relation.answers[open], blanked(view(queries, :, q), open))
         total -= sum(view(scores, answers)) + length(answers) * bias
         for o in eachindex(scores)
             score = scores[o] + bias
             small = exp(-abs(score))
-            # The series spares a logarithm for the many tuples that are far from doubt.
+            # The series spares a logarithm for the many tuples whose scores are far from zero.
             total += max(score, 0.0) + (small < 1.0e-4 ? small - small^2 / 2 : log1p(small))
             scores[o] = (score > 0 ? 1.0 : small) / (1 + small)
         end
@@ -53,41 +56,41 @@ function ask!(dφ, φ, bias::Float64, relation::Relation, questions::Matrix{Int}
     end
     mul!(dφ[open], known, S', true, true)
     checkpoint()
-    pulled = φ[open] * S
+    d_known = φ[open] * S
     for i in eachindex(φ)
         i == open && continue
-        for (o, column) in zip(view(questions, i, :), eachcol(pulled .* context(i)))
+        for (o, column) in zip(view(queries, i, :), eachcol(d_known .* context(i)))
             view(dφ[i], :, o) .+= column
         end
     end
-    return total, sum(S), favourites
+    return total, sum(S), best_objects
 end
 
-"Questions, open at the first position, that cover every tuple of `arity` out of `n` objects."
-function all_questions(n::Int, arity::Int)
+"Queries, open at the first position, that cover every tuple of `arity` out of `n` objects."
+function all_queries(n::Int, arity::Int)
     return [i == 1 ? 1 : (q ÷ n^(i - 2)) % n + 1 for i in 1:arity, q in 0:(n^(arity - 1) - 1)]
 end
 
 """
-The cross-entropy of one predicate and its derivative in `bias`, from at most `limit` questions.
+The cross-entropy of one predicate and its derivative in `bias`, from at most `limit` queries.
 
 If those cannot cover every tuple, half come from facts and half start at random. The random ones
-climb to the model's favourite object at each position in turn, and so find the false tuples that it
-believes, which are far too rare to meet by chance.
+move to the highest-scoring object at each position in turn. This mines hard negatives: the false
+tuples that the model believes, which are far too rare to meet by chance.
 """
 function cross_entropy!(dφ, φ, bias::Float64, relation::Relation, limit::Int, rng)
     arity, n = length(φ), size(φ[1], 2)
     if float(n)^(arity - 1) <= limit
-        total, slope, _ = ask!(dφ, φ, bias, relation, all_questions(n, arity), 1)
+        total, slope, _ = score_queries!(dφ, φ, bias, relation, all_queries(n, arity), 1)
         return total, slope
     end
     half = limit ÷ 2arity
     chosen = shuffle(rng, axes(relation.tuples, 2))[1:min(half, end)]
-    questions = [rand(rng, 1:n, arity, half) relation.tuples[:, chosen]]
+    queries = [rand(rng, 1:n, arity, half) relation.tuples[:, chosen]]
     total = slope = 0.0
     for open in shuffle(rng, 1:arity)
-        value, derivative, favourites = ask!(dφ, φ, bias, relation, questions, open)
-        questions[open, 1:half] = favourites[1:half]
+        value, derivative, best_objects = score_queries!(dφ, φ, bias, relation, queries, open)
+        queries[open, 1:half] = best_objects[1:half]
         total += value
         slope += derivative
     end
@@ -103,14 +106,14 @@ function objective_gradient(model::Model, relations::Vector{Relation}, penalty, 
     n, arities = object_count(model), [size(relation.tuples, 1) for relation in relations]
     limit = max(48, STEP_TUPLES ÷ (n * length(relations)))
     gradient = Model(penalty * E, penalty * W, penalty * c, zero(b))
-    objective, pulls = contrast(model, [relation.tuples for relation in relations], weight, rng)
+    objective, contrasts = contrast(model, [relation.tuples for relation in relations], weight, rng)
     objective += penalty * (sum(abs2, E) + sum(abs2, W) + sum(abs2, c)) / 2
     for (p, relation) in enumerate(relations)
         φ = all_features(model, arities, p)
         dφ = zero.(φ)
         value, slope = cross_entropy!(dφ, φ, b[p], relation, limit, rng)
         objective += value
-        gradient.b[p] = slope + pull!(dφ, φ, pulls[p])
+        gradient.b[p] = slope + add_gradient!(dφ, φ, contrasts[p])
         for (s, change) in zip(slots(arities, p), dφ)
             checkpoint()
             mul!(gradient.E, W[:, :, s]', change, true, true)
@@ -126,7 +129,7 @@ end
     train!(parameters, means, squares, arities, facts, penalty, weight, rate, steps, seed)
 
 Take `steps` steps of Adam, whose moments are `means` and `squares`, and return the objective before
-each. They end early at one that is not finite. `weight` is that of the contrast.
+each. Stop at the first objective that is not finite. `weight` multiplies the contrast.
 """
 function train!(
     parameters::Vector,

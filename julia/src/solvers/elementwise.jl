@@ -1,11 +1,11 @@
 relu(z) = max(z, zero(z))
 
-# Each derivative in terms of the output.
+# The derivative of each activation, as a function of its output `y`.
 slope_at(::typeof(relu), y) = oftype(y, y > 0)
 slope_at(::typeof(tanh), y) = 1 - y^2
 slope_at(::typeof(identity), y) = one(y)
 
-"`y = activation(z)`, which solves nothing."
+"`y = activation(z)`: an ordinary dense layer, in the form of a solver."
 struct Elementwise{T} <: Solver{T}
     activation::Union{typeof(relu), typeof(tanh), typeof(identity)}
 end

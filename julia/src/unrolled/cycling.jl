@@ -1,10 +1,15 @@
-"The term sum of one block. `links` lists `(position in block, other variable, column of Q)`."
+# Block coordinate descent on `Σᵢ q(hᵢ) + ‖y‖² / 2`, where `h = Q (yⱼ yₖ)ⱼₖ + A y + z`.
+
+"""
+The subproblem in the variables `indices`, with the others fixed. It is itself a term sum. `links`
+has `(position in the block, other variable, column of Q)` for each product that involves the block.
+"""
 struct Block{T}
     indices::Vector{Int}
     links::Vector{NTuple{3, Int}}
     workspace::Workspace{T}
     newton::Newton{T, TermSumEnergy{T}}
-    factors::Vector{T}
+    entries::Vector{T}
 end
 
 function Block(outer::Workspace{T}, indices::Vector{Int}, pairs) where {T}
@@ -22,9 +27,9 @@ function Block(outer::Workspace{T}, indices::Vector{Int}, pairs) where {T}
 end
 
 """
-`h` holds the arguments of `q` at the present point. It is affine in one block, `h = offset + S y`,
-so a step updates it at the cost of that block's columns of `Q`. The workspace saves `y` at the start
-and after each cycle, which fixes every point in between.
+`h` belongs to the present point. It is affine in the variables of one block, `h = offset + S y`,
+so updating it costs only that block's columns of `Q`. The workspace saves `y` at the start and
+after each cycle, from which the adjoint recovers every point in between.
 """
 struct Cycling{T} <: Solver{T}
     cycles::Int
@@ -54,25 +59,26 @@ function Cycling(workspace::Workspace{T}, cycles::Int, groups::Vector{Vector{Int
     return Cycling{T}(cycles, blocks, pairs, A, Q, zero(z), zero(y), zeros(T, length(pairs)))
 end
 
-function products!(cycling::Cycling{T}, y::Vector{T}) where {T}
+"The products `yⱼ yₖ`, one for each column of `Q`."
+function pair_products!(cycling::Cycling{T}, y::Vector{T}) where {T}
     return map!(((j, k),) -> y[j] * y[k], cycling.products, cycling.pairs)
 end
 
-"Compute `h` at `y` from the whole formula."
+"Compute `h` at `y` from scratch."
 function arguments!(cycling::Cycling{T}, z::Vector{T}, y::Vector{T}) where {T}
     (; h, A, Q) = cycling
-    return affine!(h, affine!(h, z, A.value, y), Q.value, products!(cycling, y))
+    return affine!(h, affine!(h, z, A.value, y), Q.value, pair_products!(cycling, y))
 end
 
 "`sign` times the entries of `y` that belong to `block`."
-function entries!(block::Block{T}, y::Vector{T}, sign::Int) where {T}
+function block_entries!(block::Block{T}, y::Vector{T}, sign::Int) where {T}
     @inbounds for (position, j) in enumerate(block.indices)
-        block.factors[position] = sign * y[j]
+        block.entries[position] = sign * y[j]
     end
-    return block.factors
+    return block.entries
 end
 
-"Set up the problem of `block`, with the other variables fixed at `y`."
+"Set `S` and the offset of `block`, with the other variables fixed at `y`."
 function restrict!(block::Block{T}, cycling::Cycling{T}, y::Vector{T}) where {T}
     A, Q, h = cycling.A.value, cycling.Q.value, cycling.h
     checkpoint(cycling.cycles * length(A))
@@ -85,13 +91,14 @@ function restrict!(block::Block{T}, cycling::Cycling{T}, y::Vector{T}) where {T}
         factor = y[k]
         each_lane(i -> S[i, position] = muladd(Q[i, column], factor, S[i, position]), h)
     end
-    affine!(block.workspace.z, h, S, entries!(block, y, -1))
+    affine!(block.workspace.z, h, S, block_entries!(block, y, -1))
     return nothing
 end
 
 "Bring `h` up to date, after the entries of `block` in `y` have changed."
-function follow!(cycling::Cycling{T}, block::Block{T}, y::Vector{T}) where {T}
-    return affine!(cycling.h, block.workspace.z, block.newton.energy.A.value, entries!(block, y, 1))
+function update_arguments!(cycling::Cycling{T}, block::Block{T}, y::Vector{T}) where {T}
+    S = block.newton.energy.A.value
+    return affine!(cycling.h, block.workspace.z, S, block_entries!(block, y, 1))
 end
 
 block_limits(::Type{Float32}) = Limits(1.0f-3, DEFAULT_MAX_ITER)
@@ -109,7 +116,7 @@ function minimise!(cycling::Cycling{T}, workspace::Workspace{T}, ::Limits{T}) wh
             for (position, j) in enumerate(block.indices)
                 y[j] = block.workspace.y[position]
             end
-            follow!(cycling, block, y)
+            update_arguments!(cycling, block, y)
         end
         copyto!(saved, cycle * length(y) + 1, y, 1, length(y))
     end
@@ -119,7 +126,8 @@ end
 
 # Until the first step is reversed, `dz` is the cotangent of `h`.
 function adjoint!(cycling::Cycling{T}, workspace::Workspace{T}, ::Bool) where {T}
-    point, solved = copyto!(cycling.point, workspace.y), true
+    point = copyto!(cycling.point, workspace.y)
+    solved = true
     arguments!(cycling, workspace.z, point)
     for cycle in cycling.cycles:-1:1, block in Iterators.reverse(cycling.blocks)
         restrict!(block, cycling, point)
@@ -127,27 +135,28 @@ function adjoint!(cycling::Cycling{T}, workspace::Workspace{T}, ::Bool) where {T
             point[j] = workspace.saved[(cycle - 1) * length(point) + j]
         end
         solved &= reverse_block!(block, cycling, workspace)
-        follow!(cycling, block, point)
+        update_arguments!(cycling, block, point)
     end
     add_outer!(cycling.A.gradient, workspace.dz, point)
-    add_outer!(cycling.Q.gradient, workspace.dz, products!(cycling, point))
+    add_outer!(cycling.Q.gradient, workspace.dz, pair_products!(cycling, point))
     return solved
 end
 
-"Reverse `follow!`, then the block's solve by Theorem 2, then `restrict!` at `cycling.point`."
+"Reverse `update_arguments!`, the block's solve (by implicit differentiation), and `restrict!`."
 function reverse_block!(block::Block{T}, cycling::Cycling{T}, workspace::Workspace{T}) where {T}
     (; A, Q, point) = cycling
     (; dy, dz) = workspace
-    own, S = block.workspace, block.newton.energy.A
-    dS = add_outer!(fill!(S.gradient, 0), dz, own.y)
-    add_transposed!(copyto!(own.dy, entries!(block, dy, 1)), S.value, copyto!(own.dz, dz))
+    subproblem, S = block.workspace, block.newton.energy.A
+    dS = add_outer!(fill!(S.gradient, 0), dz, subproblem.y)
+    copyto!(subproblem.dy, block_entries!(block, dy, 1))
+    add_transposed!(subproblem.dy, S.value, copyto!(subproblem.dz, dz))
 
-    solved = adjoint!(block.newton, own, false)
+    solved = adjoint!(block.newton, subproblem, false)
 
-    add_outer!(dS, copyto!(dz, own.dz), entries!(block, point, -1))
-    add_transposed!(fill!(own.dy, 0), S.value, dz)
+    add_outer!(dS, copyto!(dz, subproblem.dz), block_entries!(block, point, -1))
+    add_transposed!(fill!(subproblem.dy, 0), S.value, dz)
     @inbounds for (position, j) in enumerate(block.indices)
-        dy[j] = -own.dy[position]
+        dy[j] = -subproblem.dy[position]
         each_lane(i -> A.gradient[i, j] += dS[i, position], dz)
     end
     @inbounds for (position, k, column) in block.links

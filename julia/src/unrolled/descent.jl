@@ -1,4 +1,7 @@
-"Fixed steps `y ← y - α ∇f` on any energy. The workspace saves the point before each step."
+"""
+A fixed number of gradient steps `y ← y - α ∇f` on any energy. The workspace saves the point before
+each step, and the adjoint reverses the steps, last first.
+"""
 struct Descent{T, E <: Energy{T}} <: Solver{T}
     energy::E
     steps::Int

@@ -1,6 +1,8 @@
-# Moving `y` by discrete actions, which a learned policy chooses.
-
-"Column `k` of `actions` and of `chances` holds what play `k` did, and `π` at each of its steps."
+"""
+Moves `y` by the discrete actions of a policy `π = softmax(W' relu(h) + c)`, where `h = A y + z`.
+Solving is greedy, and training samples rollouts. At step `t` of rollout `k`, `actions[t, k]` is the
+action taken and `probabilities[:, t, k]` is `π`.
+"""
 struct Player{T} <: Solver{T}
     steps::Int
     step_size::T
@@ -13,37 +15,19 @@ struct Player{T} <: Solver{T}
     dh::Vector{T}
     logits::Vector{T}
     actions::Matrix{Int}
-    chances::Array{T, 3}
+    probabilities::Array{T, 3}
     rewards::Vector{T}
 end
 
-function Player(
-    workspace::Workspace{T},
-    steps::Int,
-    step_size::Real,
-    rollouts::Int,
-    entropy::Real,
-) where {T}
+function Player(workspace::Workspace{T}, steps::Int, step_size, rollouts::Int, entropy) where {T}
     (; terms, y, z) = workspace
     n = length(y)
-    A, W, c = parameter(workspace, :A, terms, n),
-        parameter(workspace, :W, terms, 2n),
-        parameter(workspace, :c, 2n)
-    return Player{T}(
-        steps,
-        step_size,
-        entropy,
-        A,
-        W,
-        c,
-        zero(z),
-        zero(z),
-        zero(z),
-        zeros(T, 2n),
-        zeros(Int, steps, rollouts),
-        zeros(T, 2n, steps, rollouts),
-        zeros(T, rollouts),
-    )
+    A = parameter(workspace, :A, terms, n)
+    W = parameter(workspace, :W, terms, 2n)
+    c = parameter(workspace, :c, 2n)
+    buffers = zero(z), zero(z), zero(z), zeros(T, 2n)
+    history = zeros(Int, steps, rollouts), zeros(T, 2n, steps, rollouts), zeros(T, rollouts)
+    return Player{T}(steps, step_size, entropy, A, W, c, buffers..., history...)
 end
 
 function restart!(player::Player, workspace::Workspace)
@@ -51,7 +35,7 @@ function restart!(player::Player, workspace::Workspace)
     return copyto!(player.h, workspace.z)
 end
 
-function activate!(player::Player)
+function hidden_units!(player::Player)
     (; h, units) = player
     each_lane(i -> units[i] = max(h[i], 0), h)
     return units
@@ -59,13 +43,15 @@ end
 
 function logits!(player::Player)
     logits = copyto!(player.logits, 1, player.c.value, 1, length(player.logits))
-    return add_transposed!(logits, player.W.value, activate!(player))
+    return add_transposed!(logits, player.W.value, hidden_units!(player))
 end
 
+"Actions `1:n` raise one entry of `y`, and the other `n` lower one. `h` follows."
 function act!(player::Player{T}, y::Vector{T}, action::Int) where {T}
     (; h, A, steps, step_size) = player
     checkpoint(steps * length(h))
-    j, change = mod1(action, length(y)), action <= length(y) ? step_size : -step_size
+    j = mod1(action, length(y))
+    change = action <= length(y) ? step_size : -step_size
     y[j] += change
     return each_lane(i -> h[i] = muladd(A.value[i, j], change, h[i]), h)
 end
@@ -81,23 +67,29 @@ end
 
 adjoint!(::Player, ::Workspace, ::Bool) = throw(ArgumentError("a policy has no reverse rule"))
 
-"Draw the actions of play `k`, with random numbers that depend on `key` alone."
-function play!(player::Player{T}, workspace::Workspace{T}, k::Int, key::UInt64) where {T}
+"The first action at which the cumulative probability reaches `uniform`."
+function draw_action(probabilities::AbstractVector{T}, uniform::T) where {T}
+    for action in 1:(length(probabilities) - 1)
+        uniform -= probabilities[action]
+        uniform > 0 || return action
+    end
+    return length(probabilities)
+end
+
+"Sample the actions of rollout `k`, with random numbers that depend on `key` alone."
+function roll_out!(player::Player{T}, workspace::Workspace{T}, k::Int, key::UInt64) where {T}
     restart!(player, workspace)
     for step in 1:player.steps
-        chances = view(player.chances, :, step, k)
-        # Every play takes its first step from the same point.
+        probabilities = view(player.probabilities, :, step, k)
+        # Every rollout takes its first step from the same point.
         if step == 1 && k > 1
-            copyto!(chances, view(player.chances, :, 1, 1))
+            copyto!(probabilities, view(player.probabilities, :, 1, 1))
         else
             logits = logits!(player)
-            chances .= exp.(logits .- maximum(logits))
-            chances ./= sum(chances)
+            probabilities .= exp.(logits .- maximum(logits))
+            probabilities ./= sum(probabilities)
         end
-        left, action = T(mix(key, step) / 2.0^64), 1
-        while action < length(chances) && (left -= chances[action]) > 0
-            action += 1
-        end
+        action = draw_action(probabilities, T(mix(key, step) / 2.0^64))
         player.actions[step, k] = action
         act!(player, workspace.y, action)
     end
