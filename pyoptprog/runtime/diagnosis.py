@@ -49,7 +49,7 @@ class Diagnosis:
     problems: list[str] = field(default_factory=list)
     """What stops pyoptprog from working, each with its remedy."""
     notes: list[str] = field(default_factory=list)
-    """Limits that leave the rest working."""
+    """Limitations that do not stop pyoptprog from working."""
 
 
 def diagnose() -> Diagnosis:

@@ -7,7 +7,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-# Starting sets these. Left there, they would limit a BLAS that loads later, or mislead a child.
+# Starting Julia sets these. They would limit a BLAS that loads later, or mislead a child process.
 _VARIABLES = (
     "GOTOBLAS_MAIN_FREE",
     "JULIA_PYTHONCALL_EXE",
@@ -66,7 +66,7 @@ def environment(variables: dict[str, str]) -> Iterator[None]:
 
 
 def _keep_handler(undo: ExitStack, number: int) -> None:
-    """`signal.signal` runs on the main thread only, and knows no handler that C code has set."""
+    """Restore a handler in C: `signal.signal` needs the main thread, and misses C's handlers."""
     if os.name == "posix":
         sigaction, action = ctypes.CDLL(None).sigaction, ctypes.create_string_buffer(256)
         sigaction(number, None, action)

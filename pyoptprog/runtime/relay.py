@@ -1,4 +1,4 @@
-"""A thread that enters Julia for other threads."""
+"""Which threads call Julia directly, and the relay thread that calls it for all others."""
 
 import threading
 from collections.abc import Callable
@@ -6,23 +6,23 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
-_MOST_RESIDENTS = 256
-_residents: set[int] = set()
+_MAX_DIRECT_THREADS = 256
+_direct_threads: set[int] = set()
 
 
 def admit() -> None:
-    """Let this thread, of a pool that lasts, enter in person. That spares two threads' waking."""
-    if len(_residents) < _MOST_RESIDENTS:
-        _residents.add(threading.get_native_id())
+    """Let this thread of a long-lived pool call Julia directly, which saves two thread switches."""
+    if len(_direct_threads) < _MAX_DIRECT_THREADS:
+        _direct_threads.add(threading.get_native_id())
 
 
-def is_resident() -> bool:
+def calls_directly() -> bool:
     main = threading.get_ident() == threading.main_thread().ident
-    return main or threading.get_native_id() in _residents
+    return main or threading.get_native_id() in _direct_threads
 
 
 class Relay:
-    """Julia never frees what it allocates for a visiting thread, so one visits for all.
+    """One thread that calls for others, since Julia never frees what it allocates for a thread.
 
     An executor would not do: it refuses work once the main thread has ended.
     """
@@ -42,7 +42,7 @@ class Relay:
 
 
 def settle(outcome: Future[Any], function: Callable[..., Any], arguments: tuple = ()) -> None:
-    """Give `outcome` the result of the function, or its exception."""
+    """Call the function, and set its result or its exception on `outcome`."""
     try:
         outcome.set_result(function(*arguments))
     except BaseException as error:

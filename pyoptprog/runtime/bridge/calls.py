@@ -22,7 +22,7 @@ _attempt: "tuple[Installation, Future[Entry]] | None" = None
 _entry: "Entry | None" = None
 _hosted = False
 _loaded: "set[Part]" = set()
-# The calls whose names say which part they need.
+# The precompiled part that a call needs, by the prefix of the call's name.
 _PARTS = {"Linear.": "Linear", "Logic.": "Logic", "Calls.solve_qp": "Quadratic"}
 _called: set[str] = set()
 
@@ -46,7 +46,8 @@ def call(name: str, *arguments: Any) -> Any:
 def require(*parts: "Part") -> None:
     """Start Julia with the machine code of `parts`, which is compiled now if it never was."""
     with _lock:
-        if not (new := [part for part in dict.fromkeys(parts) if part not in _loaded]):
+        new = [part for part in dict.fromkeys(parts) if part not in _loaded]
+        if not new:
             return
         from pyoptprog.runtime.setup import precompile
         from pyoptprog.runtime.setup.parts import enabled
@@ -59,8 +60,8 @@ def require(*parts: "Part") -> None:
 
 
 def require_all() -> None:
-    """`require` every part."""
-    # The longest to compile, which a first set-up can begin before Julia has listed the rest.
+    """Start Julia with every part compiled."""
+    # These take longest to compile, so a first set-up begins them before Julia can list the rest.
     require(("Float32", "Reverse"), ("Float64", "Reverse"), ("Linear",), ("Quadratic",))
     require(*map(tuple, call("Workloads.parts")))
 
@@ -78,7 +79,7 @@ def start_from(chosen: "Installation") -> None:
 
 
 def installation() -> "Installation":
-    """What the running Julia was started from."""
+    """The installation that the running Julia was started from."""
     start()
     assert _attempt is not None
     return _attempt[0]
@@ -116,7 +117,7 @@ def _end_threads_quietly(reason: str) -> None:
     report = threading.excepthook
 
     def excepthook(failure: threading.ExceptHookArgs) -> None:
-        # By its text, because JAX wraps a callback's exception in one of its own.
+        # Matched by its text, because JAX wraps a callback's exception in one of its own.
         if reason not in str(failure.exc_value):
             report(failure)
 
@@ -145,7 +146,7 @@ def _after_fork() -> None:
     if library := getattr(juliacall, "CONFIG", {}).get("lib"):
         # juliacall's exit handler would wait for Julia's threads, which a fork does not copy.
         library.jl_atexit_hook = lambda status: None
-        # So would LLVM's destructors, for a lock that such a thread held. This runs before them.
+        # LLVM's destructors would wait for a lock that such a thread held, so exit before them.
         if hasattr(libc := ctypes.CDLL(None), "on_exit"):
             libc.on_exit(libc._exit, None)
 

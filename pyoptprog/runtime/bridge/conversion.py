@@ -30,7 +30,7 @@ def simplify(value: object) -> object:
     if isinstance(value, np.ndarray):
         dtype = value.dtype
         if dtype.byteorder in "<>" and dtype.isnative:
-            # Readers of files spell the machine's own byte order out, which Julia would refuse.
+            # File readers state the native byte order explicitly, which Julia would refuse.
             dtype = dtype.newbyteorder("=")
         return np.ndarray.view(value, dtype, Shared)
     for kind, plain in _PLAIN_FORMS:
@@ -40,11 +40,11 @@ def simplify(value: object) -> object:
 
 
 refusal: str | None = None
-"""Why a call in progress must end, once it must."""
+"""If set, the reason why the call in progress must end."""
 
 
 def look_up() -> None:
-    """A long call runs this now and then, and with it Python's signal handlers. Raising ends it."""
+    """Julia polls this during a call, so that signal handlers run. An exception ends the call."""
     if refusal:
         raise SetupError(refusal)
 

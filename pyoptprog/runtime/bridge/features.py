@@ -41,7 +41,7 @@ def require_flux() -> None:
 
 
 def info() -> dict[str, Any]:
-    """The way in use, Julia's version and place, threads, BLAS, and whether Flux is installed."""
+    """The set-up method, Julia's version and paths, threads, BLAS, and whether it has Flux."""
     installation = calls.installation()
     return {
         "way": installation.way,

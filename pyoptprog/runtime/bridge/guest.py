@@ -29,10 +29,11 @@ def join(installation: Installation) -> Future[Entry]:
 class _Guest:
     def __init__(self) -> None:
         self._julia = sys.modules["juliacall"].CONFIG["lib"]
-        self._known_thread = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("jl_get_pgcstack", self._julia))
+        pointer_getter = ctypes.PYFUNCTYPE(ctypes.c_void_p)
+        self._is_julia_thread = pointer_getter(("jl_get_pgcstack", self._julia))
 
     def require_owner(self, function: str) -> None:
-        if not self._known_thread():
+        if not self._is_julia_thread():
             raise SetupError(
                 "juliacall was imported first, so only the thread that imported it can load Julia "
                 f"packages. Call `pyoptprog.runtime.{function}()` once from that thread."
@@ -42,16 +43,16 @@ class _Guest:
         self._entry = connection.connect(installation)
         # libjulia does not export this one.
         address = connection.evaluate("string(UInt(cglobal(:jl_gc_safe_enter)))")
-        self._step_aside = ctypes.PYFUNCTYPE(ctypes.c_int8)(int(address))
+        self._enter_gc_safe = ctypes.PYFUNCTYPE(ctypes.c_int8)(int(address))
         self._relay = Relay()
-        self._release_visitors_at_exit()
+        self._resume_foreign_threads_at_exit()
         # Later, the call that needs a part may come from a thread that cannot load it.
         for package in precompile.finished(installation):
             self._entry(".load", (package,))
         return self._enter
 
-    def _release_visitors_at_exit(self) -> None:
-        """From 1.11 on, Julia's exit freezes the threads it has seen. Their pool may join them."""
+    def _resume_foreign_threads_at_exit(self) -> None:
+        """From 1.11 on, Julia's exit suspends foreign threads. Resume them, so a join can end."""
         library, shut_down = self._julia, self._julia.jl_atexit_hook
 
         def hook(status: int) -> None:
@@ -66,17 +67,17 @@ class _Guest:
     def _enter(self, name: str, arguments: tuple[Any, ...]) -> Any:
         if name == ".load_flux":
             self.require_owner("require_flux")
-        if self._known_thread():
+        if self._is_julia_thread():
             return self._entry(name, arguments)
         if name == ".load":
             return None
-        return self._relay.submit(self._enter_paused, name, arguments).result()
+        return self._relay.submit(self._enter_without_gc, name, arguments).result()
 
-    def _enter_paused(self, name: str, arguments: tuple[Any, ...]) -> Any:
-        if not self._known_thread():
+    def _enter_without_gc(self, name: str, arguments: tuple[Any, ...]) -> Any:
+        if not self._is_julia_thread():
             self._julia.jl_adopt_thread()
-            # Or the owner's collections would wait for this thread between calls.
-            self._step_aside()
+            # Otherwise the owner's collections would wait for this thread between calls.
+            self._enter_gc_safe()
         self._julia.jl_gc_enable(0)
         try:
             return self._entry(name, arguments)

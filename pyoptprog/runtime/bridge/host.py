@@ -18,7 +18,7 @@ from pyoptprog.runtime import process
 from pyoptprog.runtime.bridge import connection
 from pyoptprog.runtime.bridge.connection import Entry
 from pyoptprog.runtime.errors import SetupError
-from pyoptprog.runtime.relay import Relay, is_resident
+from pyoptprog.runtime.relay import Relay, calls_directly
 from pyoptprog.runtime.setup import depots, remedies
 from pyoptprog.runtime.setup.installation import Installation
 
@@ -61,7 +61,7 @@ def _host(installation: Installation, variables: dict[str, str], started: Future
     except SetupError as error:
         started.set_exception(error)
     except BaseException as cause:
-        # juliacall's own report lacks a line end.
+        # juliacall's own error message lacks a final newline.
         print(file=sys.stderr)
         started.set_exception(remedies.explain("Julia did not start", str(cause)))
     else:
@@ -69,9 +69,10 @@ def _host(installation: Installation, variables: dict[str, str], started: Future
 
 
 def _import_juliacall() -> None:
-    """Import it without its exit handler, which tears Julia down and waits for Julia's threads.
+    """Import juliacall and disable its exit handler.
 
-    That races with this thread's event loop, and never ends if this thread has failed.
+    The handler tears Julia down and waits for its threads. That races with this thread's event
+    loop, and never ends if this thread has failed.
     """
     spec = importlib.util.find_spec("juliacall")
     assert spec and spec.loader
@@ -85,12 +86,12 @@ def _import_juliacall() -> None:
 
 
 def _enter(entry: Entry, relay: Relay, name: str, arguments: tuple[Any, ...]) -> Any:
-    # Julia stops its threads for a collection with a SIGSEGV, which this would make fatal.
+    # Julia stops its threads for a collection with a SIGSEGV, which faulthandler would make fatal.
     if faulthandler.is_enabled():
         faulthandler.disable()
     if name == ".finish":
         # Julia's own exit hooks wait for its event loop, and that wait is not sure to end.
         return wait([relay.submit(entry, name, arguments)], _EXIT_SECONDS)
-    if is_resident():
+    if calls_directly():
         return entry(name, arguments)
     return relay.submit(entry, name, arguments).result()

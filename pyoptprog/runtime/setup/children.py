@@ -14,7 +14,7 @@ from pyoptprog.runtime.errors import SetupError
 from pyoptprog.runtime.setup import remedies
 
 PYTHON = (sys.executable, "-P")
-"""Without that option, a clone in the working folder would shadow the installed package."""
+"""Without `-P`, a clone in the working folder would shadow the installed package."""
 
 
 @dataclass
@@ -30,13 +30,13 @@ class Child:
             try:
                 running.process.wait(seconds)
             except subprocess.TimeoutExpired:
-                said = f"no answer in {seconds:g} seconds"
-                raise remedies.explain(self.failure, said, self.remedy) from None
+                message = f"no answer in {seconds:g} seconds"
+                raise remedies.explain(self.failure, message, self.remedy) from None
             return running.result()
 
     @contextmanager
     def started(self) -> Iterator["Running"]:
-        """Run the program during a block, and no longer."""
+        """Start the program, and kill it at the end of the block if it still runs."""
         with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
             try:
                 process = subprocess.Popen(
@@ -65,8 +65,8 @@ class Running(NamedTuple):
     def result(self) -> str:
         """Wait for the program, and return its standard output."""
         if (code := self.process.wait()) != 0:
-            said = _text(self.stderr) or _text(self.stdout) or f"exit code {code}"
-            raise remedies.explain(self.child.failure, said, self.child.remedy)
+            message = _text(self.stderr) or _text(self.stdout) or f"exit code {code}"
+            raise remedies.explain(self.child.failure, message, self.child.remedy)
         return _text(self.stdout)
 
 

@@ -43,21 +43,21 @@ os._exit(0)
 
 def find_julia() -> Julia:
     """A Julia of a supported version that runs inside this Python, or else `NoJuliaError`."""
-    objections = []
-    for executable in _already_here():
+    rejections = []
+    for executable in _local_executables():
         try:
             return _usable(executable)
         except SetupError as error:
             cache.notify(f"skipping {executable}: {error}")
-            objections.append(str(error))
-    with remedies.following(*objections):
+            rejections.append(str(error))
+    with remedies.following(*rejections):
         try:
             return _usable(_download())
         except SetupError as error:
             raise NoJuliaError(error) from error
 
 
-def _already_here() -> list[str]:
+def _local_executables() -> list[str]:
     """The Julia on PATH, and those that juliapkg downloaded for the registry way."""
     downloaded = [prefix / "bin" for prefix in resolver.downloaded(cache.folder())]
     found = (shutil.which("julia", path=folder) for folder in (None, *downloaded))

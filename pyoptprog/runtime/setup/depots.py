@@ -1,4 +1,4 @@
-"""Where compiled code is kept, apart for each Julia, processor and copy of the package."""
+"""Where compiled code is kept, separately for each Julia, processor and copy of the package."""
 
 import os
 import platform
@@ -18,7 +18,7 @@ def own(installation: Installation) -> Path:
     depot = julia / cache.digest(processor()) / copy
     if depot.exists() or os.access(julia, os.W_OK):
         return depot
-    # An image that was prepared on another processor. Julia judges whether its code runs here.
+    # A read-only cache from another processor. Julia checks whether its code runs here.
     return min(julia.glob(f"*/{copy}"), default=depot)
 
 
@@ -32,7 +32,7 @@ def load_path(installation: Installation) -> list[Path]:
 
 
 def variables(installation: Installation) -> dict[str, str]:
-    """The installation's, with which Julia also finds the compiled PythonCall.jl."""
+    """The installation's environment variables, plus the depot of the compiled PythonCall.jl."""
     found = dict(installation.variables)
     if installation.way != "own":
         found["JULIA_DEPOT_PATH"] += os.pathsep + str(shared(installation))

@@ -62,7 +62,7 @@ class Julia:
 
 
 def evaluate(executable: str | Path, code: str) -> str:
-    """What a short piece of Julia code prints."""
+    """Run a short piece of Julia code in a child process, and return what it prints."""
     return Child(
         [executable, "--startup-file=no", "--compile=min", "-O0", "-e", code],
         failure=f"{executable} does not run",
@@ -89,10 +89,7 @@ class Installation:
 
     @classmethod
     def recorded(cls, name: str) -> "Installation | None":
-        """The installation saved under `name`, or None if it must be set up again.
-
-        It must if it or its record is missing or damaged, or if its Julia is not supported.
-        """
+        """The installation saved under `name`, or None if missing, damaged or not supported."""
         try:
             fields = json.loads(_record(name).read_bytes())
             found = cls(**{**fields, "julia": Julia(**fields["julia"])})

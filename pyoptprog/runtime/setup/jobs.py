@@ -1,4 +1,4 @@
-"""Running the steps of set-up side by side, each once the step that it builds on is done."""
+"""Running the steps of set-up in parallel, each after the step that it depends on."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -9,12 +9,12 @@ from pyoptprog.runtime.setup import cache
 from pyoptprog.runtime.setup.children import Child, Running
 
 # A compiler needs about a gigabyte.
-_MOST_AT_ONCE = 4
+_MAX_JOBS = 4
 
 
 class Job(NamedTuple):
     name: str
-    doing: str
+    description: str
     child: Child
     after: str = ""
     """The name of a job that must come first, if it is among those that run."""
@@ -22,19 +22,21 @@ class Job(NamedTuple):
 
 
 def run(jobs: Sequence[Job]) -> None:
-    """Start them in their order, as cores become free. A failure or Ctrl-C stops them all."""
+    """Start the jobs in order, as cores become free. A failure or Ctrl-C stops them all."""
     from joblib import cpu_count
 
     waiting, unfinished = list(jobs), {job.name for job in jobs}
     running: list[tuple[Job, Running]] = []
     # One more than the cores, so that a short job does not wait behind long ones.
-    room = min(cpu_count() + 1, _MOST_AT_ONCE)
+    max_running = min(cpu_count() + 1, _MAX_JOBS)
     with ExitStack() as stack:
         while unfinished:
             for job in [job for job in waiting if job.after not in unfinished]:
-                if len(running) < room:
+                if len(running) < max_running:
                     waiting.remove(job)
-                    cache.notify(f"step {len(jobs) - len(waiting)} of {len(jobs)}: {job.doing}")
+                    cache.notify(
+                        f"step {len(jobs) - len(waiting)} of {len(jobs)}: {job.description}"
+                    )
                     running.append((job, stack.enter_context(job.child.started())))
             time.sleep(0.05)
             for job, child in [pair for pair in running if pair[1].process.poll() is not None]:

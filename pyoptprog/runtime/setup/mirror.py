@@ -27,7 +27,7 @@ def record_name() -> str:
 
 
 def install(parts: Iterable[Part]) -> Installation:
-    """Every step can be repeated, so a run that was killed is repaired by the next."""
+    """Install from the mirrors. Every step can be repeated, so the next run repairs a kill."""
     home = cache.folder() / record_name()
     project, packages = home / "project", home / "packages"
     names = ["PythonCall", *(package.name for package in _standins())]

@@ -33,7 +33,7 @@ def obstacle() -> str | None:
 
 
 def _default_server() -> str | None:
-    """Only a Julia knows it, of any version. Without one, its download site answers for both."""
+    """Ask any Julia for its package server. Return None if Julia's download site answers."""
     code = "import Pkg; print(Pkg.pkg_server())"
     if executable := shutil.which("julia"):
         with suppress(SetupError):
@@ -55,6 +55,8 @@ def _list_julias() -> None:
 
 
 def _failure(address: str) -> str | None:
+    """Why a request to `address` fails, or None if it succeeds."""
+
     def request() -> None:
         urllib.request.build_opener().open(address, timeout=_PATIENCE_SECONDS).close()
 

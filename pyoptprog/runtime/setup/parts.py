@@ -20,7 +20,7 @@ def package(part: Part) -> str:
 
 
 def with_bases(parts: Iterable[Part]) -> list[Part]:
-    """Those and all that they build on, which come first."""
+    """The given parts and all that they depend on, with the dependencies first."""
     needed = {part[:length] for part in parts for length in range(1, len(part) + 1)}
     return sorted(needed, key=lambda part: (len(part), part))
 
@@ -33,7 +33,7 @@ def subject(part: Part) -> str:
 
 
 def write(part: Part, packages: Path) -> None:
-    """A package with no code of its own, whose image keeps what the part's workload compiles."""
+    """Write an empty package, whose precompiled image keeps what the part's workload compiles."""
     name, words = package(part), ", ".join(f'"{word}"' for word in part)
     needs = {package(part[:length]): _uuid(part[:length]) for length in range(len(part))}
     (packages / name / "src").mkdir(parents=True, exist_ok=True)

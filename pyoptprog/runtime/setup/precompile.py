@@ -12,7 +12,7 @@ from pyoptprog.runtime.setup.children import Child
 from pyoptprog.runtime.setup.installation import Installation
 from pyoptprog.runtime.setup.parts import Part
 
-_FIRST = """
+_PRELUDE = """
 get!(ENV, "JULIA_IMAGE_THREADS", string(min(Sys.CPU_THREADS, 4)))
 name, own, shared, folders... = ARGS
 pushfirst!(DEPOT_PATH, startswith(name, "OptProg") ? own : shared)
@@ -23,13 +23,13 @@ _COMPILE = """
 package = Base.identify_package(name)
 Base.isprecompiled(package) || Base.compilecache(package)
 """
-# Pkg compiles the packages that it needs side by side.
+# Pkg compiles a package's dependencies in parallel.
 _WITH_PKG = "import Pkg; Pkg.precompile(name)"
 _FLUX = "import Flux; pushfirst!(DEPOT_PATH, own); import OptProg"
 
 
 class _Unit(NamedTuple):
-    """A package to compile, with a stamp whose `name` begins with that of what it is built on."""
+    """A package to compile. Its stamp's `name` begins with the name of what it is built on."""
 
     name: str
     package: str
@@ -50,7 +50,7 @@ def has_flux(installation: Installation) -> bool:
 
 
 def available(installation: Installation, wanted: Sequence[Part]) -> list[str]:
-    """`ensure` them and return their packages. A read-only cache gives those that it has."""
+    """Compile the `wanted` parts and return their packages. A read-only cache may lack some."""
     packages, target = [parts.package(part) for part in wanted], depots.own(installation)
     if os.access(target, os.W_OK) or not _stamp(target, "OptProg").exists():
         ensure(installation, wanted)
@@ -70,7 +70,7 @@ def ensure(
 ) -> None:
     """Compile what is missing. If nothing is, write nothing and take no lock.
 
-    What does not need the installation's packages runs beside the job that is `installing` them.
+    Units that do not need the installation's packages compile while `installing` installs those.
     """
     target, units = depots.own(installation), _units(installation, wanted, flux)
 
@@ -96,7 +96,7 @@ def ensure(
 
 
 def _units(installation: Installation, wanted: Iterable[Part], flux: bool) -> list[_Unit]:
-    """In the order in which they should start: the longest chains first."""
+    """The units in the order in which they should start: the longest chains first."""
     units = [_Unit("OptProg", "OptProg", "OptProg")]
     if installation.way != "own":
         name = f"PythonCall{cache.digest(installation)}"
@@ -120,7 +120,7 @@ def _job(installation: Installation, unit: _Unit) -> jobs.Job:
         parts.write(unit.part, target / "parts")
     command: list[str | Path] = [installation.julia.executable, "--startup-file=no"]
     if unit.package.startswith("OptProg"):
-        # Apart from any project, so that it serves with each.
+        # Compiled outside any project, so that every project can use it.
         variables = {"JULIA_LOAD_PATH": "@stdlib", "JULIA_DEPOT_PATH": str(target)}
     else:
         variables = installation.variables
@@ -128,7 +128,7 @@ def _job(installation: Installation, unit: _Unit) -> jobs.Job:
     if unit.package == "PythonCall":
         # A quarter of its time would go on compiling code that runs once, as it loads.
         command.append("--compile=min")
-    command += ["-e", _FIRST + unit.script, unit.package, target, depots.shared(installation)]
+    command += ["-e", _PRELUDE + unit.script, unit.package, target, depots.shared(installation)]
     command += depots.load_path(installation)
     child = Child(command, f"{unit.package} did not compile", "Run `pyoptprog doctor`.", variables)
     stamp = _stamp(target, unit.name)
@@ -136,7 +136,7 @@ def _job(installation: Installation, unit: _Unit) -> jobs.Job:
 
 
 def _stamp(target: Path, name: str) -> Path:
-    """It lies among the compiled code, and so is deleted with that."""
+    """The file that marks a unit as compiled. It is beside the code, and deleted with it."""
     return target / "compiled" / f"{name}-{_sources('src')}.stamp"
 
 

@@ -18,7 +18,7 @@ _NETWORK = "Check the network and JULIA_PKG_SERVER, or set PYOPTPROG_SETUP=mirro
 
 
 def record_name() -> str:
-    """It changes with what any package requires, since all of them share one Julia project."""
+    """A name that changes with any package's requirements, since all share one Julia project."""
     from juliapkg.deps import STATE, deps_files
 
     files = [*map(Path, sorted(deps_files())), sources.OPTPROG / "Project.toml"]
@@ -28,7 +28,7 @@ def record_name() -> str:
 
 
 def install(parts: Iterable[Part]) -> Installation:
-    """Each set of requirements has a project of its own, so a conflict harms none that works."""
+    """Install into a new project for these requirements, so a conflict breaks no working one."""
     home, julia = cache.folder() / record_name(), _find_julia()
     project = Path(_chosen_project() or home / "project")
     home.mkdir(exist_ok=True)
@@ -38,17 +38,9 @@ def install(parts: Iterable[Part]) -> Installation:
     variables = {"JULIA_DEPOT_PATH": (depots or str(home / "depot")) + os.pathsep}
     installation = Installation("registry", julia, str(project), variables)
     listing = home / "needs.json"
-    child = _resolver(
-        [
-            "install",
-            julia.executable,
-            project,
-            listing,
-            "" if _chosen_project() else _standin(home),
-        ],
-        "juliapkg could not install the Julia packages",
-        variables,
-    )
+    standin = "" if _chosen_project() else _standin(home)
+    step = ["install", julia.executable, str(project), str(listing), str(standin)]
+    child = _resolver(step, "juliapkg could not install the Julia packages", variables)
     job = jobs.Job("", "installing PythonCall.jl and Flux from Julia's registry", child)
     precompile.ensure(installation, parts, installing=job)
     return replace(installation, needs=json.loads(listing.read_bytes()))
@@ -62,7 +54,7 @@ def _chosen_project() -> str | None:
 
 def _find_julia() -> Julia:
     cache.notify("looking for Julia, and downloading it if need be")
-    # A conflict is no reason to look elsewhere.
+    # Outside the `try`, since another Julia would not resolve a conflict of requirements.
     _resolver(["check"], "juliapkg could not combine the requirements").run()
     try:
         step = ["find", str(cache.folder())]

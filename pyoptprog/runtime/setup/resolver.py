@@ -69,7 +69,8 @@ def install(julia: str, project: str, listing: str, condapkg: str) -> None:
 
     compat, packages = deps.find_requirements()
     limit = deps.openssl_compat()[1]
-    if clashes := bool(limit and deps.julia_version(julia) not in deps.Compat.parse(limit)):
+    clashes = bool(limit and deps.julia_version(julia) not in deps.Compat.parse(limit))
+    if clashes:
         packages = [package for package in packages if package.name != "OpenSSL_jll"]
     if condapkg and (clashes or {package.name for package in packages} <= _OURS):
         packages.append(deps.PkgSpec("CondaPkg", _CONDAPKG, dev=True, path=condapkg))
@@ -78,7 +79,7 @@ def install(julia: str, project: str, listing: str, condapkg: str) -> None:
     def without_compiling(script: list[str], **options: Any) -> Any:
         return run([line for line in script if line != "Pkg.precompile()"], **options)
 
-    # juliapkg has no option for either.
+    # juliapkg has no option to skip compiling or to change the requirements.
     deps.run_script, deps.find_requirements = without_compiling, lambda: (compat, packages)
     os.environ["JULIA_PKG_PRECOMPILE_AUTO"] = "0"
     meta = os.path.join(project, "pyjuliapkg", "meta.json")

@@ -29,7 +29,7 @@ def existing() -> Installation | None:
 def prepare(parts: Collection[Part] = ()) -> Installation:
     """The environment to start from, which one process sets up while any others wait.
 
-    A set-up compiles `parts` beside its other steps.
+    A new set-up compiles `parts` in parallel with its other steps.
     """
     if found := existing():
         return found
