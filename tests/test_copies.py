@@ -16,14 +16,13 @@ from sklearn.model_selection import KFold
 from sklearn.neighbors import KNeighborsRegressor
 
 import pyoptprog as op
-from pyoptprog.cli import main
 from pyoptprog.data import copies
 from pyoptprog.data.datasets import load_dataset
 from pyoptprog.data.options import DataOptions
 from pyoptprog.data.splits import folds, hold_out
 from pyoptprog.linear import TunedLeastSquares
 from pyoptprog.runs.config import parse_config, read_values
-from pyoptprog.runs.loading import load
+from pyoptprog.runs.models import load_data
 from pyoptprog.training import trainer, trials
 
 pytestmark = pytest.mark.usefixtures("julia")
@@ -153,28 +152,22 @@ def stored(tmp_path, monkeypatch):
     """What a release that split copies apart predicted, from the files that it left."""
     shutil.copytree(Path(__file__).parent / "formats", tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
-    # A checkpoint knows its encoded data to the last bit, and these were encoded with C's `atan`.
-    # With AVX-512, NumPy has one of its own, which rounds differently.
-    monkeypatch.setattr(np, "arctan", np.vectorize(math.atan, otypes=[float]))
     return json.loads(Path("copies-3.json").read_text())
-
-
-def test_a_stored_run_keeps_its_split_its_task_and_its_columns(stored):
-    assert main(["train", "copies.csv", "--out", "unfinished-copies-3", "--resume"]) == 0
-    found = op.load("unfinished-copies-3/model.npz").predict_proba(pd.read_csv("copies.csv")[:1])
-    np.testing.assert_allclose(found, stored["run"], atol=1e-6)
 
 
 @pytest.mark.parametrize("version", [2, 3])
 def test_each_version_of_a_config_keeps_its_test_rows(stored, version):
-    held = load(parse_config(read_values(Path(f"copies-{version}.toml")))).test.places - 2
+    held = load_data(parse_config(read_values(Path(f"copies-{version}.toml")))).test.places - 2
     one_by_one = hold_out(pd.read_csv("copies.csv")["visits"].to_numpy(), "classification", 0.2, 0)
     assert np.array_equal(held, one_by_one[1]) == (version == 2)
     # The file has each row twice in succession.
     assert np.isin(held ^ 1, held).all() == (version == 3)
 
 
-def test_a_stored_checkpoint_keeps_its_split_and_its_columns(stored):
+def test_a_stored_checkpoint_keeps_its_split_and_its_columns(stored, monkeypatch):
+    # A checkpoint of format 3 digests its encoded table, and this one was encoded with C's `atan`.
+    # With AVX-512, NumPy has one of its own, which rounds differently.
+    monkeypatch.setattr(np, "arctan", np.vectorize(math.atan, otypes=[float]))
     table = pd.read_csv("copies.csv")
     options = {"epochs": 4, "validation_fraction": 0.25, "encode": True, "random_state": 0}
     model = op.ProgramRegressor(op.TermSum(3), **options)

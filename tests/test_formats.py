@@ -1,9 +1,11 @@
 """What earlier releases stored still opens. The files under `formats/` must never be rewritten."""
 
 import json
+import math
 import pickle
 import shutil
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +15,10 @@ from sklearn.base import clone
 
 import pyoptprog as op
 from pyoptprog.cli import main
-from pyoptprog.experiments import store
+from pyoptprog.experiments import store, training
 from pyoptprog.experiments.plan import Run, make_plan
 from pyoptprog.report.reproduction import write_report
 from pyoptprog.runs.config import parse_config
-from pyoptprog.runs.resuming import resumed as resumed_run
 
 pytestmark = pytest.mark.usefixtures("julia")
 
@@ -106,29 +107,30 @@ def test_each_version_of_a_table_encoding_predicts_as_it_did(stored):
         np.testing.assert_allclose(found, fees(version), atol=1e-6)
 
 
-def test_an_unfinished_run_on_a_table_resumes_with_its_own_encoding(stored):
-    sizes = pd.read_csv("fees.csv", dtype=str)["size"].tolist()
-    if pd.to_numeric(sizes).tolist() != [float(text) for text in sizes]:
-        pytest.skip("this run of format 1 began with a pandas that reads each number exactly")
-    Path("run").mkdir()
-    shutil.move("table-checkpoint-1.npz", "run/checkpoint.npz")
-    program = "--set program.terms=3 --set program.quadratic_rows=1"
-    assert main(f"train fees.csv --epochs 4 {program} --out run --resume".split()) == 0
-    found = op.load("run/model.npz").predict_proba(pd.read_csv("fees.csv"))
-    np.testing.assert_allclose(found, fees(1), atol=1e-6)
+def test_a_run_that_cannot_be_resumed_exactly_says_so_and_loses_nothing(stored, capsys):
+    Path("unfinished-1").mkdir()
+    shutil.move("table-checkpoint-1.npz", "unfinished-1/checkpoint.npz")
+    for table, run in ("fees", "1"), ("birds", "3"), ("copies", "copies-3"):
+        folder = Path(f"unfinished-{run}")
+        before = {path: path.read_bytes() for path in folder.iterdir()}
+        assert main(["train", f"{table}.csv", "--out", str(folder), "--resume"]) == 2
+        (line,) = capsys.readouterr().err.splitlines()
+        assert "cannot be resumed exactly" in line and "another --out" in line
+        assert {path: path.read_bytes() for path in folder.iterdir()} == before
+        assert main(["evaluate", str(folder / "checkpoint.npz"), f"{table}.csv"]) == 0
+        capsys.readouterr()
 
 
-def test_a_run_of_format_1_gets_the_numbers_as_its_pandas_rounds_them(stored, monkeypatch):
-    # A checkpoint holds a digest of its inputs. pandas 2.2.3 reads two of these sizes inexactly.
-    inexact = {"10.251460442186787": 10.251460442186788, "9.735790273417397": 9.735790273417395}
-    monkeypatch.setattr(pd, "to_numeric", lambda texts: [inexact.get(t, float(t)) for t in texts])
-    config = parse_config({"data": {"source": "fees.csv"}})
-    data = resumed_run(config, Path("table-checkpoint-1.npz"))[1]
-    texts = pd.read_csv("fees.csv", dtype=str)["size"].iloc[data.train.places - 2]
-    code = data.encoding.columns[0]
-    expected = [(inexact.get(text, float(text)) - code.mean) / code.scale for text in texts]
-    assert data.train.X[:, 0].tolist() == expected
-    assert expected != [(float(text) - code.mean) / code.scale for text in texts]
+@pytest.mark.parametrize("version", [2, 4, 5])
+def test_a_run_whose_table_is_still_encoded_as_it_was_resumes(stored, version, monkeypatch):
+    # These were encoded with C's `atan`, and NumPy's own rounds differently with AVX-512. Only from
+    # format 5 may the last bits of the encoded table differ.
+    error = 1e-15 if version == 5 else 0
+    monkeypatch.setattr(np, "arctan", np.vectorize(lambda x: math.atan(x) + error, otypes=[float]))
+    assert main(["train", "birds.csv", "--out", f"unfinished-{version}", "--resume"]) == 0
+    found = op.load(f"unfinished-{version}/model.npz").predict_proba(pd.read_csv("birds.csv")[:4])
+    expected = json.loads(Path(f"birds-{version}.json").read_text())["run"]
+    np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("version", [3, 4])
@@ -145,7 +147,6 @@ def test_a_regressor_reads_dates_and_extrapolates_as_its_version_did(stored, ver
     if version == 4:
         models.append(pickle.loads(Path("sales-4.pickle").read_bytes()))
     for model, rtol in zip(models, [1e-7, 1e-7, 1e-3, 1e-7], strict=False):
-        assert model.table_.format_version == version
         found = model.predict(pd.DataFrame(expected["X"]))
         np.testing.assert_allclose(found, expected["predictions"], rtol=rtol)
 
@@ -162,9 +163,6 @@ def test_a_classifier_of_a_table_goes_on_by_the_rules_that_it_began_with(stored,
     pickled.save("again.npz")
     for model in pickled, resumed, op.load("again.npz"):
         np.testing.assert_allclose(model.predict_proba(table[:4]), expected["fit"], atol=1e-6)
-    assert main(["train", "birds.csv", "--out", f"unfinished-{version}", "--resume"]) == 0
-    found = op.load(f"unfinished-{version}/model.npz").predict_proba(table[:4])
-    np.testing.assert_allclose(found, expected["run"], atol=1e-6)
 
 
 def test_a_model_of_several_labels_predicts_as_it_did(stored):
@@ -185,3 +183,13 @@ def test_an_experiment_its_runs_and_its_report_open(stored):
     write_report(report, Path("reproduction-1"))
     page = Path("reproduction-1/report.html").read_text(encoding="utf-8")
     assert all(f">{verdict}</span>" in page for verdict in report["verdicts"])
+
+
+def test_a_training_run_with_an_earlier_config_is_recognised(stored):
+    variants = make_plan("experiment-train-1.toml", quick=False).variants
+    runs = [replace(variant.runs[0], version="0.3.0") for variant in variants]
+    records = store.load(Path("reproduction-train-1"), runs)
+    assert [record["status"] for record in records.values()] == ["done", "done"]
+    for run, variant in zip(runs, variants, strict=True):
+        loss = training.train(run.seed, variant.files, **run.settings)["epoch_loss"]
+        assert loss == pytest.approx(records[run.key]["curves"]["epoch_loss"])

@@ -2,6 +2,8 @@ import io
 import json
 import tracemalloc
 import zipfile
+from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from hypothesis import strategies as st
 
 import pyoptprog as op
 from pyoptprog import storage
+from pyoptprog.storage import moved
 
 ARRAYS = {"file": np.arange(6.0).reshape(2, 3), "0.b": np.ones(5, np.float32)}
 
@@ -92,3 +95,14 @@ def test_a_program_that_is_defined_again_comes_back_as_its_present_class(tmp_pat
         model = op.ProgramClassifier(Redefined(3), epochs=1).fit([[0.0], [1.0]], [0, 1])
         model.save(tmp_path / "model.npz")
         assert type(op.load(tmp_path / "model.npz").program) is Redefined
+
+
+def test_a_module_that_moved_serves_only_pickles():
+    """Its stand-in can be imported, so an import that was left behind would go unnoticed."""
+    package = Path(op.__file__).parent
+    source = "".join(path.read_text(encoding="utf-8") for path in package.rglob("*.py"))
+    for name in moved.MOVED:
+        assert not (package / f"{name.replace('.', '/')}.py").exists()
+        assert f"pyoptprog.{name} " not in source
+    with pytest.raises(ModuleNotFoundError):
+        import_module("pyoptprog.data.never_existed")

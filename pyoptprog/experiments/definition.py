@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from pyoptprog.data.options import Section
-from pyoptprog.runs.config import explain, read_values
+from pyoptprog.runs.config import Location, read_values, validate
 from pyoptprog.storage.configs import EXPERIMENT_VERSION, migrate_experiment
 
 FILES = Path(__file__).parent / "files"
@@ -131,15 +131,12 @@ def locate(name: str) -> Path:
 def read(path: Path) -> Experiment:
     values = read_values(path)
     try:
-        return Experiment.model_validate(migrate_experiment(values))
-    except ValidationError as error:
-        problems = "; ".join(explain(each, _keys_beside(each["loc"])) for each in error.errors())
-        raise ValueError(f"{path}: {problems}") from None
+        return validate(Experiment, migrate_experiment(values), _keys_beside)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
 
-def _keys_beside(place: tuple[int | str, ...]) -> list[str]:
+def _keys_beside(place: Location) -> list[str]:
     """The valid keys of the section in which validation found an error."""
     section: type[Section] = Case if len(place) > 1 else Experiment
     if "claims" in place:

@@ -12,11 +12,13 @@ import numpy as np
 from pyoptprog.data.datasets import Dataset, Subset, load_dataset
 from pyoptprog.data.options import DataOptions
 from pyoptprog.data.read import idx
+from pyoptprog.experiments.definition import merge
 from pyoptprog.programs import validation
 from pyoptprog.programs.description import describe
 from pyoptprog.runs import outputs
-from pyoptprog.runs.config import Config, Training, anchor_paths, parse_config
-from pyoptprog.runs.models import build_estimator
+from pyoptprog.runs.config import Config, anchor_paths, parse_config
+from pyoptprog.runs.models import build_estimator, load_data
+from pyoptprog.training.options import OPTIONS, without_none
 
 QUICK = {"rows": 512, "test_rows": 512, "training": {"epochs": 2}}
 
@@ -24,12 +26,14 @@ Files = dict[str, bytes]
 """Data files by relative path. They travel with a run, as a worker may have no way to open them."""
 
 _SUBSETS = ("rows", "test_rows")
+# The thesis has none of these steps, so an experiment takes them only if it asks for them.
+_EXTRAS_OFF = {"ramps": False, "trials": False, "calibrate": False, "group_copies": False}
 
 
 def prepare(settings: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], str, Files]:
     """Checked settings with every option spelled out, the engine, and the data files.
 
-    Paths count from `folder`, and are replaced by those of the files returned.
+    Relative paths start at `folder`. The settings name the data as the returned files do.
     """
     values = {key: value for key, value in settings.items() if key not in _SUBSETS}
     subsets = {key: settings[key] for key in _SUBSETS if key in settings}
@@ -37,18 +41,17 @@ def prepare(settings: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], 
         validation.check_count(name, count, 1, validation.MAX_VALUES)
     if "seed" in values:
         raise ValueError("list the seeds under `seeds`, not among the settings")
-    # An experiment's results must not move with the defaults, unless it asks for the newer ones.
-    config = parse_config({"format_version": 1} | values)
+    if "format_version" not in values:
+        values = merge({"training": _EXTRAS_OFF}, values)
+    config = parse_config(values)
     # The data decides the task and names the targets, and neither changes the other options.
     model = build_estimator(config.model_copy(update={"constraints": []}), "classification")
-    options = model.get_params(deep=False)
     values = config.to_values() | subsets
     del values["seed"]
-    # The task decides whether there is anything to calibrate.
-    options["calibrate"] = config.training.calibrate
-    values["training"] = {
-        name: options[name] for name in Training.model_fields if options.get(name) is not None
-    }
+    # The extras stay as they were stated, since not all of them apply to every task.
+    options = without_none(model.get_params(deep=False))
+    defaulted = [name for name in OPTIONS if name in options and name not in _EXTRAS_OFF]
+    values["training"] |= {name: options[name] for name in defaulted}
     engine = "native"
     if config.policy is None:
         values["program"] = describe(model.program)
@@ -70,7 +73,7 @@ def prepare(settings: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], 
 
 @functools.cache
 def read_files(source: str, role: str) -> tuple[str, Files]:
-    """The files that `source` stands for, placed under `role`, and what to call it there."""
+    """The new name of `source` inside the folder `role`, and the contents of its files there."""
     path = idx.source_path(source)
     if idx.holds_images(source):
         # A file of images needs the file of labels beside it.
@@ -85,8 +88,8 @@ def read_files(source: str, role: str) -> tuple[str, Files]:
 def train(
     seed: int, files: Files, rows: int | None = None, test_rows: int | None = None, **values: Any
 ) -> dict[str, Any]:
-    """Fit to the first `rows` training rows, and score on those and the first `test_rows`."""
-    config = parse_config({"format_version": 1} | values | {"seed": seed})
+    """Fit to the first `rows` training samples, and score on those and the first `test_rows`."""
+    config = parse_config(values | {"seed": seed})
     data = _load(config, files) if files else _mnist(config.data.model_dump_json())
     fitted = _first(data.train, rows)
     model = build_estimator(config, data.task, data.targets).fit(data.inputs(fitted), fitted.y)
@@ -94,9 +97,8 @@ def train(
     figures: dict[str, Any] = {}
     for name, part in ("train", fitted), ("test", data.test and _first(data.test, test_rows)):
         if part is not None:
-            score = outputs.score(
-                outputs.compute(model, data.inputs(part), f"{name} rows"), part.y, data.targets
-            )
+            result = outputs.compute(model, data.inputs(part), f"{name} rows")
+            score = outputs.score(result, part.y, data.targets)
             figures |= {f"{name}_{key}": score[key] for key in score if key != "by_target"}
     seconds = [epoch["seconds"] for epoch in model.history_]
     figures |= {
@@ -110,8 +112,8 @@ def train(
     return figures | {"chosen": model.settings_}
 
 
-def _first(rows: Subset, count: int | None) -> Subset:
-    return rows.take(np.arange(len(rows))[:count])
+def _first(subset: Subset, count: int | None) -> Subset:
+    return subset.take(np.arange(len(subset))[:count])
 
 
 @functools.lru_cache(maxsize=1)
@@ -124,10 +126,9 @@ def _load(config: Config, files: Files) -> Dataset:
         for name, content in files.items():
             Path(folder, name).parent.mkdir(exist_ok=True)
             Path(folder, name).write_bytes(content)
-        values = {"data": config.data.model_dump()}
+        values = config.to_values()
         anchor_paths(values, Path(folder))
         try:
-            options, new = DataOptions(**values["data"]), not config.plain
-            return load_dataset(options, config.seed, ramps=new, group_copies=new)
+            return load_data(parse_config(values))
         except ValueError as error:
             raise ValueError(str(error).replace(f"{Path(folder).resolve()}/", "")) from error

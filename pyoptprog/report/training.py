@@ -31,7 +31,7 @@ def training_report(
     truth: np.ndarray,
     calibration: np.ndarray | None,
     classes: np.ndarray | None,
-    iterations: np.ndarray | None,
+    iterations: Any,
     config: str,
 ) -> str:
     """Render the page about the test samples of `data`, or if it has none its training samples.
@@ -47,12 +47,10 @@ def training_report(
         "loss": {"training": "loss", "validation": "validation_loss"},
         score: {"training": "accuracy", "validation": "validation_score"},
     }
-    solver = []
-    if iterations is not None:
-        solver = [
-            (f"Iterations on the {part} rows", plot(partial(_iterations, iterations))),
-            *_curves(history, {"mean iterations": {"training": "iterations"}}),
-        ]
+    solver = [
+        (f"Iterations on the {part} rows", plot(partial(_iterations, iterations))),
+        *_curves(history, {"mean iterations": {"training": "iterations"}}),
+    ]
     if classes is None:
         template, details = "regression.html", _regression(data.targets, values, truth)
     elif truth.ndim == 2:

@@ -4,41 +4,33 @@ import copy
 import difflib
 import math
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self, TypeVar
 
 import tomli_w
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import Field, ValidationError, create_model, field_validator, model_validator
 
 from pyoptprog.constraints.parser import separate
 from pyoptprog.data.options import DataOptions, Names, Section
+from pyoptprog.storage.configs import CONFIG_VERSION, migrate_config
+from pyoptprog.training.options import OPTIONS
 
-FORMAT_VERSION = 3
+SectionType = TypeVar("SectionType", bound=Section)
+Location = tuple[int | str, ...]
 
 _FOR_TRAINING = {"source", "test", "test_fraction", "dtype", "task", "categorical"}
 
-
-class Training(Section):
-    """The estimator's options. It chooses those that are left out, from the data."""
-
-    epochs: int | None = Field(default=None, ge=1)
-    batch_size: int | None = Field(default=None, ge=1)
-    learning_rate: float | None = Field(default=None, gt=0)
-    schedule: Literal["cosine", "constant"] | None = None
-    optimizer: Literal["adam", "line_search"] | None = None
-    weight_decay: float | None = Field(default=None, ge=0)
-    dropout: float | None = Field(default=None, ge=0, lt=1)
-    label_smoothing: float | None = Field(default=None, ge=0, lt=1)
-    validation_fraction: float | None = Field(default=None, ge=0, lt=1)
-    patience: int | None = Field(default=None, ge=1)
-    calibrate: bool | None = None
-    tol: float | None = Field(default=None, gt=0)
-    engine: Literal["auto", "native", "flux"] | None = None
+_TRAINING_FIELDS: dict[str, Any] = {
+    name: (option.type | None, Field(default=None, **option.bounds))
+    for name, option in OPTIONS.items()
+}
+Training: Any = create_model("Training", __base__=Section, **_TRAINING_FIELDS)
+"""The `[training]` section. The estimator chooses the options that are left out."""
 
 
 class Constraint(Section):
-    """A `text`, or limits on `each` of some targets, on their `sum`, or on a sum with `weights`."""
+    """A `text`, or bounds on `each` of some targets, on their `sum`, or on a sum with `weights`."""
 
     text: str | None = None
     each: Names = []
@@ -66,12 +58,12 @@ class Constraint(Section):
             raise ValueError("name the targets with one of each, sum and weights, or give a text")
         if (self.equals is None) == (self.lower is None and self.upper is None):
             raise ValueError("give either equals, or one or both of lower and upper")
-        if self.limits[0] > self.limits[1]:
+        if self.bounds[0] > self.bounds[1]:
             raise ValueError(f"no value lies between lower {self.lower} and upper {self.upper}")
         return self
 
     @property
-    def limits(self) -> tuple[float, float]:
+    def bounds(self) -> tuple[float, float]:
         if self.equals is not None:
             return self.equals, self.equals
         return (
@@ -83,7 +75,7 @@ class Constraint(Section):
 class Config(Section):
     """Everything that decides a run. `program` and `policy` are checked when they are built."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = CONFIG_VERSION
     seed: int = Field(default=0, ge=0, lt=2**32)
     data: DataOptions = DataOptions()
     program: dict[str, Any] | None = None
@@ -96,13 +88,6 @@ class Config(Section):
     def _listed(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
 
-    @field_validator("format_version")
-    @classmethod
-    def _readable(cls, version: int) -> int:
-        if version > FORMAT_VERSION:
-            raise ValueError(f"this release reads up to {FORMAT_VERSION}: upgrade pyoptprog")
-        return version
-
     @model_validator(mode="after")
     def _one_model(self) -> Self:
         if self.policy is not None and (self.program is not None or self.constraints):
@@ -110,25 +95,8 @@ class Config(Section):
         return self
 
     @property
-    def plain(self) -> bool:
-        """Version 1 gives the results that it gave: with no ramps, trials or calibration."""
-        return self.format_version < 2
-
-    @property
-    def splits_copies(self) -> bool:
-        """Versions 1 and 2 repeat their splits, which may part rows with equal inputs."""
-        return self.format_version < 3
-
-    @property
     def has_constraints(self) -> bool:
-        last = self.program or {}
-        while (
-            isinstance(layers := last.get("programs"), list)
-            and layers
-            and isinstance(layers[-1], dict)
-        ):
-            last = layers[-1]
-        return bool(self.constraints or last.get("constraints"))
+        return bool(self.constraints or last_layer(self.program or {}).get("constraints"))
 
     def to_values(self) -> dict[str, Any]:
         """The config as TOML values, without what is unset."""
@@ -144,8 +112,16 @@ class Config(Section):
         return tomli_w.dumps(self.to_values())
 
 
+def last_layer(program: dict[str, Any]) -> dict[str, Any]:
+    """The description of a stack's last program, or else `program`. It need not be valid yet."""
+    layers = program.get("programs")
+    if isinstance(layers, list) and layers and isinstance(layers[-1], dict):
+        return last_layer(layers[-1])
+    return program
+
+
 def read_values(path: Path) -> dict[str, Any]:
-    """The values of a config file, whose paths to data count from the file's own folder."""
+    """The values of a config file. A relative path to data starts at the file's own folder."""
     try:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeError) as error:
@@ -155,7 +131,7 @@ def read_values(path: Path) -> dict[str, Any]:
 
 
 def anchor_paths(values: dict[str, Any], folder: Path) -> None:
-    """Make the paths to data in `values` absolute, counting from `folder`."""
+    """Make the paths to data in `values` absolute. A relative one starts at `folder`."""
     data = values.get("data")
     for key in ("source", "test"):
         if isinstance(data, dict) and isinstance(data.get(key), str) and data[key] != "mnist":
@@ -167,10 +143,17 @@ def parse_config(values: Mapping[str, Any], assignments: Iterable[str] = ()) -> 
     values = copy.deepcopy(dict(values))
     for assignment in assignments:
         assign(values, *parse_assignment(assignment))
+    return validate(Config, migrate_config(values), _keys_near)
+
+
+def validate(
+    schema: type[SectionType], values: Any, keys_near: Callable[[Location], Iterable[str]]
+) -> SectionType:
+    """Validate `values`, and name each mistake. An unknown key is compared with those near it."""
     try:
-        return Config.model_validate(values)
+        return schema.model_validate(values)
     except ValidationError as error:
-        problems = (explain(each, _keys_near(each["loc"])) for each in error.errors())
+        problems = (_explain(each, keys_near(each["loc"])) for each in error.errors())
         raise ValueError("; ".join(problems)) from None
 
 
@@ -178,13 +161,14 @@ def parse_reading_options(assignments: Iterable[str]) -> DataOptions:
     """The options with which a fitted model reads a file. Keys for training are refused."""
     config = parse_config({}, assignments)
     given = {f"data.{name}" for name in config.data.model_fields_set & _FOR_TRAINING}
-    if given := given | config.model_fields_set - {"data"}:
+    given |= config.model_fields_set - {"data"}
+    if given:
         raise ValueError(f"{min(given)} is for training: here --set says how to read the data")
     return config.data
 
 
 def parse_assignment(assignment: str) -> tuple[str, Any]:
-    """The key and the value of `KEY=VALUE`. What is not a TOML value is text."""
+    """The key and the value of `KEY=VALUE`. A value that is not valid TOML is text."""
     key, equals, text = assignment.partition("=")
     if not equals or not key.strip():
         raise ValueError(f"--set {assignment!r} is not KEY=VALUE, as in training.epochs=5")
@@ -213,18 +197,18 @@ def unknown_key(key: str, known: Iterable[str]) -> str:
     return f"unknown config key {key}" + (f" (did you mean {by_name[near[0]]}?)" if near else "")
 
 
-def _keys_near(place: tuple[int | str, ...]) -> list[str]:
+def _keys_near(place: Location) -> list[str]:
     if place[:1] == ("constraints",) and len(place) > 1:
         return [f"constraints.{place[1]}.{name}" for name in Constraint.model_fields]
     return [
         *Config.model_fields,
         *(f"data.{name}" for name in DataOptions.model_fields),
-        *(f"training.{name}" for name in Training.model_fields),
+        *(f"training.{name}" for name in OPTIONS),
     ]
 
 
-def explain(problem: Mapping[str, Any], known: Iterable[str]) -> str:
-    """One of pydantic's errors in words. An unknown key is compared with the `known` ones."""
+def _explain(problem: Mapping[str, Any], known: Iterable[str]) -> str:
+    """Put one of pydantic's errors into words."""
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
         return unknown_key(key, known)

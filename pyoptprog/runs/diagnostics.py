@@ -1,4 +1,4 @@
-"""Whether a trained model is any good: beside baselines, and on rows that it has not seen."""
+"""Diagnostics of a fit: a comparison with baselines, warnings, and the importance of columns."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -16,7 +16,7 @@ from pyoptprog.runs.outputs import Outputs
 from pyoptprog.training import importance
 
 Scores = dict[str, Any]
-"""The accuracy or R² on the `train` and the `test` rows, and `by_target` on the last of them."""
+"""The accuracy or R² under `train` and `test`. `by_target` is of the test samples, if any."""
 
 # How a warning names each baseline, and by how much the model must trail it.
 _BASELINES = {
@@ -28,11 +28,11 @@ _UNDERFIT, _OVERFIT = 0.02, 0.1
 
 
 def diagnose(model: Any, data: Dataset, results: Mapping[str, Outputs]) -> dict[str, Any]:
-    """The `comparison`, `importance` and `warnings` of the metrics, from the sampled rows."""
-    parts = [rows for rows in (data.train, data.test) if rows is not None]
+    """The metrics' `comparison`, `importance` and `warnings`, from an excerpt of the samples."""
+    parts = [subset for subset in (data.train, data.test) if subset is not None]
     own = [
-        Outputs(each.values[rows.sampled], each.converged[rows.sampled], None, each.classes)
-        for each, rows in zip(results.values(), parts, strict=True)
+        Outputs(each.values[subset.sampled], each.converged[subset.sampled], None, each.classes)
+        for each, subset in zip(results.values(), parts, strict=True)
     ]
     comparison = {"model": _scores(data, parts, own)}
     for name, found in baselines.predictions(data, parts, own[0].classes):
@@ -46,9 +46,10 @@ def diagnose(model: Any, data: Dataset, results: Mapping[str, Outputs]) -> dict[
 
 
 def _scores(data: Dataset, parts: list[Subset], found: list[Outputs]) -> Scores:
-    key, scores = "r2" if data.task == "regression" else "accuracy", {"test": None}
-    for name, rows, each in zip(("train", "test"), parts, found, strict=False):
-        figures = outputs.score(each, rows.y[rows.sampled], data.targets)
+    key = "r2" if data.task == "regression" else "accuracy"
+    scores = {"test": None}
+    for name, subset, each in zip(("train", "test"), parts, found, strict=False):
+        figures = outputs.score(each, subset.y[subset.sampled], data.targets)
         scores[name] = figures[key]
     by_target = figures.get("by_target") or {data.targets[0]: figures}
     return scores | {"by_target": {target: own[key] for target, own in by_target.items()}}
@@ -58,12 +59,9 @@ def _fit_warnings(comparison: Mapping[str, Scores], measure: str) -> Iterator[st
     train, test = comparison["model"]["train"], comparison["model"]["test"]
     if train is None:
         return
-    # Trees can learn their training rows by heart, so only their test rows show what is there.
-    reached = [
-        scores["test"] if test is not None else None if name == "trees" else scores["train"]
-        for name, scores in comparison.items()
-        if name != "model"
-    ]
+    # Trees can memorise their training samples, so they count only if there are test samples.
+    part, ignored = ("train", {"model", "trees"}) if test is None else ("test", {"model"})
+    reached = [scores[part] for name, scores in comparison.items() if name not in ignored]
     best = max((score for score in reached if score is not None), default=train)
     if max(train, train if test is None else test) < best - _UNDERFIT:
         yield (
@@ -78,7 +76,8 @@ def _fit_warnings(comparison: Mapping[str, Scores], measure: str) -> Iterator[st
 
 
 def _baseline_warnings(comparison: Mapping[str, Scores], measure: str) -> Iterator[str]:
-    own, tested = comparison["model"]["by_target"], comparison["model"]["test"] is not None
+    own = comparison["model"]["by_target"]
+    tested = comparison["model"]["test"] is not None
     for name, (verdict, margin) in _BASELINES.items():
         if name not in comparison or (name == "trees" and not tested):
             continue
@@ -93,22 +92,22 @@ def _baseline_warnings(comparison: Mapping[str, Scores], measure: str) -> Iterat
             )
 
 
-def _importance(model: Any, data: Dataset, rows: Subset) -> dict[str, float | None]:
-    """For each column, most needed first: the cross-entropy gained or the R² lost by shuffling."""
+def _importance(model: Any, data: Dataset, subset: Subset) -> dict[str, float | None]:
+    """Permutation importance, highest first: the cross-entropy gained or the R² lost."""
     encoding = data.encoding
-    if not (encoding and rows.excerpt) or len(encoding.columns) > importance.MOST_COLUMNS:
+    if not (encoding and subset.excerpt) or len(encoding.columns) > importance.MOST_COLUMNS:
         return {}
-    some = importance.rows_to_shuffle(np.arange(len(rows.excerpt)), len(encoding.columns))
-    places = rows.sampled[some]
-    source = Samples(expanded(rows.X[places]), encoding, rows.excerpt.take(some))
+    some = importance.rows_to_shuffle(np.arange(len(subset.excerpt)), len(encoding.columns))
+    places = subset.sampled[some]
+    source = Samples(expanded(subset.X[places]), encoding, subset.excerpt.take(some))
 
     def loss(X: Any) -> float:
         found = outputs.compute(model, replace(source, X=X), "rows")
-        figures = outputs.score(found, rows.y[places], data.targets)
+        figures = outputs.score(found, subset.y[places], data.targets)
         value = np.array(figures.get("cross_entropy", figures.get("r2")), float)
         return float(-value if data.task == "regression" else value)
 
-    # The same rows have been warned of already.
+    # Any warning about these samples has been given already.
     with warnings.catch_warnings(action="ignore"):
         costs = importance.shuffling_costs(loss, source.X, encoding.spans)
     order = np.argsort(-costs, kind="stable")

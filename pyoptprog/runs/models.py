@@ -1,11 +1,11 @@
-"""From a config to an estimator, and from a fitted estimator back to a complete config."""
+"""From a config to its data and its estimator, and from a fit back to a complete config."""
 
 import copy
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from pyoptprog.data.datasets import Dataset
+from pyoptprog.data.datasets import Dataset, load_dataset
 from pyoptprog.data.options import Task
 from pyoptprog.estimators.classifier import ProgramClassifier
 from pyoptprog.estimators.policy import PolicyClassifier
@@ -13,17 +13,21 @@ from pyoptprog.estimators.regressor import ProgramRegressor
 from pyoptprog.names import locate
 from pyoptprog.programs import registry
 from pyoptprog.programs.description import build, describe
-from pyoptprog.runs.config import Config, Constraint, Training, parse_config, unknown_key
+from pyoptprog.runs.config import Config, Constraint, last_layer, parse_config, unknown_key
 from pyoptprog.training.defaults import default_program
+from pyoptprog.training.options import OPTIONS
 
-_SET_ELSEWHERE = {*Training.model_fields, "encode", "random_state", "verbose"}
-_SET_ELSEWHERE |= {"ramps", "trials", "group_copies"}
+_NOT_POLICY_KEYS = {*OPTIONS, "encode", "random_state", "verbose"}
 
 
-def build_estimator(
-    config: Config, task: Task, targets: Sequence[str] = (), *, verbose: bool = False
-) -> Any:
-    """The unfitted estimator that `config` describes. Constraints go by the names `targets`."""
+def load_data(config: Config) -> Dataset:
+    """The training and test samples of `config`."""
+    options = config.training.model_dump(include={"ramps", "group_copies"}, exclude_none=True)
+    return load_dataset(config.data, config.seed, constrained=config.has_constraints, **options)
+
+
+def build_estimator(config: Config, task: Task, targets: Sequence[str] = ()) -> Any:
+    """The unfitted estimator that `config` describes. Constraints name the `targets`."""
     if config.has_constraints and task != "regression":
         raise ValueError(
             "constraints bind the targets of a regression, and this task is classification: "
@@ -32,59 +36,58 @@ def build_estimator(
     if config.policy is None:
         model_class = ProgramRegressor if task == "regression" else ProgramClassifier
         model = model_class(build(_constrained(_program(config), config.constraints, targets)))
-    elif task == "regression":
+    else:
+        model = _build_policy(config.policy, task)
+    options = config.training.model_dump(exclude_none=True)
+    if task == "regression" and options.get("calibrate") is False:
+        # That is true of every regressor, so one config can turn calibration off for any task.
+        del options["calibrate"]
+    if unknown := sorted(options.keys() - model.get_params()):
+        raise ValueError(f"training.{unknown[0]} does not apply to a {type(model).__name__}")
+    return model.set_params(**options, random_state=config.seed)
+
+
+def _build_policy(options: dict[str, Any], task: Task) -> Any:
+    if task == "regression":
         raise ValueError(
             "a policy predicts classes, and this task is regression: if the target holds classes, "
             "use --set data.task=classification"
         )
-    else:
-        model = PolicyClassifier()
-        known = _policy_options(model)
-        if unknown := sorted(config.policy.keys() - known):
-            keys = [f"policy.{name}" for name in known]
-            keys += [f"training.{name}" for name in Training.model_fields]
-            raise ValueError(unknown_key(f"policy.{unknown[0]}", keys))
-        model.set_params(**config.policy)
-    if config.plain and task == "classification":
-        model.set_params(calibrate=False)
-    if config.splits_copies:
-        model.set_params(group_copies=False)
-    options = config.training.model_dump(exclude_none=True)
-    if unknown := sorted(options.keys() - model.get_params()):
-        raise ValueError(f"training.{unknown[0]} does not apply to a {type(model).__name__}")
-    return model.set_params(**options, random_state=config.seed, verbose=verbose)
+    model = PolicyClassifier()
+    known = model.get_params().keys() - _NOT_POLICY_KEYS
+    if unknown := options.keys() - known:
+        keys = [*(f"policy.{name}" for name in known), *(f"training.{name}" for name in OPTIONS)]
+        raise ValueError(unknown_key(f"policy.{min(unknown)}", keys))
+    return model.set_params(**options)
 
 
-def complete_config(config: Config, model: Any) -> Config:
-    """`config` with every option that the fitted `model` took by default or chose from the data."""
+def complete_config(config: Config, data: Dataset, model: Any) -> Config:
+    """`config` with every option that was left to its default or chosen from the data."""
     values = config.to_values()
-    options = model.get_params(deep=False)
-    used = {name: model.settings_.get(name, value) for name, value in options.items()}
-    values["training"] = {name: used[name] for name in Training.model_fields if name in used}
-    if "engine" in values["training"]:
-        values["training"]["engine"] = model.engine_
+    values["data"] |= {"task": data.task, "dtype": data.train.X.dtype.name}
+    if data.encoding:
+        values["data"]["target"] = config.data.target or data.targets
+    chosen = model.settings_ | {"engine": model.engine_}
+    used = {name: chosen.get(name, value) for name, value in model.get_params(deep=False).items()}
+    values["training"] |= {name: used[name] for name in OPTIONS if name in used}
     if config.policy is None:
         values["program"] = describe(build(_program(config)))
     else:
-        values["policy"] = {name: used[name] for name in _policy_options(model)}
+        values["policy"] = {name: used[name] for name in used if name not in _NOT_POLICY_KEYS}
     return parse_config(values)
 
 
-def _policy_options(model: Any) -> list[str]:
-    return [name for name in model.get_params(deep=False) if name not in _SET_ELSEWHERE]
-
-
 def with_program(config: Config, data: Dataset) -> Config:
-    """`config`, with the default program for `data` under whatever keys it gives."""
+    """`config` with its program stated in full, since the default one depends on `data`."""
     if config.policy is not None:
         return config
     return config.model_copy(update={"program": _program(config, data.ramps, data.outputs)})
 
 
-def _program(config: Config, table: bool = False, outputs: int = 1) -> dict[str, Any]:
+def _program(config: Config, ramps: bool = False, outputs: int = 1) -> dict[str, Any]:
     """A program without a kind is the default one, changed by the keys that are given."""
     given = copy.deepcopy(config.program or {})
-    return given if "kind" in given else describe(default_program(table, outputs)) | given
+    return given if "kind" in given else describe(default_program(ramps, outputs)) | given
 
 
 def _constrained(
@@ -93,9 +96,8 @@ def _constrained(
     if not constraints:
         return program
     # Building it first reports its own mistakes, and shows which options it takes.
-    last = program = describe(build(program))
-    while "programs" in last:
-        last = last["programs"][-1]
+    program = describe(build(program))
+    last = last_layer(program)
     if not registry.find(last["kind"]).takes_constraints:
         raise ValueError(
             f"{last['kind']} takes no constraints: use TermSum or LogSumExp, "
@@ -109,9 +111,10 @@ def _constrained(
 
 
 def _by_position(constraint: Constraint, targets: Sequence[str]) -> dict[str, Any]:
+    """Describe a constraint that names its targets as one on the outputs in their order."""
     names = constraint.each or constraint.sum or list(constraint.weights)
     places = locate(names, targets, "a constraint can bind only targets, and the list of targets")
-    lower, upper = constraint.limits
+    lower, upper = constraint.bounds
     if constraint.each:
         return {
             "lower": [lower if at in places else -math.inf for at in range(len(targets))],

@@ -1,8 +1,8 @@
-"""A model's outputs for many rows, and how well they fit the targets."""
+"""A model's outputs for many samples, and how well they fit the targets."""
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,22 +16,23 @@ from pyoptprog.constraints.audit import audit
 from pyoptprog.data.encode.matrices import Factored
 from pyoptprog.data.read.table import spell
 from pyoptprog.data.samples import Samples
-from pyoptprog.engines.solution import Failures, Status
+from pyoptprog.engines.solution import Failures, Solution, Status
 from pyoptprog.names import listed
 
 # A solution keeps what its gradient would need, which can be far larger than its outputs.
-_ROWS_AT_ONCE = 8192
-# Factored rows that could not be folded are written out in full.
+_SAMPLES_AT_ONCE = 8192
+# Only a native program takes factored inputs. For any other, they are multiplied out.
 _VALUES_AT_ONCE = 2**22
-_MOST_ROWS_LISTED = 100
-_CONFIDENCE_BINS = 15
+_MOST_INFEASIBLE_LISTED = 100
+# The calibration curve divides the confidence into this many equal bins.
+_BINS = 15
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """For each row: class probabilities or target values, and how its solver fared.
+    """Each sample's class probabilities or target values, and whether its solver converged.
 
-    Under constraints, `infeasible` has the places of the rows that have no outputs.
+    Under constraints, `infeasible` has the line or number of each sample without outputs.
     """
 
     values: np.ndarray
@@ -46,15 +47,23 @@ class Outputs:
         assert self.classes is not None
         return _places(labels, self.classes)
 
+    @property
+    def unconverged(self) -> int:
+        """The number of feasible samples whose solver did not converge."""
+        return int(np.count_nonzero(~self.converged)) - len(self.infeasible)
+
     def calibration(self, y: np.ndarray) -> np.ndarray:
-        """For each bin of confidence in use: its share of the answers, its mean, its accuracy."""
+        """Three rows: each non-empty bin's share of the answers, mean confidence and accuracy."""
         if y.ndim == 1:
-            sure, right = self.values.max(axis=1), self.values.argmax(axis=1) == self.places_of(y)
+            confidence = self.values.max(axis=1)
+            right = self.values.argmax(axis=1) == self.places_of(y)
         else:
-            chances = self.values[known := ~np.isnan(y)]
-            sure, right = np.maximum(chances, 1 - chances), (chances > 0.5) == y[known]
-        bins = np.minimum(np.nan_to_num(sure) * _CONFIDENCE_BINS, _CONFIDENCE_BINS - 1).astype(int)
-        sums = np.array([np.bincount(bins, each) for each in (None, sure, right)], float)
+            known = ~np.isnan(y)
+            probabilities = self.values[known]
+            confidence = np.maximum(probabilities, 1 - probabilities)
+            right = (probabilities > 0.5) == y[known]
+        bins = np.minimum(np.nan_to_num(confidence) * _BINS, _BINS - 1).astype(int)
+        sums = np.array([np.bincount(bins, each) for each in (None, confidence, right)], float)
         counts, *totals = sums[:, sums[0] > 0]
         return np.array([counts / len(bins), *(total / counts for total in totals)])
 
@@ -72,98 +81,100 @@ def unseen_notes(model: Any, y: np.ndarray) -> list[str]:
     return [note] if unseen else []
 
 
-def compute(model: Any, X: Any, rows: str, known: np.ndarray | None = None) -> Outputs:
-    """Solve every row of `X` once, with one warning about any of these `rows` that fail."""
+def compute(model: Any, X: Any, noun: str, known: np.ndarray | None = None) -> Outputs:
+    """Solve each sample of `X` once. One warning covers all that fail, and calls them `noun`."""
     classifies = is_classifier(model)
-    factored = isinstance(X, Samples) and isinstance(X.X, Factored)
-    step = _VALUES_AT_ONCE // X.shape[1] if factored else _ROWS_AT_ONCE
-    values, converged, iterations, infeasible, limited = [], [], [], [], []
+    values, converged, iterations, infeasible, constrained = [], [], [], [], []
     failures = Failures()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        # The columns have been matched by name already.
-        warnings.filterwarnings("ignore", "X does not have valid feature names")
-        for start in range(0, X.shape[0], step):
-            part = X[start : start + step]
-            if hasattr(model, "solve"):
-                solution = model.solve_quietly(
-                    part, None if known is None else known[start : start + step]
-                )
-                y = solution.y.reshape(part.shape[0], -1)
-                values.append(model.loss_.predict(y) if classifies else y)
-                converged.append(solution.converged)
-                iterations.append(solution.iterations)
-                if (regions := solution.regions) is not None:
-                    if regions.places is None:
-                        regions = replace(regions, places=start + 1 + np.arange(len(y)))
-                    failures = failures.joined(Failures.of(replace(solution, _regions=regions)))
-                    infeasible += regions.places[solution.status == Status.INFEASIBLE].tolist()
-                    limited.append((regions, y))
-            else:
-                values.append(model.predict_proba(part))
-                converged.append(np.isfinite(values[-1]).all(axis=1))
+    for start, solution in _solve_in_batches(model, X, known):
+        y = solution.y.reshape(len(solution.y), -1)
+        values.append(model.loss_.predict(y) if classifies else y)
+        converged.append(solution.converged)
+        iterations.append(solution.iterations)
+        if (regions := solution.regions) is not None:
+            if regions.places is None:
+                regions = replace(regions, places=start + 1 + np.arange(len(y)))
+            failures = failures.joined(Failures.of(replace(solution, _regions=regions)))
+            infeasible += regions.places[solution.status == Status.INFEASIBLE].tolist()
+            constrained.append((regions, y))
     outputs = Outputs(
         np.concatenate(values),
         np.concatenate(converged),
-        np.concatenate(iterations) if iterations else None,
+        np.concatenate(iterations),
         model.classes_ if classifies else None,
-        audit(limited, model.program_.layers()[-1][1].barrier) if limited else None,
+        audit(constrained, model.program_.layers()[-1][1].barrier) if constrained else None,
         infeasible,
     )
-    failures.warn_infeasible("they have no prediction", 3, rows)
-    if failed := np.count_nonzero(~outputs.converged) - len(infeasible):
-        message = f"The solver did not converge on {failed:,} of {X.shape[0]:,} {rows}."
+    failures.warn_infeasible("they have no prediction", 3, noun)
+    if failed := outputs.unconverged:
+        message = f"The solver did not converge on {failed:,} of {X.shape[0]:,} {noun}."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return outputs
 
 
+def _solve_in_batches(
+    model: Any, X: Any, known: np.ndarray | None
+) -> Iterator[tuple[int, Solution]]:
+    """Yield the position of each batch's first sample, and its solution."""
+    factored = isinstance(X, Samples) and isinstance(X.X, Factored)
+    expands = factored and not model.program_.layers()[0][1].native
+    size = _VALUES_AT_ONCE // X.shape[1] if expands else _SAMPLES_AT_ONCE
+    for start in range(0, X.shape[0], size):
+        batch = slice(start, start + size)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            # The columns have been matched by name already.
+            warnings.filterwarnings("ignore", "X does not have valid feature names")
+            solution = model.solve_quietly(X[batch], None if known is None else known[batch])
+        yield start, solution
+
+
 def score(outputs: Outputs, y: np.ndarray, targets: Sequence[str]) -> dict[str, Any]:
-    """The figures for one set of rows, as JSON values. A figure that is undefined is None."""
-    figures: dict[str, Any] = {
-        "rows": len(y),
-        "unconverged": int((~outputs.converged).sum()) - len(outputs.infeasible),
-    }
+    """The figures for one set of samples, as JSON values. A figure that is undefined is None."""
+    counts: dict[str, Any] = {"rows": len(y), "unconverged": outputs.unconverged}
     if outputs.classes is not None:
         shares, confidence, accuracy = outputs.calibration(y)
         error = {"calibration_error": finite(shares @ abs(confidence - accuracy))}
         if y.ndim == 2:
             by_target = {
-                name: _answers(y[:, [k]], outputs.values[:, [k]]) for k, name in enumerate(targets)
+                name: _label_scores(y[:, [k]], outputs.values[:, [k]])
+                for k, name in enumerate(targets)
             }
-            return {**_answers(y, outputs.values), **error, **figures, "by_target": by_target}
+            return {**_label_scores(y, outputs.values), **error, **counts, "by_target": by_target}
         places = outputs.places_of(y)
         likelihood = np.where(places < 0, 0, outputs.values[np.arange(len(y)), places])
-        return {**_hits(outputs.values.argmax(axis=1) == places, likelihood), **error, **figures}
-    by_column = [_errors(*pair) for pair in zip(y.T, outputs.values.T, strict=True)]
-    columns = dict(zip(("r2", "rmse", "mae"), np.array(by_column).T, strict=True))
+        right = outputs.values.argmax(axis=1) == places
+        return {**_class_scores(right, likelihood), **error, **counts}
     if outputs.constraints is not None:
-        figures["infeasible"] = len(outputs.infeasible)
-        figures["infeasible_rows"] = list(outputs.infeasible[:_MOST_ROWS_LISTED])
-        figures["constraints"] = outputs.constraints
-    by_target = {
-        target: {name: finite(column[place]) for name, column in columns.items()}
-        for place, target in enumerate(targets)
-    }
-    means = {name: finite(column.mean()) for name, column in columns.items()}
-    return {**means, **figures, "by_target": by_target}
+        counts["infeasible"] = len(outputs.infeasible)
+        counts["infeasible_rows"] = list(outputs.infeasible[:_MOST_INFEASIBLE_LISTED])
+        counts["constraints"] = outputs.constraints
+    errors = np.array([_errors(*pair) for pair in zip(y.T, outputs.values.T, strict=True)])
+
+    def named(figures: np.ndarray) -> dict[str, float | None]:
+        return dict(zip(("r2", "rmse", "mae"), map(finite, figures), strict=True))
+
+    by_target = {target: named(errors[k]) for k, target in enumerate(targets)}
+    return {**named(errors.mean(axis=0)), **counts, "by_target": by_target}
 
 
-def _hits(right: np.ndarray, likelihood: np.ndarray) -> dict[str, float | None]:
+def _class_scores(right: np.ndarray, likelihood: np.ndarray) -> dict[str, float | None]:
     if not len(right):
         return {"accuracy": None, "cross_entropy": None}
     loss = -np.log(np.maximum(likelihood, 1e-15)).mean(dtype=float)
     return {"accuracy": float(right.mean()), "cross_entropy": finite(loss)}
 
 
-def _answers(truth: np.ndarray, chances: np.ndarray) -> dict[str, float | None]:
-    """A row is right if all of its labels that are known are."""
+def _label_scores(truth: np.ndarray, probabilities: np.ndarray) -> dict[str, float | None]:
+    """With several labels, a sample counts as right if all of its known labels are right."""
     known = ~np.isnan(truth)
-    right = ((chances > 0.5) == truth) | ~known
-    return _hits(right.all(axis=1)[known.any(axis=1)], abs(1 - truth - chances)[known])
+    right = ((probabilities > 0.5) == truth) | ~known
+    likelihood = abs(1 - truth - probabilities)[known]
+    return _class_scores(right.all(axis=1)[known.any(axis=1)], likelihood)
 
 
 def _errors(truth: np.ndarray, predicted: np.ndarray) -> tuple[float, float, float]:
-    """R², and the root mean square and mean absolute errors, of the rows that have both values."""
+    """R², and the root mean square and mean absolute errors, of the samples with both values."""
     both = ~np.isnan(truth + predicted)
     errors = predicted[both] - truth[both]
     if not len(errors):
@@ -174,5 +185,5 @@ def _errors(truth: np.ndarray, predicted: np.ndarray) -> tuple[float, float, flo
 
 
 def finite(number: float | None) -> float | None:
-    """`number` as JSON can hold it."""
+    """`number`, or None if it is not finite, since JSON cannot hold that."""
     return float(number) if number is not None and math.isfinite(number) else None

@@ -21,6 +21,8 @@ from pyoptprog.estimators.inputs import target_names
 from pyoptprog.names import fold, listed, pair_names
 from pyoptprog.runs import outputs
 
+Columns = list[tuple[str, np.ndarray]]
+
 _log = logging.getLogger(__name__)
 
 
@@ -41,10 +43,10 @@ def open_model(path: Path, allow_code: bool, engine: str = "julia") -> Any:
 
 
 def predict(model: Any, source: str, options: DataOptions, known: bool = False) -> pd.DataFrame:
-    """For each row of `source` in order: the prediction, any probabilities, and convergence.
+    """A row for each sample of `source`: its prediction, any probabilities, and convergence.
 
     With `known`, the cells that the table has in its target columns are held fixed, and are
-    written back even for a row that has no prediction.
+    written back even for a sample that has no prediction.
     """
     names = _targets(model, options) if options.target or _encoding(model) else []
     fixed = None
@@ -59,22 +61,12 @@ def predict(model: Any, source: str, options: DataOptions, known: bool = False) 
         if known:
             fixed = _known(read, _targets_to_read(model, options), _missing(model, options))
     result = outputs.compute(model, X, "rows", fixed)
-    if result.classes is None or model.loss_.several_labels:
-        count = result.values.shape[1]
-        if len(names) != count:
-            names = [f"prediction_{place + 1}" for place in range(count)]
-        values = result.values
-        if fixed is not None:
-            values = np.where(np.isnan(fixed), values, fixed)
-        columns = list(zip(names, values.T, strict=True))
-        if result.classes is not None:
-            words = np.array(getattr(_encoding(model), "answers", None) or [[0, 1]] * count, object)
-            said = np.where(result.values > 0.5, words[:, 1], words[:, 0])
-            chances = [(f"probability_{name}", values) for name, values in columns]
-            columns = [*zip(names, said.T, strict=True), *chances]
+    if is_classifier(model) and not model.loss_.several_labels:
+        columns = [((names or ["label"])[0], model.classes_[result.values.argmax(axis=1)])]
+        columns += _probability_columns(model.classes_, result.values)
     else:
-        columns = [((names or ["label"])[0], result.classes[result.values.argmax(axis=1)])]
-        columns += zip((f"probability_{c}" for c in result.classes), result.values.T, strict=True)
+        values = result.values if fixed is None else np.where(np.isnan(fixed), result.values, fixed)
+        columns = _target_columns(model, names, values)
     table: dict[str, np.ndarray] = {}
     for name, values in [*columns, ("converged", result.converged)]:
         while name in table:
@@ -83,27 +75,44 @@ def predict(model: Any, source: str, options: DataOptions, known: bool = False) 
     return pd.DataFrame(table)
 
 
+def _target_columns(model: Any, names: list[str], values: np.ndarray) -> Columns:
+    """A column for each target. A label is spelled as in training, and has a probability."""
+    count = values.shape[1]
+    if len(names) != count:
+        names = [f"prediction_{place + 1}" for place in range(count)]
+    if not is_classifier(model):
+        return list(zip(names, values.T, strict=True))
+    no, yes = np.array(getattr(_encoding(model), "answers", None) or [[0, 1]] * count, object).T
+    answers = np.where(values > 0.5, yes, no)
+    return [*zip(names, answers.T, strict=True), *_probability_columns(names, values)]
+
+
+def _probability_columns(names: Iterable[Any], values: np.ndarray) -> Columns:
+    return [(f"probability_{name}", column) for name, column in zip(names, values.T, strict=True)]
+
+
 def evaluate(model: Any, source: str, options: DataOptions) -> dict[str, Any]:
-    """The figures of `outputs.score` for the rows of `source`."""
+    """The figures of `outputs.score` for the samples of `source`."""
     task: Task = "classification" if is_classifier(model) else "regression"
     names = _targets_to_read(model, options)
     if idx.holds_images(source):
-        rows, _ = load_images(idx.files_to_test(source))
-        X, names = _image_inputs(model, rows.X, source), ["label"]
-        y = rows.y if task == "classification" else rows.y[:, None]
+        images, _ = load_images(idx.files_to_test(source))
+        X = _image_inputs(model, images.X, source)
+        names = ["label"]
+        y = images.y if task == "classification" else images.y[:, None]
     else:
         table = _read(source, options)
         if not names:
             raise ValueError("the model does not know its target: use --set data.target=COLUMN")
         missing, classes = _missing(model, options), getattr(model, "classes_", None)
         table, y, notes = read_targets(table, names, missing, task, classes)
-        _say(notes)
+        _log_notes(notes)
         X = _table_inputs(model, table, options)
     result = outputs.compute(model, X, "rows")
     count = result.values.shape[1] if task == "regression" or model.loss_.several_labels else 1
     if len(names) != count:
         raise ValueError(f"the model has {count} targets, not {listed(names)}")
-    _say(outputs.unseen_notes(model, y))
+    _log_notes(outputs.unseen_notes(model, y))
     return outputs.score(result, y, names)
 
 
@@ -116,11 +125,11 @@ def _missing(model: Any, options: DataOptions) -> list[str]:
 
 
 def _known(table: Table, names: list[str], missing: list[str]) -> np.ndarray:
-    """The targets' cells. A target whose column is absent is free in every row."""
+    """The known value of each target, or NaN. A target without a column is never known."""
     if not names:
         raise ValueError("the model does not know its targets: use --set data.target=COLUMN")
-    there = {*map(fold, table.names)}
-    places = [place for place, name in enumerate(names) if fold(name) in there]
+    present = {*map(fold, table.names)}
+    places = [place for place, name in enumerate(names) if fold(name) in present]
     if not places:
         raise ValueError(f"--known reads the targets, and {table.name} has none of {listed(names)}")
     known = np.full((len(table), len(names)), np.nan)
@@ -142,7 +151,7 @@ def _targets(model: Any, options: DataOptions) -> list[str]:
 
 
 def _targets_to_read(model: Any, options: DataOptions) -> list[str]:
-    """`_targets`, provided that the model does not take one of those columns as an input."""
+    """The targets' columns. It is an error if the model takes one of them as an input."""
     names = _targets(model, options)
     if encoding := _encoding(model):
         inputs = [column.name for column in encoding.columns]
@@ -158,21 +167,21 @@ def _targets_to_read(model: Any, options: DataOptions) -> list[str]:
 
 def _read(source: str, options: DataOptions) -> Table:
     table = read_table(Path(source), options)
-    _say(table.notes)
+    _log_notes(table.notes)
     return table
 
 
 def _image_inputs(model: Any, X: np.ndarray, source: str) -> np.ndarray:
     if _encoding(model):
         raise ValueError(f"the model was trained on a table, and {source} holds images")
-    return _plain_inputs(model, X, f"each image of {source} has {X.shape[1]:,} pixels")
+    return _matrix_inputs(model, X, f"each image of {source} has {X.shape[1]:,} pixels")
 
 
 def _table_inputs(model: Any, table: Table, options: DataOptions) -> Any:
     if encoding := _encoding(model):
         encoding = encoding.model_copy(update={"missing": _missing(model, options)})
         samples = encode_table(encoding, table)
-        _say(samples.gaps.notes(table.name))
+        _log_notes(samples.gaps.notes(table.name))
         return samples
     # A model fitted in Python takes its columns as they are: by name, or else in order.
     names = getattr(model, "feature_names_in_", None)
@@ -181,17 +190,17 @@ def _table_inputs(model: Any, table: Table, options: DataOptions) -> Any:
         names = [name for name in table.names if name not in unused]
     problem = "is empty, and a model fitted in Python has nothing to fill it with"
     X = table.numbers(names, refuse_empty=problem)
-    return _plain_inputs(model, X, f"{table.name} has {len(names):,} columns of inputs")
+    return _matrix_inputs(model, X, f"{table.name} has {len(names):,} columns of inputs")
 
 
-def _plain_inputs(model: Any, X: np.ndarray, found: str) -> np.ndarray:
+def _matrix_inputs(model: Any, X: np.ndarray, found: str) -> np.ndarray:
     if X.shape[1] != model.n_features_in_:
         raise ValueError(f"the model takes {model.n_features_in_:,} inputs, and {found}")
-    # Limits are read from the inputs, and must not be rounded.
-    limited = model.program_.layers()[-1][1].takes_constraints and not is_classifier(model)
-    return X if limited else X.astype(next(iter(model.params_.values())).dtype, copy=False)
+    # Constraints may read the inputs, so a regressor's are not rounded to its precision.
+    exact = model.program_.layers()[-1][1].takes_constraints and not is_classifier(model)
+    return X if exact else X.astype(next(iter(model.params_.values())).dtype, copy=False)
 
 
-def _say(notes: Iterable[str]) -> None:
+def _log_notes(notes: Iterable[str]) -> None:
     for note in notes:
         _log.info("%s", note)

@@ -16,12 +16,9 @@ from pyoptprog.report.training import training_report
 from pyoptprog.runs import diagnostics, outputs
 from pyoptprog.runs.config import Config, anchor_paths, assign, parse_config, read_values
 from pyoptprog.runs.folder import RunFolder
-from pyoptprog.runs.loading import load
-from pyoptprog.runs.models import build_estimator, complete_config, with_program
-from pyoptprog.runs.resuming import resumed
-from pyoptprog.storage import write_text
-
-METRICS_VERSION = 1
+from pyoptprog.runs.models import build_estimator, complete_config, load_data, with_program
+from pyoptprog.storage import read_checkpoint, write_text
+from pyoptprog.storage.configs import METRICS_VERSION
 
 Changes = Sequence[tuple[str, Any]]
 
@@ -39,11 +36,10 @@ def train(
 ) -> tuple[Path, dict[str, Any]]:
     """Run `config_file` with `changes` to its keys, and return the folder and the metrics."""
     config = _config(config_file, changes)
-    folder = (
-        RunFolder(out)
-        if out
-        else RunFolder.default(config.data.source or "", reuse=resume or overwrite)
-    )
+    if out:
+        folder = RunFolder(out)
+    else:
+        folder = RunFolder.default(config.data.source or "", reuse=resume or overwrite)
     with folder.locked():
         resuming = resume and (folder.request.exists() or folder.checkpoint.exists())
         if resuming:
@@ -56,15 +52,17 @@ def train(
         elif not overwrite:
             _refuse_to_overwrite(folder)
 
-        config, data = resumed(config, folder.checkpoint) if resuming else (config, load(config))
+        data = load_data(config)
+        if resuming and folder.checkpoint.exists():
+            _refuse_other_encoding(folder, data)
         config = with_program(config, data)
-        model = build_estimator(config, data.task, data.targets, verbose=verbose)
-        model.set_params(encode=data.encoding is not None)
-        # Before the notes, so that what the estimator refuses is the only line printed.
+        model = build_estimator(config, data.task, data.targets)
+        model.set_params(encode=data.encoding is not None, verbose=verbose)
+        # This comes before the notes, so that a refusal is the only line printed.
         trainer = model.begin_fit(data.inputs(data.train), data.train.y)
         if data.test:
             data.notes.extend(outputs.unseen_notes(model, data.test.y))
-        for line in [describe_data(data), *data.notes]:
+        for line in [_describe_data(data), *data.notes]:
             _log.info("%s", line)
         if resuming:
             _log.info("Resuming the run in %s.", folder.path)
@@ -79,7 +77,7 @@ def train(
             raise
 
 
-def describe_data(data: Dataset) -> str:
+def _describe_data(data: Dataset) -> str:
     """The task and the sizes, in a sentence."""
     classes = f" into {data.outputs:,} classes" if data.train.y.ndim == 1 else ""
     return (
@@ -98,7 +96,7 @@ def _config(file: Path | None, changes: Changes) -> Config:
 
 
 def _same_run(stored_file: Path, file: Path | None, changes: Changes) -> Config:
-    """The config in `stored_file`, provided that nothing else is asked for now."""
+    """The config in `stored_file`. It is an error if `file` or `changes` contradict it."""
     stored = _config(stored_file, ())
     asked = _config(file or stored_file, changes)
     if key := _difference(asked.model_dump(exclude_unset=True), stored.model_dump(), "config"):
@@ -134,47 +132,37 @@ def _refuse_to_overwrite(folder: RunFolder) -> None:
         )
 
 
-def _finish(folder: RunFolder, config: Config, data: Dataset, model: Any) -> dict[str, Any]:
-    history, results = _history(model.history_), {}
-    metrics: dict[str, Any] = {
-        "format_version": METRICS_VERSION,
-        "pyoptprog": __version__,
-        "task": data.task,
-        "targets": data.targets,
-    }
-    for name, rows in (("train", data.train), ("test", data.test)):
-        if rows is not None:
-            result = results[name] = outputs.compute(model, data.inputs(rows), f"{name} rows")
-            figures = outputs.score(result, rows.y, data.targets)
-            metrics |= {f"{name}_{figure}": value for figure, value in figures.items()}
-    # Without test rows their keys are still there, as null.
-    metrics |= {f"test_{figure}": None for figure in figures if data.test is None}
-    metrics |= {
-        "epochs": len(history),
-        "seconds_per_epoch": median(row["seconds"] for row in model.history_),
-        "engine": model.engine_,
-        "parameters": sum(array.size for array in model.params_.values()),
-        "notes": data.notes,
-        "history": history,
-        "trials": [trial | {"history": _history(trial["history"])} for trial in model.trials_],
-        **model.loss_.calibration(),
-        **diagnostics.diagnose(model, data, results),
-    }
+def _refuse_other_encoding(folder: RunFolder, data: Dataset) -> None:
+    """A checkpoint that has no digest of the raw table accepts only the very same encoding."""
+    header, _ = read_checkpoint(folder.checkpoint)
+    stored = None if header["digests_table"] else header["table"]
+    if stored and data.encoding and stored != data.encoding.to_json():
+        raise ValueError(
+            f"the run in {folder.path} cannot be resumed exactly: pyoptprog {header['pyoptprog']} "
+            "began it, and the table is now split or encoded differently. Finish it with that "
+            f"release, use {folder.checkpoint} as a model, or start again with another --out"
+        )
 
-    resolved: dict[str, Any] = {"task": data.task, "dtype": data.train.X.dtype.name}
-    if data.encoding:
-        resolved["target"] = config.data.target or data.targets
-    config = config.model_copy(update={"data": config.data.model_copy(update=resolved)})
-    toml = complete_config(config, model).to_toml()
-    rows = data.test or data.train
+
+def _finish(folder: RunFolder, config: Config, data: Dataset, model: Any) -> dict[str, Any]:
+    """Score the fitted model, write the four results, and return the metrics."""
+    results = {
+        name: outputs.compute(model, data.inputs(subset), f"{name} rows")
+        for name, subset in (("train", data.train), ("test", data.test))
+        if subset is not None
+    }
+    metrics = _metrics(data, model, results)
+    toml = complete_config(config, data, model).to_toml()
+    y = (data.test or data.train).y
+    result = results.get("test", results["train"])
     page = training_report(
         title=Path(config.data.source or "").name,
-        summary=describe_data(data),
+        summary=_describe_data(data),
         data=data,
         metrics=metrics,
         values=result.values,
-        truth=rows.y if rows.y.ndim == 2 else result.places_of(rows.y),
-        calibration=None if result.classes is None else result.calibration(rows.y),
+        truth=y if y.ndim == 2 else result.places_of(y),
+        calibration=None if result.classes is None else result.calibration(y),
         classes=result.classes,
         iterations=result.iterations,
         config=toml,
@@ -192,11 +180,33 @@ def _finish(folder: RunFolder, config: Config, data: Dataset, model: Any) -> dic
     return metrics
 
 
-def _history(epochs: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+def _metrics(data: Dataset, model: Any, results: dict[str, outputs.Outputs]) -> dict[str, Any]:
+    """The values of `metrics.json`. Without test samples, their figures are null."""
+    train = outputs.score(results["train"], data.train.y, data.targets)
+    test = dict.fromkeys(train)
+    if data.test is not None:
+        test = outputs.score(results["test"], data.test.y, data.targets)
+    return {
+        "format_version": METRICS_VERSION,
+        "pyoptprog": __version__,
+        "task": data.task,
+        "targets": data.targets,
+        **{f"train_{name}": value for name, value in train.items()},
+        **{f"test_{name}": value for name, value in test.items()},
+        "epochs": len(model.history_),
+        "seconds_per_epoch": median(epoch["seconds"] for epoch in model.history_),
+        "engine": model.engine_,
+        "parameters": sum(array.size for array in model.params_.values()),
+        "notes": data.notes,
+        "history": _as_json(model.history_),
+        "trials": [trial | {"history": _as_json(trial["history"])} for trial in model.trials_],
+        **model.loss_.calibration(),
+        **diagnostics.diagnose(model, data, results),
+    }
+
+
+def _as_json(history: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     return [
-        {
-            key: value if isinstance(value, int) else outputs.finite(value)
-            for key, value in row.items()
-        }
-        for row in epochs
+        {key: x if isinstance(x, int) else outputs.finite(x) for key, x in epoch.items()}
+        for epoch in history
     ]

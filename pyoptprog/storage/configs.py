@@ -38,7 +38,7 @@ def migrate_experiment(values: Values) -> Values:
 def migrate_run_record(record: Values) -> Values:
     """The stored record of an experiment's run. The settings of a training run are a config."""
     _version(record, RUN_RECORD_VERSION)
-    if record["measure"] == "TEMPORARY train":
+    if record["measure"] == "train":
         return record | {"settings": migrate_config(record["settings"])}
     return record
 

@@ -43,9 +43,7 @@ def load(path: StrPath, *, allow_code: bool = False, engine: str = "julia") -> A
             raise UnsupportedError(f"only Julia runs a {kind}: load it without the NumPy engine")
         model_class = getattr(import_module(f"pyoptprog.{_MODULES[kind]}"), kind)
         options = {"on_numpy": True} if engine == "numpy" else {}
-        # TEMPORARY: `_restore`, until Theory has `from_stored`.
-        restore = getattr(model_class, "from_stored", None) or model_class._restore
-        return restore(header, arrays, allow_code=allow_code, **options)
+        return model_class.from_stored(header, arrays, allow_code=allow_code, **options)
     except (UnsupportedError, UntrustedCodeError):
         raise
     except INVALID_CONTENT as error:

@@ -86,10 +86,10 @@ def migrate_encoding(table: Header) -> Header:
 
 def _migrate_checkpoint(header: Header) -> None:
     """State the rules by which the run held samples out, and what its digest covers."""
-    began_as = header.setdefault("began_as", header["format_version"])
+    began_as = header.pop("began_as", header["format_version"])
     header["hold_out"] = {
         "calibrate": began_as >= 3 and header["options"].get("calibrate", True),
-        "group_copies": not header.get("splits_copies", True),
+        "group_copies": not header.pop("splits_copies", True),
     }
     header["digests_table"] = False
 

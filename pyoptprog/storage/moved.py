@@ -26,7 +26,7 @@ class Record:
 
 
 # For each former module, where its classes are now. Any other class of it becomes a `Record`.
-_MOVED = {
+MOVED = {
     "constraints.precision": {},
     "constraints.regions": {},
     "constraints.rows": {},
@@ -42,7 +42,7 @@ _MOVED = {
 
 def find_spec(name: str) -> ModuleSpec | None:
     """The spec of a stand-in for the module `name`, if it is one that moved."""
-    classes = _MOVED.get(name.removeprefix("pyoptprog."))
+    classes = MOVED.get(name.removeprefix("pyoptprog."))
     return None if classes is None else ModuleSpec(name, _StandInLoader(classes))
 
 
