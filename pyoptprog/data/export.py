@@ -12,7 +12,7 @@ from typing import IO, Any
 import pandas as pd
 
 from pyoptprog.data.read.notation import Notation
-from pyoptprog.storage import atomic_write
+from pyoptprog.files import atomic_write
 
 _SHEET_SHAPE = (2**20 - 1, 2**14)
 

@@ -11,10 +11,10 @@ from pyoptprog.experiments import definition, store
 from pyoptprog.experiments.execution import DONE, Job, run_here
 from pyoptprog.experiments.plan import Plan, forget_files, make_plan
 from pyoptprog.experiments.summary import summarise
+from pyoptprog.files import StrPath
 from pyoptprog.programs import validation
 from pyoptprog.report.reproduction import write_report
 from pyoptprog.runs.folder import RunFolder
-from pyoptprog.storage import StrPath
 
 _log = logging.getLogger(__name__)
 

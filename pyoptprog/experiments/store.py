@@ -8,7 +8,7 @@ from typing import Any
 
 from pyoptprog.experiments.execution import DONE, NOT_RUN, Record, record_of
 from pyoptprog.experiments.plan import Run
-from pyoptprog.storage import write_text
+from pyoptprog.files import write_text
 from pyoptprog.storage.configs import migrate_report, migrate_run_record
 
 

@@ -6,9 +6,9 @@ from numbers import Integral
 from pathlib import Path
 
 from pyoptprog.data.read.delimited import read_lines, split_lines
+from pyoptprog.files import StrPath
 from pyoptprog.logic import columns
 from pyoptprog.logic.facts import MAX_ARITY, Fact, checked_facts
-from pyoptprog.storage import StrPath
 
 # In a shorter file, a fact that shares no name with the others is nothing unusual.
 _MANY_FACTS = 5

@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from pyoptprog.data.export import write_table
+from pyoptprog.files import write_text
 from pyoptprog.report import claims, page
 from pyoptprog.report.claims import Values
-from pyoptprog.storage import write_text
 
 QUICK_NOTICE = "This was a quick run, at reduced sizes: it gives no verdicts on accuracy or speed."
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from pyoptprog.storage import write_text
+from pyoptprog.files import write_text
 
 RESULTS = ("model.npz", "config.toml", "report.html", "metrics.json")
 

@@ -11,13 +11,14 @@ from typing import Any
 
 from pyoptprog._version import __version__
 from pyoptprog.data.datasets import Dataset
+from pyoptprog.files import write_text
 from pyoptprog.names import listed
 from pyoptprog.report.training import training_report
 from pyoptprog.runs import diagnostics, outputs
 from pyoptprog.runs.config import Config, anchor_paths, assign, parse_config, read_values
 from pyoptprog.runs.folder import RunFolder
 from pyoptprog.runs.models import build_estimator, complete_config, load_data, with_program
-from pyoptprog.storage import read_checkpoint, write_text
+from pyoptprog.storage import read_checkpoint
 from pyoptprog.storage.configs import METRICS_VERSION
 
 Changes = Sequence[tuple[str, Any]]

@@ -4,8 +4,8 @@ Whatever an earlier release stored is migrated here, as it is read. No other pac
 version but the present one.
 """
 
+from pyoptprog.files import StrPath
 from pyoptprog.storage.archive import FORMAT_VERSION, Arrays, write
-from pyoptprog.storage.files import StrPath, atomic_write, write_text
 from pyoptprog.storage.loading import UnsupportedError, UntrustedCodeError, load
 from pyoptprog.storage.models import read, read_checkpoint
 from pyoptprog.storage.pickles import (
@@ -21,7 +21,6 @@ __all__ = [
     "StrPath",
     "UnsupportedError",
     "UntrustedCodeError",
-    "atomic_write",
     "load",
     "migrate_estimator",
     "migrate_reduced_problem",
@@ -30,5 +29,4 @@ __all__ = [
     "read",
     "read_checkpoint",
     "write",
-    "write_text",
 ]

@@ -13,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from pyoptprog._version import __version__
-from pyoptprog.storage.files import StrPath, atomic_write
+from pyoptprog.files import StrPath, atomic_write
 
 FORMAT_VERSION = 5
 MAX_FILE_BYTES = 16 * 2**30

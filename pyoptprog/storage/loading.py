@@ -3,8 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from pyoptprog.files import StrPath
 from pyoptprog.storage.archive import damaged
-from pyoptprog.storage.files import StrPath
 from pyoptprog.storage.models import INVALID_CONTENT, read
 
 _MODULES = {

@@ -9,9 +9,9 @@ from pyoptprog.constraints import stated
 from pyoptprog.constraints.columns import Columns
 from pyoptprog.constraints.fitted import Fitted
 from pyoptprog.constraints.parser import AmbiguousLineError, separate
+from pyoptprog.files import StrPath
 from pyoptprog.storage import archive
 from pyoptprog.storage.archive import FORMAT_VERSION, Arrays, Header
-from pyoptprog.storage.files import StrPath
 
 INVALID_CONTENT = (
     ArithmeticError,

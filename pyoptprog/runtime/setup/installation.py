@@ -81,7 +81,7 @@ class Installation:
     """The files and folders without which it must be set up again."""
 
     def save(self, name: str) -> None:
-        from pyoptprog.storage import atomic_write
+        from pyoptprog.files import atomic_write
 
         _record(name).parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(_record(name)) as file:
