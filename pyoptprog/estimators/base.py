@@ -1,7 +1,8 @@
 """What the classifier and the regressor share: fitting, solving, model files and pickles."""
 
+from dataclasses import KW_ONLY, dataclass, field
 from operator import attrgetter
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
@@ -27,17 +28,8 @@ from pyoptprog.training.options import check_options, without_none
 from pyoptprog.training.trainer import Trainer
 from pyoptprog.training.training_set import TrainingSet
 
-# The attributes that a pickle holds in the form of a model file.
-_STORED = {
-    "model_",
-    "covariance_",
-    "table_",
-    "n_features_in_",
-    "feature_names_in_",
-    "_raw_names",
-    "_names_of_targets",
-    "_solves_with",
-}
+# What `inputs.py` keeps of the columns. A pickle holds it in the form of a model file's header.
+_COLUMNS = ("table_", "n_features_in_", "feature_names_in_", "_raw_names", "_names_of_targets")
 
 
 def fitted_attribute(path: str) -> Any:
@@ -47,19 +39,35 @@ def fitted_attribute(path: str) -> Any:
     return property(attrgetter(path), lambda self, value: setattr(get_owner(self), name, value))
 
 
+@dataclass(repr=False, eq=False)
 class ProgramEstimator(BaseEstimator):
     """Reads the user's data for a `Trainer`, and keeps the `Model` that it trains as `model_`.
 
-    A subclass states the options, and chooses the loss.
+    The fields are the constructor's options, which `ProgramClassifier` describes. A subclass
+    chooses the loss.
     """
 
-    program: Program | None
-    tol: float | None
-    encode: bool
-    verbose: bool
-    random_state: Any
+    program: Program | None = None
+    _: KW_ONLY
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    schedule: str = "cosine"
+    optimizer: str = "adam"
+    weight_decay: float | None = None
+    dropout: float | None = None
+    validation_fraction: float = 0.0
+    patience: int | None = None
+    tol: float | None = None
+    engine: str = "auto"
+    encode: bool = False
+    ramps: bool = True
+    trials: bool = True
+    group_copies: bool = True
+    verbose: bool = False
+    random_state: Any = None
 
-    model_: Model
+    model_: Model = field(init=False)
     program_ = fitted_attribute("model_.program")
     loss_ = fitted_attribute("model_.loss")
     engine_ = fitted_attribute("model_.engine")
@@ -68,6 +76,8 @@ class ProgramEstimator(BaseEstimator):
     params_ = fitted_attribute("model_.state.params")
     history_ = fitted_attribute("model_.state.history")
 
+    _loss_type: ClassVar[Any]
+    """The class whose `from_stored` reads this estimator's loss."""
     _solves_with = "auto"
     """The engine of predictions. `load` may set it, and a copy keeps it, but no file does."""
 
@@ -241,30 +251,22 @@ class ProgramEstimator(BaseEstimator):
         options = self.get_params(deep=False) | {"random_state": self._seed()}
         if options.get("program") is not None:
             options["program"] = describe(options["program"])
-        header, arrays = self._stored()
+        header, arrays = self.model_.to_stored()
         header |= {"options": options, "program": describe(self.program_)}
-        return type(self).__name__, header, arrays
+        return type(self).__name__, header | inputs.describe_columns(self), arrays
 
     def _seed(self) -> Any:
         """`random_state` if it is a number. A file cannot hold a generator."""
         return self.random_state if isinstance(self.random_state, int | np.integer) else None
 
-    def _stored(self) -> tuple[dict[str, Any], storage.Arrays]:
-        """What a file and a pickle have in common: all that was learned, but the program."""
-        header, arrays = self.model_.to_stored()
-        return header | inputs.describe_columns(self), arrays
-
     def _restore(
         self, program: Program, state: State, header: dict[str, Any], arrays: storage.Arrays
     ) -> None:
-        """The inverse of `_stored`."""
-        loss = self._stored_loss(header, arrays)
+        """Take the model and the columns that a file or a pickle describes."""
+        loss = self._loss_type.from_stored(header, arrays)
         settings, trials = dict(header["settings"]), list(header["trials"])
         self.model_ = Model(program, loss, header["engine"], settings, state, trials)
         inputs.restore_columns(self, header, len(state.input_scales))
-
-    def _stored_loss(self, header: dict[str, Any], arrays: storage.Arrays) -> Loss:
-        raise NotImplementedError
 
     @classmethod
     def from_stored(
@@ -309,14 +311,15 @@ class ProgramEstimator(BaseEstimator):
 
         The options and the program stay objects, since they may be of the user's own classes.
         """
-        attributes = {name: value for name, value in vars(self).items() if name not in _STORED}
+        learned = ("model_", "_solves_with", *_COLUMNS)
+        attributes = {name: value for name, value in vars(self).items() if name not in learned}
         state = {"format_version": storage.FORMAT_VERSION, "attributes": attributes}
         if not self.__sklearn_is_fitted__():
             return state
-        header, arrays = self._stored()
+        header, arrays = self.model_.to_stored()
         return state | {
             "program": self.program_,
-            "header": header,
+            "header": header | inputs.describe_columns(self),
             "arrays": arrays | self.model_.state.to_arrays(),
             "on_numpy": self._solves_with == "numpy",
         }

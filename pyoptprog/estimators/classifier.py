@@ -1,5 +1,6 @@
 """Classification: a program's outputs are the logits of the classes."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -7,7 +8,6 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 
-from pyoptprog import storage
 from pyoptprog.estimators import inputs
 from pyoptprog.estimators.base import ProgramEstimator, fitted_attribute
 from pyoptprog.names import check_row_order, select_targets
@@ -15,6 +15,7 @@ from pyoptprog.programs.base import Program
 from pyoptprog.training.losses import BinaryCrossEntropy, ClassificationLoss, CrossEntropy, Loss
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class ProgramClassifier(ClassifierMixin, ProgramEstimator):
     """A classifier whose logits are the solution of `program`, trained on cross-entropy.
 
@@ -53,53 +54,12 @@ class ProgramClassifier(ClassifierMixin, ProgramEstimator):
     classes_, settings_, program_, engine_ : the labels, and what was used to train.
     """
 
+    label_smoothing: float | None = None
+    calibrate: bool = True
+
     classes_ = fitted_attribute("model_.loss.classes")
     temperature_ = fitted_attribute("model_.loss.temperature")
-
-    def __init__(
-        self,
-        program: Program | None = None,
-        *,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        schedule: str = "cosine",
-        optimizer: str = "adam",
-        weight_decay: float | None = None,
-        dropout: float | None = None,
-        label_smoothing: float | None = None,
-        validation_fraction: float = 0.0,
-        patience: int | None = None,
-        calibrate: bool = True,
-        tol: float | None = None,
-        engine: str = "auto",
-        encode: bool = False,
-        ramps: bool = True,
-        trials: bool = True,
-        group_copies: bool = True,
-        verbose: bool = False,
-        random_state: Any = None,
-    ) -> None:
-        self.program = program
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.schedule = schedule
-        self.optimizer = optimizer
-        self.weight_decay = weight_decay
-        self.dropout = dropout
-        self.label_smoothing = label_smoothing
-        self.validation_fraction = validation_fraction
-        self.patience = patience
-        self.calibrate = calibrate
-        self.tol = tol
-        self.engine = engine
-        self.encode = encode
-        self.ramps = ramps
-        self.trials = trials
-        self.group_copies = group_copies
-        self.verbose = verbose
-        self.random_state = random_state
+    _loss_type = ClassificationLoss
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -145,9 +105,6 @@ class ProgramClassifier(ClassifierMixin, ProgramEstimator):
             return BinaryCrossEntropy(np.arange(y.shape[1]))
         check_classification_targets(y)
         return CrossEntropy(np.unique(y))
-
-    def _stored_loss(self, header: dict[str, Any], arrays: storage.Arrays) -> Loss:
-        return ClassificationLoss.from_stored(header, arrays)
 
     def _given_program(self) -> Program | None:
         program = super()._given_program()

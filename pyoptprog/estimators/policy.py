@@ -1,5 +1,6 @@
 """The reinforcement-learning proposal of section 5.3 of the thesis."""
 
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NoReturn
 
 from pyoptprog.estimators.classifier import ProgramClassifier
@@ -7,17 +8,15 @@ from pyoptprog.programs import validation
 from pyoptprog.programs.base import Program, Shapes, affine_shapes
 
 
+@dataclass(repr=False, eq=False)
 class Policy(Program):
     """The greedy play of a policy, in the form that the trainer takes. It has no reverse rule."""
 
-    def __init__(
-        self, units: int, steps: int, step_size: float, rollouts: int, entropy: float
-    ) -> None:
-        self.units = units
-        self.steps = steps
-        self.step_size = step_size
-        self.rollouts = rollouts
-        self.entropy = entropy
+    units: int
+    steps: int
+    step_size: float
+    rollouts: int
+    entropy: float
 
     def check(self) -> None:
         validation.check_count("units", self.units, 1, validation.MAX_TERMS)
@@ -42,6 +41,7 @@ class Policy(Program):
         }
 
 
+@dataclass(repr=False, eq=False)
 class PolicyClassifier(ProgramClassifier):
     """A classifier whose logits `y` are built by discrete steps, which a learned policy chooses.
 
@@ -59,53 +59,19 @@ class PolicyClassifier(ProgramClassifier):
     The other options and the attributes are as in `ProgramClassifier`.
     """
 
-    def __init__(
-        self,
-        units: int = 200,
-        *,
-        steps: int = 3,
-        step_size: float = 1.5,
-        rollouts: int = 8,
-        entropy: float = 0.3,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        schedule: str = "cosine",
-        weight_decay: float | None = None,
-        dropout: float | None = None,
-        validation_fraction: float = 0.0,
-        patience: int | None = None,
-        calibrate: bool = True,
-        encode: bool = False,
-        ramps: bool = True,
-        trials: bool = True,
-        group_copies: bool = True,
-        verbose: bool = False,
-        random_state: Any = None,
-    ) -> None:
-        self.units = units
-        self.steps = steps
-        self.step_size = step_size
-        self.rollouts = rollouts
-        self.entropy = entropy
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.schedule = schedule
-        self.weight_decay = weight_decay
-        self.dropout = dropout
-        self.validation_fraction = validation_fraction
-        self.patience = patience
-        self.calibrate = calibrate
-        self.encode = encode
-        self.ramps = ramps
-        self.trials = trials
-        self.group_copies = group_copies
-        self.verbose = verbose
-        self.random_state = random_state
+    units: int = 200
+    _: KW_ONLY
+    steps: int = 3
+    step_size: float = 1.5
+    rollouts: int = 8
+    entropy: float = 0.3
 
-    # A play has a fixed number of steps, so there is no tolerance to choose.
-    tol = None
+    # A policy does not take these options of a classifier.
+    program: None = field(default=None, init=False)
+    optimizer: str = field(default="adam", init=False)
+    label_smoothing: None = field(default=None, init=False)
+    tol: None = field(default=None, init=False)
+    engine: str = field(default="native", init=False)
 
     def sensitivity(self, X: Any) -> NoReturn:
         raise ValueError("a policy takes discrete steps, so its predictions have no derivative")

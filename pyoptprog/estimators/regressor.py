@@ -22,7 +22,6 @@ from pyoptprog.names import check_row_order, select_targets
 from pyoptprog.programs.base import Program
 from pyoptprog.training.checkpoints import ModelFile
 from pyoptprog.training.losses import Loss, SquaredError, r2_where_present
-from pyoptprog.training.model import State
 from pyoptprog.training.training_set import TrainingSet
 
 # The residuals' covariance costs the square of the number of targets, and a known output the cube.
@@ -49,50 +48,10 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         how the other targets adjust to `known` ones.
     """
 
-    covariance_: Any = None
+    covariance_ = fitted_attribute("model_.loss.covariance")
     target_mean_ = fitted_attribute("model_.loss.mean")
     target_scale_ = fitted_attribute("model_.loss.scale")
-
-    def __init__(
-        self,
-        program: Program | None = None,
-        *,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        schedule: str = "cosine",
-        optimizer: str = "adam",
-        weight_decay: float | None = None,
-        dropout: float | None = None,
-        validation_fraction: float = 0.0,
-        patience: int | None = None,
-        tol: float | None = None,
-        engine: str = "auto",
-        encode: bool = False,
-        ramps: bool = True,
-        trials: bool = True,
-        group_copies: bool = True,
-        verbose: bool = False,
-        random_state: Any = None,
-    ) -> None:
-        self.program = program
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.schedule = schedule
-        self.optimizer = optimizer
-        self.weight_decay = weight_decay
-        self.dropout = dropout
-        self.validation_fraction = validation_fraction
-        self.patience = patience
-        self.tol = tol
-        self.engine = engine
-        self.encode = encode
-        self.ramps = ramps
-        self.trials = trials
-        self.group_copies = group_copies
-        self.verbose = verbose
-        self.random_state = random_state
+    _loss_type = SquaredError
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One more pass over these samples, at a constant rate. The first call sets the scales."""
@@ -202,30 +161,16 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
             return self.loss_.predict(outputs)
         return regions.to_stated_units(outputs, exact=self.program_.layers()[-1][1].barrier == 0)
 
-    def _stored(self) -> tuple[dict[str, Any], storage.Arrays]:
-        header, arrays = super()._stored()
-        if self.covariance_ is not None:
-            arrays["covariance"] = self.covariance_
-        return header, arrays
-
-    def _stored_loss(self, header: dict[str, Any], arrays: storage.Arrays) -> Loss:
-        return SquaredError.from_stored(header, arrays)
-
-    def _restore(
-        self, program: Program, state: State, header: dict[str, Any], arrays: storage.Arrays
-    ) -> None:
-        super()._restore(program, state, header, arrays)
-        loss = self.loss_
-        self.covariance_ = arrays.get("covariance")
-        if self.covariance_ is not None and self.covariance_.shape != loss.mean.shape * 2:
-            raise ValueError("its covariance does not match its targets")
-        # A pickle has no such key, since its program holds the constraints as they were stated.
-        if described := header.get("constraints"):
-            last: Any = program.layers()[-1][1]
-            last.constraints = Fitted.from_json(
-                described, last.constraints, self._targets(loss), loss.mean, loss.scale
-            )
+    @classmethod
+    def from_stored(cls, header: dict[str, Any], arrays: storage.Arrays, **options: Any) -> Self:
+        """The regressor that a model file holds, with its constraints as they were stated."""
+        estimator = super().from_stored(header, arrays, **options)
+        if header["constraints"]:
+            loss, last = estimator.loss_, estimator.program_.layers()[-1][1]
+            units = estimator._targets(loss), loss.mean, loss.scale
+            last.constraints = Fitted.from_json(header["constraints"], last.constraints, *units)
             last.compiled(loss.n_outputs)
+        return estimator
 
     def _file(self) -> ModelFile:
         kind, header, arrays = super()._file()

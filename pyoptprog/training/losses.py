@@ -227,12 +227,14 @@ def _check_columns(y: np.ndarray, expected: int) -> None:
 class RegressionLoss(Loss):
     """The predictions are `mean + scale * outputs`, so training starts at about `mean`.
 
-    `vector` says whether the one target was given as a vector.
+    `vector` says whether the one target was given as a vector. `covariance` is that of the
+    training residuals, if the estimator has measured it.
     """
 
     mean: np.ndarray
     scale: np.ndarray
     vector: bool = False
+    covariance: np.ndarray | None = None
 
     training_tol = 1e-3
 
@@ -263,13 +265,18 @@ class RegressionLoss(Loss):
 
     def to_stored(self) -> tuple[dict[str, Any], Arrays]:
         arrays = {"target_mean": self.mean, "target_scale": self.scale}
+        if self.covariance is not None:
+            arrays["covariance"] = self.covariance
         return {"vector_target": self.vector}, arrays
 
     @classmethod
     def from_stored(cls, header: dict[str, Any], arrays: Arrays) -> Self:
         stored = np.stack([arrays["target_mean"], arrays["target_scale"]])
         mean, scale = check_finite("the targets", stored, np.dtype(float))
-        return cls(mean, scale, bool(header["vector_target"]))
+        covariance = arrays.get("covariance")
+        if covariance is not None and covariance.shape != mean.shape * 2:
+            raise ValueError("its covariance does not match its targets")
+        return cls(mean, scale, bool(header["vector_target"]), covariance)
 
 
 class SquaredError(RegressionLoss):

@@ -4,10 +4,9 @@ The estimators' constructors take these options, and a config's `[training]` sec
 this schema. `defaults.py` chooses the values that depend on the data.
 """
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -20,86 +19,57 @@ Settings = dict[str, Any]
 """The values of `SETTINGS` with which a model trains, once the defaults have been chosen."""
 
 
-class Count:
-    """A whole number of at least 1, or None."""
+class Option(NamedTuple):
+    """`check(name, value)` raises ValueError for a bad value. A number may also be None.
 
-    type = int
-    default = None
-    bounds = {"ge": 1}
+    `bounds` states a number's range again for configs, by pydantic's keywords.
+    """
 
-    def check(self, name: str, value: Any) -> None:
-        if value is not None:
-            validation.check_count(name, value, 1, 10**9)
-
-
-@dataclass(frozen=True)
-class Number:
-    """A positive number that is less than `below`, or None. With `zero`, it may also be 0."""
-
-    zero: bool = False
-    below: float = math.inf
-    default: float | None = None
-    type = float
-
-    @property
-    def bounds(self) -> dict[str, float]:
-        lower: dict[str, float] = {"ge": 0} if self.zero else {"gt": 0}
-        return lower if self.below == math.inf else lower | {"lt": self.below}
-
-    def check(self, name: str, value: Any) -> None:
-        if value is not None:
-            validation.check_number(name, value, zero=self.zero, below=self.below)
+    type: Any
+    default: Any
+    check: Callable[[str, Any], None]
+    bounds: Mapping[str, float] = {}
 
 
-class Choice:
-    """One of some words, of which the first is the default."""
-
-    bounds: dict[str, float] = {}
-
-    def __init__(self, *words: str) -> None:
-        self.words = words
-        self.default = words[0]
-        self.type: Any = Literal[words]
-
-    def check(self, name: str, value: Any) -> None:
-        validation.check_choice(name, value, self.words)
+def _check_switch(name: str, value: Any) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}")
 
 
-class Switch:
-    """A step of the fit that is on unless it is set to False."""
-
-    type = bool
-    default = True
-    bounds: dict[str, float] = {}
-
-    def check(self, name: str, value: Any) -> None:
-        if not isinstance(value, bool | np.bool_):
-            raise ValueError(f"{name} must be True or False, not {value!r}")
+def _choice(*words: str) -> Option:
+    """One of the `words`, of which the first is the default."""
+    return Option(Literal[words], words[0], partial(validation.check_choice, choices=words))
 
 
-Option = Count | Number | Choice | Switch
+_COUNT = Option(int, None, partial(validation.check_count, least=1, most=10**9), {"ge": 1})
+_POSITIVE = Option(float, None, validation.check_number, {"gt": 0})
+_NOT_NEGATIVE = Option(float, None, partial(validation.check_number, zero=True), {"ge": 0})
+_SHARE = Option(
+    float, None, partial(validation.check_number, zero=True, below=1), {"ge": 0, "lt": 1}
+)
+_SWITCH = Option(bool, True, _check_switch)
 
 SETTINGS: dict[str, Option] = {
-    "epochs": Count(),
-    "batch_size": Count(),
-    "learning_rate": Number(),
-    "schedule": Choice("cosine", "constant"),
-    "optimizer": Choice("adam", "line_search"),
-    "weight_decay": Number(zero=True),
-    "dropout": Number(zero=True, below=1),
-    "label_smoothing": Number(zero=True, below=1),
-    "validation_fraction": Number(zero=True, below=1, default=0.0),
-    "patience": Count(),
-    "tol": Number(),
+    "epochs": _COUNT,
+    "batch_size": _COUNT,
+    "learning_rate": _POSITIVE,
+    "schedule": _choice("cosine", "constant"),
+    "optimizer": _choice("adam", "line_search"),
+    "weight_decay": _NOT_NEGATIVE,
+    "dropout": _SHARE,
+    "label_smoothing": _SHARE,
+    "validation_fraction": _SHARE._replace(default=0.0),
+    "patience": _COUNT,
+    "tol": _POSITIVE,
 }
 """The options that steer the epochs. A fitted estimator reports them as `settings_`."""
 
 OPTIONS: dict[str, Option] = SETTINGS | {
-    "engine": Choice("auto", "native", "flux"),
-    "calibrate": Switch(),
-    "ramps": Switch(),
-    "trials": Switch(),
-    "group_copies": Switch(),
+    "engine": _choice("auto", "native", "flux"),
+    "calibrate": _SWITCH,
+    "ramps": _SWITCH,
+    "trials": _SWITCH,
+    "group_copies": _SWITCH,
 }
 
 
@@ -107,7 +77,8 @@ def check_options(given: Mapping[str, Any]) -> Options:
     """Every option's checked value in `given`, or else its default. Other keys are ignored."""
     options = {name: given.get(name, option.default) for name, option in OPTIONS.items()}
     for name, option in OPTIONS.items():
-        option.check(name, options[name])
+        if options[name] is not None or option.type not in (int, float):
+            option.check(name, options[name])
     if options["patience"] and not options["validation_fraction"]:
         raise ValueError("patience watches the validation loss: set validation_fraction above 0")
     if options["optimizer"] == "line_search" and (options["weight_decay"] or options["dropout"]):
