@@ -16,6 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import pyoptprog as op
+from pyoptprog.training.options import OPTIONS
 from pyoptprog.training.steps import Stepper
 
 SMALL = op.TermSum(20, quadratic_rows=3)
@@ -155,6 +156,38 @@ def test_partial_fit_goes_on_after_loading(iris, tmp_path):
     for _ in range(30):
         model.partial_fit(*iris)
     assert len(model.history_) == 31 and model.score(*iris) > 0.9
+
+
+@pytest.mark.parametrize(
+    "duplicate",
+    [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))],
+    ids=["copy", "pickle"],
+)
+def test_a_copy_keeps_the_optimizer_and_what_no_model_file_holds(duplicate, iris):
+    X, Y = iris[0][:, :2], iris[0][:, 2:]
+    model = op.ProgramRegressor(SMALL, epochs=2, random_state=np.random.RandomState(0)).fit(X, Y)
+    model.note_ = "the user's own"
+    other = duplicate(model)
+    assert other.note_ == model.note_
+    assert other.random_state.randint(2**31) == model.random_state.randint(2**31)
+    for each in other, model:
+        each.partial_fit(X, Y)
+    assert len(model.history_) == 3
+    np.testing.assert_array_equal(other.predict(X), model.predict(X))
+    np.testing.assert_array_equal(other.covariance_, model.covariance_)
+
+
+def test_the_constructor_and_the_schema_have_the_same_options():
+    stated = op.ProgramClassifier().get_params()
+    for name in "program", "encode", "verbose", "random_state":
+        del stated[name]
+    assert stated == {name: option.default for name, option in OPTIONS.items()}
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_a_bad_option_is_refused_by_its_name(name, iris):
+    with pytest.raises(ValueError, match=f"^{name} must be"):
+        op.ProgramClassifier(SMALL, **{name: -1}).fit(*iris)
 
 
 def test_divergence_names_a_remedy_and_keeps_finite_parameters(iris):

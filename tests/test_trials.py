@@ -92,3 +92,31 @@ def test_a_checkpoint_keeps_the_trials_and_the_temperature(encode, stop, tmp_pat
     resumed = clone(model).fit(X, y, checkpoint=path)
     assert list(resumed.trials_) == list(model.trials_)
     np.testing.assert_array_equal(resumed.predict_proba(X), unbroken.predict_proba(X))
+
+
+def test_a_table_trains_without_trials_and_without_ramps_as_an_array_does():
+    X, y = table(100)
+    model = op.ProgramRegressor(SMALL, epochs=2, encode=True, trials=False, random_state=0)
+    assert not model.fit(X, y).trials_ and model.table_.ramps
+    assert not model.set_params(trials=True, ramps=False).fit(X, y).trials_
+    encoded = model.table_.transform(X)
+    of_array = clone(model).set_params(encode=False).fit(encoded, y)
+    assert of_array.settings_ == model.settings_
+    np.testing.assert_array_equal(of_array.predict(encoded), model.predict(X))
+
+
+def test_a_checkpoint_knows_its_table_by_the_raw_cells(tmp_path, monkeypatch):
+    X, y = table(100)
+    path = tmp_path / "state.npz"
+    model = op.ProgramRegressor(SMALL, epochs=2, encode=True, trials=False, random_state=0)
+    encoded = model.fit(X, y, checkpoint=path).table_.transform(X)
+    content = path.read_bytes()
+    with pytest.raises(ValueError, match="other data"):
+        clone(model).fit(X.assign(x=np.nextafter(X.x, 9)), y, checkpoint=path)
+    assert path.read_bytes() == content
+
+    # Another processor rounds the encoding differently.
+    arctan = np.arctan
+    monkeypatch.setattr(np, "arctan", lambda values: arctan(values) * (1 + 1e-15))
+    assert (model.table_.transform(X) != encoded).any()
+    assert clone(model).fit(X, y, checkpoint=path).history_ == model.history_
