@@ -40,7 +40,7 @@ def test_a_wild_training_cell_does_no_harm(wild):
 def test_partial_fit_leaves_out_a_wild_row_and_keeps_rows_that_have_drifted():
     y = 2 * X.x.to_numpy()
     model = op.ProgramRegressor(encode=True, random_state=0).partial_fit(X, y)
-    assert not model.table_.wild_rows(Table(X + 1000)).any()
+    assert not model.table_.outliers(Table(X + 1000)).any()
     expected = copy.deepcopy(model).partial_fit(X[:-1], y[:-1]).predict(X)
     with pytest.warns(UserWarning) as caught:
         model.partial_fit(X.assign(x=X.x.mask(X.index == 199, 1e12)), y)

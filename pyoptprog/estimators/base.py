@@ -1,6 +1,6 @@
 """What the classifier and the regressor share: fitting, solving, model files and pickles."""
 
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from operator import attrgetter
 from typing import Any, ClassVar, Self
 
@@ -108,15 +108,14 @@ class ProgramEstimator(BaseEstimator):
         self._require_julia("training")
         arguments = self.get_params(deep=False)
         options = check_options(arguments)
+        # Reading the data sets attributes, so a clone does that until nothing can be refused.
         new = clone(self)
-        samples, y, weights, rows = inputs.read_training_data(
+        data = inputs.read_training_data(
             new, X, y, sample_weight, reset=True, ramps=options["ramps"], encoding=encoding
         )
-        loss = new._new_loss(y if classes is None else classes, weights)
-        program = new._new_program(samples, loss)
-        data = TrainingSet(
-            samples.X, y, weights, rows, new._regions(program, loss, samples), samples
-        )
+        loss = new._new_loss(data.y if classes is None else classes, data.weights)
+        program = new._new_program(data.source, loss)
+        data = replace(data, regions=new._regions(program, loss, data.source))
         seed = int(check_random_state(self.random_state).randint(2**31))
         trainer = Trainer.start(data, program, loss, options, seed)
 
@@ -136,11 +135,8 @@ class ProgramEstimator(BaseEstimator):
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         if self.__sklearn_is_fitted__():
             self._require_julia("training")
-            samples, y, weights, rows = inputs.read_training_data(
-                self, X, y, sample_weight, reset=False
-            )
-            regions = self._regions(self.program_, self.loss_, samples)
-            data = TrainingSet(samples.X, y, weights, rows, regions, samples)
+            data = inputs.read_training_data(self, X, y, sample_weight, reset=False)
+            data = replace(data, regions=self._regions(self.program_, self.loss_, data.source))
             # An option that is None keeps the value that was chosen for it.
             options = check_options(self.settings_ | without_none(self.get_params(deep=False)))
             trainer = Trainer.continuing(self.model_, data, options)
@@ -193,7 +189,7 @@ class ProgramEstimator(BaseEstimator):
 
         It is that of a regressor's `predict`, or of a classifier's `predict_proba`, in your units
         and through the encoding and the constraints. A date counts in days. Text, an empty cell, a
-        column that the model does not read and an infeasible row have NaN.
+        column that the model does not read and an infeasible sample have NaN.
         """
         self._require_julia("sensitivity")
         samples = self._samples(X)

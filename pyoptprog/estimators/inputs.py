@@ -15,7 +15,7 @@ import inspect
 import warnings
 from dataclasses import replace
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -28,18 +28,7 @@ from pyoptprog.data.samples import Samples, encode_table
 from pyoptprog.engines.arrays import INPUT_CHECKS, Inputs, Params, is_ready
 from pyoptprog.names import check_row_order, column_names, select_inputs, select_targets
 from pyoptprog.programs.base import Program
-
-
-class TrainingData(NamedTuple):
-    """Checked training data, of which only the samples at the positions `rows` train.
-
-    `weights` have the mean 1 over those samples, or are empty.
-    """
-
-    samples: Samples
-    y: np.ndarray
-    weights: np.ndarray
-    rows: np.ndarray
+from pyoptprog.training.training_set import TrainingSet
 
 
 def read_inputs(model: Any, X: Any) -> Samples:
@@ -62,7 +51,7 @@ def read_training_data(
     reset: bool,
     ramps: bool = True,
     encoding: Any = None,
-) -> TrainingData:
+) -> TrainingSet:
     """Check the arguments of `fit` or `partial_fit`.
 
     With `reset`, `model` learns its columns. If it encodes them, it takes the given `encoding`, as
@@ -97,7 +86,7 @@ def read_training_data(
         # Dividing by the largest weight first keeps the mean from overflowing.
         weights = weights / weights.max()
         weights = weights / weights[rows].mean()
-    return TrainingData(replace(samples, X=matrix), y, weights.astype(matrix.dtype), rows)
+    return TrainingSet(matrix, y, weights.astype(matrix.dtype), rows, replace(samples, X=matrix))
 
 
 def raw_samples(X: Any, names: list[str] | None, by_name: bool) -> Samples:

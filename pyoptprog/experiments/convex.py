@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from pyoptprog.data.samples import Samples
 from pyoptprog.engines.arrays import Params
 from pyoptprog.programs.description import build
 from pyoptprog.programs.smooth import TermSum
@@ -32,7 +33,9 @@ def xor(program: dict[str, Any], iterations: int = 500, seed: int = 0) -> dict[s
     settings = choose_settings(options, _CORNERS.shape, classifies=False)
     loss = SquaredError(mean=np.zeros(1), scale=np.ones(1))
     state = State.begin(seed, params, np.ones(2))
-    data = TrainingSet(_CORNERS, _XOR, weights=np.zeros(0), rows=np.arange(4))
+    data = TrainingSet(
+        _CORNERS, _XOR, weights=np.zeros(0), rows=np.arange(4), source=Samples(_CORNERS)
+    )
     run_epochs(Model(model, loss, "native", settings, state), data)
     y = model.solve(state.params, _CORNERS).y
     return {

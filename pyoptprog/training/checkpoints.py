@@ -99,7 +99,7 @@ def _identity(model: Model, data: TrainingSet, seed: int | None, digests_table: 
     A table counts by its raw cells, since the last bits of its encoding depend on the processor.
     """
     digest = hashlib.sha256(str(data.X.shape).encode())
-    if digests_table and data.source is not None:
+    if digests_table:
         digest.update(f"{data.source.digest}".encode())
         parts = []
     else:

@@ -1,6 +1,6 @@
 """The losses. Each knows its valid targets, its starting point and its link to predictions.
 
-A new loss is a class here, and a Julia type of the same name with a `score!` method in
+A new loss is a class here, and a Julia type of the same name with an `output_loss` method in
 `julia/src/training/losses.jl`.
 """
 

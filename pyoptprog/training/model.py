@@ -78,7 +78,7 @@ def initial_state(
     params = program.init(len(scales), loss.n_outputs, seed)
     input_weights = program.layers()[0][0] + "B"
     if input_weights in params:
-        params[input_weights] *= scales / 2 if data.ramps else scales
+        params[input_weights] *= scales / 2 if data.source.ramps else scales
     return State.begin(seed, params, scales)
 
 

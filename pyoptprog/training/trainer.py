@@ -44,11 +44,12 @@ class Trainer:
     ) -> Self:
         """The trainer of a new model. `options` come from `check_options`."""
         count = len(data.rows)
+        ramps = data.source.ramps
         if loss.several_labels and options["label_smoothing"] is None:
             options = options | {"label_smoothing": 0.0}
-        settings = choose_settings(options, (count, data.X.shape[1]), loss.classifies, data.ramps)
+        settings = choose_settings(options, (count, data.X.shape[1]), loss.classifies, ramps)
         engine = program.choose_engine(options["engine"])
-        scales = data.encoding.rates(count) if data.ramps else input_scales(data.X, data.rows)
+        scales = data.encoding.rates(count) if ramps else input_scales(data.X, data.rows)
         state = initial_state(program, loss, data, scales, seed)
         return cls(Model(program, loss, engine, settings, state), data, options)
 
@@ -81,7 +82,7 @@ class Trainer:
         free = [name for name in trials.VARIED if options[name] is None]
         if stored:
             model.trials = stored["trials"]
-        elif adam and data.ramps and options["trials"]:
+        elif adam and data.source.ramps and options["trials"]:
             self._run_trials(np.setdiff1d(data.rows, held), splitter, free, calibrate, verbose)
         if model.trials:
             best = trials.best(model.trials)
@@ -101,7 +102,7 @@ class Trainer:
             checkpoint.attach(model, data, options)
         run_epochs(model, data, validation, checkpoint.save if checkpoint else None, verbose)
 
-        if data.ramps and not model.loss.classifies:
+        if data.source.ramps and not model.loss.classifies:
             fit_trends(model.program, model.state.params, data.encoding, data.X, data.rows)
 
     def fit_one_epoch(self) -> None:

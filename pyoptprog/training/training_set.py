@@ -17,33 +17,28 @@ _LEAST_TO_CALIBRATE = 200
 class TrainingSet:
     """Checked inputs and targets, of which only the samples at `rows` train.
 
-    `weights` have mean 1 or are empty. `regions` are the samples' feasible regions, if the program
-    has constraints. `source` is all that the user passed, and knows how a table was encoded.
+    `weights` have mean 1 over those samples, or are empty. `source` tells where `X` came from, and
+    `regions` are the samples' feasible regions, if the program has constraints.
     """
 
     X: Inputs
     y: np.ndarray
     weights: np.ndarray
     rows: np.ndarray
+    source: Samples
     regions: Regions | None = None
-    source: Samples | None = None
 
     @property
     def encoding(self) -> Any:
         """The `TableEncoding` that made `X`, or None if the user passed a matrix."""
-        return None if self.source is None else self.source.encoding
-
-    @property
-    def ramps(self) -> bool:
-        """Whether the inputs encode a table's numbers by ramps. Other inputs train as arrays do."""
-        return self.source is not None and self.source.ramps
+        return self.source.encoding
 
     def astype(self, dtype: Any) -> Self:
         """The same samples in another precision."""
         return replace(self, X=self.X.astype(dtype, copy=False), weights=self.weights.astype(dtype))
 
     def take(self, rows: np.ndarray) -> Self:
-        """A copy of only these samples."""
+        """A copy of only these samples. Its `source` still has all of them."""
         return replace(
             self,
             X=self.X[rows],

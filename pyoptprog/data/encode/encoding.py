@@ -177,8 +177,6 @@ class TableEncoding(Stored):
         """
         return np.any([code.outliers(cells) for code, cells in self.pairs(table)], axis=0)
 
-    wild_rows = outliers  # TEMPORARY
-
     def without_ramps(self, table: Table) -> Self:
         """An encoding for a linear model, with the numbers standardised as they are in `table`."""
         codes = [code.without_ramps(cells) for code, cells in self.pairs(table)]
