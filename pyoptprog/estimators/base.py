@@ -122,7 +122,7 @@ class ProgramEstimator(BaseEstimator):
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         learned = {name: value for name, value in vars(new).items() if name not in arguments}
-        vars(self).update(learned, model_=trainer.model)
+        self.__dict__.update(learned, model_=trainer.model)
         return trainer
 
     def finish_fit(self, trainer: Trainer, checkpoint: storage.StrPath | None = None) -> Self:
@@ -322,7 +322,7 @@ class ProgramEstimator(BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = storage.migrate_estimator(type(self), state)
-        vars(self).update(state["attributes"])
+        self.__dict__.update(state["attributes"])
         if "program" in state:
             header, arrays = state["header"], state["arrays"]
             self._restore(state["program"], State.from_stored(header, arrays), header, arrays)

@@ -59,9 +59,9 @@ class Trainer:
         dtype = model.state.input_scales.dtype
         # Julia updates the parameters in place, and the user may have replaced them since.
         params = model.program.check_params(model.state.params, data.X.shape[1], dtype)
+        model.state.params = {name: array.copy("F") for name, array in params.items()}
         trainer = cls(model, data, options)
         trainer.data = trainer.data.astype(dtype)
-        model.state.params = {name: array.copy("F") for name, array in params.items()}
         return trainer
 
     def fit(self, checkpoint: Checkpoint | None = None, verbose: bool = False) -> None:
@@ -75,7 +75,6 @@ class Trainer:
         calibrate = model.loss.classifies and options["calibrate"]
         stratify = model.loss.classifies and not model.loss.several_labels
         splitter = Splitter(model.state.seed, stratify, options["group_copies"])
-
         held = splitter.for_validation(data, model.settings["validation_fraction"])
 
         # Trials on a table choose the settings that the user left open, and a temperature.
@@ -87,8 +86,6 @@ class Trainer:
         if model.trials:
             best = trials.best(model.trials)
             model.settings |= {name: best[name] for name in free}
-            if calibrate:
-                model.loss = model.loss.with_calibration(best)
 
         # A classifier with neither validation nor trials holds samples out for its temperature.
         held_epochs = model.settings["epochs"]
@@ -102,6 +99,7 @@ class Trainer:
             checkpoint.attach(model, data, options)
         run_epochs(model, data, validation, checkpoint.save if checkpoint else None, verbose)
 
+        # A regressor of a table learns how to go on beyond the range of each number.
         if data.source.ramps and not model.loss.classifies:
             fit_trends(model.program, model.state.params, data.encoding, data.X, data.rows)
 
@@ -126,6 +124,8 @@ class Trainer:
         scales, probed = trials.probe(bench)
         if free or calibrate:
             model.trials = trials.search(bench, scales, free, probed)
+        if calibrate:
+            model.loss = model.loss.with_calibration(trials.best(model.trials))
         model.state = initial_state(model.program, model.loss, self.data, scales, model.state.seed)
 
 
