@@ -67,7 +67,7 @@ class Checkpoint:
             remedy = "resume with the same data and settings, or delete it to start again"
             if header["table"] and not header["digests_table"]:
                 remedy += (
-                    ". An earlier release wrote it, so even with the same table it may be that it "
+                    ". An earlier release wrote it: if the table and the settings are the same, it "
                     "cannot be resumed exactly. It still opens as a model"
                 )
             raise ValueError(
