@@ -79,6 +79,11 @@ def test_a_checkpoint_on_an_array_resumes(folder, expected, name, tmp_path):
     assert_predicts(model, name, expected)
 
 
+def test_a_checkpoint_on_a_table_opens_as_a_model(folder):
+    model = op.load(folder / "birds-checkpoint.npz")
+    np.testing.assert_allclose(model.predict_proba(objects.TABLE).sum(axis=1), 1)
+
+
 def test_a_pickled_program_solves_and_its_solution_gives_gradients(folder, expected):
     for name, stored in unpickled(folder / "programs.pickle").items():
         assert_same(objects.program_results(*stored), expected["programs"][name], name)

@@ -92,10 +92,10 @@ def compute(model: Any, X: Any, noun: str, known: np.ndarray | None = None) -> O
         converged.append(solution.converged)
         iterations.append(solution.iterations)
         if (regions := solution.regions) is not None:
-            if regions.places is None:
-                regions = replace(regions, places=start + 1 + np.arange(len(y)))
+            places = start + 1 + np.arange(len(y)) if regions.places is None else regions.places
+            regions = replace(regions, places=places)
             failures = failures.joined(Failures.of(replace(solution, _regions=regions)))
-            infeasible += regions.places[solution.status == Status.INFEASIBLE].tolist()
+            infeasible += places[solution.status == Status.INFEASIBLE].tolist()
             constrained.append((regions, y))
     outputs = Outputs(
         np.concatenate(values),

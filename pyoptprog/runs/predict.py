@@ -82,8 +82,8 @@ def _target_columns(model: Any, names: list[str], values: np.ndarray) -> Columns
         names = [f"prediction_{place + 1}" for place in range(count)]
     if not is_classifier(model):
         return list(zip(names, values.T, strict=True))
-    no, yes = np.array(getattr(_encoding(model), "answers", None) or [[0, 1]] * count, object).T
-    answers = np.where(values > 0.5, yes, no)
+    words = np.array(getattr(_encoding(model), "answers", None) or [[0, 1]] * count, object)
+    answers = np.where(values > 0.5, words[:, 1], words[:, 0])
     return [*zip(names, answers.T, strict=True), *_probability_columns(names, values)]
 
 

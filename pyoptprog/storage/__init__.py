@@ -4,29 +4,16 @@ Whatever an earlier release stored is migrated here, as it is read. No other pac
 version but the present one.
 """
 
-from pyoptprog.files import StrPath
-from pyoptprog.storage.archive import FORMAT_VERSION, Arrays, write
-from pyoptprog.storage.loading import UnsupportedError, UntrustedCodeError, load
-from pyoptprog.storage.models import read, read_checkpoint
-from pyoptprog.storage.pickles import (
-    migrate_estimator,
-    migrate_reduced_problem,
-    migrate_solution,
-    migrate_theory,
-)
-
-__all__ = [
-    "FORMAT_VERSION",
-    "Arrays",
-    "StrPath",
-    "UnsupportedError",
-    "UntrustedCodeError",
-    "load",
-    "migrate_estimator",
-    "migrate_reduced_problem",
-    "migrate_solution",
-    "migrate_theory",
-    "read",
-    "read_checkpoint",
-    "write",
-]
+from pyoptprog.files import StrPath as StrPath
+from pyoptprog.storage.archive import FORMAT_VERSION as FORMAT_VERSION
+from pyoptprog.storage.archive import Arrays as Arrays
+from pyoptprog.storage.archive import write as write
+from pyoptprog.storage.loading import UnsupportedError as UnsupportedError
+from pyoptprog.storage.loading import UntrustedCodeError as UntrustedCodeError
+from pyoptprog.storage.loading import load as load
+from pyoptprog.storage.models import read as read
+from pyoptprog.storage.models import read_checkpoint as read_checkpoint
+from pyoptprog.storage.pickles import migrate_estimator as migrate_estimator
+from pyoptprog.storage.pickles import migrate_reduced_problem as migrate_reduced_problem
+from pyoptprog.storage.pickles import migrate_solution as migrate_solution
+from pyoptprog.storage.pickles import migrate_theory as migrate_theory

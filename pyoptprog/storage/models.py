@@ -3,8 +3,6 @@
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from pyoptprog.constraints import stated
 from pyoptprog.constraints.columns import Columns
 from pyoptprog.constraints.fitted import Fitted
@@ -47,8 +45,8 @@ def read(path: StrPath) -> tuple[Header, Arrays]:
     """Return the header and the arrays of a model file, in the present format."""
     header, arrays = archive.read(path)
     try:
-        if header["format_version"] < FORMAT_VERSION and header["kind"] != "Theory":
-            header = _migrate_file(header, arrays)
+        if header["format_version"] < 5 and header["kind"] != "Theory":
+            header = _migrate_to_format_5(header, arrays)
     except INVALID_CONTENT as error:
         raise archive.damaged(path, error) from error
     return header | {"format_version": FORMAT_VERSION}, arrays
@@ -62,7 +60,7 @@ def read_checkpoint(path: StrPath) -> tuple[Header, Arrays]:
     return header, arrays
 
 
-def _migrate_file(header: Header, arrays: Arrays) -> Header:
+def _migrate_to_format_5(header: Header, arrays: Arrays) -> Header:
     header = ADDED_TO_HEADER | header
     if header["table"] is not None:
         header["table"] = migrate_encoding(header["table"])
@@ -118,9 +116,7 @@ def _describe_stated_constraints(header: Header, arrays: Arrays) -> Header | Non
     if not standardised:
         return None
     original = _last_constraints(header["options"]["program"] or header["program"])
-    targets = Columns("y", len(arrays["target_mean"]))
-    units = arrays["target_mean"], arrays["target_scale"]
-    return recover_constraints(standardised, original, targets, *units).to_json()
+    return recover_constraints(standardised, original, arrays).to_json()
 
 
 def _last_constraints(program: Header) -> list[stated.Constraint]:
@@ -133,13 +129,15 @@ def _last_constraints(program: Header) -> list[stated.Constraint]:
 
 
 def recover_constraints(
-    standardised: list[Any], original: Any, targets: Columns, mean: np.ndarray, scale: np.ndarray
+    standardised: list[Any], original: Any, arrays: Arrays, names: tuple[str, ...] | None = None
 ) -> Fitted:
     """A regressor's constraints in the targets' units. Format 1 kept only the `standardised` ones.
 
     The `original` constraints of its options are exact, so they are used unless the user changed
     them after the fit.
     """
+    mean, scale = arrays["target_mean"], arrays["target_scale"]
+    targets = Columns("y", len(mean), names)
     with suppress(ValueError):
         fitted = Fitted.of(original, targets, Columns("x", None), mean, scale, False)
         if [*map(stated.describe, fitted)] == [*map(stated.describe, standardised)]:

@@ -3,7 +3,6 @@
 import inspect
 from typing import Any
 
-from pyoptprog.constraints.columns import Columns
 from pyoptprog.constraints.compiled import CompiledConstraints, Regions
 from pyoptprog.storage.archive import FORMAT_VERSION, Arrays, Header
 from pyoptprog.storage.models import ADDED_TO_HEADER, recover_constraints
@@ -46,14 +45,18 @@ def migrate_estimator(estimator: type, state: State) -> State:
     program = attributes.pop("program_")
     on_numpy = attributes.pop("_solves_with", None) == "numpy"
     header, arrays = _take_fitted_state(attributes)
+    if "target_mean" in arrays:
+        _state_constraints(program, attributes["program"], header, arrays)
+    return migrated | {"program": program, "header": header, "arrays": arrays, "on_numpy": on_numpy}
+
+
+def _state_constraints(program: Any, given: Any, header: Header, arrays: Arrays) -> None:
+    """Restate the constraints of a fitted `program` of format 1 in the targets' units."""
     last = program.layers()[-1][1]
     if last.takes_constraints and type(last.constraints) is list and last.constraints:
-        original = getattr((attributes["program"] or last).layers()[-1][1], "constraints", None)
-        names = header["table"] and tuple(header["table"]["targets"])
-        targets = Columns("y", len(arrays["target_mean"]), header["target_names"] or names or None)
-        units = arrays["target_mean"], arrays["target_scale"]
-        last.constraints = recover_constraints(last.constraints, original, targets, *units)
-    return migrated | {"program": program, "header": header, "arrays": arrays, "on_numpy": on_numpy}
+        original = getattr((given or last).layers()[-1][1], "constraints", None)
+        names = header["target_names"] or (header["table"] and tuple(header["table"]["targets"]))
+        last.constraints = recover_constraints(last.constraints, original, arrays, names or None)
 
 
 def _default_options(estimator: type) -> State:
@@ -76,11 +79,8 @@ def _take_fitted_state(attributes: State) -> tuple[Header, Arrays]:
     del attributes["n_features_in_"]
 
     arrays |= {"input_scales": training.input_scales, "tally": training.tally}
-    groups = {
-        "params": attributes.pop("params_"),
-        "first": training.first,
-        "second": training.second,
-    }
+    params = attributes.pop("params_")
+    groups = {"params": params, "first": training.first, "second": training.second}
     for group, values in groups.items():
         arrays |= {f"{group}/{name}": array for name, array in values.items()}
     header = ADDED_TO_HEADER | {"feature_names": None, "seed": training.seed} | header
@@ -93,15 +93,15 @@ def migrate_solution(state: State) -> State:
     state = {"multipliers": state["y"][:, :0], "_regions": None} | state
     state.pop("_of_format_1", None)
     if isinstance(state["_regions"], Record):
-        state["_regions"] = _rebuild_regions(vars(state["_regions"]))
+        state["_regions"] = _rebuild_regions(state["_regions"])
     return state
 
 
-def _rebuild_regions(fields: State) -> Any:
+def _rebuild_regions(record: Record) -> Regions:
+    fields = dict(vars(record))
     old = fields.pop("rules")
-    columns = old.targets, old.inputs
     compiled = CompiledConstraints(
-        old.stated, *columns, old.mean, old.scale, old.tabular, old.known
+        old.stated, old.targets, old.inputs, old.mean, old.scale, old.tabular, old.known
     )
     return Regions(compiled, **fields)
 
