@@ -134,8 +134,8 @@ class TextBlock(Block):
 
 def block_of(rule: Constraint, targets: Columns, inputs: Columns) -> Block:
     """The block of one rule, or ValueError if the rule is malformed or contradicts itself."""
-    is_text = isinstance(rule, str)
-    block = TextBlock(rule, targets, inputs) if is_text else _array_block(rule, targets.count or 0)
+    n = targets.count or 0
+    block = TextBlock(rule, targets, inputs) if isinstance(rule, str) else _array_block(rule, n)
     lower, upper = block.lower, block.upper
     if not np.isfinite(block.matrix.data).all() or np.isnan([lower, upper]).any():
         raise ValueError(_NOT_FINITE)

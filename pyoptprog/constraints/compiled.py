@@ -125,9 +125,10 @@ class CompiledConstraints:
         shaped like the outputs, with NaN where one is free. `input_eps` (one number, or one for
         each column) and `known_eps` are for values that the user gave in a coarser type.
         """
-        eps = np.broadcast_to(np.maximum(input_eps, eps_of(inputs.dtype)), inputs.shape[1:])
+        eps = np.maximum(input_eps, eps_of(inputs.dtype))
         if not self.reads_table:
-            inputs, eps = inputs[:, self.columns], eps[self.columns]
+            inputs = inputs[:, self.columns]
+            eps = eps[self.columns] if eps.size > 1 else eps
         inputs = inputs.astype(float, copy=False)
         if known is None:
             return Regions(self, inputs, input_eps=eps)

@@ -46,7 +46,7 @@ Constraints: TypeAlias = Constraint | Sequence[Constraint] | None
 _KEYS = ("lower", "upper", "matrix", "inputs")
 _MAX_ROWS = 10_000_000
 _ARRAYS = ("A", "E", "lb", "ub")
-_SPARSE_ARRAYS = ("data", "indices", "indptr", "row", "col", "offsets")
+_SPARSE_ARRAYS = ("data", "indices", "indptr", "coords", "offsets")
 
 
 def listed(constraints: Any) -> list[Constraint]:
@@ -68,19 +68,20 @@ def listed(constraints: Any) -> list[Constraint]:
 def fingerprint(rules: Sequence[Constraint]) -> list[Any]:
     """A copy of the values in `rules`, to tell whether they change, as arrays can in place."""
     return [
-        rule if isinstance(rule, str) else [_contents(getattr(rule, name, 0)) for name in _ARRAYS]
+        rule if isinstance(rule, str) else [_contents(getattr(rule, key, None)) for key in _ARRAYS]
         for rule in rules
     ]
 
 
-def _contents(array: Any) -> tuple:
-    if not sparse.issparse(array):
-        array = np.asarray(array, float)
-        return array.shape, array.tobytes()
-    if array.format in ("lil", "dok"):
-        array = array.tocsr()
-    parts = [_contents(getattr(array, name)) for name in _SPARSE_ARRAYS if hasattr(array, name)]
-    return array.format, array.shape, parts
+def _contents(array: Any) -> tuple | None:
+    if array is None:
+        return None
+    if isinstance(array, np.ndarray) or not sparse.issparse(array):
+        return np.shape(array), np.asarray(array, float).tobytes()
+    # The formats that keep their entries in Python objects have no arrays to read.
+    stored = vars(array.tocsr() if array.format in ("lil", "dok") else array)
+    parts = [np.asarray(stored[name]).tobytes() for name in _SPARSE_ARRAYS if name in stored]
+    return array.format, array.shape, array.dtype, parts
 
 
 def describe(constraint: Constraint) -> str | dict[str, Any]:

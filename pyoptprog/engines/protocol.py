@@ -13,6 +13,11 @@ Starts = Solution | np.ndarray | None
 """An earlier solution, or the last layer's starting points."""
 
 
+class Stopping(NamedTuple):
+    tol: float
+    max_iter: int
+
+
 class Family(Protocol):
     """The class of a program. `Program` describes these attributes."""
 
@@ -31,7 +36,7 @@ class Layer(NamedTuple):
     julia_part: str
     prefix: str
     names: tuple[str, ...]
-    """Those of the layer's parameters, without the `prefix`."""
+    """The names of the layer's parameters, without the `prefix`."""
     n_inputs: int
     n_outputs: int
     n_hidden: int
@@ -47,16 +52,8 @@ class Engine(Protocol):
     """
 
     def solve(
-        self,
-        params: Params,
-        X: Inputs,
-        regions: Regions | None,
-        tol: float,
-        max_iter: int,
-        y0: Starts = None,
+        self, params: Params, X: Inputs, regions: Regions | None, stop: Stopping, y0: Starts = None
     ) -> Solution: ...
 
-    def predict(
-        self, params: Params, X: Inputs, tol: float, max_iter: int
-    ) -> tuple[np.ndarray, int]:
+    def predict(self, params: Params, X: Inputs, stop: Stopping) -> tuple[np.ndarray, int]:
         """Only the outputs, and how many samples did not converge. It takes no regions."""

@@ -87,7 +87,7 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
         self._fitted = fitted
         self._vector_target = values.ndim == 1
         for name in ("n_features_in_", "feature_names_in_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if inputs.count:
             self.n_features_in_ = inputs.count
         if names:

@@ -10,11 +10,12 @@ import numpy as np
 from jax.experimental.sparse import JAXSparse
 
 from pyoptprog.constraints.rounding_errors import eps_of
-from pyoptprog.engines.julia.quadratic import Options, sample_count, state_width
 from pyoptprog.jax.primitives import define, on_host, shapes_of
 from pyoptprog.quadratic import batches, passes
+from pyoptprog.quadratic.batches import sample_count
 from pyoptprog.quadratic.declarations import check_value
 from pyoptprog.quadratic.framework import Framework
+from pyoptprog.quadratic.passes import Options, state_width
 from pyoptprog.quadratic.solving import as_floats
 from pyoptprog.runtime.bridge import calls
 

@@ -28,9 +28,9 @@ Shapes = dict[str, tuple[int, ...]]
 class Program(BaseEstimator):
     """A family of optimization programs, `F(x) = argmin_y f(x, y)`.
 
-    A program holds options only. Its parameters are a dict of arrays, made by `init`. Users call
-    that, `solve` and `backward`. The other methods serve the package, and a new family defines
-    `check` and `shapes`, and whichever of the rest differ from their defaults.
+    A program's only state is its options. Its parameters are a dict of arrays, made by `init`.
+    Users call that, `solve` and `backward`. The other methods serve the package. A new family
+    defines `check` and `shapes`, and whichever of the rest differ from their defaults.
     """
 
     positive: ClassVar[tuple[str, ...]] = ()
@@ -62,6 +62,7 @@ class Program(BaseEstimator):
         return Compiler()
 
     def __getstate__(self) -> dict[str, Any]:
+        """Copies and pickles compile their constraints anew."""
         return {name: value for name, value in vars(self).items() if name != "_compiler"}
 
     def check(self) -> None:
@@ -72,11 +73,7 @@ class Program(BaseEstimator):
         raise NotImplementedError
 
     def initial_values(self, shapes: Shapes, rng: np.random.Generator) -> Params:
-        recipes = initial_values.recipes(self.julia_type)
-        return {
-            name: initial_values.draw(recipes.get(name, {}), shape, self, rng)
-            for name, shape in shapes.items()
-        }
+        return {name: initial_values.draw(self, name, shape, rng) for name, shape in shapes.items()}
 
     def julia_part(self, n_outputs: int) -> str:
         """The name under which set-up compiles this program's solver."""
@@ -267,40 +264,37 @@ class Program(BaseEstimator):
     def engine(
         self, params: Params, regions: Regions | None = None, name: str = "auto"
     ) -> JuliaEngine:
-        """The Julia engine for parameters like `params`, and the constraints of `regions`."""
-        return self.julia_engine(params, _compiled(regions), self.choose_engine(name))
+        """The Julia engine for parameters like `params`, and the constraints of `regions`.
 
-    def julia_engine(
-        self, params: Params, constraints: CompiledConstraints | None, name: str
-    ) -> JuliaEngine:
-        widths = self.state_widths(params, constraints is not None and constraints.known)
-        return JuliaEngine(self._engine_layers(params, constraints), name, widths)
+        Here the `name` "native" asks for native kernels only in the layers that have them.
+        """
+        name = name if name == "native" else self.choose_engine(name)
+        widths = self.state_widths(params, regions is not None and regions.compiled.known)
+        return JuliaEngine(self._engine_layers(params, regions), name, widths)
 
     def numpy_engine(self, params: Params, regions: Regions | None = None) -> NumpyEngine:
-        return NumpyEngine(self._engine_layers(params, _compiled(regions)))
+        return NumpyEngine(self._engine_layers(params, regions))
 
-    def _engine_layers(self, params: Params, last: CompiledConstraints | None) -> list[Layer]:
-        """Each layer as engines take it. If given, `last` replaces the last one's constraints."""
-        layers, described = self.layers(), []
-        for prefix, layer in layers:
-            own = under(prefix, params)
-            n_inputs, n_outputs = layer.sizes(own)
-            replaced = last is not None and prefix == layers[-1][0]
-            described.append(
-                Layer(
-                    family=type(layer),
-                    options=layer.julia_fields(n_outputs),
-                    julia_part=layer.julia_part(n_outputs),
-                    prefix=prefix,
-                    names=tuple(own),
-                    n_inputs=n_inputs,
-                    n_outputs=n_outputs,
-                    n_hidden=layer.n_hidden(),
-                    constraints=last if replaced else layer.compiled(n_outputs),
-                    barrier=float(layer.barrier),
-                )
-            )
-        return described
+    def _engine_layers(self, params: Params, regions: Regions | None) -> list[Layer]:
+        *inner, (last_prefix, last) = self.layers()
+        layers = [layer._as_layer(prefix, params, None) for prefix, layer in inner]
+        return [*layers, last._as_layer(last_prefix, params, regions)]
+
+    def _as_layer(self, prefix: str, params: Params, regions: Regions | None) -> Layer:
+        own = under(prefix, params)
+        n_inputs, n_outputs = self.sizes(own)
+        return Layer(
+            family=type(self),
+            options=self.julia_fields(n_outputs),
+            julia_part=self.julia_part(n_outputs),
+            prefix=prefix,
+            names=tuple(own),
+            n_inputs=n_inputs,
+            n_outputs=n_outputs,
+            n_hidden=self.n_hidden(),
+            constraints=self.compiled(n_outputs) if regions is None else regions.compiled,
+            barrier=float(self.barrier),
+        )
 
     def check_params(self, params: Mapping[str, Any], n_inputs: int, dtype: np.dtype) -> Params:
         """`params` as arrays of `dtype`, or ValueError."""
@@ -346,15 +340,16 @@ class Program(BaseEstimator):
     ) -> Solution:
         """`solve` for checked `params` and `X`, with no warning."""
         validation.check_choice("engine", engine, ("auto", "native", "flux", "numpy"))
-        on_numpy = engine == "numpy"
-        chosen: Engine = (
-            self.numpy_engine(params, regions) if on_numpy else self.engine(params, regions, engine)
-        )
+        if engine == "numpy":
+            chosen: Engine = self.numpy_engine(params, regions)
+            widths = self.state_widths(params, regions is not None and regions.compiled.known)
+        else:
+            chosen = self.engine(params, regions, self.choose_engine(engine))
+            widths = chosen.state_widths
         stopping = validation.check_stopping(tol, max_iter, X.dtype)
-        known = regions is not None and regions.compiled.known
-        validation.check_saved(self.state_widths(params, known), X.shape[0])
+        validation.check_saved(widths, X.shape[0])
         starts = None if y0 is None else self._check_starts(params, X, y0)
-        return chosen.solve(params, X, regions, *stopping, starts)
+        return chosen.solve(params, X, regions, stopping, starts)
 
     def outputs(
         self,
@@ -370,14 +365,14 @@ class Program(BaseEstimator):
             chosen: Engine = self.numpy_engine(params, regions)
         else:
             # A model predicts with the native kernels wherever they exist, whatever trained it.
-            chosen = self.julia_engine(params, _compiled(regions), "native")
+            chosen = self.engine(params, regions, "native")
         stopping = validation.check_stopping(tol, max_iter, X.dtype)
         if regions is None:
-            y, unconverged = chosen.predict(params, X, *stopping)
+            y, unconverged = chosen.predict(params, X, stopping)
             return y, Failures(len(y), unconverged)
         outputs, failures = [], Failures()
         for samples, chunk in regions.chunks():
-            solution = chosen.solve(params, X[samples], chunk, *stopping)
+            solution = chosen.solve(params, X[samples], chunk, stopping)
             outputs.append(solution.y)
             failures = failures.joined(Failures.of(solution))
         return np.concatenate(outputs), failures
@@ -393,10 +388,6 @@ class Program(BaseEstimator):
         if y0.shape not in (shape, shape[1:], (count, widths[-1])):
             raise ValueError(f"y0 has shape {y0.shape}, not {shape}")
         return np.broadcast_to(y0, (count, y0.shape[-1]))
-
-
-def _compiled(regions: Regions | None) -> CompiledConstraints | None:
-    return None if regions is None else regions.compiled
 
 
 def affine_shapes(terms: int, n_variables: int, n_inputs: int) -> Shapes:

@@ -1,6 +1,7 @@
 """A non-convex program that is convex in each block of variables, solved block by block."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
@@ -10,6 +11,7 @@ from pyoptprog.programs import validation
 from pyoptprog.programs.base import Program, Shapes, affine_shapes
 
 
+@dataclass(eq=False, repr=False)
 class CoordinateCycling(Program):
     """`cycles` sweeps of exact minimisation, from zero, over one block of `y` after another.
 
@@ -21,12 +23,9 @@ class CoordinateCycling(Program):
     or a list with the indices of each block.
     """
 
-    def __init__(
-        self, terms: int, cycles: int = 5, blocks: int | Sequence[Sequence[int]] | None = None
-    ) -> None:
-        self.terms = terms
-        self.cycles = cycles
-        self.blocks = blocks
+    terms: int
+    cycles: int = 5
+    blocks: int | Sequence[Sequence[int]] | None = None
 
     def check(self) -> None:
         validation.check_count("terms", self.terms, 1, validation.MAX_TERMS)

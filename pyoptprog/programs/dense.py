@@ -1,5 +1,6 @@
 """A layer of a plain network, so that networks share stacks and the trainer with programs."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from pyoptprog.engines.arrays import Params
@@ -8,13 +9,13 @@ from pyoptprog.programs.base import Program, Shapes
 from pyoptprog.runtime.sources import DEFAULTS
 
 
+@dataclass(eq=False, repr=False)
 class Dense(Program):
     """`y = g(B x + b)`, where `activation` is "relu", "tanh" or "identity"."""
 
     julia_type = "DenseLayer"
 
-    def __init__(self, activation: str = DEFAULTS["DenseLayer"]["activation"]) -> None:
-        self.activation = activation
+    activation: str = DEFAULTS["DenseLayer"]["activation"]
 
     def check(self) -> None:
         validation.check_choice("activation", self.activation, ("relu", "tanh", "identity"))

@@ -1,11 +1,13 @@
 """A non-convex program, solved by a fixed number of gradient steps."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from pyoptprog.programs import validation
 from pyoptprog.programs.base import Program, Shapes, affine_shapes
 
 
+@dataclass(eq=False, repr=False)
 class UnrolledDescent(Program):
     """`steps` gradient steps of `step_size` on `w' σ(A y + B x + b) + 1e-4 ‖y‖²/2`, from zero.
 
@@ -14,10 +16,9 @@ class UnrolledDescent(Program):
 
     has_flux_model = True
 
-    def __init__(self, units: int, steps: int = 10, step_size: float = 0.5) -> None:
-        self.units = units
-        self.steps = steps
-        self.step_size = step_size
+    units: int
+    steps: int = 10
+    step_size: float = 0.5
 
     def check(self) -> None:
         validation.check_count("units", self.units, 1, validation.MAX_TERMS)

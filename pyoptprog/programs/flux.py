@@ -1,6 +1,7 @@
 """Any Flux model as an energy."""
 
 import functools
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from pyoptprog.runtime.sources import DEFAULTS
 _DEFAULTS = DEFAULTS["FluxProgram"]
 
 
+@dataclass(eq=False, repr=False)
 class FluxProgram(Program):
     """`argmin_y model(x, y) + ridge ‖y‖²/2`, with derivatives from automatic differentiation.
 
@@ -33,22 +35,13 @@ class FluxProgram(Program):
 
     native = False
 
-    def __init__(
-        self,
-        model: str,
-        solver: str = _DEFAULTS["solver"],
-        *,
-        steps: int = _DEFAULTS["steps"],
-        step_size: float = _DEFAULTS["step_size"],
-        ridge: float = _DEFAULTS["ridge"],
-        convexity: float = _DEFAULTS["convexity"],
-    ) -> None:
-        self.model = model
-        self.solver = solver
-        self.steps = steps
-        self.step_size = step_size
-        self.ridge = ridge
-        self.convexity = convexity
+    model: str
+    solver: str = _DEFAULTS["solver"]
+    _: KW_ONLY
+    steps: int = _DEFAULTS["steps"]
+    step_size: float = _DEFAULTS["step_size"]
+    ridge: float = _DEFAULTS["ridge"]
+    convexity: float = _DEFAULTS["convexity"]
 
     def check(self) -> None:
         if not isinstance(self.model, str) or not self.model.strip():

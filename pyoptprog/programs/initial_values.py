@@ -8,14 +8,10 @@ import numpy as np
 from pyoptprog.runtime.sources import DEFAULTS
 
 
-def recipes(julia_type: str) -> dict[str, dict[str, Any]]:
-    """The recipe of each parameter of a family, by the parameter's name."""
-    return DEFAULTS["Program"]["initial"] | DEFAULTS.get(julia_type, {}).get("initial", {})
-
-
-def draw(
-    recipe: dict[str, Any], shape: tuple[int, ...], program: Any, rng: np.random.Generator
-) -> np.ndarray:
+def draw(program: Any, name: str, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """The values of `program`'s parameter `name`. A family's recipe overrides the general one."""
+    own = DEFAULTS.get(program.julia_type, {}).get("initial", {})
+    recipe = (DEFAULTS["Program"]["initial"] | own).get(name, {})
     mean = recipe.get("mean", 0.0)
     if (gain := recipe.get("gain")) is not None:
         gain = gain[program.activation] if isinstance(gain, dict) else gain

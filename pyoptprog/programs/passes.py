@@ -60,7 +60,10 @@ class Passes:
             raise ValueError("the constraints read a raw table, and a layer has none")
         self._max_samples = validation.MAX_VALUES // sum(self.widths[False])
         self._stopping = validation.check_stopping(tol, max_iter, dtype)
-        self.engine = program.julia_engine(params, self._constraints, program.choose_engine("auto"))
+        # An empty batch is enough to tell the engine its constraints.
+        no_samples = np.empty((0, n_inputs))
+        regions = None if self._constraints is None else self._constraints.bind(no_samples)
+        self.engine = program.engine(params, regions)
 
     def check_batch_size(self, samples: int) -> None:
         """Refuse a batch that is too large, before its states are allocated."""
@@ -84,7 +87,7 @@ class Passes:
     ) -> Solution:
         """Fill `states`, of either of the `widths`. The longer ones make `backward` faster."""
         params, X, regions = self._split(arrays, eps)
-        answer = self.engine.fill_states(params, X, regions, *self._stopping, states, check=True)
+        answer = self.engine.fill_states(params, X, regions, self._stopping, states, check=True)
         if not answer:
             self.program.check_params(params, check_inputs(X).shape[1], X.dtype)
             raise AssertionError("Julia refused values that pass the checks")

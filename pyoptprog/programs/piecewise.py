@@ -1,6 +1,7 @@
 """The programs that minimise over the envelope of planes, which active-set methods solve."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ class Diagnosis(NamedTuple):
     """The indices of the planes that are active in no sample."""
 
 
+@dataclass(eq=False, repr=False)
 class PiecewiseProgram(Program, abstract=True):
     """A program on `max_i (A_i y + B_i x + b_i)`, the envelope of `terms` planes."""
 
@@ -59,10 +61,8 @@ class LinearProgram(PiecewiseProgram):
 
     boxed = True
 
-    def __init__(self, terms: int) -> None:
-        self.terms = terms
 
-
+@dataclass(eq=False, repr=False)
 class QuadraticProgram(PiecewiseProgram):
     """`argmin_y max_i (A_i y + B_i x + b_i) + ‖y‖²/2`: equation 3.12 of the thesis.
 
@@ -70,11 +70,7 @@ class QuadraticProgram(PiecewiseProgram):
     differentiated: "lagrangian" (3.21) is exact, and "penalty" (3.15) approximates it.
     """
 
-    def __init__(
-        self, terms: int, gradient: str = DEFAULTS["QuadraticProgram"]["gradient"]
-    ) -> None:
-        self.terms = terms
-        self.gradient = gradient
+    gradient: str = DEFAULTS["QuadraticProgram"]["gradient"]
 
     def check(self) -> None:
         super().check()

@@ -1,5 +1,6 @@
 """The smooth, strongly convex programs, which Newton's method solves."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -33,13 +34,15 @@ class SmoothProgram(Program, abstract=True):
         rules_in(self.constraints)
 
     def compiled(self, n_outputs: int, known: bool = False) -> CompiledConstraints | None:
-        if not (known or rules_in(self.constraints)):
+        if self.constraints is None and not known:
             return None
         compiled = self._compiler.for_outputs(self.constraints, n_outputs)
-        return compiled.with_known if known else compiled
+        if known:
+            return compiled.with_known
+        return compiled if compiled.stated else None
 
     def check_constraints(self, n_inputs: int, n_outputs: int) -> None:
-        if rules_in(self.constraints):
+        if self.constraints is not None:
             self._compiler.for_outputs(self.constraints, n_outputs, n_inputs).check(n_inputs)
 
     def n_hidden(self) -> int:
@@ -53,6 +56,7 @@ class SmoothProgram(Program, abstract=True):
         return affine_shapes(int(self.terms), n, n_inputs)
 
 
+@dataclass(eq=False, repr=False)
 class TermSum(SmoothProgram):
     """`argmin_y Σ p_i g(A_i y + B_i x + b_i) + ‖C y - d‖²/2 + ‖y‖²/2`.
 
@@ -77,26 +81,15 @@ class TermSum(SmoothProgram):
     positive = ("p",)
     has_flux_model = True
 
-    def __init__(
-        self,
-        terms: int,
-        activation: str = _TERM_SUM["activation"],
-        quadratic_rows: int = _TERM_SUM["quadratic_rows"],
-        hidden: int = _SMOOTH["hidden"],
-        *,
-        constraints: Constraints = None,
-        barrier: float = _SMOOTH["barrier"],
-        input_terms: int | None = None,
-        solver: str = _SMOOTH["linear_solver"],
-    ) -> None:
-        self.terms = terms
-        self.activation = activation
-        self.quadratic_rows = quadratic_rows
-        self.hidden = hidden
-        self.constraints = constraints
-        self.barrier = barrier
-        self.input_terms = input_terms
-        self.solver = solver
+    terms: int
+    activation: str = _TERM_SUM["activation"]
+    quadratic_rows: int = _TERM_SUM["quadratic_rows"]
+    hidden: int = _SMOOTH["hidden"]
+    _: KW_ONLY
+    constraints: Constraints = None
+    barrier: float = _SMOOTH["barrier"]
+    input_terms: int | None = None
+    solver: str = _SMOOTH["linear_solver"]
 
     def check(self) -> None:
         super().check()
@@ -116,7 +109,8 @@ class TermSum(SmoothProgram):
 
     def shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
         shapes = super().shapes(n_inputs, n_outputs)
-        (m, n), k = shapes["A"], int(self.quadratic_rows)
+        m, n = shapes["A"]
+        k = int(self.quadratic_rows)
         return shapes | {"p": (m,), "C": (k, n), "d": (k,)} if k else shapes
 
     def initial_values(self, shapes: Shapes, rng: np.random.Generator) -> Params:
@@ -140,6 +134,7 @@ class TermSum(SmoothProgram):
         }
 
 
+@dataclass(eq=False, repr=False)
 class LogSumExp(SmoothProgram):
     """`argmin_y log(Σ exp(λ (A_i y + B_i x + b_i))) / λ + ‖y‖²/2`, with `λ = sharpness`.
 
@@ -148,22 +143,13 @@ class LogSumExp(SmoothProgram):
 
     has_flux_model = True
 
-    def __init__(
-        self,
-        terms: int,
-        sharpness: float = DEFAULTS["LogSumExp"]["sharpness"],
-        hidden: int = _SMOOTH["hidden"],
-        *,
-        constraints: Constraints = None,
-        barrier: float = _SMOOTH["barrier"],
-        solver: str = _SMOOTH["linear_solver"],
-    ) -> None:
-        self.terms = terms
-        self.sharpness = sharpness
-        self.hidden = hidden
-        self.constraints = constraints
-        self.barrier = barrier
-        self.solver = solver
+    terms: int
+    sharpness: float = DEFAULTS["LogSumExp"]["sharpness"]
+    hidden: int = _SMOOTH["hidden"]
+    _: KW_ONLY
+    constraints: Constraints = None
+    barrier: float = _SMOOTH["barrier"]
+    solver: str = _SMOOTH["linear_solver"]
 
     def check(self) -> None:
         super().check()

@@ -1,6 +1,7 @@
 """Programs in a chain."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from pyoptprog.programs import validation
 from pyoptprog.programs.base import Program, Shapes
 
 
+@dataclass(eq=False, repr=False)
 class Stack(Program):
     """Each of `programs` takes the outputs of the one before (chapter 6 of the thesis).
 
@@ -17,9 +19,8 @@ class Stack(Program):
     A solution has the last layer's objective, the sum of the iterations, and no error bound.
     """
 
-    def __init__(self, programs: Sequence[Program], widths: Sequence[int]) -> None:
-        self.programs = programs
-        self.widths = widths
+    programs: Sequence[Program]
+    widths: Sequence[int]
 
     def check(self) -> None:
         programs, widths = self.programs, self.widths

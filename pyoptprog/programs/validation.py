@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pyoptprog.engines.protocol import Stopping
 from pyoptprog.runtime.sources import DEFAULTS
 
 MAX_TERMS = 1_000_000
@@ -30,7 +31,7 @@ def check_saved(widths: list[int], samples: int) -> None:
     check_count(name, sum(widths) * samples, 0, MAX_VALUES)
 
 
-def check_stopping(tol: float | None, max_iter: int | None, dtype: np.dtype) -> tuple[float, int]:
+def check_stopping(tol: float | None, max_iter: int | None, dtype: np.dtype) -> Stopping:
     """`tol` and `max_iter`, with the defaults in place of None."""
     if tol is None:
         tol = DEFAULTS["solve"]["tol"]["float32" if dtype == np.float32 else "float64"]
@@ -38,7 +39,7 @@ def check_stopping(tol: float | None, max_iter: int | None, dtype: np.dtype) -> 
         max_iter = DEFAULTS["solve"]["max_iter"]
     check_number("tol", tol, zero=True)
     check_count("max_iter", max_iter, 0, MAX_VALUES)
-    return float(tol), int(max_iter)
+    return Stopping(float(tol), int(max_iter))
 
 
 def check_number(name: str, value: Any, *, zero: bool = False, below: float = math.inf) -> None:

@@ -8,8 +8,17 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from pyoptprog.engines.julia.quadratic import AXES
 from pyoptprog.programs.validation import MAX_CHOLESKY_VARIABLES, MAX_VALUES
+
+AXES = {"P": 2, "q": 1, "A": 2, "lower": 1, "upper": 1}
+"""The arguments in their order, with the number of axes that each has in one program."""
+
+
+def sample_count(arrays: Sequence[Any]) -> int:
+    for array, axes in zip(arrays, AXES.values(), strict=True):
+        if array.ndim > axes and array.shape[0] != 1:
+            return array.shape[0]
+    return 1
 
 
 def check_dense_size(name: str, shape: Sequence[int]) -> None:
@@ -40,7 +49,8 @@ def flatten(xp: Any, arrays: Sequence[Any]) -> tuple[list[Any], tuple[int, ...]]
         raise ValueError(f"A must have a row for each limit: its shape is {tuple(A.shape)}")
     m = A.shape[-2]
     flat = [P, q, A, *[s if s.ndim else xp.broadcast_to(s, (m,)) for s in (lower, upper)]]
-    shapes, leading = [(n, n), (n,), (m, n), (m,), (m,)], {}
+    shapes = [(n, n), (n,), (m, n), (m,), (m,)]
+    leading = {}
     for name, array, shape in zip(AXES, flat, shapes, strict=True):
         given = tuple(array.shape)
         if given[-len(shape) :] != shape:

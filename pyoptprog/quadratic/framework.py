@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyoptprog.engines.julia.quadratic import AXES
 from pyoptprog.quadratic import batches, passes
 
 
@@ -26,8 +25,8 @@ class Framework(NamedTuple):
 
     def solve_qp(self, given: Sequence[Any], smoothing: float) -> tuple[Any, Any]:
         """`y` and the statuses, for the five arguments as the caller gave them."""
-        arrays = [self.convert(name, value) for name, value in zip(AXES, given, strict=True)]
-        eps = [self.eps(value, array) for value, array in zip(given, arrays, strict=True)]
+        arrays = [self.convert(*pair) for pair in zip(batches.AXES, given, strict=True)]
+        eps = [self.eps(*pair) for pair in zip(given, arrays, strict=True)]
         return self.solve(arrays, smoothing, eps, given)
 
     def solve(

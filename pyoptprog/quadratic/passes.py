@@ -1,26 +1,41 @@
-"""The two passes of `solve_qp` on flat NumPy arrays, with their errors and warnings."""
+"""The two passes of `solve_qp` on flat NumPy arrays, as requests to Julia."""
 
+import functools
 import itertools
-import warnings
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
-from pyoptprog.constraints.rounding_errors import SINGLE, BoundErrors, error_of
-from pyoptprog.engines.julia import quadratic
-from pyoptprog.engines.julia.quadratic import Options
-from pyoptprog.engines.julia.requests import Named, OpenMP
+from pyoptprog import runtime
+from pyoptprog.constraints.rounding_errors import SINGLE, BoundErrors, error_of, relative_error
+from pyoptprog.engines.julia.requests import Named, OpenMP, inputs, statuses
 from pyoptprog.engines.numpy.feasibility import normalised
 from pyoptprog.engines.numpy.rounding import round_results
-from pyoptprog.engines.solution import Status
 from pyoptprog.programs import validation
+from pyoptprog.quadratic.batches import AXES, sample_count
+from pyoptprog.quadratic.messages import describe_fault, warn_unsolved
+
+_UNWANTED = {name: np.empty((0,) * (axes + 1)) for name, axes in AXES.items()}
+
+
+class Options(NamedTuple):
+    """The barrier's weight, the `eps` of the type of each argument as given, and that of `y`."""
+
+    smoothing: float
+    argument_eps: tuple[float, ...]
+    result_eps: float
 
 
 def check_smoothing(smoothing: float) -> float:
     if type(smoothing) is not float or smoothing:
         validation.check_number("smoothing", smoothing, zero=True)
     return float(smoothing)
+
+
+def state_width(variables: int, constraints: int, smoothing: float) -> int:
+    """How many float64 a sample keeps for `pullback`."""
+    return 2 * variables + (3 * constraints + 1 if smoothing else constraints)
 
 
 def forward(
@@ -30,35 +45,22 @@ def forward(
     threads: OpenMP | None = None,
     all_fields: bool = False,
 ) -> Named:
-    """`y`, the number of each `status`, the `state`, and with `all_fields` the rest of a solution.
-
-    Messages name a sample by its place in `batch`.
-    """
-    found = quadratic.solve(arrays, options, threads, all_fields)
+    """`y`, the number of each `status`, the `state`, and with `all_fields` a whole solution."""
+    request = _request(arrays, sample_count(arrays), options, threads)
+    request["all"] = all_fields
+    found = runtime.call("Calls.solve_qp", request)
     if "fault" in found:
-        raise ValueError(_describe_fault(found, arrays, batch))
+        raise ValueError(describe_fault(found, request["data"][found["argument"]], batch))
+    m, n = arrays[2].shape[-2:]
+    found["multipliers"] = found["state"][:, n : n + m]
+    numbers, solved = _codes()
+    found["converged"] = solved.take(found["status"])
+    found["status"] = numbers.take(found["status"])
     if np.count_nonzero(found["converged"]) < len(found["y"]):
-        _warn(found, batch)
+        warn_unsolved(found, batch)
     if options.result_eps > SINGLE:
         found["y"] = _in_half_precision(found["y"], arrays, options)
     return found
-
-
-def _describe_fault(found: Named, arrays: Sequence[np.ndarray], batch: Sequence[int]) -> str:
-    """The message for an argument whose values Julia has refused."""
-    name, fault = found["argument"], found["fault"]
-    array = arrays[list(quadratic.AXES).index(name)]
-    array = array if array.ndim > quadratic.AXES[name] else array[None]
-    message = f"{name} {fault}"
-    if len(array) > 1:
-        message += f" in {_sample_name(found['row'], batch)}"
-    if "definite" in fault:
-        P = array[found["row"] % len(array)].astype(float)
-        least, most = np.linalg.eigvalsh(P / 2 + P.T / 2)[[0, -1]]
-        message += f": its eigenvalues run from {least:.3g} to {most:.3g}"
-    if "triangle" in fault:
-        message += ". From a triangle T, as OSQP takes it, that is T + T.T - diag(diag(T))"
-    return message
 
 
 def _in_half_precision(y: np.ndarray, arrays: Sequence[np.ndarray], options: Options) -> np.ndarray:
@@ -84,44 +86,40 @@ def backward(
     threads: OpenMP | None = None,
 ) -> list[np.ndarray]:
     """The gradients of the `wanted` arrays, each in its own type."""
-    asked = dict(itertools.compress(zip(quadratic.AXES, arrays, strict=True), wanted))
+    asked = dict(itertools.compress(zip(AXES, arrays, strict=True), wanted))
     gradients = {name: np.empty(array.shape) for name, array in asked.items()}
-    quadratic.pullback(arrays, options, threads, state, dY, gradients)
+    request = _request(arrays, len(state), options, threads)
+    request["gradients"] = _UNWANTED | {k: _batched(k, a) for k, a in gradients.items()}
+    request["state"], request["dy"] = np.ascontiguousarray(state), np.ascontiguousarray(dY, float)
+    runtime.call("Calls.pullback_qp", request)
     return [gradients[name].astype(array.dtype, copy=False) for name, array in asked.items()]
 
 
-def _sample_name(index: int, batch: Sequence[int]) -> str:
-    return f"row {tuple(map(int, np.unravel_index(index, batch))) if len(batch) > 1 else index}"
+@functools.cache
+def _codes() -> tuple[np.ndarray, np.ndarray]:
+    """`statuses`, with a number in place of each `Status`."""
+    names, solved = statuses()
+    return names.astype(np.int64), solved
 
 
-def _warn(found: Named, batch: Sequence[int]) -> None:
-    status = found["status"]
-    infeasible = status == Status.INFEASIBLE
-    unbounded = status == Status.UNBOUNDED
+@functools.cache
+def _relative_errors(eps: tuple[float, ...]) -> np.ndarray:
+    return relative_error(np.array(eps))
 
-    def share(chosen: np.ndarray) -> str:
-        return f"{chosen.sum():,} of {len(chosen):,} rows"
 
-    def first(chosen: np.ndarray) -> str:
-        return f"The first is {_sample_name(int(chosen.argmax()), batch)}"
+def _batched(name: str, array: np.ndarray) -> np.ndarray:
+    return inputs(np.ascontiguousarray(array if array.ndim > AXES[name] else array[None], float))
 
-    if infeasible.any():
-        conflict = np.flatnonzero(found["multipliers"][infeasible.argmax()])
-        listed = ", ".join(map(str, conflict[:10])) + ", ..." * (len(conflict) > 10)
-        warnings.warn(
-            f"{share(infeasible)} are infeasible, so their outputs are NaN. {first(infeasible)}, "
-            f"where no point meets the limits of these rows of A: {listed}",
-            stacklevel=4,
-        )
-    if unbounded.any():
-        warnings.warn(
-            f"{share(unbounded)} are unbounded, so their outputs are NaN. {first(unbounded)}",
-            stacklevel=4,
-        )
-    if (failed := ~(found["converged"] | infeasible | unbounded)).any():
-        warnings.warn(
-            f"{share(failed)} did not converge, so their outputs and gradients may be wrong. "
-            f"{first(failed)}",
-            ConvergenceWarning,
-            stacklevel=4,
-        )
+
+def _request(
+    arrays: Sequence[np.ndarray], samples: int, options: Options, threads: OpenMP | None
+) -> Named:
+    return {
+        "key": f"{arrays[2].shape[-2:]} {options.smoothing}",
+        "data": {k: _batched(k, a) for k, a in zip(AXES, arrays, strict=True)},
+        "rows": samples,
+        "smoothing": options.smoothing,
+        "errors": _relative_errors(options.argument_eps),
+        "narrow": options.result_eps == SINGLE,
+        "openmp": threads and threads._asdict(),
+    }

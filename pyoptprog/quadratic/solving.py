@@ -7,7 +7,6 @@ import numpy as np
 from scipy.sparse import issparse
 
 from pyoptprog.constraints.rounding_errors import DOUBLE, eps_of
-from pyoptprog.engines.julia.quadratic import AXES, Options
 from pyoptprog.engines.solution import STATUSES, Solution
 from pyoptprog.quadratic import batches, passes
 
@@ -38,10 +37,10 @@ def solve_qp(
 
     With `smoothing`, the bounds act through a logarithmic barrier of that weight.
     """
-    given = [as_floats(*pair) for pair in zip(AXES, (P, q, A, lower, upper), strict=True)]
+    given = [as_floats(*pair) for pair in zip(batches.AXES, (P, q, A, lower, upper), strict=True)]
     arrays, batch = batches.flatten(np, given)
     argument_eps = tuple(eps_of(array.dtype) for array in given)
-    options = Options(passes.check_smoothing(smoothing), argument_eps, DOUBLE)
+    options = passes.Options(passes.check_smoothing(smoothing), argument_eps, DOUBLE)
     found = passes.forward(arrays, batch, options, all_fields=True)
     del found["state"]
     found["status"] = STATUSES.take(found["status"])

@@ -62,10 +62,10 @@ class _Case:
     def solve_to_convergence(self) -> Solution:
         __tracebackhide__ = True
         solution = self.solve(self.tol)
-        if len(rows := np.flatnonzero(~solution.converged)):
+        if len(failed := np.flatnonzero(~solution.converged)):
             raise AssertionError(
-                f"{len(rows)} of {len(self.X)} rows did not converge: row {rows[0]} stopped "
-                f"with {solution.status[rows[0]].name}"
+                f"{len(failed)} of {len(self.X)} rows did not converge: row {failed[0]} stopped "
+                f"with {solution.status[failed[0]].name}"
             )
         return solution
 
@@ -174,11 +174,13 @@ def check_optimal(
             own.regions = solution.regions
         objective = _objective(own, point)
         lowest = np.fmin.reduce([rival.objective for rival in _rivals(own, point, rng)])
-        if len(rows := np.flatnonzero(~(objective - lowest <= rtol * (1 + abs(objective))))):
+        optimal = objective - lowest <= rtol * (1 + abs(objective))
+        if len(failed := np.flatnonzero(~optimal)):
             where = f" in layer {prefix[:-1]}" if prefix else ""
+            first = failed[0]
             raise AssertionError(
-                f"{len(rows)} of {len(X)} rows are not minimisers{where}: row {rows[0]} has the "
-                f"objective {objective[rows[0]]:.12g}, and a point nearby {lowest[rows[0]]:.12g}"
+                f"{len(failed)} of {len(X)} rows are not minimisers{where}: row {first} has the "
+                f"objective {objective[first]:.12g}, and a point nearby {lowest[first]:.12g}"
             )
         X = np.ascontiguousarray(point[:, :outputs])
 
@@ -222,8 +224,10 @@ def check_feasible(
     if rtol is None:
         rtol = 1e-5 if solution.objective.dtype == np.float32 else 1e-9
     validation.check_number("rtol", rtol, zero=True)
-    if len(rows := np.flatnonzero(~np.isfinite(y).all(axis=1))):
-        raise AssertionError(f"{len(rows)} of {len(y)} rows are not finite, first row {rows[0]}")
+    if len(failed := np.flatnonzero(~np.isfinite(y).all(axis=1))):
+        raise AssertionError(
+            f"{len(failed)} of {len(y)} rows are not finite, first row {failed[0]}"
+        )
     if constraints is None:
         program = subject.program if isinstance(subject, ProgramEstimator) else subject
         constraints = getattr(program and program.layers()[-1][1], "constraints", None) or []
@@ -232,10 +236,10 @@ def check_feasible(
         regions = _regions(subject, arguments[-1], y.shape[1], constraint, index)
         excess = violations(regions, y)[0]
         if len(misses := np.argwhere(~(excess <= rtol * (1 + term_sizes(regions, y))))):
-            row, entry = misses[0]
+            sample, entry = misses[0]
             raise AssertionError(
-                f"{len(set(misses[:, 0]))} of {len(y)} rows break constraint {index}: row {row} "
-                f"misses its entry {entry} by {excess[row, entry]:.3g}"
+                f"{len(set(misses[:, 0]))} of {len(y)} rows break constraint {index}: row {sample} "
+                f"misses its entry {entry} by {excess[sample, entry]:.3g}"
             )
 
 

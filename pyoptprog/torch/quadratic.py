@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyoptprog.engines.julia.quadratic import Options, sample_count, state_width
 from pyoptprog.quadratic import batches, passes
+from pyoptprog.quadratic.batches import sample_count
 from pyoptprog.quadratic.framework import Framework
+from pyoptprog.quadratic.passes import Options, state_width
 from pyoptprog.quadratic.solving import as_floats
 from pyoptprog.torch import declarations, threads
 from pyoptprog.torch.autograd import Call, DirectSolve, Solve, Tensors

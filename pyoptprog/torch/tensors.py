@@ -42,7 +42,7 @@ def from_processor(tensor: Tensor, device: torch.device, dtype: torch.dtype) -> 
 
 
 def result_type(like: Tensor, solved: torch.dtype) -> torch.dtype:
-    """That of `like`, but under autocast, where equalities would hold to only three digits."""
+    """The type of `like`, except under autocast, where equalities would hold to only 3 digits."""
     return solved if torch.is_autocast_enabled(like.device.type) else like.dtype
 
 

@@ -12,7 +12,7 @@ from pyoptprog.constraints.compiled import Regions
 from pyoptprog.engines.arrays import Inputs, Params
 from pyoptprog.engines.julia import requests
 from pyoptprog.engines.julia.requests import Named, OpenMP, sample_bounds, statuses
-from pyoptprog.engines.protocol import Layer, Starts
+from pyoptprog.engines.protocol import Layer, Starts, Stopping
 from pyoptprog.engines.solution import Solution
 from pyoptprog.runtime.bridge import calls
 
@@ -71,23 +71,15 @@ class JuliaEngine:
         }
 
     def solve(
-        self,
-        params: Params,
-        X: Inputs,
-        regions: Regions | None,
-        tol: float,
-        max_iter: int,
-        y0: Starts = None,
+        self, params: Params, X: Inputs, regions: Regions | None, stop: Stopping, y0: Starts = None
     ) -> Solution:
         states = [np.empty((X.shape[0], width), X.dtype) for width in self.state_widths]
-        answer = self.fill_states(params, X, regions, tol, max_iter, states, y0)
+        answer = self.fill_states(params, X, regions, stop, states, y0)
         return self.solution(answer, states, regions)
 
-    def predict(
-        self, params: Params, X: Inputs, tol: float, max_iter: int
-    ) -> tuple[np.ndarray, int]:
+    def predict(self, params: Params, X: Inputs, stop: Stopping) -> tuple[np.ndarray, int]:
         no_states = [np.empty((X.shape[0], 0), X.dtype) for _ in self.layers]
-        answer = self.fill_states(params, X, None, tol, max_iter, no_states)
+        answer = self.fill_states(params, X, None, stop, no_states)
         converged = statuses()[1][answer["status"]]
         return answer["y"], X.shape[0] - int(np.count_nonzero(converged))
 
@@ -96,8 +88,7 @@ class JuliaEngine:
         params: Params,
         X: Inputs,
         regions: Regions | None,
-        tol: float,
-        max_iter: int,
+        stop: Stopping,
         states: Sequence[np.ndarray],
         y0: Starts = None,
         check: bool = False,
@@ -116,7 +107,7 @@ class JuliaEngine:
             starts[-1] = np.ascontiguousarray(y0)
         for layer, start, state in zip(request["layers"], starts, states, strict=True):
             layer["start"], layer["state"] = start, state
-        request.update(tol=tol, max_iter=max_iter, check=check, resume=isinstance(y0, Solution))
+        request.update(stop._asdict(), check=check, resume=isinstance(y0, Solution))
         return runtime.call("Calls.solve", request)
 
     def solution(

@@ -16,9 +16,10 @@ from pyoptprog.engines.numpy.feasibility import NEGLIGIBLE_WEIGHT, find_points, 
 from pyoptprog.engines.numpy.nearest import Inequalities, inside, nearest, net, padded_indices
 from pyoptprog.engines.numpy.newton import EPS, Outcome, Progress, line_search, norm, put, take
 from pyoptprog.engines.numpy.rounding import round_inside, slack_tolerance
+from pyoptprog.engines.protocol import Stopping
 from pyoptprog.engines.solution import Status
 
-# The barrier's force is lost to rounding where a slack is below this, so such a one is hard.
+# An inequality with less room than this is hard, since its barrier would be lost to rounding.
 _THIN = 3e-10
 # How far inside the region the barrier starts, and the furthest that it goes to get there.
 _MARGIN, _FAR = 0.3, 100.0
@@ -43,8 +44,7 @@ def minimise_within(
     y0: np.ndarray,
     regions: Regions,
     barrier: float,
-    tol: float,
-    max_iter: int,
+    stop: Stopping,
     dtype: np.dtype,
 ) -> Outcome:
     """Each sample's `y` is of `dtype` and has been checked against its region, or is NaN."""
@@ -61,7 +61,7 @@ def minimise_within(
         region = stated._replace(h=np.maximum(stated.h, stated.values(point)))
         centre, soft, thin = _centre(region, point, barrier)
         start = _start(energy, z, y0[samples], region, centre, soft)
-        progress = Progress(len(samples), tol, max_iter)
+        progress = Progress(len(samples), stop)
         end, duals = _follow_path(energy, z, start, region, soft, barrier, progress)
         y = round_inside(stated, lengths[samples], end.y, ~soft, eps_of(dtype))
         if (lost := np.isnan(y[:, 0])).any():
@@ -126,11 +126,7 @@ def _follow_path(
     now, own_duals, own_region = point, duals, region
     while progress.goes_on(now.f, _error_bound(own_region, now, own_duals, barrier), fell):
         samples = progress.samples
-        now, own_duals, own_region = (
-            take(point, samples),
-            take(duals, samples),
-            take(region, samples),
-        )
+        now, own_duals, own_region = (take(whole, samples) for whole in (point, duals, region))
         fell, length = _step(energy, z[samples], now, own_duals, own_region, t[samples, None])
         put(point, samples, now)
         put(duals, samples, own_duals)
@@ -207,11 +203,11 @@ def _rounding_error(
     """About how far the minimiser moves when each bound moves by its rounding error."""
     multipliers, s, soft = duals
     centred = region.centred_at(point.y)
-    curvature, tolerance = soft * multipliers / s, slack_tolerance(region, point.y)
-    stiff, on = curvature > _STIFF, ~soft & (centred.h <= tolerance + thin)
-    uncertainty = (
-        centred.error + thin + np.where(soft, abs(centred.h - s), np.where(on, abs(centred.h), 0))
-    )
+    curvature = soft * multipliers / s
+    tolerance = slack_tolerance(region, point.y)
+    on = ~soft & (centred.h <= tolerance + thin)
+    drift = np.where(soft, abs(centred.h - s), np.where(on, abs(centred.h), 0))
+    uncertainty = centred.error + thin + drift
 
     def shift_if_active(active: np.ndarray) -> np.ndarray:
         """Active inequalities take the point along, further the more nearly parallel they are."""
@@ -225,7 +221,8 @@ def _rounding_error(
     # An inequality that others leave no room has lost its barrier, which would have moved `y`.
     pinched = (thin > tolerance) & (np.tile(net(region.h, 1), 2) > _THIN)
     unbarred = norm(np.sqrt(curvature)) * (pinched * thin).max(axis=1) / 2
-    return np.minimum(shift_if_active(on), shift_if_active(on | stiff)) + forces + unbarred
+    shift = np.minimum(shift_if_active(on), shift_if_active(on | (curvature > _STIFF)))
+    return shift + forces + unbarred
 
 
 def _longest_step(x: np.ndarray, change: np.ndarray, left: float = 0.01) -> np.ndarray:

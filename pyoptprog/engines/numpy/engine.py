@@ -7,7 +7,7 @@ import numpy as np
 from pyoptprog.constraints.compiled import Regions
 from pyoptprog.engines.arrays import Inputs, Params, under
 from pyoptprog.engines.numpy.layers import SOLVERS
-from pyoptprog.engines.protocol import Family, Layer, Starts
+from pyoptprog.engines.protocol import Family, Layer, Starts, Stopping
 from pyoptprog.engines.solution import SOLVED, STATUSES, Solution, Status
 from pyoptprog.storage import UnsupportedError
 
@@ -46,8 +46,7 @@ class NumpyEngine:
         params: Params,
         X: Inputs,
         regions: Regions | None,
-        tol: float,
-        max_iter: int,
+        stop: Stopping,
         y0: Starts = None,
         keep_states: bool = True,
     ) -> Solution:
@@ -76,7 +75,7 @@ class NumpyEngine:
                 own_regions = regions[chunk] if regions and solver is last else None
                 # A sample that overflows says so in its status.
                 with np.errstate(all="ignore"):
-                    found = solver.solve(x, start, own_regions, tol, max_iter)
+                    found = solver.solve(x, start, own_regions, stop)
                     variables = found.y.astype(X.dtype)
                     if solver is last:
                         objective[chunk], multipliers[chunk] = found.objective, found.multipliers
@@ -100,10 +99,8 @@ class NumpyEngine:
             _regions=regions,
         )
 
-    def predict(
-        self, params: Params, X: Inputs, tol: float, max_iter: int
-    ) -> tuple[np.ndarray, int]:
-        solution = self.solve(params, X, None, tol, max_iter, keep_states=False)
+    def predict(self, params: Params, X: Inputs, stop: Stopping) -> tuple[np.ndarray, int]:
+        solution = self.solve(params, X, None, stop, keep_states=False)
         return solution.y, int(np.count_nonzero(~solution.converged))
 
 

@@ -13,7 +13,7 @@ from pyoptprog.engines.arrays import Inputs, Params
 from pyoptprog.engines.numpy import energies
 from pyoptprog.engines.numpy.constrained import minimise_within
 from pyoptprog.engines.numpy.newton import EPS, MAX_FACTORED, Outcome, minimise, norm
-from pyoptprog.engines.protocol import Layer
+from pyoptprog.engines.protocol import Layer, Stopping
 from pyoptprog.engines.solution import Status
 
 _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -39,9 +39,7 @@ class Solver:
     def offsets(self, X: Inputs) -> np.ndarray:
         return X @ self.B + self.params["b"]
 
-    def solve(
-        self, X: Inputs, y: np.ndarray, regions: Regions | None, tol: float, max_iter: int
-    ) -> Outcome:
+    def solve(self, X: Inputs, y: np.ndarray, regions: Regions | None, stop: Stopping) -> Outcome:
         """The minimisers for `X`, from the starting points `y`."""
         raise NotImplementedError
 
@@ -71,21 +69,19 @@ class _Smooth(Solver):
             return super().width()
         return max(super().width(), 4 * constraints) * self.variables
 
-    def solve(
-        self, X: Inputs, y: np.ndarray, regions: Regions | None, tol: float, max_iter: int
-    ) -> Outcome:
+    def solve(self, X: Inputs, y: np.ndarray, regions: Regions | None, stop: Stopping) -> Outcome:
         energy, z = self.energy(), self.offsets(X)
         # Half of the tolerance is left for rounding.
-        stopping = tol / 2, max_iter
+        closer = stop._replace(tol=stop.tol / 2)
         if constraints := self.layer.constraints:
             regions = regions or constraints.bind(X)
-            found = minimise_within(energy, z, y, regions, self.layer.barrier, *stopping, X.dtype)
+            found = minimise_within(energy, z, y, regions, self.layer.barrier, closer, X.dtype)
         else:
-            found = minimise(energy, z, y, *stopping)
+            found = minimise(energy, z, y, closer)
         bound = found.error_bound + np.finfo(X.dtype).eps * (1 + norm(found.y)) + 32 * EPS
         bound[np.isnan(bound) | (found.status == Status.NON_FINITE)] = np.inf
         found.status[found.status == Status.CONVERGED] = Status.STALLED
-        found.status[bound <= tol] = Status.CONVERGED
+        found.status[bound <= stop.tol] = Status.CONVERGED
         return found._replace(error_bound=bound)
 
 

@@ -135,8 +135,7 @@ def _exchange(
     excess = np.where((excess > error) & ~working & ~drops[:, None], excess, 0)
     worst, excess = excess.argmax(axis=1), excess.max(axis=1)
 
-    # With these weights, the normals of the most violated inequality and the working set sum
-    # to `left`.
+    # Under these weights, the worst inequality's normal and the working ones sum to `left`.
     left, shares = region.normals(worst[:, None])[:, 0], np.zeros(h.shape)
     for _ in range(2):
         share = np.matvec(inverse, np.vecmat(left, Q))
@@ -193,14 +192,11 @@ def inside(region: Inequalities, margins: np.ndarray) -> tuple[np.ndarray, np.nd
         involved = weights > 0
         room = np.vecdot(weights, np.where(involved, own.h, 0))[:, None]
         uncertainty = np.vecdot(weights, own.error + own.shift_error)[:, None]
-        uncertainty += (
-            EPS * weights.max(axis=1, keepdims=True) * margins[samples].max(axis=1, keepdims=True)
-        )
+        uncertainty += (EPS * weights.max(axis=1) * margins[samples].max(axis=1))[:, None]
         most = np.where(involved, np.maximum(room, uncertainty) / weights, np.inf)
         max_slack[samples] = np.minimum(max_slack[samples], most)
-        margins[samples] = np.minimum(
-            margins[samples], most / (2 * involved.sum(axis=1, keepdims=True))
-        )
+        sharing = involved.sum(axis=1, keepdims=True)
+        margins[samples] = np.minimum(margins[samples], most / (2 * sharing))
     return steps, max_slack
 
 

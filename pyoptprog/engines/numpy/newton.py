@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyoptprog.engines.numpy.energies import Energy, Point
+from pyoptprog.engines.protocol import Stopping
 from pyoptprog.engines.solution import Status
 
 EPS = np.finfo(float).eps
@@ -30,8 +31,8 @@ class Outcome(NamedTuple):
 class Progress:
     """The `samples` that still take steps, and why each of the others stopped."""
 
-    def __init__(self, count: int, tol: float, max_iter: int) -> None:
-        self.tol, self.max_iter = tol, max_iter
+    def __init__(self, count: int, stop: Stopping) -> None:
+        self.tol, self.max_iter = stop
         self.samples = np.arange(count)
         self.status, self.iterations, self.idle = np.zeros((3, count), int)
         self.bound, self.least = np.full((2, count), np.inf)
@@ -53,9 +54,9 @@ class Progress:
         return len(self.samples) > 0
 
 
-def minimise(energy: Energy, z: np.ndarray, y: np.ndarray, tol: float, max_iter: int) -> Outcome:
+def minimise(energy: Energy, z: np.ndarray, y: np.ndarray, stop: Stopping) -> Outcome:
     """From `y`, until `‖∇f‖ <= tol`. No curvature is below 1, so `‖∇f‖` bounds the error."""
-    point, progress = energy.at(z, y.copy()), Progress(len(y), tol, max_iter)
+    point, progress = energy.at(z, y.copy()), Progress(len(y), stop)
     overflowed = ~np.isfinite(point.f)
     put(point, overflowed, energy.at(z[overflowed], np.zeros_like(y[overflowed])))
     now, fell = point, np.zeros(len(y), bool)

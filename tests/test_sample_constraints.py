@@ -1,5 +1,6 @@
-"""Limits that follow the row, exact solutions, and known outputs, in programs and layers."""
+"""Constraints that follow the sample, exact solutions, and known outputs, in programs and layers."""
 
+import pickle
 import warnings
 from functools import partial
 
@@ -11,8 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, linprog, minimize
+from sklearn.linear_model import Ridge
 
 import pyoptprog as op
+from pyoptprog.constraints.compiled import CompiledConstraints
 from pyoptprog.testing import check_feasible, check_gradients, check_optimal
 
 pytestmark = pytest.mark.usefixtures("julia")
@@ -26,7 +29,7 @@ BARRIERS = pytest.mark.parametrize("barrier", [0.01, 0])
 
 
 def as_arrays(x):
-    """`RULES` for one row."""
+    """`RULES` for one sample."""
     rows = [[1, 1, 1], [1, 0, 0], [0, 2 + x[2] ** 2, -1 / (3 - x[0] / 9)]]
     return LinearConstraint(rows, [x[0], -1, -np.inf], [x[0], x[1] ** 2 / 4, 0.1])
 
@@ -238,3 +241,41 @@ def test_the_jax_function_follows_the_row():
 
     found = jax.jit(jax.grad(loss, (0, 1)))(X, known)
     np.testing.assert_allclose(found, expected[1:], atol=5e-3)
+
+
+@pytest.mark.parametrize("constraints", [None, RULES[:2]])
+def test_repeated_calls_compile_nothing(constraints, monkeypatch):
+    program = op.TermSum(5, constraints=constraints)
+    params, X = problem(program)
+    Y, known = program.solve(params, X).y, np.where(np.eye(4, 3, 2), 4.0, np.nan)
+    own = op.ProgramRegressor(program, epochs=1).fit(X, Y)
+    wrapped = op.ConstrainedRegressor(Ridge(), constraints, cv=2).fit(X, Y)
+    calls = [
+        partial(program.solve, params, X),
+        partial(own.predict, X),
+        partial(wrapped.predict, X),
+    ]
+    for _ in range(2):
+        for call in calls:
+            call()
+            call(known=known)
+        monkeypatch.setattr(CompiledConstraints, "__init__", lambda *_: pytest.fail("compiled"))
+    assert b"compiled" not in pickle.dumps([program, own, wrapped])
+
+
+@pytest.mark.parametrize("form", ["dense", "csr", "csc", "coo", "dia", "lil", "dok"])
+def test_a_rule_that_is_changed_in_place_reaches_the_next_solve(form):
+    A = np.eye(3) if form == "dense" else sparse.eye_array(3, format=form)
+    rule = LinearConstraint(A, np.ones(3), np.ones(3))
+    program = op.TermSum(5, constraints=[rule])
+    params, X = problem(program)
+    earlier = program.solve(params, X)
+    if form in ("dense", "lil", "dok"):
+        rule.A[0, 0] = 2
+    else:
+        rule.A.data.flat[0] = 2
+    np.testing.assert_allclose(program.solve(params, X).y, [[0.5, 1, 1]] * len(X))
+    assert pickle.loads(pickle.dumps(earlier)).regions.compiled.matrix[0, 0] == 1
+    program.constraints.append("y0 >= 1")
+    with pytest.raises(ValueError, match="infeasible"):
+        program.solve(params, X)

@@ -1,0 +1,62 @@
+"""The errors and warnings of `solve_qp`. They name a sample by its place in the batch."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from pyoptprog.engines.julia.requests import Named
+from pyoptprog.engines.solution import Status
+
+
+def describe_fault(found: Named, array: np.ndarray, batch: Sequence[int]) -> str:
+    """The message for the argument `array`, with a batch axis, whose values Julia has refused."""
+    fault = found["fault"]
+    message = f"{found['argument']} {fault}"
+    if len(array) > 1:
+        message += f" in {_sample_name(found['row'], batch)}"
+    if "definite" in fault:
+        P = array[found["row"] % len(array)]
+        least, most = np.linalg.eigvalsh(P / 2 + P.T / 2)[[0, -1]]
+        message += f": its eigenvalues run from {least:.3g} to {most:.3g}"
+    if "triangle" in fault:
+        message += ". From a triangle T, as OSQP takes it, that is T + T.T - diag(diag(T))"
+    return message
+
+
+def _sample_name(index: int, batch: Sequence[int]) -> str:
+    return f"row {tuple(map(int, np.unravel_index(index, batch))) if len(batch) > 1 else index}"
+
+
+def warn_unsolved(found: Named, batch: Sequence[int]) -> None:
+    status = found["status"]
+    infeasible = status == Status.INFEASIBLE
+    unbounded = status == Status.UNBOUNDED
+
+    def share(chosen: np.ndarray) -> str:
+        return f"{chosen.sum():,} of {len(chosen):,} rows"
+
+    def first(chosen: np.ndarray) -> str:
+        return f"The first is {_sample_name(int(chosen.argmax()), batch)}"
+
+    if infeasible.any():
+        conflict = np.flatnonzero(found["multipliers"][infeasible.argmax()])
+        listed = ", ".join(map(str, conflict[:10])) + ", ..." * (len(conflict) > 10)
+        warnings.warn(
+            f"{share(infeasible)} are infeasible, so their outputs are NaN. {first(infeasible)}, "
+            f"where no point meets the limits of these rows of A: {listed}",
+            stacklevel=4,
+        )
+    if unbounded.any():
+        warnings.warn(
+            f"{share(unbounded)} are unbounded, so their outputs are NaN. {first(unbounded)}",
+            stacklevel=4,
+        )
+    if (failed := ~(found["converged"] | infeasible | unbounded)).any():
+        warnings.warn(
+            f"{share(failed)} did not converge, so their outputs and gradients may be wrong. "
+            f"{first(failed)}",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
