@@ -144,4 +144,4 @@ def test_every_family_is_registered_and_public():
 def test_python_foresees_the_size_of_each_state(program):
     params, X = problem(program)
     states = program.solve(params, X)._states
-    assert [state.shape[1] for state in states] == program.state_widths(params)
+    assert [state.shape[1] for state in states] == program.engine(params).state_widths

@@ -10,7 +10,7 @@ from scipy import sparse
 from test_solve_qp import assert_optimal, quietly, whole_numbers
 
 import pyoptprog as op
-from pyoptprog.constraints.precision import HALF, SINGLE, rounded
+from pyoptprog.constraints.rounding_errors import HALF, SINGLE, rounded
 
 INF, EYE, Status = np.inf, np.eye(2), op.Status
 TRANSPORT = np.r_[np.kron(EYE, [1, 1]), np.kron([1, 1], EYE), np.eye(4)]

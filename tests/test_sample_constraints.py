@@ -1,4 +1,4 @@
-"""Constraints that follow the sample, exact solutions, and known outputs, in programs and layers."""
+"""Constraints that follow the sample, exact solutions and known outputs, in programs and layers."""
 
 import pickle
 import warnings
@@ -223,7 +223,7 @@ def test_a_compiled_layer_takes_known_outputs_and_notices_new_limits():
     x, known = torch.rand(4, 3), torch.tensor(np.where(np.eye(4, 3), 0.5, np.nan))
     assert torch.equal(compiled(x, known), layer(x, known))
     layer.program.set_params(constraints=[RULES[0], "y1 <= 0.5"])
-    with pytest.raises(ValueError, match="number of limits has changed"):
+    with pytest.raises(ValueError, match="number of constraints or steps has changed"):
         compiled(x, known)
     assert torch.equal(compiled(x, known), layer(x, known))
 

@@ -122,8 +122,8 @@ def test_it_compiles_to_one_graph_for_any_batch(program):
 def test_the_operator_describes_its_results_truly():
     layer, x = ProgramLayer(HEADLINE, 3, 2), torch.randn(4, 3)
     arrays = [x, *(value.detach() for value in layer.params().values())]
-    for widths in layer._widths[False].values():
-        arguments = layer._handle, arrays, 2, widths, [torch.finfo(x.dtype).eps] * 3
+    for widths in layer._widths[False]:
+        arguments = [layer._handle, *arrays], 2, widths, [torch.finfo(x.dtype).eps] * 3
         checks = "test_schema", "test_faketensor"
         found = torch.library.opcheck(torch.ops.pyoptprog.solve, arguments, test_utils=checks)
         assert set(found.values()) == {"SUCCESS"}
@@ -239,6 +239,14 @@ def test_a_change_by_any_means_reaches_the_next_result(rows):
         dX = layer.program.backward(params, X, solution, 2 * solution.y)[1][:, :3]
         assert not torch.equal(found[0], before)
         assert_all_close(found, map(torch.tensor, (solution.y, dX)))
+
+
+def test_a_new_number_of_steps_reaches_the_next_result():
+    layer, x = ProgramLayer(op.UnrolledDescent(4, steps=2), 3, 2), torch.randn(4, 3)
+    layer(x)
+    layer.program.set_params(steps=5)
+    layer(x).sum().backward()
+    assert layer.solution.iterations.tolist() == [5] * 4
 
 
 def test_a_graph_outlives_its_layer():

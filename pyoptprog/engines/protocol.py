@@ -33,13 +33,13 @@ class Layer(NamedTuple):
     family: type[Family]
     options: dict[str, Any]
     """The fields of the family's Julia type. The NumPy engine reads the same ones."""
-    julia_part: str
     prefix: str
-    names: tuple[str, ...]
-    """The names of the layer's parameters, without the `prefix`."""
+    shapes: dict[str, tuple[int, ...]]
+    """Those of the layer's parameters, by their names without the `prefix`."""
     n_inputs: int
     n_outputs: int
-    n_hidden: int
+    n_variables: int
+    """The outputs, and then any hidden variables."""
     constraints: CompiledConstraints | None
     barrier: float
 
@@ -53,7 +53,8 @@ class Engine(Protocol):
 
     def solve(
         self, params: Params, X: Inputs, regions: Regions | None, stop: Stopping, y0: Starts = None
-    ) -> Solution: ...
+    ) -> Solution:
+        """With each layer's state, so that the solution can be a `y0`."""
 
-    def predict(self, params: Params, X: Inputs, stop: Stopping) -> tuple[np.ndarray, int]:
-        """Only the outputs, and how many samples did not converge. It takes no regions."""
+    def predict(self, params: Params, X: Inputs, stop: Stopping) -> Solution:
+        """`solve` without regions, which saves memory by keeping no states."""

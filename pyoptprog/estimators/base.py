@@ -13,7 +13,7 @@ from pyoptprog import storage
 from pyoptprog.constraints.compiled import Regions
 from pyoptprog.data.samples import Samples
 from pyoptprog.engines.arrays import Inputs, Params, under
-from pyoptprog.engines.numpy.engine import check_families
+from pyoptprog.engines.numpy.engine import NumpyEngine, check_families
 from pyoptprog.engines.solution import Failures, Solution
 from pyoptprog.estimators import inputs
 from pyoptprog.estimators.sensitivity import sensitivities
@@ -298,7 +298,7 @@ class ProgramEstimator(BaseEstimator):
         if estimator.loss_.n_outputs != program.sizes(params)[1]:
             raise ValueError("its targets do not match its outputs")
         if on_numpy:
-            program.numpy_engine(params)
+            NumpyEngine(program.engine_layers(params))
             estimator._solves_with = "numpy"
         return estimator
 

@@ -1,10 +1,10 @@
-"""A function that is computed on the host, with its rules for `jit`, `grad` and `vmap`."""
+"""A solve on the host as a JAX primitive, with its rules for `jit`, `grad` and `vmap`."""
 
 import atexit
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,31 @@ from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from pyoptprog.programs.passes import NO_SECOND_DERIVATIVES
+from pyoptprog.programs.passes import NO_SECOND_DERIVATIVES, Arrays
 from pyoptprog.runtime import relay
+
+
+class Call:
+    """The arguments of one solve that are not arrays. Equal calls share their compiled code."""
+
+    sharded_like: ClassVar[int]
+    """The input whose sharding the first result has."""
+
+    def shapes(self, inputs: Sequence[Any], reversible: bool) -> list[jax.ShapeDtypeStruct]:
+        """Those of the result, and then of what `pullback` needs besides the inputs."""
+        raise NotImplementedError
+
+    def solve(self, results: Arrays, inputs: Arrays) -> None:
+        """Fill `results`, which have those `shapes`."""
+        raise NotImplementedError
+
+    def pullback(self, wanted: Sequence[bool], grads: Arrays, values: Arrays) -> None:
+        """Fill the `wanted` inputs' `grads`, from the inputs, the saved results and a cotangent."""
+        raise NotImplementedError
+
+    def vmap(self, inputs: Sequence[Any], axes: Sequence[int | None]) -> jax.Array:
+        """The result for `inputs` that are mapped over `axes`, with the mapped axis first."""
+        raise NotImplementedError
 
 
 def on_host(run: Callable[..., None], shapes: list[Any], arrays: Sequence[Any]) -> list[jax.Array]:
@@ -53,63 +76,60 @@ def _varying_like(arrays: Sequence[Any], others: Sequence[Any]) -> list[jax.Arra
     return [array + zero.astype(array.dtype) for array in arrays]
 
 
-def define(
-    name: str,
-    forward: Callable[[Any, Sequence[Any], bool], list[jax.Array]],
-    backward: Callable[[Any, list[bool], Sequence[Any], Any], list[jax.Array]],
-    shape: Callable[..., Any],
-    batch: Callable[..., tuple[Any, int]],
-) -> Callable[..., jax.Array]:
-    """A function of arrays and hashable `options`, which is one primitive with one result.
+# A primitive meets vmap before it is differentiated, so a mapped axis can join the batch.
+_PRIMITIVE = Primitive("pyoptprog_solve")
 
-    It is compiled once for each set of shapes and options, also when it is called without `jit`.
 
-    `forward(options, arrays, reversible)` gives the result, and then what else `backward` needs.
-    `backward(options, wanted, saved, dy)` finds the arrays, and then those, in `saved`. A primitive
-    meets vmap before it is differentiated, so `batch` can join a mapped axis to the batch.
-    """
-    primitive = Primitive(name)
+@functools.partial(jax.jit, static_argnames="call")
+def apply(*inputs: Any, call: Call) -> jax.Array:
+    """The result of `call`. It is compiled once for each set of shapes, also outside `jit`."""
+    _finish_before_exit()
+    return _PRIMITIVE.bind(*_varying_like(inputs, inputs), call=call)
 
-    def evaluate(*arrays: Any, options: Any) -> jax.Array:
-        return forward(options, arrays, False)[0]
 
-    def differentiate(arrays: Sequence[Any], tangents: Sequence[Any], *, options: Any) -> Any:
-        wanted = [type(tangent) is not ad.Zero for tangent in tangents]
+def _evaluate(*inputs: Any, call: Call) -> jax.Array:
+    return on_host(call.solve, call.shapes(inputs, False), inputs)[0]
 
-        @jax.custom_vjp
-        def function(fixed: Any, moved: Any) -> jax.Array:
-            return primitive.bind(*joined(fixed, moved), options=options)
 
-        def joined(fixed: Any, moved: Any) -> list[Any]:
-            parts = iter(fixed), iter(moved)
-            return [next(parts[asked]) for asked in wanted]
+def _result_type(*inputs: Any, call: Call) -> Any:
+    result = call.shapes(inputs, False)[0]
+    return inputs[call.sharded_like].update(shape=result.shape, dtype=result.dtype, weak_type=False)
 
-        def saving(fixed: Any, moved: Any) -> tuple[jax.Array, list[Any]]:
-            y, *saved = forward(options, joined(fixed, moved), True)
-            return y, joined(fixed, moved) + saved
 
-        def pullback(saved: Sequence[Any], dy: Any) -> tuple[None, list[jax.Array]]:
-            gradients = backward(options, wanted, saved, dy)
-            pairs = zip(gradients, itertools.compress(saved, wanted), strict=True)
-            # The sum gives each gradient the sharding of its array, which is part of its type.
-            return None, [gradient + jnp.zeros_like(array) for gradient, array in pairs]
+def _differentiate(inputs: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> Any:
+    wanted = [type(tangent) is not ad.Zero for tangent in tangents]
 
-        function.defvjp(saving, pullback)
-        fixed = [array for array, asked in zip(arrays, wanted, strict=True) if not asked]
-        moved, along = (list(itertools.compress(values, wanted)) for values in (arrays, tangents))
-        return jax.jvp(functools.partial(function, fixed), (moved,), (along,))
+    @jax.custom_vjp
+    def function(fixed: Any, moved: Any) -> jax.Array:
+        return _PRIMITIVE.bind(*joined(fixed, moved), call=call)
 
-    primitive.def_impl(evaluate)
-    primitive.def_abstract_eval(shape)
-    mlir.register_lowering(primitive, mlir.lower_fun(evaluate, multiple_results=False))
-    ad.primitive_jvps[primitive] = differentiate
-    batching.primitive_batchers[primitive] = batch
+    def joined(fixed: Any, moved: Any) -> list[Any]:
+        parts = iter(fixed), iter(moved)
+        return [next(parts[asked]) for asked in wanted]
 
-    def bind(*arrays: Any, options: Any) -> jax.Array:
-        _finish_before_exit()
-        return primitive.bind(*_varying_like(arrays, arrays), options=options)
+    def saving(fixed: Any, moved: Any) -> tuple[jax.Array, list[Any]]:
+        arrays = joined(fixed, moved)
+        y, *saved = on_host(call.solve, call.shapes(arrays, True), arrays)
+        return y, arrays + saved
 
-    return jax.jit(bind, static_argnames="options")
+    def pullback(saved: Sequence[Any], dy: Any) -> tuple[None, list[jax.Array]]:
+        asked = list(itertools.compress(saved, wanted))
+        shapes = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in asked]
+        grads = on_host(functools.partial(call.pullback, wanted), shapes, [*saved, dy])
+        # The sum gives each gradient the sharding of its array, which is part of its type.
+        return None, [grad + jnp.zeros_like(like) for grad, like in zip(grads, asked, strict=True)]
+
+    function.defvjp(saving, pullback)
+    fixed = [array for array, asked in zip(inputs, wanted, strict=True) if not asked]
+    moved, along = (list(itertools.compress(values, wanted)) for values in (inputs, tangents))
+    return jax.jvp(functools.partial(function, fixed), (moved,), (along,))
+
+
+_PRIMITIVE.def_impl(_evaluate)
+_PRIMITIVE.def_abstract_eval(_result_type)
+mlir.register_lowering(_PRIMITIVE, mlir.lower_fun(_evaluate, multiple_results=False))
+ad.primitive_jvps[_PRIMITIVE] = _differentiate
+batching.primitive_batchers[_PRIMITIVE] = lambda inputs, axes, call: (call.vmap(inputs, axes), 0)
 
 
 @functools.cache
@@ -126,7 +146,3 @@ def _await_devices() -> None:
     # That covers only work with side effects. A device works in order, so this covers the rest.
     for device in jax.local_devices():
         (jax.device_put(np.float32(0), device) + 1).block_until_ready()
-
-
-def shapes_of(arrays: Sequence[Any], wanted: Sequence[bool]) -> list[jax.ShapeDtypeStruct]:
-    return [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in itertools.compress(arrays, wanted)]

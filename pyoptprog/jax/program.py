@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from pyoptprog.constraints.rounding_errors import eps_of
-from pyoptprog.jax.primitives import define, on_host, shapes_of
+from pyoptprog.jax.primitives import Call, apply
 from pyoptprog.programs.base import Program
-from pyoptprog.programs.passes import LayerEps, Passes, check_program, options_key
+from pyoptprog.programs.passes import Arrays, LayerEps, Passes, check_program, options_key
 
 
 def solve(
@@ -48,12 +48,12 @@ def solve(
             raise ValueError(f"known has shape {known.shape}, and the outputs have {shape}")
         x = jnp.concatenate([x.astype(dtype), known.astype(dtype)], axis=-1)
     # Here a failure to set up raises its own error, which it could not in a callback.
-    passes.engine.prepare(arrays, dtype, reverse=True)
+    passes.engine.prepare(dtype, reverse=True)
     families = tuple(type(layer) for _, layer in program.layers())
     key = options_key(program, passes.names, tol, max_iter, known is not None)
-    options = _Options(families, key, eps, passes)
-    y = _solve(x.astype(dtype).reshape(-1, x.shape[-1]), *arrays.values(), options=options)
-    return y.reshape(shape)
+    call = _ProgramCall(families, key, eps, passes)
+    samples = x.astype(dtype).reshape(-1, x.shape[-1])
+    return apply(samples, *arrays.values(), call=call).reshape(shape)
 
 
 def _eps(given: np.dtype, solved: np.dtype) -> float:
@@ -63,61 +63,44 @@ def _eps(given: np.dtype, solved: np.dtype) -> float:
 
 
 @dataclass(frozen=True)
-class _Options:
-    """`passes`, compared by what they were made from, so that equal calls share compiled code."""
+class _ProgramCall(Call):
+    """From `x` and the parameters, to `y`, whether each sample converged, and the states."""
+
+    sharded_like = 0
 
     families: tuple[type, ...]
     key: bytes
     eps: LayerEps
     passes: Passes = field(compare=False)
+    """They are compared by what they were made from: the other fields."""
 
     def __repr__(self) -> str:
         return repr(self.passes.program)
 
+    def shapes(self, inputs: Sequence[Any], reversible: bool) -> list[jax.ShapeDtypeStruct]:
+        samples, dtype = inputs[0].shape[0], inputs[0].dtype
+        self.passes.check_batch_size(samples)
+        widths = self.passes.outputs, *self.passes.widths[reversible]
+        y, *states = (jax.ShapeDtypeStruct((samples, width), dtype) for width in widths)
+        return [y, jax.ShapeDtypeStruct((samples,), bool), *states]
 
-def _forward(options: _Options, arrays: Sequence[Any], reversible: bool) -> list[jax.Array]:
-    """`y`, whether each sample converged, and the states."""
-    passes = options.passes
-    x, widths = arrays[0], (passes.outputs, *passes.widths[reversible])
-    y, *states = (jax.ShapeDtypeStruct((x.shape[0], width), x.dtype) for width in widths)
+    def solve(self, results: Arrays, inputs: Arrays) -> None:
+        y, converged, *states = results
+        solution = self.passes.forward(inputs, states, self.eps)
+        y[...], converged[...] = solution.y, solution.converged
 
-    def run(results: list[np.ndarray], values: list[np.ndarray]) -> None:
-        solution = passes.forward(values, results[2:], options.eps)
-        results[0][...], results[1][...] = solution.y, solution.converged
+    def pullback(self, wanted: Sequence[bool], grads: Arrays, values: Arrays) -> None:
+        self.passes.backward(values[:-1], values[-1], wanted, grads)
 
-    passes.check_batch_size(x.shape[0])
-    return on_host(run, [y, jax.ShapeDtypeStruct(x.shape[:1], bool), *states], arrays)
+    def vmap(self, inputs: Sequence[Any], axes: Sequence[int | None]) -> jax.Array:
+        moved = {i: jnp.moveaxis(inputs[i], at, 0) for i, at in enumerate(axes) if at is not None}
+        if moved.keys() == {0}:
+            # With shared parameters, the mapped axis joins the batch.
+            x = moved[0]
+            y = apply(x.reshape(-1, x.shape[-1]), *inputs[1:], call=self)
+            return y.reshape(*x.shape[:2], self.passes.outputs)
 
+        def one(mapped: dict[int, Any]) -> jax.Array:
+            return apply(*(mapped.get(i, array) for i, array in enumerate(inputs)), call=self)
 
-def _backward(
-    options: _Options, wanted: list[bool], saved: Sequence[Any], dy: Any
-) -> list[jax.Array]:
-    """`saved` has the arrays, and then what `_forward` gave after `y`."""
-
-    def run(grads: list[np.ndarray], values: list[np.ndarray]) -> None:
-        arrays, (converged, *states, dY) = values[: len(wanted)], values[len(wanted) :]
-        options.passes.backward(arrays, converged, states, dY, wanted, grads)
-
-    return on_host(run, shapes_of(saved, wanted), [*saved, dy])
-
-
-def _shape(x: Any, *params: Any, options: _Options) -> Any:
-    return x.update(shape=(x.shape[0], options.passes.outputs), weak_type=False)
-
-
-def _batch(
-    arrays: Sequence[Any], axes: Sequence[int | None], *, options: _Options
-) -> tuple[Any, int]:
-    if all(axis is None for axis in axes[1:]):
-        x = jnp.moveaxis(arrays[0], axes[0] or 0, 0)
-        y = _solve(x.reshape(-1, x.shape[-1]), *arrays[1:], options=options)
-        return y.reshape(*x.shape[:2], options.passes.outputs), 0
-
-    def one(mapped: dict[int, Any]) -> jax.Array:
-        return _solve(*(mapped.get(i, array) for i, array in enumerate(arrays)), options=options)
-
-    moved = {i: jnp.moveaxis(arrays[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
-    return jax.lax.map(one, moved), 0
-
-
-_solve = define("pyoptprog_solve", _forward, _backward, _shape, _batch)
+        return jax.lax.map(one, moved)

@@ -16,6 +16,7 @@ from pyoptprog.constraints.compiler import Compiler, rules_in
 from pyoptprog.constraints.rounding_errors import DOUBLE, column_eps
 from pyoptprog.engines.arrays import Inputs, Params, check_finite, check_inputs, under
 from pyoptprog.engines.julia.engine import JuliaEngine
+from pyoptprog.engines.julia.states import state_widths
 from pyoptprog.engines.numpy.engine import NumpyEngine
 from pyoptprog.engines.protocol import Engine, Layer, Starts
 from pyoptprog.engines.solution import Failures, Solution, Status, warn_wrong_gradients
@@ -75,10 +76,6 @@ class Program(BaseEstimator):
     def initial_values(self, shapes: Shapes, rng: np.random.Generator) -> Params:
         return {name: initial_values.draw(self, name, shape, rng) for name, shape in shapes.items()}
 
-    def julia_part(self, n_outputs: int) -> str:
-        """The name under which set-up compiles this program's solver."""
-        return self.julia_type
-
     def julia_fields(self, n_outputs: int) -> dict[str, Any]:
         """The fields of the Julia type, by name."""
         return {}
@@ -125,10 +122,6 @@ class Program(BaseEstimator):
     def n_hidden(self) -> int:
         return 0
 
-    def n_saved(self, n_outputs: int) -> int:
-        """The length of a sample's variables and what `backward` needs, without constraints."""
-        return n_outputs + self.n_hidden()
-
     def sizes(self, params: Params) -> tuple[int, int]:
         """The numbers of inputs and outputs that `params` are made for."""
         return params["B"].shape[1], params["A"].shape[1] - self.n_hidden()
@@ -139,23 +132,6 @@ class Program(BaseEstimator):
 
     def positive_names(self) -> set[str]:
         return {prefix + name for prefix, layer in self.layers() for name in layer.positive}
-
-    def n_variables(self, params: Params) -> list[int]:
-        """The number of each layer's variables, hidden ones included."""
-        return [
-            layer.sizes(under(prefix, params))[1] + layer.n_hidden()
-            for prefix, layer in self.layers()
-        ]
-
-    def state_widths(self, params: Params, known: bool = False) -> list[int]:
-        """The length of each layer's state."""
-        layers, widths = self.layers(), []
-        for prefix, layer in layers:
-            n = layer.sizes(under(prefix, params))[1]
-            rules = layer.compiled(n, known and prefix == layers[-1][0])
-            # A limit saves its multiplier and its two slacks.
-            widths.append(layer.n_saved(n) + 3 * len(rules or ()))
-        return widths
 
     def init(self, n_inputs: int, n_outputs: int, random_state: Any = None) -> Params:
         """Draw initial parameters, in float64, for inputs of about unit size."""
@@ -247,8 +223,9 @@ class Program(BaseEstimator):
         """Whether a stored `solution` lacks what this program saves of its constraints."""
         if solution.regions is not None:
             return False
-        constrained = any(layer.has_constraints() for _, layer in self.layers())
-        return constrained and self.state_widths(params) != [s.shape[1] for s in solution._states]
+        layers = self.engine_layers(params)
+        constrained = any(layer.constraints is not None for layer in layers)
+        return constrained and state_widths(layers) != [s.shape[1] for s in solution._states]
 
     def choose_engine(self, name: str) -> str:
         """The kernels that run when `name` is asked for: "native" or "flux"."""
@@ -269,32 +246,33 @@ class Program(BaseEstimator):
         Here the `name` "native" asks for native kernels only in the layers that have them.
         """
         name = name if name == "native" else self.choose_engine(name)
-        widths = self.state_widths(params, regions is not None and regions.compiled.known)
-        return JuliaEngine(self._engine_layers(params, regions), name, widths)
+        return JuliaEngine(self.engine_layers(params, regions), name)
 
-    def numpy_engine(self, params: Params, regions: Regions | None = None) -> NumpyEngine:
-        return NumpyEngine(self._engine_layers(params, regions))
-
-    def _engine_layers(self, params: Params, regions: Regions | None) -> list[Layer]:
-        *inner, (last_prefix, last) = self.layers()
-        layers = [layer._as_layer(prefix, params, None) for prefix, layer in inner]
-        return [*layers, last._as_layer(last_prefix, params, regions)]
-
-    def _as_layer(self, prefix: str, params: Params, regions: Regions | None) -> Layer:
-        own = under(prefix, params)
-        n_inputs, n_outputs = self.sizes(own)
-        return Layer(
-            family=type(self),
-            options=self.julia_fields(n_outputs),
-            julia_part=self.julia_part(n_outputs),
-            prefix=prefix,
-            names=tuple(own),
-            n_inputs=n_inputs,
-            n_outputs=n_outputs,
-            n_hidden=self.n_hidden(),
-            constraints=self.compiled(n_outputs) if regions is None else regions.compiled,
-            barrier=float(self.barrier),
-        )
+    def engine_layers(
+        self, params: Params, regions: Regions | None = None, known: bool = False
+    ) -> list[Layer]:
+        """The layers as engines see them. The last has the constraints of `regions`, if given."""
+        found, layers = [], self.layers()
+        for prefix, layer in layers:
+            own, is_last = under(prefix, params), prefix == layers[-1][0]
+            n_inputs, n_outputs = layer.sizes(own)
+            if is_last and regions is not None:
+                constraints: CompiledConstraints | None = regions.compiled
+            else:
+                constraints = layer.compiled(n_outputs, known and is_last)
+            described = Layer(
+                family=type(layer),
+                options=layer.julia_fields(n_outputs),
+                prefix=prefix,
+                shapes={name: array.shape for name, array in own.items()},
+                n_inputs=n_inputs,
+                n_outputs=n_outputs,
+                n_variables=n_outputs + layer.n_hidden(),
+                constraints=constraints,
+                barrier=float(layer.barrier),
+            )
+            found.append(described)
+        return found
 
     def check_params(self, params: Mapping[str, Any], n_inputs: int, dtype: np.dtype) -> Params:
         """`params` as arrays of `dtype`, or ValueError."""
@@ -340,15 +318,11 @@ class Program(BaseEstimator):
     ) -> Solution:
         """`solve` for checked `params` and `X`, with no warning."""
         validation.check_choice("engine", engine, ("auto", "native", "flux", "numpy"))
-        if engine == "numpy":
-            chosen: Engine = self.numpy_engine(params, regions)
-            widths = self.state_widths(params, regions is not None and regions.compiled.known)
-        else:
-            chosen = self.engine(params, regions, self.choose_engine(engine))
-            widths = chosen.state_widths
+        layers = self.engine_layers(params, regions)
+        chosen = _engine(layers, engine if engine == "numpy" else self.choose_engine(engine))
         stopping = validation.check_stopping(tol, max_iter, X.dtype)
-        validation.check_saved(widths, X.shape[0])
-        starts = None if y0 is None else self._check_starts(params, X, y0)
+        validation.check_saved(state_widths(layers), X.shape[0])
+        starts = None if y0 is None else _check_starts(layers, X, y0)
         return chosen.solve(params, X, regions, stopping, starts)
 
     def outputs(
@@ -361,15 +335,13 @@ class Program(BaseEstimator):
         engine: str = "auto",
     ) -> tuple[np.ndarray, Failures]:
         """Only `y` for checked `params` and `X`, in little memory."""
-        if engine == "numpy":
-            chosen: Engine = self.numpy_engine(params, regions)
-        else:
-            # A model predicts with the native kernels wherever they exist, whatever trained it.
-            chosen = self.engine(params, regions, "native")
+        # A model predicts with the native kernels wherever they exist, whatever trained it.
+        name = engine if engine == "numpy" else "native"
+        chosen = _engine(self.engine_layers(params, regions), name)
         stopping = validation.check_stopping(tol, max_iter, X.dtype)
         if regions is None:
-            y, unconverged = chosen.predict(params, X, stopping)
-            return y, Failures(len(y), unconverged)
+            solution = chosen.predict(params, X, stopping)
+            return solution.y, Failures.of(solution)
         outputs, failures = [], Failures()
         for samples, chunk in regions.chunks():
             solution = chosen.solve(params, X[samples], chunk, stopping)
@@ -377,17 +349,21 @@ class Program(BaseEstimator):
             failures = failures.joined(Failures.of(solution))
         return np.concatenate(outputs), failures
 
-    def _check_starts(self, params: Params, X: Inputs, y0: Any) -> Starts:
-        widths, count = self.n_variables(params), X.shape[0]
-        shape = (count, self.sizes(params)[1])
-        if isinstance(y0, Solution):
-            if len(y0._states) != len(widths) or y0.y.shape != shape:
-                raise ValueError(f"y0 must be a solution of this program, with y of shape {shape}")
-            return y0
-        y0 = check_finite("y0", y0, X.dtype)
-        if y0.shape not in (shape, shape[1:], (count, widths[-1])):
-            raise ValueError(f"y0 has shape {y0.shape}, not {shape}")
-        return np.broadcast_to(y0, (count, y0.shape[-1]))
+
+def _engine(layers: list[Layer], name: str) -> Engine:
+    return NumpyEngine(layers) if name == "numpy" else JuliaEngine(layers, name)
+
+
+def _check_starts(layers: list[Layer], X: Inputs, y0: Any) -> Starts:
+    shape = (X.shape[0], layers[-1].n_outputs)
+    if isinstance(y0, Solution):
+        if len(y0._states) != len(layers) or y0.y.shape != shape:
+            raise ValueError(f"y0 must be a solution of this program, with y of shape {shape}")
+        return y0
+    y0 = check_finite("y0", y0, X.dtype)
+    if y0.shape not in (shape, shape[1:], (X.shape[0], layers[-1].n_variables)):
+        raise ValueError(f"y0 has shape {y0.shape}, not {shape}")
+    return np.broadcast_to(y0, (X.shape[0], y0.shape[-1]))
 
 
 def affine_shapes(terms: int, n_variables: int, n_inputs: int) -> Shapes:

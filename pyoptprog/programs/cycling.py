@@ -31,9 +31,6 @@ class CoordinateCycling(Program):
         validation.check_count("terms", self.terms, 1, validation.MAX_TERMS)
         validation.check_count("cycles", self.cycles, 1, validation.MAX_STEPS)
 
-    def n_saved(self, n_outputs: int) -> int:
-        return (int(self.cycles) + 2) * n_outputs
-
     def _groups(self, n: int) -> list[list[int]]:
         blocks: Any = n if self.blocks is None else self.blocks
         if isinstance(blocks, Integral):

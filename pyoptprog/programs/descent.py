@@ -25,9 +25,6 @@ class UnrolledDescent(Program):
         validation.check_count("steps", self.steps, 1, validation.MAX_STEPS)
         validation.check_number("step_size", self.step_size)
 
-    def n_saved(self, n_outputs: int) -> int:
-        return (int(self.steps) + 1) * n_outputs
-
     def shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
         return affine_shapes(int(self.units), n_outputs, n_inputs) | {"w": (int(self.units),)}
 

@@ -52,9 +52,6 @@ class FluxProgram(Program):
         validation.check_number("ridge", self.ridge, zero=True)
         validation.check_number("convexity", self.convexity, zero=True)
 
-    def n_saved(self, n_outputs: int) -> int:
-        return (int(self.steps) + 1 if self.solver == "descent" else 1) * n_outputs
-
     def sizes(self, params: Params) -> tuple[int, int]:
         return params["sizes"].shape[1], params["sizes"].shape[2]
 

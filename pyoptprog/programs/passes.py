@@ -11,12 +11,16 @@ from sklearn.base import clone
 
 from pyoptprog.constraints.compiled import Regions
 from pyoptprog.constraints.rounding_errors import SINGLE
-from pyoptprog.engines.arrays import Params, check_inputs, is_finite, under
+from pyoptprog.engines.arrays import Params, check_inputs, is_finite
+from pyoptprog.engines.julia.engine import JuliaEngine
+from pyoptprog.engines.julia.states import state_widths
 from pyoptprog.engines.numpy.feasibility import inequalities_of
 from pyoptprog.engines.numpy.rounding import round_results
 from pyoptprog.engines.solution import Failures, Solution, warn_wrong_gradients
 from pyoptprog.programs import validation
 from pyoptprog.programs.base import Program
+
+Arrays = Sequence[np.ndarray]
 
 NO_SECOND_DERIVATIVES = (
     "a program has no second derivatives: its gradient cannot be differentiated, as a Hessian or "
@@ -53,45 +57,40 @@ class Passes:
         program.check_shapes(params, n_inputs)
         self.program: Program = clone(program)
         self.names = tuple(params)
-        self.inputs, self.outputs = program.sizes(params)
-        self.widths = state_widths(program, params, known)
-        self._constraints = program.compiled(self.outputs, known)
+        layers = program.engine_layers(params, known=known)
+        self.inputs, self.outputs = n_inputs, layers[-1].n_outputs
+        self._constraints = layers[-1].constraints
         if self._constraints and self._constraints.reads_table:
             raise ValueError("the constraints read a raw table, and a layer has none")
+        self.widths = state_widths(layers), state_widths(layers, with_offsets=True)
+        """Those of the states, by whether a reverse pass may follow."""
         self._max_samples = validation.MAX_VALUES // sum(self.widths[False])
-        self._stopping = validation.check_stopping(tol, max_iter, dtype)
-        # An empty batch is enough to tell the engine its constraints.
-        no_samples = np.empty((0, n_inputs))
-        regions = None if self._constraints is None else self._constraints.bind(no_samples)
-        self.engine = program.engine(params, regions)
+        self._stop = validation.check_stopping(tol, max_iter, dtype)
+        self.engine = JuliaEngine(layers, program.choose_engine("auto"))
 
     def check_batch_size(self, samples: int) -> None:
         """Refuse a batch that is too large, before its states are allocated."""
         if samples > self._max_samples:
             validation.check_saved(self.widths[False], samples)
 
-    def _split(
-        self, arrays: Sequence[np.ndarray], eps: LayerEps | None = None
-    ) -> tuple[Params, np.ndarray, Regions | None]:
+    def _split(self, arrays: Arrays, *eps: float) -> tuple[Params, np.ndarray, Regions | None]:
+        """The parameters, the input and its regions. `eps` goes to `bind`."""
         params = dict(zip(self.names, arrays[1:], strict=True))
         if self._constraints is None:
             return params, np.ascontiguousarray(arrays[0]), None
         X = np.ascontiguousarray(arrays[0][:, : self.inputs])
         known = arrays[0][:, self.inputs :] if self._constraints.known else None
-        if eps is None:
-            return params, X, self._constraints.bind(X, known)
-        return params, X, self._constraints.bind(X, known, eps.inputs, eps.known)
+        return params, X, self._constraints.bind(X, known, *eps)
 
-    def forward(
-        self, arrays: Sequence[np.ndarray], states: Sequence[np.ndarray], eps: LayerEps
-    ) -> Solution:
+    def forward(self, arrays: Arrays, states: Arrays, eps: LayerEps) -> Solution:
         """Fill `states`, of either of the `widths`. The longer ones make `backward` faster."""
-        params, X, regions = self._split(arrays, eps)
-        answer = self.engine.fill_states(params, X, regions, self._stopping, states, check=True)
-        if not answer:
+        params, X, regions = self._split(arrays, eps.inputs, eps.known)
+        try:
+            solution = self.engine.solve_into(states, params, X, regions, self._stop, check=True)
+        except FloatingPointError:
+            # These checks are slower than Julia's, and name the value at fault.
             self.program.check_params(params, check_inputs(X).shape[1], X.dtype)
-            raise AssertionError("Julia refused values that pass the checks")
-        solution = self.engine.solution(answer, states, regions)
+            raise
         Failures.of(solution).warn()
         if regions is None or eps.result <= SINGLE:
             return solution
@@ -105,15 +104,13 @@ class Passes:
         return replace(solution, y=y.astype(X.dtype))
 
     def backward(
-        self,
-        arrays: Sequence[np.ndarray],
-        converged: np.ndarray,
-        states: Sequence[np.ndarray],
-        dY: np.ndarray,
-        wanted: Sequence[bool],
-        grads: Sequence[np.ndarray],
+        self, saved: Arrays, dY: np.ndarray, wanted: Sequence[bool], grads: Arrays
     ) -> None:
-        """Fill `grads`, which has an array for each of the `arrays` whose gradient is `wanted`."""
+        """Fill `grads`, which has an array for each of the arrays whose gradient is `wanted`.
+
+        `saved` has the arrays that `forward` took, whether each sample converged, and the states.
+        """
+        arrays, (converged, *states) = saved[: len(wanted)], saved[len(wanted) :]
         params, X, regions = self._split(arrays)
         if regions is not None:
             # An infeasible sample's outputs, which begin its state, have made its cotangent NaN.
@@ -134,15 +131,6 @@ class Passes:
         if np.count_nonzero(unreliable := failed | ~converged):
             # A sample that the loss leaves out cannot spoil a gradient.
             warn_wrong_gradients(unreliable & dY.any(axis=1))
-
-
-def state_widths(program: Program, params: dict[str, Any], known: bool) -> dict[bool, list[int]]:
-    """The widths of the states that `forward` fills, by whether a reverse pass may follow."""
-    layers, widths = program.layers(), program.state_widths(params, known)
-    if not all(layer.native for _, layer in layers):
-        return {False: widths, True: widths}
-    terms = [under(prefix, params)["B"].shape[0] for prefix, _ in layers]
-    return {False: widths, True: [sum(pair) for pair in zip(widths, terms, strict=True)]}
 
 
 def check_program(program: Any) -> None:

@@ -48,9 +48,6 @@ class PiecewiseProgram(Program, abstract=True):
         validation.check_count(name, n_outputs, 1, MAX_OUTPUTS)
         return affine_shapes(int(self.terms), n_outputs, n_inputs)
 
-    def n_saved(self, n_outputs: int) -> int:
-        return n_outputs + 2 * (n_outputs + 1)
-
 
 class LinearProgram(PiecewiseProgram):
     """`argmin_y max_i (A_i y + B_i x + b_i)` over `-1 <= y <= 1`: equation 3.4 of the thesis.

@@ -120,10 +120,6 @@ class TermSum(SmoothProgram):
             params["B"][:blind] = 0
         return params
 
-    def julia_part(self, n_outputs: int) -> str:
-        many = n_outputs + self.n_hidden() > _TERM_SUM["most_newton_variables"]
-        return "ManyVariables" if many and self.solver == "auto" else self.julia_type
-
     def julia_fields(self, n_outputs: int) -> dict[str, Any]:
         return {
             "activation": self.activation,

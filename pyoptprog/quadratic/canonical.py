@@ -6,7 +6,7 @@ a one. `[A b]` and `[q; offset]` are flattened by columns too.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -31,19 +31,11 @@ OTHER_CONES = {
 }
 
 
-class Terms(NamedTuple):
-    """`weights` times the entries of a parameter at `sources`, to be added at `places`."""
+Terms = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""`(places, sources, weights)`: a parameter's entries at `sources`, weighted, go to `places`."""
 
-    places: np.ndarray
-    sources: np.ndarray
-    weights: np.ndarray
-
-
-class AffineMap(NamedTuple):
-    """An array: its `constant`, plus the terms of each parameter by its number, all in C order."""
-
-    constant: np.ndarray
-    terms: dict[int, Terms]
+AffineMap = tuple[np.ndarray, dict[int, Terms]]
+"""An array, as a constant plus the terms of each parameter by its number, all in C order."""
 
 
 def canonicalise(
@@ -75,24 +67,24 @@ def canonicalise(
 
     def affine(tensor: Any, rows: np.ndarray, sign: float = 1) -> AffineMap:
         if tensor is None or rows.size == 0:
-            return AffineMap(np.zeros(rows.shape), {})
+            return np.zeros(rows.shape), {}
         part = sign * sparse.csr_array(tensor)[rows.ravel()]
         products = {k: (part @ selection).tocoo() for k, selection in enumerate(selections)}
         terms = {
-            k: Terms(product.row.astype(np.int64), product.col.astype(np.int64), product.data)
+            k: (product.row.astype(np.int64), product.col.astype(np.int64), product.data)
             for k, product in products.items()
             if product.nnz
         }
-        return AffineMap(part[:, [-1]].toarray().reshape(rows.shape), terms)
+        return part[:, [-1]].toarray().reshape(rows.shape), terms
 
     joined = np.arange(m * (n + 1)).reshape(n + 1, m).T
-    lower, equal = (affine(program.A, joined[:count, n], -1) for count in (m, cones.zero))
+    equal_to, equality_terms = affine(program.A, joined[: cones.zero, n], -1)
     maps = [
         affine(program.P, np.arange(n * n).reshape(n, n).T),
         affine(program.q, np.arange(n)),
         affine(program.A, joined[:, :n]),
-        lower,
-        equal._replace(constant=np.r_[equal.constant, np.full(cones.nonneg, np.inf)]),
+        affine(program.A, joined[:, n], -1),
+        (np.r_[equal_to, np.full(cones.nonneg, np.inf)], equality_terms),
     ]
     renamed = chain.compose_var_id_map()
     starts = [program.var_id_to_col[renamed.get(v.id, [v.id])[0]] for v in plain]
@@ -187,11 +179,11 @@ def _check_leaves(problem: Any, parameters: Sequence[Any], variables: Sequence[A
         raise ValueError("variables must list at least one variable")
 
 
-def _check_size(variables: int, constraints: int) -> None:
-    if variables > MAX_VARIABLES or variables * constraints > MAX_ENTRIES:
-        size = f"{variables:,} variables" + (f" and {constraints:,} limits" if constraints else "")
+def _check_size(variables: int, count: int) -> None:
+    if variables > MAX_VARIABLES or variables * count > MAX_ENTRIES:
+        size = f"{variables:,} variables" + (f" and {count:,} constraints" if count else "")
         raise ValueError(
             f"the problem has {size}, which is too large for dense algebra: the most is "
-            f"{MAX_VARIABLES:,} variables, and {MAX_ENTRIES:,} for variables times limits. Use "
-            "cvxpylayers, whose solvers are sparse."
+            f"{MAX_VARIABLES:,} variables, and {MAX_ENTRIES:,} for variables times constraints. "
+            "Use cvxpylayers, whose solvers are sparse."
         )

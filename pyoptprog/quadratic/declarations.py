@@ -6,7 +6,7 @@ the convexity of the objective, which `solve_qp` checks.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -19,30 +19,23 @@ _ABSOLUTE_ASYMMETRY = 2e-6
 """A check of gradients by finite differences moves one entry at a time, by 1e-6."""
 
 
-class Declaration(NamedTuple):
-    """One condition on the entries of a parameter, in terms that a PyTorch operator can take."""
-
-    test: str
-    """A key of `_VIOLATIONS`."""
-    operand: np.ndarray
-    """Shaped like the parameter: a bound, or ones at the entries to which the test applies."""
-    description: str
-    """What the user declared, for messages."""
-
-
 def is_symmetric(leaf: Any) -> bool:
     """Whether a CVXPY variable or parameter was declared to be a symmetric matrix."""
     return any(leaf.attributes[name] for name in ("symmetric", "PSD", "NSD"))
 
 
-def declarations_of(parameter: Any) -> list[Declaration]:
-    """The conditions that the attributes of a CVXPY `parameter` put on its value."""
+def declarations_of(parameter: Any) -> list[tuple[str, np.ndarray, str]]:
+    """The conditions that a CVXPY `parameter`'s attributes put on its value.
+
+    Each is a key of `_VIOLATIONS`, an operand, and what the user declared, for messages. The
+    operand is shaped like the parameter: a bound, or ones at the entries to which the test applies.
+    """
     attributes, shape = parameter.attributes, parameter.shape
     found = []
 
     def add(test: str, operand: Any, description: str) -> None:
         dense = operand.toarray() if sparse.issparse(operand) else operand
-        found.append(Declaration(test, np.full(shape, dense, float), description))
+        found.append((test, np.full(shape, dense, float), description))
 
     signs = {"nonneg": "at least", "pos": "at least", "nonpos": "at most", "neg": "at most"}
     for name, test in signs.items():

@@ -1,16 +1,33 @@
 """What `CvxpyLayer` does around `solve_qp`, in the operations of PyTorch or JAX."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from pyoptprog import storage
 from pyoptprog.quadratic.batches import joint_batch
 from pyoptprog.quadratic.declarations import declarations_of
-from pyoptprog.quadratic.framework import Framework
 from pyoptprog.quadratic.solver_options import check_layer_options, check_solver_args
+
+
+class Framework(NamedTuple):
+    """What the layer needs of PyTorch or JAX."""
+
+    xp: Any
+    """The module of its array functions."""
+    convert: Callable[[str, Any], Any]
+    """A caller's value, with its name for errors, as an array of floats."""
+    eps: Callable[[Any, Any], float]
+    """The `eps` of the type of a caller's value, from that value and its conversion."""
+    constant: Callable[[np.ndarray], Any]
+    add_at: Callable[[Any, Any, Any], Any]
+    """An array, with terms added at places of its last axis."""
+    checked: Callable[[Any, Any, str, str], Any]
+    """A value, once it and the other arguments have passed `declarations.check_value`."""
+    solve: Callable[[Sequence[Any], float, Sequence[float], Sequence[Any]], tuple[Any, Any]]
+    """`y` and the statuses, from arrays, `smoothing`, the arrays' `eps` and the caller's values."""
 
 
 class CvxpyLayerBase:
@@ -43,12 +60,15 @@ class CvxpyLayerBase:
         check_solver_args(solver_args)
         arrays, eps = self._reduced.arguments(self.framework, values)
         y, status = self.framework.solve(arrays, self.smoothing, eps, values)
-        variables = self._reduced.variables(self.framework, y)
+        variables = [
+            y[..., self.framework.constant(places.ravel())].reshape((*y.shape[:-1], *places.shape))
+            for places in self._reduced.places
+        ]
         return (*variables, status) if return_status else tuple(variables)
 
 
 class ReducedProblem:
-    """Maps from a problem's parameters to `solve_qp`'s arguments, and from `y` to its variables.
+    """Maps from parameters to `solve_qp`'s arguments, and its variables' `places` in `y`.
 
     It holds only arrays and plain tuples, and so is copied and pickled without CVXPY.
     """
@@ -56,10 +76,7 @@ class ReducedProblem:
     def __init__(self, problem: Any, parameters: Sequence[Any], variables: Sequence[Any]) -> None:
         from pyoptprog.quadratic.canonical import canonicalise
 
-        maps, self.places = canonicalise(problem, parameters, variables)
-        self.maps = [
-            (constant, {k: tuple(t) for k, t in terms.items()}) for constant, terms in maps
-        ]
+        self.maps, self.places = canonicalise(problem, parameters, variables)
         self.parameters = [(str(parameter), parameter.shape) for parameter in parameters]
         self.declarations = [
             (k, *declaration)
@@ -116,12 +133,6 @@ class ReducedProblem:
                     array = framework.checked(array, framework.constant(operand), test, subject)
             flat.append(array.reshape((*leading[label], math.prod(shape))))
         return flat, joint_batch(leading)
-
-    def variables(self, framework: Framework, y: Any) -> list[Any]:
-        return [
-            y[..., framework.constant(places.ravel())].reshape((*y.shape[:-1], *places.shape))
-            for places in self.places
-        ]
 
 
 def _batch_axes(label: str, given: tuple[int, ...], declared: tuple[int, ...]) -> tuple[int, ...]:

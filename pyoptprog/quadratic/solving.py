@@ -8,7 +8,8 @@ from scipy.sparse import issparse
 
 from pyoptprog.constraints.rounding_errors import DOUBLE, eps_of
 from pyoptprog.engines.solution import STATUSES, Solution
-from pyoptprog.quadratic import batches, passes
+from pyoptprog.quadratic import batches
+from pyoptprog.quadratic.passes import QuadraticPasses, check_smoothing
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,9 +40,9 @@ def solve_qp(
     """
     given = [as_floats(*pair) for pair in zip(batches.AXES, (P, q, A, lower, upper), strict=True)]
     arrays, batch = batches.flatten(np, given)
-    argument_eps = tuple(eps_of(array.dtype) for array in given)
-    options = passes.Options(passes.check_smoothing(smoothing), argument_eps, DOUBLE)
-    found = passes.forward(arrays, batch, options, all_fields=True)
+    argument_eps = [eps_of(array.dtype) for array in given]
+    passes = QuadraticPasses(check_smoothing(smoothing), argument_eps, DOUBLE, batch)
+    found = passes.forward(arrays, whole=True)
     del found["state"]
     found["status"] = STATUSES.take(found["status"])
     found["error_bound"] = np.full_like(found["objective"], np.inf)

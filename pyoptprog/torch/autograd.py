@@ -1,36 +1,39 @@
-"""The rules for autograd and vmap, which the operators of programs and of `solve_qp` share."""
+"""A function of NumPy arrays as an operator, with its rules for autograd, vmap and compilers."""
 
 import inspect
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from pyoptprog.programs.passes import NO_SECOND_DERIVATIVES
+from pyoptprog.programs.passes import NO_SECOND_DERIVATIVES, Arrays
 from pyoptprog.torch.tensors import is_plain
 
 Tensors = Sequence[Tensor]
 
 
 class Call:
-    """The arguments of one solve that are not tensors, with the two passes that use them.
+    """One call of an operator. A subclass is a dataclass of the arguments that are not tensors."""
 
-    A pass goes through its registered operator, so that compilers and transforms see it, unless it
-    is `direct`. That skips the dispatcher, which would take a tenth of a training step.
-    """
-
-    returned: ClassVar[int]
+    name: ClassVar[str]
+    schema: ClassVar[str]
+    """The fields, in the notation of PyTorch's operators."""
+    returned: ClassVar[int] = 1
     """How many results go to the caller: `y`, and maybe more. The rest are saved for `pullback`."""
 
-    def solve(self, inputs: Tensors, direct: bool) -> Tensors:
+    def solve(self, inputs: Arrays) -> Arrays:
         raise NotImplementedError
 
-    def pullback(
-        self, inputs: Tensors, saved: Tensors, dy: Tensor, wanted: Sequence[bool], direct: bool
-    ) -> Tensors:
-        """The gradients of the `wanted` inputs."""
+    def empty_results(self, inputs: Tensors) -> list[Tensor]:
+        """Tensors of the shapes and types that `solve` gives, for a compiler to trace with."""
+        raise NotImplementedError
+
+    def pullback(self, saved: Arrays, dY: np.ndarray, wanted: Sequence[bool]) -> Arrays:
+        """The gradients of the `wanted` inputs. `saved` is the inputs, then the saved results."""
         raise NotImplementedError
 
     def vmap(self, count: int, axes: Sequence[int | None], inputs: Tensors) -> Tensors:
@@ -38,12 +41,58 @@ class Call:
         return _one_by_one(Solve.apply, count, (None, *axes), (self, *inputs))
 
 
+def define(kind: type[Call]) -> Callable[..., Tensors]:
+    """Register the operator `pyoptprog::<name>` and its pullback.
+
+    Returns the function that applies it to a tuple of the fields of `kind`, and then to tensors.
+    """
+
+    def solve(inputs: Tensors, *fields: Any) -> list[Tensor]:
+        return _solve(kind(*fields), inputs)
+
+    def empty_results(inputs: Tensors, *fields: Any) -> list[Tensor]:
+        return kind(*fields).empty_results(inputs)
+
+    def pullback(saved: Tensors, dy: Tensor, wanted: Sequence[bool], *fields: Any) -> list[Tensor]:
+        return _pullback(kind(*fields), saved, dy, wanted)
+
+    def empty_gradients(saved: Tensors, dy: Tensor, wanted: Sequence[bool], *fields: Any) -> Any:
+        return [tensor.new_empty(tensor.shape) for tensor in itertools.compress(saved, wanted)]
+
+    for suffix, tensors, real, fake in (
+        ("", "Tensor[] inputs", solve, empty_results),
+        ("_pullback", "Tensor[] saved, Tensor dy, bool[] wanted", pullback, empty_gradients),
+    ):
+        name = f"pyoptprog::{kind.name}{suffix}"
+        torch.library.define(name, f"({tensors}, {kind.schema}) -> Tensor[]")
+        torch.library.impl(name, "cpu", real)
+        torch.library.register_fake(name, fake)
+
+    # The compiler's front end refuses a rule for vmap, so it leaves this to the back end to trace.
+    @torch.compiler.allow_in_graph
+    def apply(fields: tuple, *inputs: Tensor) -> Tensors:
+        function = DirectSolve if is_plain(inputs) else Solve
+        return function.apply(kind(*fields), *inputs)[: kind.returned]
+
+    return apply
+
+
+def _solve(call: Call, inputs: Tensors) -> list[Tensor]:
+    return [*map(torch.from_numpy, call.solve([tensor.numpy() for tensor in inputs]))]
+
+
+def _pullback(call: Call, saved: Tensors, dy: Tensor, wanted: Sequence[bool]) -> list[Tensor]:
+    arrays = [tensor.numpy() for tensor in saved]
+    return [*map(torch.from_numpy, call.pullback(arrays, dy.numpy(), wanted))]
+
+
 class Solve(torch.autograd.Function):
     """It takes a `Call` and its inputs, and gives all its results. Only `y` has a gradient."""
 
     @staticmethod
     def forward(call: Call, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return tuple(call.solve(inputs, direct=False))
+        operator = getattr(torch.ops.pyoptprog, call.name)
+        return tuple(operator(inputs, *vars(call).values()))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -72,11 +121,14 @@ class Solve(torch.autograd.Function):
 
 
 class DirectSolve(torch.autograd.Function):
-    """`Solve` for inputs that pass `is_plain`. It gives only the results that are returned."""
+    """`Solve` without the dispatcher, which would take a tenth of a training step.
+
+    It is for inputs that pass `is_plain`, and gives only the results that are returned.
+    """
 
     @staticmethod
     def forward(ctx: Any, call: Call, *inputs: Tensor) -> tuple[Tensor, ...]:
-        results = call.solve(inputs, direct=True)
+        results = _solve(call, inputs)
         ctx.call = call
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*inputs, *results[call.returned :])
@@ -86,8 +138,7 @@ class DirectSolve(torch.autograd.Function):
     def backward(ctx: Any, dy: Tensor | None, *others: None) -> tuple[Tensor | None, ...]:
         if dy is None or torch.is_grad_enabled() or not is_plain([dy]) or _is_vectorized(dy):
             return Solve.backward(ctx, dy)
-        reverse = _Reverse(ctx.call, ctx.needs_input_grad[1:])
-        return _in_places(ctx, reverse.run(dy, ctx.saved_tensors, direct=True))
+        return _in_places(ctx, _pullback(ctx.call, ctx.saved_tensors, dy, ctx.needs_input_grad[1:]))
 
 
 @dataclass
@@ -97,17 +148,14 @@ class _Reverse:
     call: Call
     wanted: tuple[bool, ...]
 
-    def run(self, dy: Tensor, tensors: Tensors, direct: bool) -> Tensors:
-        inputs, saved = tensors[: len(self.wanted)], tensors[len(self.wanted) :]
-        return self.call.pullback(inputs, saved, dy, self.wanted, direct)
-
 
 class _Pullback(torch.autograd.Function):
     """The reverse pass, which can be mapped but has no derivative itself."""
 
     @staticmethod
-    def forward(reverse: _Reverse, dy: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
-        return tuple(reverse.run(dy, tensors, direct=False))
+    def forward(reverse: _Reverse, dy: Tensor, *saved: Tensor) -> tuple[Tensor, ...]:
+        operator = getattr(torch.ops.pyoptprog, f"{reverse.call.name}_pullback")
+        return tuple(operator(saved, dy, reverse.wanted, *vars(reverse.call).values()))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:

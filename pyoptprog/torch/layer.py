@@ -1,6 +1,5 @@
 """The module that holds a program's parameters."""
 
-import pickle
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,17 +7,12 @@ import numpy as np
 import torch
 from sklearn.base import clone
 
+from pyoptprog.engines.julia.states import state_widths
 from pyoptprog.engines.solution import Solution
 from pyoptprog.programs.base import Program
-from pyoptprog.programs.passes import Passes, check_program, options_key, state_widths
-from pyoptprog.torch import operators, threads
-from pyoptprog.torch.tensors import (
-    eps_of,
-    from_processor,
-    refuse_tracing,
-    result_type,
-    to_processor,
-)
+from pyoptprog.programs.passes import Arrays, Passes, check_program, options_key
+from pyoptprog.torch import operators, tensors, threads
+from pyoptprog.torch.tensors import eps_of, from_processor, to_processor
 
 
 class ProgramLayer(torch.nn.Module):
@@ -69,18 +63,19 @@ class ProgramLayer(torch.nn.Module):
         self._measure()
 
     def _measure(self) -> None:
-        """Keep the states' widths without and with known outputs, for a compiler to read."""
-        layers = [layer for _, layer in self.program.layers()]
-        form = pickle.dumps([getattr(layer, "constraints", None) for layer in layers])
-        if form != self._measured:
-            cases = False, layers[-1].takes_constraints
-            self._widths = [state_widths(self.program, self._tensors(), known) for known in cases]
-            self._measured = form
+        """Keep the states' widths for a compiler to read, by `known` and then as in `Passes`."""
+        if (key := options_key(self.program)) == self._measured:
+            return
+        self._widths = []
+        for known in False, self.program.layers()[-1][1].takes_constraints:
+            layers = self.program.engine_layers(self._tensors(), known=known)
+            self._widths.append([state_widths(layers), state_widths(layers, with_offsets=True)])
+        self._measured = key
 
     def _tensors(self) -> dict[str, Any]:
         return {name: getattr(self, attribute) for name, attribute in self._attributes.items()}
 
-    def _passes(self, arrays: list[np.ndarray]) -> Passes:
+    def _passes(self, arrays: Arrays) -> Passes:
         """The passes for `arrays`, made anew if an option, a shape or the precision has changed."""
         shapes, dtype = [array.shape for array in arrays[1:]], arrays[0].dtype
         known = arrays[0].shape[1] > self.n_inputs
@@ -117,8 +112,8 @@ class ProgramLayer(torch.nn.Module):
 
     def params(self) -> dict[str, torch.Tensor]:
         """The program's own parameters, as functions of the module's."""
-        tensors = self._tensors()
-        return {**tensors, **{name: tensors[name].exp() for name in self._positive}}
+        held = self._tensors()
+        return held | {name: held[name].exp() for name in self._positive}
 
     def load_params(self, params: Mapping[str, Any]) -> None:
         """Take the program's own parameters, such as a fitted classifier's `params_`."""
@@ -135,7 +130,7 @@ class ProgramLayer(torch.nn.Module):
 
     def forward(self, x: torch.Tensor, known: torch.Tensor | None = None) -> torch.Tensor:
         """`known` is shaped like the outputs, and holds them fixed where it is not NaN."""
-        refuse_tracing()
+        tensors.refuse_tracing()
         if x.shape[-1:] != (self.n_inputs,) or not x.is_floating_point():
             raise ValueError(
                 f"the input must hold floats, with {self.n_inputs} in its last dimension: "
@@ -154,10 +149,10 @@ class ProgramLayer(torch.nn.Module):
         if not torch.compiler.is_compiling():
             self._measure()
         widths = self._widths[known is not None][torch.is_grad_enabled()]
-        returned = dtype if x.dtype == dtype else result_type(x, dtype)
+        returned = dtype if x.dtype == dtype else tensors.result_type(x, dtype)
         known_eps = eps_of(dtype if known is None else known.dtype)
         eps = eps_of(x.dtype), max(known_eps, eps_of(dtype)), eps_of(returned)
-        y = operators.solve(self._handle, self.n_outputs, widths, eps, *arrays)
+        (y,) = operators.solve((self.n_outputs, tuple(widths), eps), self._handle, *arrays)
         if not x.is_cpu or returned != dtype:
             y = from_processor(y, x.device, returned)
         return y if x.dim() == 2 else y.reshape(*x.shape[:-1], self.n_outputs)

@@ -1,4 +1,4 @@
-"""The operators `pyoptprog::solve` and `pyoptprog::pullback`, which run a `ProgramLayer`.
+"""The operator `pyoptprog::solve`, which runs a `ProgramLayer`.
 
 An operator takes only tensors and numbers, so a layer is known to it by a handle. That is a tensor
 and not a number, so that compiled code serves any layer of the same sizes.
@@ -15,11 +15,10 @@ import torch
 from torch import Tensor
 
 from pyoptprog.engines.solution import Solution
-from pyoptprog.programs.passes import LayerEps, Passes
-from pyoptprog.torch.autograd import Call, DirectSolve, Solve, Tensors
-from pyoptprog.torch.tensors import as_arrays, is_plain
+from pyoptprog.programs.passes import Arrays, LayerEps, Passes
+from pyoptprog.torch.autograd import Call, Solve, Tensors, define
 
-Choose = Callable[[list[np.ndarray]], Passes]
+Choose = Callable[[Arrays], Passes]
 
 
 @dataclass
@@ -43,7 +42,7 @@ def new_handle(choose: Choose) -> Tensor:
     return torch.from_numpy(memory)
 
 
-def link(handle: Tensor) -> Link:
+def link(handle: Tensor | np.ndarray) -> Link:
     if (found := _LINKS.get(int(handle))) is None:
         raise RuntimeError(
             "this graph was exported with a ProgramLayer that does not exist here. Save the "
@@ -52,86 +51,41 @@ def link(handle: Tensor) -> Link:
     return found
 
 
-# `arrays` are the input and the parameters, and `eps` is a `LayerEps`. The results are `y`,
-# `converged` and the states.
-torch.library.define(
-    "pyoptprog::solve",
-    "(Tensor handle, Tensor[] arrays, int outputs, int[] widths, float[] eps) -> Tensor[]",
-)
-torch.library.define(
-    "pyoptprog::pullback",
-    "(Tensor handle, Tensor[] arrays, Tensor[] saved, Tensor dy, bool[] wanted) -> Tensor[]",
-)
-
-
-def _solve(
-    handle: Tensor, arrays: Tensors, outputs: int, widths: Sequence[int], eps: Sequence[float]
-) -> list[Tensor]:
-    found, values = link(handle), as_arrays(arrays)
-    form = values[0].dtype, values[0].shape[1]
-    if choose := found.choose():
-        found.passes[form] = choose(values)
-    passes, samples = found.passes[form], len(values[0])
-    if list(widths) not in passes.widths.values():
-        raise ValueError(
-            "the number of limits has changed since the layer was compiled: call it again"
-        )
-    passes.check_batch_size(samples)
-    states = [np.empty((samples, width), values[0].dtype) for width in widths]
-    solution = found.solution = passes.forward(values, states, LayerEps(*eps))
-    results = solution.y.copy(), solution.converged.copy(), *states
-    return [torch.from_numpy(array) for array in results]
-
-
-@torch.library.register_fake("pyoptprog::solve")
-def _solve_shapes(
-    handle: Tensor, arrays: list[Tensor], outputs: int, widths: list[int], eps: list[float]
-) -> list[Tensor]:
-    x = arrays[0]
-    y, *states = (x.new_empty(x.shape[0], width) for width in (outputs, *widths))
-    return [y, x.new_empty(x.shape[0], dtype=torch.bool), *states]
-
-
-def _pullback(
-    handle: Tensor, arrays: Tensors, saved: Tensors, dy: Tensor, wanted: Sequence[bool]
-) -> list[Tensor]:
-    dY, converged, *states = as_arrays([dy, *saved])
-    values = as_arrays(arrays)
-    grads = [np.empty(value.shape, dY.dtype) for value in itertools.compress(values, wanted)]
-    passes = link(handle).passes[dY.dtype, values[0].shape[1]]
-    passes.backward(values, converged, states, dY, wanted, grads)
-    return [torch.from_numpy(array) for array in grads]
-
-
-@torch.library.register_fake("pyoptprog::pullback")
-def _pullback_shapes(
-    handle: Tensor, arrays: Tensors, saved: Tensors, dy: Tensor, wanted: Sequence[bool]
-) -> list[Tensor]:
-    return [array.new_empty(array.shape) for array in itertools.compress(arrays, wanted)]
-
-
-torch.library.impl("pyoptprog::solve", "cpu", _solve)
-torch.library.impl("pyoptprog::pullback", "cpu", _pullback)
-
-
 @dataclass
 class _ProgramCall(Call):
-    """Its inputs are the handle, the layer's input and the parameters."""
+    """From a handle, the layer's input and the parameters, to `y`, `converged` and the states."""
+
+    name, schema = "solve", "int outputs, int[] widths, float[] eps"
 
     outputs: int
     widths: Sequence[int]
     eps: Sequence[float]
-    returned = 1
 
-    def solve(self, inputs: Tensors, direct: bool) -> Tensors:
-        function = _solve if direct else torch.ops.pyoptprog.solve
-        return function(inputs[0], inputs[1:], self.outputs, self.widths, self.eps)
+    def solve(self, inputs: Arrays) -> Arrays:
+        found, x = link(inputs[0]), inputs[1]
+        if choose := found.choose():
+            found.passes[x.dtype, x.shape[1]] = choose(inputs[1:])
+        passes = found.passes[x.dtype, x.shape[1]]
+        if list(self.widths) not in passes.widths:
+            raise ValueError(
+                "the number of constraints or steps has changed since the layer was compiled: "
+                "call it again"
+            )
+        passes.check_batch_size(len(x))
+        states = [np.empty((len(x), width), x.dtype) for width in self.widths]
+        solution = found.solution = passes.forward(inputs[1:], states, LayerEps(*self.eps))
+        return solution.y.copy(), solution.converged.copy(), *states
 
-    def pullback(
-        self, inputs: Tensors, saved: Tensors, dy: Tensor, wanted: Sequence[bool], direct: bool
-    ) -> Tensors:
-        function = _pullback if direct else torch.ops.pyoptprog.pullback
-        return function(inputs[0], inputs[1:], saved, dy, wanted[1:])
+    def empty_results(self, inputs: Tensors) -> list[Tensor]:
+        x = inputs[1]
+        y, *states = (x.new_empty(x.shape[0], width) for width in (self.outputs, *self.widths))
+        return [y, x.new_empty(x.shape[0], dtype=torch.bool), *states]
+
+    def pullback(self, saved: Arrays, dY: np.ndarray, wanted: Sequence[bool]) -> Arrays:
+        grads = [np.empty(array.shape, dY.dtype) for array in itertools.compress(saved, wanted)]
+        passes = link(saved[0]).passes[dY.dtype, saved[1].shape[1]]
+        passes.backward(saved[1:], dY, wanted[1:], grads)
+        return grads
 
     def vmap(self, count: int, axes: Sequence[int | None], inputs: Tensors) -> Tensors:
         if any(axis is not None for axis in axes[2:]):
@@ -142,11 +96,4 @@ class _ProgramCall(Call):
         return [result.unflatten(0, x.shape[:2]) for result in results]
 
 
-# The compiler's front end refuses a rule for vmap, so it leaves this to the back end to trace.
-@torch.compiler.allow_in_graph
-def solve(
-    handle: Tensor, outputs: int, widths: Sequence[int], eps: Sequence[float], *arrays: Tensor
-) -> Tensor:
-    """The outputs for `arrays`, which are on the processor and of one type."""
-    function = DirectSolve if is_plain(arrays) else Solve
-    return function.apply(_ProgramCall(outputs, tuple(widths), tuple(eps)), handle, *arrays)[0]
+solve = define(_ProgramCall)

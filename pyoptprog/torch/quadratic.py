@@ -1,29 +1,20 @@
-"""`solve_qp` for tensors, through the operators `pyoptprog::solve_qp` and `pullback_qp`."""
+"""`solve_qp` for tensors, through the operator `pyoptprog::solve_qp`."""
 
-import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from pyoptprog.quadratic import batches, passes
-from pyoptprog.quadratic.batches import sample_count
-from pyoptprog.quadratic.framework import Framework
-from pyoptprog.quadratic.passes import Options, state_width
+from pyoptprog.engines.julia.states import quadratic_state_width
+from pyoptprog.programs.passes import Arrays
+from pyoptprog.quadratic import batches
+from pyoptprog.quadratic.passes import QuadraticPasses, check_smoothing
 from pyoptprog.quadratic.solving import as_floats
-from pyoptprog.torch import declarations, threads
-from pyoptprog.torch.autograd import Call, DirectSolve, Solve, Tensors
-from pyoptprog.torch.tensors import (
-    as_arrays,
-    eps_of,
-    from_processor,
-    is_plain,
-    refuse_tracing,
-    result_type,
-    to_processor,
-)
+from pyoptprog.torch import tensors, threads
+from pyoptprog.torch.autograd import Call, Solve, Tensors, define
 
 
 def solve_qp(
@@ -44,28 +35,34 @@ def solve_qp(
 
     With `return_status`, the result is `(y, status)`, with the number of each sample's `Status`.
     """
-    refuse_tracing()
-    y, status = TORCH.solve_qp((P, q, A, lower, upper), smoothing)
+    tensors.refuse_tracing()
+    given = P, q, A, lower, upper
+    arrays = [as_tensor(*pair) for pair in zip(batches.AXES, given, strict=True)]
+    eps = [given_eps(*pair) for pair in zip(given, arrays, strict=True)]
+    y, status = solve_converted(arrays, smoothing, eps, given)
     return (y, status) if return_status else y
 
 
-def _solve_flat(
-    arrays: Tensors, batch: tuple, smoothing: float, eps: Sequence[float], like: Sequence[Any]
+def solve_converted(
+    arrays: Tensors, smoothing: float, eps: Sequence[float], given: Sequence[Any]
 ) -> tuple[Tensor, Tensor]:
-    device, dtype = _result_form(like)
-    y, status = _solve(smoothing, (*eps, eps_of(dtype)), batch, *arrays)
+    """`y` and the statuses, for `arrays` that come from the `given` values, of types with `eps`."""
+    flat, batch = batches.flatten(torch, arrays)
+    device, dtype = _result_form(given)
+    fields = check_smoothing(smoothing), tuple(eps), tensors.eps_of(dtype), batch
+    y, status = _solve(fields, *flat)
     if len(batch) != 1:
         y, status = y.reshape(*batch, y.shape[1]), status.reshape(batch)
     if dtype == y.dtype and device == y.device:
         return y, status
-    return from_processor(y, device, dtype), status.to(device)
+    return tensors.from_processor(y, device, dtype), status.to(device)
 
 
-def _given_eps(value: Any, converted: Tensor) -> float:
-    return eps_of(value.dtype if isinstance(value, Tensor) else converted.dtype)
+def given_eps(value: Any, converted: Tensor) -> float:
+    return tensors.eps_of(value.dtype if isinstance(value, Tensor) else converted.dtype)
 
 
-def _as_tensor(name: str, value: Any) -> Tensor:
+def as_tensor(name: str, value: Any) -> Tensor:
     """`value` on the processor, in float64 or a narrower float type that NumPy has."""
     if isinstance(value, (int, float)):
         return torch.tensor(value, dtype=torch.float64, device="cpu")
@@ -80,16 +77,7 @@ def _as_tensor(name: str, value: Any) -> Tensor:
     if not dense:
         batches.check_dense_size(name, value.shape)
         value = value.to_dense()
-    return to_processor(value, torch.float32 if narrow else torch.float64)
-
-
-def _add_at(array: Tensor, places: Tensor, terms: Tensor) -> Tensor:
-    return array.index_add(-1, places, terms)
-
-
-TORCH = Framework(
-    torch, _as_tensor, _given_eps, torch.from_numpy, _add_at, declarations.checked, _solve_flat
-)
+    return tensors.to_processor(value, torch.float32 if narrow else torch.float64)
 
 
 def _result_form(given: Sequence[Any]) -> tuple[torch.device, torch.dtype]:
@@ -100,83 +88,30 @@ def _result_form(given: Sequence[Any]) -> tuple[torch.device, torch.dtype]:
     like = floats[0]
     for value in floats:
         like = value if value.element_size() > like.element_size() else like
-    return like.device, like.dtype if like.element_size() >= 4 else result_type(like, torch.float32)
+    half = like.element_size() < 4
+    return like.device, tensors.result_type(like, torch.float32) if half else like.dtype
 
 
-# `arrays` are flat. `eps` has that of each one's type as it was given, and then that of the result.
-# The results are `y` in float64, the statuses and the state.
-torch.library.define(
-    "pyoptprog::solve_qp",
-    "(Tensor[] arrays, float smoothing, float[] eps, SymInt[] batch) -> Tensor[]",
-)
-torch.library.define(
-    "pyoptprog::pullback_qp",
-    "(Tensor[] arrays, float smoothing, float[] eps, Tensor state, Tensor dy, bool[] wanted) "
-    "-> Tensor[]",
-)
+class _QuadraticCall(QuadraticPasses, Call):
+    """From flat arguments, to `y` in float64, the statuses and the state."""
 
-
-def _options(smoothing: float, eps: Sequence[float]) -> Options:
-    return Options(smoothing, tuple(eps[:-1]), eps[-1])
-
-
-def _forward(
-    arrays: Tensors, smoothing: float, eps: Sequence[float], batch: Sequence[int]
-) -> list[Tensor]:
-    found = passes.forward(as_arrays(arrays), batch, _options(smoothing, eps), threads.lent())
-    results = found["y"], found["status"], found["state"]
-    return [torch.from_numpy(array) for array in results]
-
-
-@torch.library.register_fake("pyoptprog::solve_qp")
-def _forward_shapes(
-    arrays: list[Tensor], smoothing: float, eps: list[float], batch: list[int]
-) -> list[Tensor]:
-    A, samples = arrays[2], sample_count(arrays)
-    m, n = A.shape[-2:]
-    y = A.new_empty(samples, n, dtype=torch.float64)
-    state = A.new_empty(samples, state_width(n, m, smoothing), dtype=torch.float64)
-    return [y, A.new_empty(samples, dtype=torch.int64), state]
-
-
-def _backward(
-    arrays: Tensors,
-    smoothing: float,
-    eps: Sequence[float],
-    state: Tensor,
-    dy: Tensor,
-    wanted: Sequence[bool],
-) -> list[Tensor]:
-    saved = as_arrays(arrays), state.numpy(), dy.numpy()
-    gradients = passes.backward(*saved, wanted, _options(smoothing, eps), threads.lent())
-    return list(map(torch.from_numpy, gradients))
-
-
-@torch.library.register_fake("pyoptprog::pullback_qp")
-def _backward_shapes(arrays: Tensors, *others: Any) -> list[Tensor]:
-    return [array.new_empty(array.shape) for array in itertools.compress(arrays, others[-1])]
-
-
-torch.library.impl("pyoptprog::solve_qp", "cpu", _forward)
-torch.library.impl("pyoptprog::pullback_qp", "cpu", _backward)
-
-
-@dataclass
-class _QuadraticCall(Call):
-    smoothing: float
-    eps: tuple[float, ...]
-    batch: tuple[int, ...]
+    name = "solve_qp"
+    schema = "float smoothing, float[] argument_eps, float result_eps, SymInt[] batch"
     returned = 2
 
-    def solve(self, inputs: Tensors, direct: bool) -> Tensors:
-        function = _forward if direct else torch.ops.pyoptprog.solve_qp
-        return function(inputs, self.smoothing, self.eps, self.batch)
+    def solve(self, inputs: Arrays) -> Arrays:
+        found = self.forward(inputs, threads.lent())
+        return found["y"], found["status"], found["state"]
 
-    def pullback(
-        self, inputs: Tensors, saved: Tensors, dy: Tensor, wanted: Sequence[bool], direct: bool
-    ) -> Tensors:
-        function = _backward if direct else torch.ops.pyoptprog.pullback_qp
-        return function(inputs, self.smoothing, self.eps, saved[0], dy, wanted)
+    def empty_results(self, inputs: Tensors) -> list[Tensor]:
+        A, samples = inputs[2], batches.sample_count(inputs)
+        m, n = A.shape[-2:]
+        widths = n, quadratic_state_width(n, m, self.smoothing)
+        y, state = (A.new_empty(samples, width, dtype=torch.float64) for width in widths)
+        return [y, A.new_empty(samples, dtype=torch.int64), state]
+
+    def pullback(self, saved: Arrays, dY: np.ndarray, wanted: Sequence[bool]) -> Arrays:
+        return self.backward(saved, dY, wanted, threads.lent())
 
     def vmap(self, count: int, axes: Sequence[int | None], inputs: Tensors) -> Tensors:
         flat, batch = batches.joined(torch, inputs, axes)
@@ -184,10 +119,4 @@ class _QuadraticCall(Call):
         return [result.unflatten(0, batch) for result in results]
 
 
-# The compiler's front end refuses a rule for vmap, so it leaves this to the back end to trace.
-@torch.compiler.allow_in_graph
-def _solve(
-    smoothing: float, eps: tuple[float, ...], batch: tuple[int, ...], *arrays: Tensor
-) -> tuple[Tensor, ...]:
-    function = DirectSolve if is_plain(arrays) else Solve
-    return function.apply(_QuadraticCall(smoothing, tuple(eps), tuple(batch)), *arrays)[:2]
+_solve = define(_QuadraticCall)

@@ -2,13 +2,8 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
-
-
-def as_arrays(tensors: Sequence[Tensor]) -> list[np.ndarray]:
-    return [tensor.numpy() for tensor in tensors]
 
 
 def is_plain(tensors: Sequence[Tensor]) -> bool:

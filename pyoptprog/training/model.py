@@ -108,10 +108,11 @@ class Model:
 
     def keep_solutions(self, data: TrainingSet) -> None:
         """Make room for each sample's last solution, from which the next epoch starts."""
-        widths = self.program.n_variables(self.state.params)
-        for (prefix, layer), width in zip(self.program.layers(), widths, strict=True):
-            if layer.warm_starts and self.settings["epochs"] > 1:
-                self.state.starts[prefix] = np.zeros((data.X.shape[0], width), data.X.dtype)
+        layers = self.program.engine_layers(self.state.params)
+        for (prefix, program), layer in zip(self.program.layers(), layers, strict=True):
+            if program.warm_starts and self.settings["epochs"] > 1:
+                shape = data.X.shape[0], layer.n_variables
+                self.state.starts[prefix] = np.zeros(shape, data.X.dtype)
 
     def to_stored(self) -> tuple[dict[str, Any], Arrays]:
         """The model's part of a file's header and arrays. The optimizer's state is left out."""

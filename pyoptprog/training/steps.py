@@ -25,7 +25,7 @@ class Stepper:
         line_search = settings["optimizer"] != "adam"
         self._engine = model.program.engine(model.state.params, data.regions, model.engine)
         # Julia's set-up happens now, so that it is no part of the first epoch's time.
-        self._engine.prepare(model.state.params, data.X.dtype, line_search)
+        self._engine.prepare(data.X.dtype, line_search)
         self._bounds = sample_bounds(data.regions)
         adam = "flux_train!" if model.engine == "flux" else "train!"
         self._fixed = {

@@ -155,8 +155,8 @@ def test_a_new_process_compiles_nothing_of_optprog(fresh_python, script, threads
         from scipy.sparse import csr_array
         from pyoptprog.linear import LeastSquares
         from pyoptprog.logic import Theory
-        from pyoptprog.programs.passes import Passes
-        from pyoptprog.quadratic import passes as quadratic
+        from pyoptprog.programs.passes import LayerEps, Passes
+        from pyoptprog.quadratic.passes import QuadraticPasses
 
         programs = [
             model.program,
@@ -179,9 +179,10 @@ def test_a_new_process_compiles_nothing_of_optprog(fresh_python, script, threads
             arrays = [X, *(np.ascontiguousarray(array) for array in model.params_.values())]
             passes = Passes(program, model.params_, X.shape[1], X.dtype, None, None)
             states = [np.empty((len(X), width)) for width in passes.widths[True]]
-            solution = passes.forward(arrays, states, None)
+            solution = passes.forward(arrays, states, LayerEps(*[2.0**-52] * 3))
             grads = list(map(np.empty_like, arrays))
-            passes.backward(arrays, solution.converged, states, solution.y, [1] * len(grads), grads)
+            saved = [*arrays, solution.converged, *states]
+            passes.backward(saved, solution.y, [1] * len(grads), grads)
         for inputs in (X, X.astype(np.float32)):
             limited = op.ProgramRegressor(op.LogSumExp(8, constraints="y0 <= 9 + x0"), epochs=1)
             limited.fit(inputs, labels).sensitivity(inputs[:2])
@@ -191,9 +192,9 @@ def test_a_new_process_compiles_nothing_of_optprog(fresh_python, script, threads
         for P, smoothing in [(np.eye(20), 0), (np.ones((20, 20)), 0), (np.eye(20), 0.1)]:
             arrays = [P, np.ones((64, 20)), np.tri(20), -np.ones(20), np.ones(20)]
             op.solve_qp(*arrays, smoothing=smoothing)
-            options = quadratic.Options(float(smoothing), (2.0**-52,) * 5, 2.0**-23)
-            found = quadratic.forward(arrays, (64,), options)
-            quadratic.backward(arrays, found["state"], found["y"], [True] * 5, options)
+            passes = QuadraticPasses(float(smoothing), (2.0**-52,) * 5, 2.0**-23, (64,))
+            found = passes.forward(arrays)
+            passes.backward([*arrays, found["state"]], found["y"], [True] * 5)
     """
     fresh_python(script(code), PYOPTPROG_THREADS=threads, PYTHON_JULIACALL_TRACE_COMPILE="stderr")
     start, work = fresh_python.stderr.split("started\n")

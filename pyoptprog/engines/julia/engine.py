@@ -11,27 +11,26 @@ from pyoptprog.constraints.blocks import SampleBounds
 from pyoptprog.constraints.compiled import Regions
 from pyoptprog.engines.arrays import Inputs, Params
 from pyoptprog.engines.julia import requests
-from pyoptprog.engines.julia.requests import Named, OpenMP, sample_bounds, statuses
+from pyoptprog.engines.julia.requests import Named, sample_bounds, statuses
+from pyoptprog.engines.julia.states import state_widths
 from pyoptprog.engines.protocol import Layer, Starts, Stopping
 from pyoptprog.engines.solution import Solution
 from pyoptprog.runtime.bridge import calls
 
 
 class JuliaEngine:
-    """An `Engine` with derivatives, on the kernels that `name` says: "native" or "flux".
+    """An `Engine` with derivatives, on the kernels that `name` says: "native" or "flux"."""
 
-    For each sample, each layer saves a *state* for `pullback`, whose length is in `state_widths`.
-    """
-
-    def __init__(self, layers: list[Layer], name: str, state_widths: list[int]) -> None:
-        self.layers, self.name, self.state_widths = layers, name, state_widths
-        self.openmp: Callable[[], OpenMP | None] = lambda: None
-        """Gives the threads that a call borrows, in place of Julia's own."""
+    def __init__(self, layers: list[Layer], name: str) -> None:
+        self.layers, self.name = layers, name
+        self.state_widths = state_widths(layers)
+        self.openmp: Callable[[], Named | None] = lambda: None
+        """Gives a request's "openmp": the threads that it borrows, in place of Julia's own."""
         self._programs: list[Named] = []
         self._key = ""
         self._reverses = False
 
-    def prepare(self, params: Params, dtype: np.dtype, reverse: bool) -> None:
+    def prepare(self, dtype: np.dtype, reverse: bool) -> None:
         """Do the set-up that the first call would otherwise wait for.
 
         `pullback`, the line search and Flux need `reverse`.
@@ -40,7 +39,7 @@ class JuliaEngine:
         calls.require(*(requests.compiled_part(layer, dtype, reverse) for layer in self.layers))
         programs = [requests.program(layer, self.name) for layer in self.layers]
         # Julia reuses its workspaces between requests that have the same key.
-        form = programs, [(name, array.shape) for name, array in params.items()], dtype.char
+        form = programs, [layer.shapes for layer in self.layers], dtype.char
         self._key = hashlib.blake2b(pickle.dumps(form), digest_size=16).hexdigest()
         self._programs, self._reverses = programs, reverse
 
@@ -49,11 +48,11 @@ class JuliaEngine:
     ) -> Named:
         """What all requests about the program share. `bounds` come from `sample_bounds`."""
         if not self._programs or (reverse and not self._reverses):
-            self.prepare(params, X.dtype, reverse)
+            self.prepare(X.dtype, reverse)
         layers = []
         for layer, program in zip(self.layers, self._programs, strict=True):
             arrays, by_rows = {}, False
-            for name in layer.names:
+            for name in layer.shapes:
                 array = params[layer.prefix + name]
                 # Julia packs `B` from either order, since it is too large to transpose here.
                 if name == "B" and not array.flags.f_contiguous:
@@ -61,43 +60,38 @@ class JuliaEngine:
                 else:
                     arrays[name] = np.asarray(array, X.dtype, order="F").T
             layers.append({"program": program, "params": arrays, "by_rows": by_rows})
-        threads = self.openmp()
-        samples = {"x": requests.inputs(X), "limits": bounds}
         return {
             "key": self._key,
             "layers": layers,
-            "openmp": threads and threads._asdict(),
-            **samples,
+            "openmp": self.openmp(),
+            "x": requests.inputs(X),
+            "limits": bounds,
         }
 
     def solve(
         self, params: Params, X: Inputs, regions: Regions | None, stop: Stopping, y0: Starts = None
     ) -> Solution:
         states = [np.empty((X.shape[0], width), X.dtype) for width in self.state_widths]
-        answer = self.fill_states(params, X, regions, stop, states, y0)
-        return self.solution(answer, states, regions)
+        return self.solve_into(states, params, X, regions, stop, y0)
 
-    def predict(self, params: Params, X: Inputs, stop: Stopping) -> tuple[np.ndarray, int]:
+    def predict(self, params: Params, X: Inputs, stop: Stopping) -> Solution:
         no_states = [np.empty((X.shape[0], 0), X.dtype) for _ in self.layers]
-        answer = self.fill_states(params, X, None, stop, no_states)
-        converged = statuses()[1][answer["status"]]
-        return answer["y"], X.shape[0] - int(np.count_nonzero(converged))
+        return self.solve_into(no_states, params, X, None, stop)
 
-    def fill_states(
+    def solve_into(
         self,
+        states: Sequence[np.ndarray],
         params: Params,
         X: Inputs,
         regions: Regions | None,
         stop: Stopping,
-        states: Sequence[np.ndarray],
         y0: Starts = None,
         check: bool = False,
-    ) -> Named:
-        """Solve into the caller's `states`, and return Julia's answer.
+    ) -> Solution:
+        """`solve`, into the caller's `states`.
 
-        Where a state has room for `B x` at its end, that spares `pullback` the product. With
-        `check`, Julia checks the values, several times as fast as NumPy would. Its answer is then
-        empty if one is not finite, or is wrongly negative.
+        With `check`, Julia checks the values, several times as fast as NumPy would. One that is not
+        finite, or is wrongly negative, raises `FloatingPointError`.
         """
         request = self.request(params, X, sample_bounds(regions))
         starts: list[np.ndarray | None] = [None] * len(states)
@@ -108,24 +102,13 @@ class JuliaEngine:
         for layer, start, state in zip(request["layers"], starts, states, strict=True):
             layer["start"], layer["state"] = start, state
         request.update(stop._asdict(), check=check, resume=isinstance(y0, Solution))
-        return runtime.call("Calls.solve", request)
-
-    def solution(
-        self, answer: Named, states: Sequence[np.ndarray], regions: Regions | None
-    ) -> Solution:
+        answer = runtime.call("Calls.solve", request)
+        if answer is None:
+            raise FloatingPointError("Julia refused a value of the inputs or the parameters")
         names, solved = statuses()
-        return Solution(
-            y=answer["y"],
-            objective=answer["objective"],
-            iterations=answer["iterations"],
-            status=names.take(answer["status"]),
-            converged=solved.take(answer["status"]),
-            error_bound=answer["error_bound"],
-            multipliers=answer["multipliers"],
-            _states=tuple(states),
-            _engine=self.name,
-            _regions=regions,
-        )
+        answer["converged"] = solved.take(answer["status"])
+        answer["status"] = names.take(answer["status"])
+        return Solution(**answer, _states=tuple(states), _engine=self.name, _regions=regions)
 
     def pullback(
         self,
@@ -151,7 +134,7 @@ class JuliaEngine:
         buffered = []
         for layer, fields, state in zip(self.layers, request["layers"], states, strict=True):
             fields["state"], fields["gradients"] = np.ascontiguousarray(state, X.dtype), {}
-            for name in layer.names:
+            for name in layer.shapes:
                 if (grad := grads.get(layer.prefix + name)) is None:
                     continue
                 buffer = view = grad if name == "B" and fields["by_rows"] else grad.T

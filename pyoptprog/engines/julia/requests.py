@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Hashable
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,15 +13,9 @@ from pyoptprog.constraints.compiled import CompiledConstraints, Regions
 from pyoptprog.engines.arrays import Inputs, Params
 from pyoptprog.engines.protocol import Layer
 from pyoptprog.engines.solution import SOLVED, Status
+from pyoptprog.runtime.sources import DEFAULTS
 
 Named = dict[str, Any]
-
-
-class OpenMP(NamedTuple):
-    """The address of a runtime's `GOMP_parallel`, and the size of the calling thread's team."""
-
-    launch: int
-    threads: int
 
 
 def inputs(X: Inputs) -> Any:
@@ -70,7 +64,10 @@ def _include(path: Path, family: Hashable) -> None:
 def compiled_part(layer: Layer, dtype: np.dtype, reverse: bool) -> tuple[str, ...]:
     """The name of a layer's machine code in Julia's `Workloads`."""
     precision = dtype.name.title()
-    part = layer.julia_part if layer.constraints is None else "Constrained"
+    part = layer.family.julia_type if layer.constraints is None else "Constrained"
+    many = layer.n_variables > DEFAULTS["TermSum"]["most_newton_variables"]
+    if part == "TermSum" and many and layer.options["linear_solver"] == "auto":
+        part = "ManyVariables"
     if layer.family.native and not layer.family.julia_file and part != "TermSum":
         return precision, "Reverse", part
     return (precision, "Reverse") if reverse else (precision,)
@@ -101,7 +98,7 @@ def flux_params(options: Named, n_inputs: int, n_outputs: int, seed: int) -> Par
 
 @functools.cache
 def statuses() -> tuple[np.ndarray, np.ndarray]:
-    """For each of Julia's codes, the `Status` of its name, and whether that counts as converged."""
+    """For each of Julia's codes, the `Status` of its name, and whether that counts as solved."""
     codes = runtime.call("Calls.statuses")
     names = np.empty(max(codes.values()) + 1, object)
     for name, code in codes.items():

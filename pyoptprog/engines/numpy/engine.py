@@ -32,7 +32,7 @@ class NumpyEngine:
     def __init__(self, layers: list[Layer]) -> None:
         check_families(layer.family for layer in layers)
         for layer in layers:
-            count, variables = len(layer.constraints or ()), layer.n_outputs + layer.n_hidden
+            count, variables = len(layer.constraints or ()), layer.n_variables
             if count and (count + variables) * variables > MAX_DENSE_VALUES:
                 raise UnsupportedError(
                     f"a {layer.family.__name__} with {count:,} limits on {variables:,} variables "
@@ -50,7 +50,7 @@ class NumpyEngine:
         y0: Starts = None,
         keep_states: bool = True,
     ) -> Solution:
-        """With `keep_states`, the solution has every layer's variables, and so can be a `y0`."""
+        """Here a layer's state is only its variables."""
         params = {name: np.asarray(array, X.dtype, order="F") for name, array in params.items()}
         solvers = [
             SOLVERS[layer.family.julia_type](layer, under(layer.prefix, params))
@@ -99,9 +99,8 @@ class NumpyEngine:
             _regions=regions,
         )
 
-    def predict(self, params: Params, X: Inputs, stop: Stopping) -> tuple[np.ndarray, int]:
-        solution = self.solve(params, X, None, stop, keep_states=False)
-        return solution.y, int(np.count_nonzero(~solution.converged))
+    def predict(self, params: Params, X: Inputs, stop: Stopping) -> Solution:
+        return self.solve(params, X, None, stop, keep_states=False)
 
 
 def _combined(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:

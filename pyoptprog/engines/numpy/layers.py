@@ -28,7 +28,7 @@ class Solver:
 
     def __init__(self, layer: Layer, params: Params) -> None:
         self.layer, self.options = layer, layer.options
-        self.variables = layer.n_outputs + layer.n_hidden
+        self.variables = layer.n_variables
         self.B = params["B"].T
         self.params = {name: a.astype(float) for name, a in params.items() if name != "B"}
 
