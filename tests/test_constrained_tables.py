@@ -357,7 +357,7 @@ def test_the_command_line_reads_the_targets_of_a_model_from_python(tmp_path, mon
     assert main(["predict", "model.npz", "plant.csv", "--known", "--out", "told.csv"]) == 0
     np.testing.assert_allclose(pd.read_csv("told.csv").iloc[:, :2], Y)
     assert main(["train", "plant.csv", "--set", "constraints=top < 1"]) == 2
-    assert capsys.readouterr().err.endswith("strict limit has no nearest point\n")
+    assert capsys.readouterr().err.endswith("strict inequality has no nearest point\n")
 
 
 def test_the_command_line_trains_lists_and_holds(tmp_path, monkeypatch, capsys):

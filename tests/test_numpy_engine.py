@@ -340,7 +340,7 @@ def test_other_models_and_huge_regions_are_refused(without_julia):
         with pytest.raises(ValueError, match=f"^only Julia runs a {kind}:"):
             without_julia(op.load, FORMATS / f"{name}-1.npz", engine="numpy")
     program = op.TermSum(2, constraints=Bounds(0, 1))
-    with pytest.raises(ValueError, match="3,000 limits on 3,000 variables needs Julia"):
+    with pytest.raises(ValueError, match="3,000 constraints on 3,000 variables needs Julia"):
         program.solve(program.init(1, 3000), [[0]], engine="numpy")
 
 
@@ -352,7 +352,6 @@ def test_a_forked_process_predicts(plant, fresh_python, tmp_path, julia_started)
         import multiprocessing, sys
         import pandas as pd
         import pyoptprog as op
-from pyoptprog.constraints.audit import violations
         from pyoptprog import runtime
 
         if {julia_started}:

@@ -192,7 +192,7 @@ def spoilt(array, place, value):
         ({"P": np.eye(3)}, r"P has shape \(3, 3\), which must end in \(2, 2\)"),
         ({"upper": [1, 2]}, r"upper has shape \(2,\), which must end in \(1,\)"),
         ({"lower": np.zeros((4, 1))}, r"lower has the batch axes \(4,\), .* have \(3,\)"),
-        ({"A": [1, 1]}, "A must have a row for each limit"),
+        ({"A": [1, 1]}, "A must have a row for each constraint"),
         ({"q": 1}, "q must have an entry for each variable"),
         ({"lower": None}, "lower must hold real numbers"),
         ({"A": [[1, 1], [1]]}, "A is not an array"),

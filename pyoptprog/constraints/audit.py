@@ -64,7 +64,7 @@ def audit(batches: Sequence[tuple[Regions, np.ndarray]], barrier: float) -> list
         if isinstance(rule, str):
             lines.append((rule, part.constraints))
         elif len(rows) > _MAX_LINES:
-            lines.append((f"constraint {index}, of {len(rows):,} limits", part.constraints))
+            lines.append((f"constraint {index}, of {len(rows):,} rows", part.constraints))
         else:
             shown = [row for row in rows if bounded[row] or len(part.inputs)]
             lines += [(_label(compiled, row), slice(row, row + 1)) for row in shown]

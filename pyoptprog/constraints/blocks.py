@@ -16,7 +16,7 @@ from pyoptprog.constraints.stated import Constraint, InputConstraint
 
 _NOT_FINITE = "a constraint holds NaN, or an infinite coefficient"
 _USE_INPUTS = (
-    "For limits that differ from row to row, put them among the inputs and name them, as in "
+    "For bounds that differ from row to row, put them among the inputs and name them, as in "
     "'0 <= y0 <= x0', or use InputConstraint"
 )
 
@@ -142,8 +142,8 @@ def block_of(rule: Constraint, targets: Columns, inputs: Columns) -> Block:
     empty = (lower > upper + sum(block.errors())) | (lower == np.inf) | (upper == -np.inf)
     if empty.any():
         raise ValueError(
-            f"the constraints are infeasible: no value lies between the lower limit "
-            f"{lower[empty][0]:g} and the upper limit {upper[empty][0]:g}"
+            f"the constraints are infeasible: no value lies between the lower bound "
+            f"{lower[empty][0]:g} and the upper bound {upper[empty][0]:g}"
         )
     return ShiftedBlock(block, rule.E, inputs) if isinstance(rule, InputConstraint) else block
 

@@ -32,7 +32,7 @@ def refuse_infeasible(
     equal = lower == upper
     lower, upper = lower - errors.lower, upper + errors.upper
     if ((lengths == 0) & ((lower > 0) | (upper < 0))).any():
-        raise ValueError("the constraints are infeasible: a row of zeros has limits that exclude 0")
+        raise ValueError("the constraints are infeasible: a row of zeros has bounds that exclude 0")
     rows = lengths > 0
     G = sparse.csr_array(A[rows] / lengths[rows, None])
     tolerance = 1e-12 * (abs(G) @ abs(origin))

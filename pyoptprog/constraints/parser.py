@@ -17,14 +17,14 @@ _TOKEN = re.compile(
 _COMPARISONS = ("<=", ">=", "==")
 _POWER = "there are no powers: write a product"
 _ADVICE = {
-    "<": "write <=, since a strict limit has no nearest point",
-    ">": "write >=, since a strict limit has no nearest point",
+    "<": "write <=, since a strict inequality has no nearest point",
+    ">": "write >=, since a strict inequality has no nearest point",
     "=": "write == for an equality",
     "=<": "write <=",
     "≤": "write <=",
     "=>": "write >=",
     "≥": "write >=",
-    "!=": "!= is no limit: use <=, >= or ==",
+    "!=": "!= is no constraint: use <=, >= or ==",
     "**": _POWER,
     "^": _POWER,
     "`": "this backtick is not closed",

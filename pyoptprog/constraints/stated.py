@@ -24,7 +24,7 @@ class InputConstraint:
         )
         if not self.A.ndim == self.E.ndim == 2 or self.A.shape[0] != self.E.shape[0]:
             raise ValueError(
-                f"A and E must be matrices with a row for each limit, not of the shapes "
+                f"A and E must be matrices with a row for each constraint, not of the shapes "
                 f"{self.A.shape} and {self.E.shape}"
             )
         try:
@@ -37,7 +37,7 @@ class InputConstraint:
 
     def __repr__(self) -> str:
         (rows, outputs), inputs = self.A.shape, self.E.shape[1]
-        return f"<InputConstraint of {rows} limits, on {outputs} outputs and {inputs} inputs>"
+        return f"<InputConstraint of {rows} rows, on {outputs} outputs and {inputs} inputs>"
 
 
 Constraint: TypeAlias = str | Bounds | LinearConstraint | InputConstraint

@@ -1,5 +1,6 @@
 """The support vector machine."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from pyoptprog.linear.solving import SAMPLE_CHECKS, LinearMixin, non_negative
 DEFAULT_L2 = 0.01
 
 
+@dataclass(eq=False, repr=False)
 class HingeClassifier(LinearMixin, ClassifierMixin, BaseEstimator):
     """Minimise `Σ max(1 - yᵢ (Ψ(xᵢ)'w + b), 0) / m + l1 ‖w‖₁ + l2 ‖w‖²` for labels `yᵢ = ±1`.
 
@@ -37,22 +39,13 @@ class HingeClassifier(LinearMixin, ClassifierMixin, BaseEstimator):
     classes_, feature_map_, n_iter_ : the labels, the fitted map, and the most steps taken.
     """
 
-    def __init__(
-        self,
-        l1: float = 0.0,
-        l2: float | None = None,
-        *,
-        feature_map: Any = None,
-        fit_intercept: bool = True,
-        tol: float = 1e-8,
-        max_iter: int = 200,
-    ) -> None:
-        self.l1 = l1
-        self.l2 = l2
-        self.feature_map = feature_map
-        self.fit_intercept = fit_intercept
-        self.tol = tol
-        self.max_iter = max_iter
+    l1: float = 0.0
+    l2: float | None = None
+    _: KW_ONLY
+    feature_map: Any = None
+    fit_intercept: bool = True
+    tol: float = 1e-8
+    max_iter: int = 200
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Solve the problem for the samples `X` and the labels `y`."""
@@ -61,8 +54,9 @@ class HingeClassifier(LinearMixin, ClassifierMixin, BaseEstimator):
         classes = np.unique(labels)
         if len(classes) < 2:
             raise ValueError(f"y holds one class, {classes.tolist()[0]!r}, and two are needed")
-        feature_map = self._new_feature_map()
-        if feature_map is not None:
+        feature_map = None
+        if self.feature_map is not None:
+            feature_map = self._new_feature_map()
             features = _checked(feature_map.fit_transform(features, labels))
 
         results = []
@@ -91,8 +85,6 @@ class HingeClassifier(LinearMixin, ClassifierMixin, BaseEstimator):
         return self.classes_[(margins > 0).astype(int) if margins.ndim == 1 else margins.argmax(1)]
 
     def _new_feature_map(self) -> Any:
-        if self.feature_map is None:
-            return None
         if hasattr(self.feature_map, "fit_transform"):
             return clone(self.feature_map)
         if callable(self.feature_map):

@@ -1,5 +1,6 @@
 """Least squares, ridge and LASSO."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -48,6 +49,7 @@ class LinearRegressor(LinearMixin, RegressorMixin, BaseEstimator):
         return self
 
 
+@dataclass(eq=False, repr=False)
 class LeastSquares(LinearRegressor):
     """Minimise `‖X w + b - y‖² / 2m + l1 ‖w‖₁ + l2 ‖w‖²` over `m` samples.
 
@@ -70,20 +72,12 @@ class LeastSquares(LinearRegressor):
     n_iter_ : the steps taken.
     """
 
-    def __init__(
-        self,
-        l1: ArrayLike = 0.0,
-        l2: ArrayLike = 0.0,
-        *,
-        fit_intercept: bool = True,
-        tol: float = TOL,
-        max_iter: int = MAX_ITER,
-    ) -> None:
-        self.l1 = l1
-        self.l2 = l2
-        self.fit_intercept = fit_intercept
-        self.tol = tol
-        self.max_iter = max_iter
+    l1: ArrayLike = 0.0
+    l2: ArrayLike = 0.0
+    _: KW_ONLY
+    fit_intercept: bool = True
+    tol: float = TOL
+    max_iter: int = MAX_ITER
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Solve the problem for the samples `X` and the targets `y`."""

@@ -1,5 +1,6 @@
 """Recovering a symmetric matrix from linear measurements of it."""
 
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from pyoptprog import runtime
 from pyoptprog.linear.solving import LinearMixin, floats, non_negative, solve, warn_if_unconverged
 
 
+@dataclass(eq=False, repr=False)
 class MatrixRecovery(LinearMixin, RegressorMixin, BaseEstimator):
     """Minimise `Σ (⟨Aᵢ, M⟩ - yᵢ)² / 2m` over symmetric matrices `M`.
 
@@ -39,22 +41,13 @@ class MatrixRecovery(LinearMixin, RegressorMixin, BaseEstimator):
 
     _checks = {"dtype": np.float64, "allow_nd": True}
 
-    def __init__(
-        self,
-        rank: int | str | None = None,
-        *,
-        entries: bool = False,
-        size: int | None = None,
-        tol: float = 1e-10,
-        max_iter: int = 1000,
-        random_state: int | np.random.RandomState | None = None,
-    ) -> None:
-        self.rank = rank
-        self.entries = entries
-        self.size = size
-        self.tol = tol
-        self.max_iter = max_iter
-        self.random_state = random_state
+    rank: int | str | None = None
+    _: KW_ONLY
+    entries: bool = False
+    size: int | None = None
+    tol: float = 1e-10
+    max_iter: int = 1000
+    random_state: int | np.random.RandomState | None = None
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Solve the problem for the measurements `X` and their values `y`."""

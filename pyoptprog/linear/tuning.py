@@ -1,6 +1,7 @@
 """Choosing penalties by descending the validation loss: a bilevel program."""
 
 from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
@@ -10,7 +11,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import check_scalar
 
 from pyoptprog import runtime
-from pyoptprog.data.splits import folds
+from pyoptprog.data.splits import Split, folds
 from pyoptprog.engines.arrays import Inputs
 from pyoptprog.linear.least_squares import MAX_ITER, TOL, LinearRegressor
 from pyoptprog.linear.solving import samples
@@ -39,13 +40,11 @@ class ValidationLoss:
     """The upper level: the mean over `splits` of half the mean squared validation error."""
 
     def __init__(
-        self,
-        model: "TunedLeastSquares",
-        X: Inputs,
-        y: np.ndarray,
-        splits: Iterable[tuple[np.ndarray, np.ndarray]],
+        self, model: "TunedLeastSquares", X: Inputs, y: np.ndarray, splits: Iterable[Split]
     ) -> None:
-        self.model, self.X, self.y, self.splits = model, X, y, list(splits)
+        self.model = model
+        self.X, self.y = X, y
+        self.splits = list(splits)
         if not self.splits or not all(y[rows].size for split in self.splits for rows in split):
             raise ValueError("cv must give at least one split, with rows on both of its sides")
         self.warm_starts = np.zeros((len(self.splits), X.shape[1]))
@@ -72,6 +71,7 @@ class ValidationLoss:
         return min(self.trials, key=lambda trial: trial.loss)
 
 
+@dataclass(eq=False, repr=False)
 class TunedLeastSquares(LinearRegressor):
     """Ridge or LASSO, with penalties that descend the validation loss by its implicit gradient.
 
@@ -95,24 +95,14 @@ class TunedLeastSquares(LinearRegressor):
     coef_, intercept_, objective_, duality_gap_, n_iter_ : as in `LeastSquares`.
     """
 
-    def __init__(
-        self,
-        penalty: str = "l2",
-        *,
-        per_feature: bool = False,
-        cv: Any = 5,
-        max_fits: int | None = None,
-        fit_intercept: bool = True,
-        tol: float = TOL,
-        max_iter: int = MAX_ITER,
-    ) -> None:
-        self.penalty = penalty
-        self.per_feature = per_feature
-        self.cv = cv
-        self.max_fits = max_fits
-        self.fit_intercept = fit_intercept
-        self.tol = tol
-        self.max_iter = max_iter
+    penalty: str = "l2"
+    _: KW_ONLY
+    per_feature: bool = False
+    cv: Any = 5
+    max_fits: int | None = None
+    fit_intercept: bool = True
+    tol: float = TOL
+    max_iter: int = MAX_ITER
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Tune the penalties on the splits of `cv`, then fit all samples."""

@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -31,6 +32,7 @@ _CONTRAST = 4.0
 _PARAMETERS = ("embeddings", "maps", "offsets", "biases")
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Theory(BaseEstimator):
     """Object embeddings and a loss for each predicate, learned from facts.
 
@@ -59,22 +61,12 @@ class Theory(BaseEstimator):
         warns.
     """
 
-    def __init__(
-        self,
-        *,
-        dimension: int = 32,
-        penalty: float | None = None,
-        contrast: float | None = None,
-        steps: int = 300,
-        learning_rate: float = 0.05,
-        random_state: int | np.random.RandomState | None = None,
-    ) -> None:
-        self.dimension = dimension
-        self.penalty = penalty
-        self.contrast = contrast
-        self.steps = steps
-        self.learning_rate = learning_rate
-        self.random_state = random_state
+    dimension: int = 32
+    penalty: float | None = None
+    contrast: float | None = None
+    steps: int = 300
+    learning_rate: float = 0.05
+    random_state: int | np.random.RandomState | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(storage.migrate_theory(state))

@@ -14,6 +14,7 @@ from pyoptprog.constraints.columns import Columns
 from pyoptprog.constraints.compiled import CompiledConstraints, Regions
 from pyoptprog.constraints.compiler import Compiler, rules_in
 from pyoptprog.constraints.rounding_errors import DOUBLE, column_eps
+from pyoptprog.constraints.stated import Constraints
 from pyoptprog.engines.arrays import Inputs, Params, check_finite, check_inputs, under
 from pyoptprog.engines.julia.engine import JuliaEngine
 from pyoptprog.engines.julia.states import state_widths
@@ -49,8 +50,9 @@ class Program(BaseEstimator):
     """Whether `engine="flux"` replaces the native solver by a Flux model of the energy."""
     julia_file: ClassVar[Path | None] = None
     """Julia source that defines the type, if the package does not hold it."""
+    constraints: Constraints = None
     barrier: float = 0.0
-    """The weight of the barrier, in a program that takes constraints."""
+    """These two are options of a family that `takes_constraints`."""
 
     def __init_subclass__(cls, *, abstract: bool = False, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -82,29 +84,32 @@ class Program(BaseEstimator):
 
     def compiled(self, n_outputs: int, known: bool = False) -> CompiledConstraints | None:
         """The constraints on the outputs, if there are any or some outputs may be `known`."""
-        if known:
+        if self.constraints is None and not known:
+            return None
+        if not self.takes_constraints:
             raise ValueError(
                 f"{type(self).__name__} cannot hold known outputs: use TermSum or LogSumExp, alone "
                 "or as the last program of a Stack, or put the model in a ConstrainedRegressor"
             )
-        return None
+        compiled = self._compiler.for_outputs(self.constraints, n_outputs)
+        if known:
+            return compiled.with_known
+        return compiled if compiled.stated else None
 
     def check_constraints(self, n_inputs: int, n_outputs: int) -> None:
         """Refuse constraints that do not fit these sizes, or that no sample could meet."""
+        if self.constraints is not None:
+            self._compiler.for_outputs(self.constraints, n_outputs, n_inputs).check(n_inputs)
 
     def has_constraints(self) -> bool:
         """Whether the user stated any constraints on the last layer."""
-        return bool(rules_in(self._last_constraints()))
+        return bool(rules_in(self.layers()[-1][1].constraints))
 
     def target_constraints(
         self, targets: Columns, mean: np.ndarray, scale: np.ndarray
     ) -> CompiledConstraints:
         """A fitted regressor's constraints on its targets, `mean + scale * y`. They may be none."""
-        return self._compiler.for_targets(self._last_constraints(), targets, mean, scale)
-
-    def _last_constraints(self) -> Any:
-        last: Any = self.layers()[-1][1]
-        return last.constraints if last.takes_constraints else None
+        return self._compiler.for_targets(self.layers()[-1][1].constraints, targets, mean, scale)
 
     def regions(
         self, params: Params, X: Inputs, known: Any = None, eps: Any = DOUBLE

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from pyoptprog.constraints.compiled import CompiledConstraints
 from pyoptprog.constraints.compiler import rules_in
 from pyoptprog.constraints.stated import Constraints
 from pyoptprog.engines.arrays import Params
@@ -22,7 +21,6 @@ class SmoothProgram(Program, abstract=True):
     terms: int
     hidden: int = _SMOOTH["hidden"]
     solver: str = _SMOOTH["linear_solver"]
-    constraints: Constraints = None
     barrier: float = _SMOOTH["barrier"]
     warm_starts = takes_constraints = True
 
@@ -32,18 +30,6 @@ class SmoothProgram(Program, abstract=True):
         validation.check_choice("solver", self.solver, ("auto", "cholesky", "cg"))
         validation.check_number("barrier", self.barrier, zero=True)
         rules_in(self.constraints)
-
-    def compiled(self, n_outputs: int, known: bool = False) -> CompiledConstraints | None:
-        if self.constraints is None and not known:
-            return None
-        compiled = self._compiler.for_outputs(self.constraints, n_outputs)
-        if known:
-            return compiled.with_known
-        return compiled if compiled.stated else None
-
-    def check_constraints(self, n_inputs: int, n_outputs: int) -> None:
-        if self.constraints is not None:
-            self._compiler.for_outputs(self.constraints, n_outputs, n_inputs).check(n_inputs)
 
     def n_hidden(self) -> int:
         return int(self.hidden)

@@ -46,7 +46,7 @@ def flatten(xp: Any, arrays: Sequence[Any]) -> tuple[list[Any], tuple[int, ...]]
         raise ValueError(f"q must have an entry for each variable: its shape is {tuple(q.shape)}")
     _check_variables("q", n)
     if A.ndim < 2:
-        raise ValueError(f"A must have a row for each limit: its shape is {tuple(A.shape)}")
+        raise ValueError(f"A must have a row for each constraint: its shape is {tuple(A.shape)}")
     m = A.shape[-2]
     flat = [P, q, A, *[s if s.ndim else xp.broadcast_to(s, (m,)) for s in (lower, upper)]]
     shapes = [(n, n), (n,), (m, n), (m,), (m,)]

@@ -30,33 +30,23 @@ def _sample_name(index: int, batch: Sequence[int]) -> str:
 
 
 def warn_unsolved(found: Named, batch: Sequence[int]) -> None:
-    status = found["status"]
-    infeasible = status == Status.INFEASIBLE
-    unbounded = status == Status.UNBOUNDED
-
-    def share(chosen: np.ndarray) -> str:
-        return f"{chosen.sum():,} of {len(chosen):,} rows"
-
-    def first(chosen: np.ndarray) -> str:
-        return f"The first is {_sample_name(int(chosen.argmax()), batch)}"
-
-    if infeasible.any():
-        conflict = np.flatnonzero(found["multipliers"][infeasible.argmax()])
-        listed = ", ".join(map(str, conflict[:10])) + ", ..." * (len(conflict) > 10)
-        warnings.warn(
-            f"{share(infeasible)} are infeasible, so their outputs are NaN. {first(infeasible)}, "
-            f"where no point meets the limits of these rows of A: {listed}",
-            stacklevel=4,
-        )
-    if unbounded.any():
-        warnings.warn(
-            f"{share(unbounded)} are unbounded, so their outputs are NaN. {first(unbounded)}",
-            stacklevel=4,
-        )
-    if (failed := ~(found["converged"] | infeasible | unbounded)).any():
-        warnings.warn(
-            f"{share(failed)} did not converge, so their outputs and gradients may be wrong. "
-            f"{first(failed)}",
-            ConvergenceWarning,
-            stacklevel=4,
-        )
+    """One warning for each kind of failure, which names its first sample."""
+    infeasible = found["status"] == Status.INFEASIBLE
+    unbounded = found["status"] == Status.UNBOUNDED
+    failed = ~(found["converged"] | infeasible | unbounded)
+    for chosen, problem in (
+        (infeasible, "are infeasible, so their outputs are NaN"),
+        (unbounded, "are unbounded, so their outputs are NaN"),
+        (failed, "did not converge, so their outputs and gradients may be wrong"),
+    ):
+        if not chosen.any():
+            continue
+        first = int(chosen.argmax())
+        message = f"{chosen.sum():,} of {len(chosen):,} rows {problem}. "
+        message += f"The first is {_sample_name(first, batch)}"
+        if chosen is infeasible:
+            conflict = np.flatnonzero(found["multipliers"][first])
+            listed = ", ".join(map(str, conflict[:10])) + (", ..." if len(conflict) > 10 else "")
+            message += f", where no point meets the bounds of these rows of A: {listed}"
+        category = ConvergenceWarning if chosen is failed else UserWarning
+        warnings.warn(message, category, stacklevel=4)

@@ -45,12 +45,10 @@ class _Case:
     tol: float | None = None
     regions: Regions | None = None
 
-    def solve(self, tol: float | None, max_iter: int | None = None, y0: Any = None) -> Solution:
+    def solve(self, tol: float | None) -> Solution:
         if self.regions:
-            return self.run_solver(tol, max_iter, y0)
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            warnings.filterwarnings("ignore", ".* rows are infeasible")
-            return self.program.solve(self.params, self.X, tol=tol, max_iter=max_iter, y0=y0)
+            return self.run_solver(tol)
+        return _solve_quietly(self.program, self.params, self.X, tol=tol)
 
     def run_solver(
         self, tol: float | None, max_iter: int | None = None, y0: Any = None
@@ -68,6 +66,12 @@ class _Case:
                 f"with {solution.status[failed[0]].name}"
             )
         return solution
+
+
+def _solve_quietly(subject: Subject, *arguments: Any, **options: Any) -> Solution:
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        warnings.filterwarnings("ignore", ".* rows are infeasible")
+        return subject.solve(*arguments, **options)
 
 
 def _case(subject: Subject, arguments: tuple[Any, ...]) -> _Case:
@@ -216,10 +220,8 @@ def check_feasible(
     may be missed by `rtol * (1 + |a| @ |y|)`, where `rtol` is 1e-9, or 1e-5 for float32.
     """
     __tracebackhide__ = True
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        warnings.filterwarnings("ignore", ".* rows are infeasible")
-        _is_model(subject, arguments)
-        solution = subject.solve(*arguments)
+    _is_model(subject, arguments)
+    solution = _solve_quietly(subject, *arguments)
     y = solution.y.astype(np.float64)
     if rtol is None:
         rtol = 1e-5 if solution.objective.dtype == np.float32 else 1e-9

@@ -35,9 +35,9 @@ class NumpyEngine:
             count, variables = len(layer.constraints or ()), layer.n_variables
             if count and (count + variables) * variables > MAX_DENSE_VALUES:
                 raise UnsupportedError(
-                    f"a {layer.family.__name__} with {count:,} limits on {variables:,} variables "
-                    "needs Julia: the NumPy engine takes (limits + variables) × variables up to "
-                    f"{MAX_DENSE_VALUES:,}"
+                    f"a {layer.family.__name__} with {count:,} constraints on {variables:,} "
+                    "variables needs Julia: the NumPy engine takes (constraints + variables) × "
+                    f"variables up to {MAX_DENSE_VALUES:,}"
                 )
         self.layers = layers
 

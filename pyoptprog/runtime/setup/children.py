@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 from pyoptprog.runtime.errors import SetupError
 from pyoptprog.runtime.setup import remedies
@@ -25,49 +25,39 @@ class Child:
     variables: Mapping[str, str] = field(default_factory=dict)
 
     def run(self, seconds: float | None = None) -> str:
-        """Wait for the program, for at most `seconds`, and return its standard output."""
-        with self.started() as running:
-            try:
-                running.process.wait(seconds)
-            except subprocess.TimeoutExpired:
-                message = f"no answer in {seconds:g} seconds"
-                raise remedies.explain(self.failure, message, self.remedy) from None
-            return running.result()
+        with self.started():
+            return self.result(seconds)
 
     @contextmanager
-    def started(self) -> Iterator["Running"]:
+    def started(self) -> Iterator[None]:
         """Start the program, and kill it at the end of the block if it still runs."""
-        with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+        with tempfile.TemporaryFile() as self._stdout, tempfile.TemporaryFile() as self._stderr:
             try:
-                process = subprocess.Popen(
+                self.process = subprocess.Popen(
                     self.command,
                     # Julia writes UTF-8, and Python would write the system's code page.
                     env={**os.environ, "PYTHONIOENCODING": "utf-8", **self.variables},
                     stdin=subprocess.DEVNULL,
-                    stdout=stdout,
-                    stderr=stderr,
+                    stdout=self._stdout,
+                    stderr=self._stderr,
                 )
             except OSError as cause:
                 raise SetupError(f"{self.failure} ({cause}). {self.remedy}") from cause
             try:
-                yield Running(self, process, stdout, stderr)
+                yield
             finally:
-                process.kill()
-                process.wait()
+                self.process.kill()
+                self.process.wait()
 
-
-class Running(NamedTuple):
-    child: Child
-    process: subprocess.Popen[bytes]
-    stdout: IO[bytes]
-    stderr: IO[bytes]
-
-    def result(self) -> str:
-        """Wait for the program, and return its standard output."""
-        if (code := self.process.wait()) != 0:
-            message = _text(self.stderr) or _text(self.stdout) or f"exit code {code}"
-            raise remedies.explain(self.child.failure, message, self.child.remedy)
-        return _text(self.stdout)
+    def result(self, seconds: float | None = None) -> str:
+        """Wait for the started program, for at most `seconds`, and return its standard output."""
+        try:
+            if (code := self.process.wait(seconds)) == 0:
+                return _text(self._stdout)
+            message = _text(self._stderr) or _text(self._stdout) or f"exit code {code}"
+        except subprocess.TimeoutExpired:
+            message = f"no answer in {seconds:g} seconds"
+        raise remedies.explain(self.failure, message, self.remedy)
 
 
 def same_imports() -> dict[str, str]:

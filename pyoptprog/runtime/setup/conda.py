@@ -46,13 +46,13 @@ def find_julia() -> Julia:
     rejections = []
     for executable in _local_executables():
         try:
-            return _usable(executable)
+            return Julia.usable_at(executable)
         except SetupError as error:
             cache.notify(f"skipping {executable}: {error}")
             rejections.append(str(error))
     with remedies.following(*rejections):
         try:
-            return _usable(_download())
+            return Julia.usable_at(_download())
         except SetupError as error:
             raise NoJuliaError(error) from error
 
@@ -85,9 +85,3 @@ def _download() -> str:
         remedy=f"{_JULIAUP}, or set PYOPTPROG_CONDA_CHANNEL to a mirror of conda-forge.",
     ).run()
     return str(executable)
-
-
-def _usable(executable: str) -> Julia:
-    julia = Julia.at(executable)
-    julia.check_usable()
-    return julia

@@ -40,17 +40,20 @@ class Julia:
         version, bindir, name, library = evaluate(executable, _DESCRIBE).split("\0")
         return cls(version, os.path.join(bindir, name), library, bindir)
 
-    def check_usable(self) -> None:
-        """Raise `SetupError` unless this Julia is supported and runs inside this Python."""
-        if not self.is_supported:
-            raise SetupError(f"Julia {self.version} in {self.bindir} is not {SUPPORTED}.")
+    @classmethod
+    def usable_at(cls, executable: str) -> "Julia":
+        """`at`, or `SetupError` unless that Julia is supported and runs inside this Python."""
+        julia = cls.at(executable)
+        if not julia.is_supported:
+            raise SetupError(f"Julia {julia.version} in {julia.bindir} is not {SUPPORTED}.")
         # In a child, since a clash of libraries ends the process.
         Child(
-            [*PYTHON, "-c", _EMBED, self.library, self.bindir],
-            failure=f"Julia {self.version} in {self.bindir} cannot run inside this Python",
+            [*PYTHON, "-c", _EMBED, julia.library, julia.bindir],
+            failure=f"Julia {julia.version} in {julia.bindir} cannot run inside this Python",
             remedy="Put another Julia first on PATH.",
-            variables={"PATH": os.pathsep.join([self.bindir, *os.get_exec_path()])},
+            variables={"PATH": os.pathsep.join([julia.bindir, *os.get_exec_path()])},
         ).run()
+        return julia
 
     @property
     def release(self) -> tuple[int, ...]:

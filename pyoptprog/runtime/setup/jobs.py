@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from pyoptprog.runtime.setup import cache
-from pyoptprog.runtime.setup.children import Child, Running
+from pyoptprog.runtime.setup.children import Child
 
 # A compiler needs about a gigabyte.
 _MAX_JOBS = 4
@@ -25,22 +25,20 @@ def run(jobs: Sequence[Job]) -> None:
     """Start the jobs in order, as cores become free. A failure or Ctrl-C stops them all."""
     from joblib import cpu_count
 
-    waiting, unfinished = list(jobs), {job.name for job in jobs}
-    running: list[tuple[Job, Running]] = []
+    waiting = list(jobs)
+    running: list[Job] = []
     # One more than the cores, so that a short job does not wait behind long ones.
     max_running = min(cpu_count() + 1, _MAX_JOBS)
     with ExitStack() as stack:
-        while unfinished:
-            for job in [job for job in waiting if job.after not in unfinished]:
-                if len(running) < max_running:
-                    waiting.remove(job)
-                    cache.notify(
-                        f"step {len(jobs) - len(waiting)} of {len(jobs)}: {job.description}"
-                    )
-                    running.append((job, stack.enter_context(job.child.started())))
+        while unfinished := {job.name for job in waiting + running}:
+            ready = [job for job in waiting if job.after not in unfinished]
+            for job in ready[: max_running - len(running)]:
+                waiting.remove(job)
+                cache.notify(f"step {len(jobs) - len(waiting)} of {len(jobs)}: {job.description}")
+                stack.enter_context(job.child.started())
+                running.append(job)
             time.sleep(0.05)
-            for job, child in [pair for pair in running if pair[1].process.poll() is not None]:
-                child.result()
+            for job in [job for job in running if job.child.process.poll() is not None]:
+                job.child.result()
                 job.finish()
-                running.remove((job, child))
-                unfinished.remove(job.name)
+                running.remove(job)

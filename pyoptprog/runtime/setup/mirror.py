@@ -75,11 +75,12 @@ def _downloading(archive: Path) -> Iterator[None]:
     cache.notify("downloading PythonCall.jl, in juliacall's source distribution")
     with tempfile.TemporaryDirectory(prefix="download-", dir=cache.folder()) as download:
         pip = [*PYTHON, "-m", "pip", "download", "--no-input", "--no-deps", f"--dest={download}"]
-        with Child(
+        child = Child(
             [*pip, "--no-binary=juliacall", f"juliacall=={version('juliacall')}"],
             failure="pip could not download juliacall's source distribution",
             remedy=f"Point pip at an index that has it, or copy that file to {archive}.",
-        ).started() as running:
+        )
+        with child.started():
             yield
-            running.result()
+            child.result()
         Path(download, archive.name).rename(archive)

@@ -16,6 +16,7 @@ from pyoptprog.runtime.setup.children import PYTHON, Child
 from pyoptprog.runtime.setup.installation import evaluate
 
 _PATIENCE_SECONDS = 5
+_LIST_JULIAS = "from juliapkg.install_julia import all_julia_versions; all_julia_versions()"
 
 
 def obstacle() -> str | None:
@@ -38,20 +39,14 @@ def _default_server() -> str | None:
     if executable := shutil.which("julia"):
         with suppress(SetupError):
             return evaluate(executable, code)
+    # In a child, because juliapkg prints to standard output and has no time-out.
+    listing = Child([*PYTHON, "-c", _LIST_JULIAS], "Julia's download site cannot be reached", "")
     try:
-        _list_julias()
+        listing.run(2 * _PATIENCE_SECONDS)
     except SetupError as error:
         with remedies.following(str(error)):
             return evaluate(conda.find_julia().executable, code)
     return None
-
-
-def _list_julias() -> None:
-    """Fetch the list of Julia's releases, or raise a `SetupError` that says why that failed."""
-    # In a child, because juliapkg prints to standard output and waits without a limit.
-    code = "from juliapkg.install_julia import all_julia_versions; all_julia_versions()"
-    child = Child([*PYTHON, "-c", code], "Julia's download site cannot be reached", remedy="")
-    child.run(2 * _PATIENCE_SECONDS)
 
 
 def _failure(address: str) -> str | None:

@@ -57,15 +57,13 @@ def _find_julia() -> Julia:
     # Outside the `try`, since another Julia would not resolve a conflict of requirements.
     _resolver(["check"], "juliapkg could not combine the requirements").run()
     try:
-        step = ["find", str(cache.folder())]
-        julia = Julia.at(_resolver(step, "juliapkg could not get Julia").run().splitlines()[-1])
-        julia.check_usable()
+        printed = _resolver(["find", cache.folder()], "juliapkg could not get Julia").run()
+        return Julia.usable_at(printed.splitlines()[-1])
     except SetupError as error:
         cause = str(error).removesuffix(_NETWORK).strip()
         cache.notify(f"{cause} Trying PATH and conda-forge.")
         with remedies.following(cause):
             return conda.find_julia()
-    return julia
 
 
 def _standin(home: Path) -> Path:

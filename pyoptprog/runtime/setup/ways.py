@@ -1,13 +1,14 @@
 """Choosing one of the three ways to set Julia up."""
 
 import os
+import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from types import ModuleType
 
 from pyoptprog.runtime.errors import NoJuliaError, SetupError
-from pyoptprog.runtime.setup import cache, mirror, own, registry, remedies
-from pyoptprog.runtime.setup.installation import Installation
+from pyoptprog.runtime.setup import cache, mirror, registry, remedies
+from pyoptprog.runtime.setup.installation import Installation, Julia
 from pyoptprog.runtime.setup.parts import Part
 
 _WAYS = {"auto": (registry, mirror), "registry": (registry,), "mirror": (mirror,)}
@@ -23,7 +24,7 @@ def choice() -> str:
 def existing() -> Installation | None:
     """The environment to start from, if there is one. This writes nothing."""
     records = (Installation.recorded(way.record_name()) for way in _WAYS[choice()])
-    return own.find() or next(filter(None, records), None)
+    return _own() or next(filter(None, records), None)
 
 
 def prepare(parts: Collection[Part] = ()) -> Installation:
@@ -48,7 +49,7 @@ def trying_with_flux() -> Iterator[Installation]:
     """
     from pyoptprog.runtime.setup import network
 
-    if found := own.find() or Installation.recorded(registry.record_name()):
+    if found := _own() or Installation.recorded(registry.record_name()):
         yield found
         return
     with cache.locked("setup"):
@@ -60,6 +61,31 @@ def trying_with_flux() -> Iterator[Installation]:
         found = Installation.recorded(registry.record_name()) or registry.install(())
         yield found
         found.save(registry.record_name())
+
+
+def _own() -> Installation | None:
+    """The user's own Julia environment, which is used as it is and never edited."""
+    if juliacall := sys.modules.get("juliacall"):
+        if "lib" not in juliacall.CONFIG:
+            raise SetupError(
+                "juliacall is imported but did not start Julia. If Julia started this Python, "
+                "use the Julia package OptProg directly."
+            )
+        executable, project = juliacall.CONFIG["exepath"], juliacall.CONFIG["project"]
+    else:
+        executable, project = _option("exe"), _option("project")
+    if not executable and not project:
+        return None
+    if not executable or not project:
+        raise SetupError("Set both PYTHON_JULIACALL_EXE and PYTHON_JULIACALL_PROJECT, or neither.")
+    if not os.path.exists(project):
+        raise SetupError(f"PYTHON_JULIACALL_PROJECT is {project}, which does not exist.")
+    return Installation("own", Julia.at(executable), os.path.abspath(project))
+
+
+def _option(name: str) -> str | None:
+    """One of juliacall's options, from `python -X` or from the environment."""
+    return sys._xoptions.get(f"juliacall-{name}") or os.getenv(f"PYTHON_JULIACALL_{name.upper()}")
 
 
 def _choose(parts: Collection[Part]) -> Installation:
