@@ -16,7 +16,7 @@ from sklearn.model_selection import KFold
 from sklearn.neighbors import KNeighborsRegressor
 
 import pyoptprog as op
-from pyoptprog.data import copies
+from pyoptprog.data import splits
 from pyoptprog.data.datasets import load_dataset
 from pyoptprog.data.options import DataOptions
 from pyoptprog.data.splits import folds, hold_out
@@ -43,12 +43,12 @@ def test_every_form_of_a_table_has_the_originals_that_comparison_finds(X):
     equal = (X[:, None] == X).all(axis=2)
     expected = np.where(equal.sum(axis=1) ** 2 > len(X), np.arange(len(X)), equal.argmax(axis=1))
     for form in np.asfortranarray, np.float32, sparse.coo_array, pd.DataFrame:
-        np.testing.assert_array_equal(copies.originals_in(form(X)), expected)
+        np.testing.assert_array_equal(splits.originals_in(form(X)), expected)
 
 
 def test_text_lists_and_empty_cells_can_be_copies():
     frame = pd.DataFrame({"a": ["x", None, "x", None], "b": [[1], [2], [1], [2]], "c": np.nan})
-    assert copies.originals_in(frame).tolist() == [0, 1, 0, 1]
+    assert splits.originals_in(frame).tolist() == [0, 1, 0, 1]
 
 
 def test_copies_of_coin_flips_give_no_confidence():

@@ -10,7 +10,7 @@ from sklearn.linear_model import LinearRegression
 
 from pyoptprog.cli import main
 from pyoptprog.data import datasets, splits
-from pyoptprog.runs.outputs import Outputs, score
+from pyoptprog.estimators.outputs import Outputs, score
 
 pytestmark = pytest.mark.usefixtures("julia")
 
@@ -79,6 +79,6 @@ def test_a_column_with_no_training_value_does_not_end_the_run(frame):
 
 def test_the_calibration_error_weighs_each_bin_by_its_rows():
     chances = np.array([[0.9, 0.1]] * 4 + [[0.45, 0.55]])
-    outputs = Outputs(chances, np.ones(5, bool), None, np.array(["a", "b"]))
+    outputs = Outputs(chances, np.array(["a", "b"]))
     found = score(outputs, np.array([*"aaabb"]), ["y"])["calibration_error"]
     assert found == pytest.approx(0.8 * (0.9 - 0.75) + 0.2 * (1 - 0.55))

@@ -94,7 +94,7 @@ def test_a_constant_column_tells_only_whether_it_is_empty():
 @pytest.mark.filterwarnings("ignore:Values in the table")
 def test_training_inputs_are_bounded_and_later_ones_finite_or_refused(trained, later):
     trained = [1.0, *trained * 8]
-    encoding = TableEncoding.from_json(fitted(x=trained).to_json())
+    encoding = TableEncoding.model_validate(fitted(x=trained).model_dump())
     (code,) = encoding.columns
     if code.kind != "number":
         assert abs(inputs(encoding, trained)).max() < 30

@@ -219,7 +219,9 @@ def test_dates_are_read_right_or_refused(days, spelling):
 
 def test_later_dates_are_read_in_the_order_of_the_training_table():
     days = pd.date_range("2024-01-01", periods=60)
-    encoding = TableEncoding.from_json(fit_in_python(x=days.strftime("%d/%m/%Y"))[0].to_json())
+    encoding = TableEncoding.model_validate(
+        fit_in_python(x=days.strftime("%d/%m/%Y"))[0].model_dump()
+    )
     X = encoding.transform(pd.DataFrame({"x": ["01/02/2024", "2024-02-01"]}))
     np.testing.assert_array_equal(X[0], X[1])
     with pytest.raises(ValueError, match="'01/13/2024' is not a date with the day first"):
@@ -425,7 +427,7 @@ def test_only_training_rows_shape_the_encoding(load):
 
 def test_a_stored_encoding_takes_a_raw_frame_by_name(load):
     data = load("zip,size,day,y\n007,1,2024-01-01,a\nAB,3,2024-01-03,b\n", categorical="zip")
-    encoding = TableEncoding.from_json(json.loads(json.dumps(data.encoding.to_json())))
+    encoding = TableEncoding.model_validate(json.loads(json.dumps(data.encoding.model_dump())))
     days = [datetime.date(2024, 1, 2), None, datetime.datetime(2024, 1, 3)]
     frame = pd.DataFrame({"other": 0, "Day": days, "SIZE ": [5, None, 1], "zip": [7, "ab", "new"]})
     with pytest.warns(UserWarning, match="'zip' has unseen categories.*'new'"):

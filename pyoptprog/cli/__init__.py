@@ -1,29 +1,13 @@
-"""The command line: argument parsing and printing. Commands import their logic when they run."""
+"""The command line: argument parsing and printing."""
 
 import sys
 from collections.abc import Sequence
 
 import typer
 
-from pyoptprog.cli import environment, models, reproduce
-from pyoptprog.cli.messages import one_line, plain_messages, whole_output
+from pyoptprog.cli.commands import app
+from pyoptprog.cli.messages import one_line, plain_messages
 from pyoptprog.runtime import JuliaError, SetupError
-
-app = typer.Typer(
-    help="Train models that predict by solving an optimization program.",
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for command in (
-    models.train,
-    models.predict,
-    models.evaluate,
-    reproduce.reproduce,
-    environment.setup,
-    environment.doctor,
-):
-    app.command()(whole_output()(command))
 
 _EXPECTED: tuple[type[Exception], ...] = (
     # Click's UsageError, which typer neither exports nor keeps in one place.

@@ -1,5 +1,6 @@
 """The training and test samples of a run, from the files that its config names."""
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pyoptprog.data import copies
 from pyoptprog.data.encode import targets
 from pyoptprog.data.encode.encoding import TableEncoding
 from pyoptprog.data.encode.matrices import Matrix
@@ -17,7 +17,7 @@ from pyoptprog.data.read import idx
 from pyoptprog.data.read.files import read_table
 from pyoptprog.data.read.table import Table
 from pyoptprog.data.samples import Samples, encode_table
-from pyoptprog.data.splits import hold_out
+from pyoptprog.data.splits import hold_out, originals_in_columns, originals_in_matrix
 from pyoptprog.names import listed
 
 _OPTIONS_FOR_IMAGES = {"source", "test", "test_fraction", "dtype", "task"}
@@ -47,9 +47,9 @@ class Subset:
         """The positions of a bounded number of evenly spaced samples."""
         return _evenly_spaced(len(self))
 
-    def take(self, rows: np.ndarray) -> "Subset":
+    def take(self, rows: np.ndarray | slice) -> "Subset":
         """The samples at these rising positions. A proper subset has no raw cells."""
-        whole = len(rows) == len(self)
+        whole = len(self.y[rows]) == len(self)
         return self if whole else Subset(self.X[rows], self.y[rows], self.places[rows])
 
 
@@ -67,8 +67,9 @@ class Dataset:
     notes: list[str] = field(default_factory=list)
 
     @property
-    def ramps(self) -> bool:
-        return self.encoding is not None and self.encoding.ramps
+    def parts(self) -> dict[str, Subset]:
+        """The samples under "train" and, if there are any, those under "test"."""
+        return {"train": self.train} | ({"test": self.test} if self.test else {})
 
     @property
     def outputs(self) -> int:
@@ -138,7 +139,7 @@ def _image_dataset(source: str, options: DataOptions, seed: int, group_copies: b
                 f"and the training images have {shape}"
             )
     else:
-        originals = copies.originals_in_matrix(train.X) if group_copies else None
+        originals = originals_in_matrix(train.X) if group_copies else None
         kept, held = hold_out(train.y, "classification", options.test_fraction, seed, originals)
         train, test = train.take(kept), train.take(held)
     return Dataset("classification", ["label"], train, test or None, image_shape=shape)
@@ -157,7 +158,7 @@ def _table_dataset(
     if group_copies and len(held):
         # Only an encoding says which columns are inputs: copies may differ in an identifier.
         columns = (code.read(cells) for code, cells in encoding.pairs(table))
-        originals = copies.originals_in_columns(columns, len(table))
+        originals = originals_in_columns(columns, len(table))
         if (originals != np.arange(len(table))).any():
             kept, held = hold_out(y, task, options.test_fraction, seed, originals)
             encoding, left_out = TableEncoding.fit(table, kept, names, options, ramps)
@@ -183,4 +184,4 @@ def _table_dataset(
 
 
 def _evenly_spaced(count: int) -> np.ndarray:
-    return np.arange(0, count, -(-count // _ROWS_IN_EXCERPT))
+    return np.arange(0, count, math.ceil(count / _ROWS_IN_EXCERPT))

@@ -20,7 +20,7 @@ from pyoptprog.estimators.sensitivity import sensitivities
 from pyoptprog.names import column_names, locate
 from pyoptprog.programs.base import Program
 from pyoptprog.programs.description import build, describe
-from pyoptprog.training.checkpoints import Checkpoint, ModelFile, stored_encoding
+from pyoptprog.training.checkpoints import Checkpoint, ModelFile
 from pyoptprog.training.defaults import default_program
 from pyoptprog.training.losses import Loss
 from pyoptprog.training.model import Model, State
@@ -94,7 +94,8 @@ class ProgramEstimator(BaseEstimator):
         With `checkpoint`, the state is saved to that file after each epoch. If the file exists,
         training goes on from it, and ends as an unbroken run would. It is also a model file.
         """
-        trainer = self.begin_fit(X, y, sample_weight, encoding=stored_encoding(checkpoint))
+        stored = {} if checkpoint is None else storage.read_checkpoint(checkpoint)[0]
+        trainer = self.begin_fit(X, y, sample_weight, encoding=stored.get("table"))
         return self.finish_fit(trainer, checkpoint)
 
     def begin_fit(
@@ -102,17 +103,15 @@ class ProgramEstimator(BaseEstimator):
     ) -> Trainer:
         """The first half of `fit`: check everything, and take a new, untrained model.
 
-        A refusal leaves an earlier fit as it was. `classes` and a table's `encoding` are learned
-        from the data unless they are given.
+        A refusal leaves an earlier fit as it was. `classes` and a table's `encoding`, as JSON
+        values, are learned from the data unless they are given.
         """
         self._require_julia("training")
         arguments = self.get_params(deep=False)
         options = check_options(arguments)
         # Reading the data sets attributes, so a clone does that until nothing can be refused.
         new = clone(self)
-        data = inputs.read_training_data(
-            new, X, y, sample_weight, reset=True, ramps=options["ramps"], encoding=encoding
-        )
+        data = inputs.read_training_data(new, X, y, sample_weight, reset=True, encoding=encoding)
         loss = new._new_loss(data.y if classes is None else classes, data.weights)
         program = new._new_program(data.source, loss)
         data = replace(data, regions=new._regions(program, loss, data.source))
@@ -127,7 +126,7 @@ class ProgramEstimator(BaseEstimator):
 
     def finish_fit(self, trainer: Trainer, checkpoint: storage.StrPath | None = None) -> Self:
         """The second half of `fit`: run the `trainer` that `begin_fit` returned."""
-        file = None if checkpoint is None else Checkpoint(checkpoint, self._file, self._seed())
+        file = None if checkpoint is None else Checkpoint(checkpoint, self._file)
         trainer.fit(file, self.verbose)
         self._after_training(trainer.data)
         return self
@@ -173,8 +172,7 @@ class ProgramEstimator(BaseEstimator):
 
     def solve(self, X: Any, *, tol: float | None = None, max_iter: int | None = None) -> Solution:
         """The fitted program's `Solution` for each row of `X`."""
-        samples = self._samples(X)
-        solution = self._solve(self.params_, samples, None, tol, max_iter)
+        solution = self._solve(self.params_, self._samples(X), None, tol, max_iter)
         Failures.of(solution).warn()
         return solution
 
@@ -193,10 +191,7 @@ class ProgramEstimator(BaseEstimator):
         """
         self._require_julia("sensitivity")
         samples = self._samples(X)
-        matrix, regions = self.program_inputs(samples)
-        found = sensitivities(
-            self.program_, self.params_, matrix, regions, samples, self.loss_.prediction_gradient
-        )
+        found = sensitivities(self.model_, samples, *self.program_inputs(samples))
         given = column_names(X)
         if samples.encoding is not None or given is None or not hasattr(self, "feature_names_in_"):
             return found
@@ -244,16 +239,15 @@ class ProgramEstimator(BaseEstimator):
         storage.write(path, *self._file())
 
     def _file(self) -> ModelFile:
-        options = self.get_params(deep=False) | {"random_state": self._seed()}
+        options = self.get_params(deep=False)
+        if not isinstance(self.random_state, int | np.integer):
+            # A file cannot hold a generator.
+            options["random_state"] = None
         if options.get("program") is not None:
             options["program"] = describe(options["program"])
         header, arrays = self.model_.to_stored()
         header |= {"options": options, "program": describe(self.program_)}
         return type(self).__name__, header | inputs.describe_columns(self), arrays
-
-    def _seed(self) -> Any:
-        """`random_state` if it is a number. A file cannot hold a generator."""
-        return self.random_state if isinstance(self.random_state, int | np.integer) else None
 
     def _restore(
         self, program: Program, state: State, header: dict[str, Any], arrays: storage.Arrays
@@ -321,7 +315,7 @@ class ProgramEstimator(BaseEstimator):
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = storage.migrate_estimator(type(self), state)
+        state = storage.migrate_estimator(state)
         self.__dict__.update(state["attributes"])
         if "program" in state:
             header, arrays = state["header"], state["arrays"]

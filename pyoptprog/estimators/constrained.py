@@ -16,12 +16,12 @@ from pyoptprog.constraints.columns import Columns
 from pyoptprog.constraints.compiled import Regions
 from pyoptprog.constraints.fitted import Fitted
 from pyoptprog.constraints.stated import Constraints, listed
+from pyoptprog.data.samples import Samples
 from pyoptprog.data.splits import Split, folds
 from pyoptprog.engines.solution import Failures
-from pyoptprog.estimators.inputs import check_weights, float_targets, raw_samples
+from pyoptprog.estimators.inputs import bind_by_name, bind_samples, check_weights, float_targets
 from pyoptprog.estimators.multioutput import fit_targets, held_out_predictions
 from pyoptprog.estimators.reconciler import Reconciler, residual_covariance
-from pyoptprog.estimators.regions import bind_by_name, bind_samples
 from pyoptprog.names import check_row_order, column_names, fold, select_columns, select_targets
 from pyoptprog.training.losses import r2_where_present
 
@@ -64,8 +64,8 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
         targets = Columns("y", Y.shape[1], column_names(y))
         inputs = Columns("x", len(names) if names else _width(X), names)
         weights = None if sample_weight is None else check_weights(sample_weight, len(Y))
-        for place in np.flatnonzero(np.isnan(Y).all(axis=0))[:1]:
-            raise ValueError(f"the target {targets.name(place)!r} is empty in every row")
+        if (empty := np.isnan(Y).all(axis=0)).any():
+            raise ValueError(f"the target {targets.name(empty.argmax())!r} is empty in every row")
         mean, spread = np.nanmean(Y, axis=0), np.nanstd(Y, axis=0)
         scale = np.where(spread > 1e-14 * abs(mean), spread, 1.0)
         rules = copy.deepcopy(listed(self.constraints))
@@ -76,10 +76,10 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
         estimator = fit_targets(self.estimator, X, values, weights)
         splits = self._splits(X, values, groups)
         held_out = held_out_predictions(self.estimator, X, values, weights, splits)
-        for place in np.flatnonzero(np.isnan(held_out - Y).all(axis=0))[:1]:
+        if (empty := np.isnan(held_out - Y).all(axis=0)).any():
             raise ValueError(
-                f"no split of cv has values of the target {targets.name(place)!r} both to train "
-                "on and to hold out, so its error cannot be measured: choose another cv"
+                f"no split of cv has values of the target {targets.name(empty.argmax())!r} both to "
+                "train on and to hold out, so its error cannot be measured: choose another cv"
             )
         shares = np.ones(len(Y)) if weights is None else weights
         self.covariance_ = residual_covariance(Y, held_out, shares)
@@ -132,7 +132,11 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
         inputs = compiled.inputs
         by_name = bool(inputs.names and column_names(X))
         names = None if by_name else [*map(inputs.name, range(inputs.count or 0))]
-        return bind_samples(compiled, raw_samples(X, names, by_name), known)
+        # Tables need pandas, which takes long to import.
+        from pyoptprog.data.read.table import as_table
+
+        samples = Samples(np.empty((count, 0)), table=as_table(X, names, by_name))
+        return bind_samples(compiled, samples, known)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The mean R² of the targets, without empty ones and infeasible samples."""

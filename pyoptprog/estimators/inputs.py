@@ -1,4 +1,4 @@
-"""From what users pass to an estimator, a raw table included, to checked `Samples`.
+"""From what users pass to an estimator, a raw table included, to `Samples` and their `Regions`.
 
 Like scikit-learn's `validate_data`, these functions take the estimator, and keep what they learn of
 its columns in its attributes. Beside `n_features_in_` and `feature_names_in_`, those are:
@@ -23,11 +23,15 @@ from sklearn.base import is_classifier
 from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.validation import check_non_negative, check_X_y, validate_data
 
+from pyoptprog.constraints.columns import Columns
+from pyoptprog.constraints.compiled import CompiledConstraints, Regions, check_known
+from pyoptprog.constraints.rounding_errors import DOUBLE, column_eps, eps_of
 from pyoptprog.data.encode.matrices import Factored, expanded
 from pyoptprog.data.samples import Samples, encode_table
 from pyoptprog.engines.arrays import INPUT_CHECKS, Inputs, Params, is_ready
-from pyoptprog.names import check_row_order, column_names, select_inputs, select_targets
+from pyoptprog.names import check_row_order, column_names, locate, select_inputs, select_targets
 from pyoptprog.programs.base import Program
+from pyoptprog.training.options import SWITCH
 from pyoptprog.training.training_set import TrainingSet
 
 
@@ -43,23 +47,15 @@ def read_inputs(model: Any, X: Any) -> Samples:
 
 
 def read_training_data(
-    model: Any,
-    X: Any,
-    y: Any,
-    sample_weight: Any,
-    *,
-    reset: bool,
-    ramps: bool = True,
-    encoding: Any = None,
+    model: Any, X: Any, y: Any, sample_weight: Any, *, reset: bool, encoding: Any = None
 ) -> TrainingSet:
     """Check the arguments of `fit` or `partial_fit`.
 
-    With `reset`, `model` learns its columns. If it encodes them, it takes the given `encoding`, as
-    from a checkpoint, or else fits one with or without `ramps`.
+    With `reset`, `model` learns its columns, and takes any `encoding` that a checkpoint stored.
     """
     check_row_order(X=X, y=y, sample_weight=sample_weight)
     if reset:
-        _learn_columns(model, X, y, ramps, encoding)
+        _learn_columns(model, X, y, encoding)
     else:
         y = select_targets(y, target_names(model))
     samples = _table_samples(model, X, digest=reset)
@@ -77,7 +73,11 @@ def read_training_data(
     if not used.any():
         raise ValueError("every sample weight is zero: at least one must be above zero")
     if not reset and samples.encoding is not None and samples.table is not None:
-        used &= ~_outliers(samples.encoding, samples.table)
+        outliers = samples.encoding.outliers(samples.table)
+        used &= ~outliers
+        if outliers.any():
+            note = f"Rows with a number far from all the others are left out: {outliers.sum():,}"
+            _warn([f"{note}, the first at row {samples.table.places[outliers.argmax()]}."])
     if y.ndim == 2 or not is_classifier(model):
         used &= ~np.isnan(y).reshape(len(y), -1).all(axis=1)
     if not len(rows := np.flatnonzero(used)):
@@ -87,14 +87,6 @@ def read_training_data(
         weights = weights / weights.max()
         weights = weights / weights[rows].mean()
     return TrainingSet(matrix, y, weights.astype(matrix.dtype), rows, replace(samples, X=matrix))
-
-
-def raw_samples(X: Any, names: list[str] | None, by_name: bool) -> Samples:
-    """Samples that have only a raw table, for constraints to read. See `as_table`."""
-    from pyoptprog.data.read.table import as_table
-
-    table = as_table(X, names, by_name)
-    return Samples(np.empty((len(table), 0)), table=table)
 
 
 def fold_basis(program: Program, params: Params, samples: Samples) -> tuple[Params, Samples]:
@@ -132,7 +124,7 @@ def describe_columns(model: Any) -> dict[str, Any]:
         "feature_names": getattr(model, "feature_names_in_", None),
         "raw_names": model._raw_names,
         "target_names": model._names_of_targets,
-        "table": encoding and encoding.to_json(),
+        "table": encoding and encoding.model_dump(),
     }
 
 
@@ -146,7 +138,7 @@ def restore_columns(model: Any, header: dict[str, Any], width: int) -> None:
     if header["table"] is not None:
         from pyoptprog.data.encode.encoding import TableEncoding
 
-        model.table_ = TableEncoding.from_json(header["table"])
+        model.table_ = TableEncoding.model_validate(header["table"])
 
 
 def float_targets(y: Any, allow_nan: bool = True) -> np.ndarray:
@@ -172,6 +164,49 @@ def check_weights(given: Any, count: int) -> np.ndarray:
     return weights
 
 
+def bind_samples(compiled: CompiledConstraints, samples: Samples, known: Any = None) -> Regions:
+    """The feasible region of each of the `samples`, with the outputs that are `known`."""
+    eps: Any = DOUBLE
+    if compiled.reads_table:
+        inputs, dtypes = samples.raw_numbers([*map(compiled.inputs.name, compiled.columns)])
+        eps = [*map(eps_of, dtypes)]
+    elif len(compiled.columns):
+        inputs, eps = samples.matrix(), column_eps(samples.given)
+    else:
+        inputs = np.empty((samples.shape[0], 0))
+    regions = bind_by_name(compiled, inputs, known, eps)
+    if samples.table is None:
+        return regions
+    return replace(regions, places=samples.table.places, row_word=samples.table.row_word)
+
+
+def bind_by_name(
+    compiled: CompiledConstraints, inputs: Any, known: Any, input_eps: Any = DOUBLE
+) -> Regions:
+    """`compiled.bind`, where `known` may be a table that names some of the targets."""
+    if known is None:
+        return compiled.bind(inputs, None, input_eps)
+    values = _arranged(known, inputs.shape[0], compiled.targets)
+    return compiled.bind(inputs, values, input_eps, column_eps(known).max(initial=0))
+
+
+def _arranged(known: Any, count: int, targets: Columns) -> Any:
+    """`known` with a column for each target, in their order, if both have names."""
+    names, outputs = column_names(known), targets.count or 0
+    if hasattr(type(known), "to_pandas"):
+        known = known.to_pandas()
+    if hasattr(known, "iloc"):
+        known = known.astype(object).where(known.notna(), np.nan)
+    if not names or not (targets.names or all(map(targets.find_numbered, names))):
+        return known
+    # Targets without names of their own are y0, y1 and so on, as in constraints.
+    target_names = [*map(targets.name, range(outputs))]
+    places = locate(names, target_names, "known can hold only targets, and the list of targets")
+    values = np.full((count, outputs), np.nan)
+    values[:, places] = check_known(known, (count, len(names)))
+    return values
+
+
 def _table_samples(model: Any, X: Any, digest: bool = False) -> Samples | None:
     """The samples of `X`, or None if it is a matrix that needs no encoding."""
     if isinstance(X, Samples):
@@ -188,14 +223,14 @@ def _table_samples(model: Any, X: Any, digest: bool = False) -> Samples | None:
     return samples
 
 
-def _learn_columns(model: Any, X: Any, y: Any, ramps: bool, encoding: Any) -> None:
-    if not isinstance(model.encode, bool | np.bool_):
-        raise ValueError(f"encode must be True or False, not {model.encode!r}")
+def _learn_columns(model: Any, X: Any, y: Any, stored_encoding: Any) -> None:
+    SWITCH.check("encode", model.encode)
     model._raw_names = None
     model._names_of_targets = column_names(y)
     if isinstance(X, Samples):
         model.table_ = X.encoding
     elif model.encode:
+        from pyoptprog.data.encode.encoding import TableEncoding
         from pyoptprog.data.read.table import as_table
 
         names = column_names(X)
@@ -204,19 +239,11 @@ def _learn_columns(model: Any, X: Any, y: Any, ramps: bool, encoding: Any) -> No
         model.n_features_in_ = len(table.names)
         if names:
             model.feature_names_in_ = np.array(names, object)
-        model.table_ = encoding or _fit_encoding(table, y, ramps)
-
-
-def _fit_encoding(table: Any, y: Any, ramps: bool) -> Any:
-    from pyoptprog.data.encode.encoding import TableEncoding
-    from pyoptprog.data.encode.targets import targets_among_inputs
-    from pyoptprog.data.options import DataOptions
-
-    copied = targets_among_inputs(table, y)
-    encoding, notes = TableEncoding.fit(table, np.arange(len(table)), copied, DataOptions(), ramps)
-    notes += [f"Column {name!r} of X is the target itself, and is left out." for name in copied]
-    _warn(notes)
-    return encoding.model_copy(update={"targets": list(column_names(y) or ())})
+        if stored_encoding:
+            model.table_ = TableEncoding.model_validate(stored_encoding)
+        else:
+            model.table_, notes = TableEncoding.fit_beside(table, y, model.ramps)
+            _warn(notes)
 
 
 def _check_arrays(model: Any, X: Any, y: Any, reset: bool) -> tuple[Inputs, np.ndarray]:
@@ -238,15 +265,6 @@ def _check_arrays(model: Any, X: Any, y: Any, reset: bool) -> tuple[Inputs, np.n
         raise
     check_consistent_length(X, y)
     return X, y
-
-
-def _outliers(encoding: Any, table: Any) -> np.ndarray:
-    """A mask of the samples that `partial_fit` must leave out, with a warning if there are any."""
-    mask = encoding.outliers(table)
-    if mask.any():
-        note = f"Rows with a number far from all the others are left out: {mask.sum():,}"
-        _warn([f"{note}, the first at row {table.places[mask.argmax()]}."])
-    return mask
 
 
 def _warn(notes: list[str]) -> None:

@@ -10,7 +10,7 @@ from pyoptprog.programs.base import Program, Shapes, affine_shapes
 
 @dataclass(repr=False, eq=False)
 class Policy(Program):
-    """The greedy play of a policy, in the form that the trainer takes. It has no reverse rule."""
+    """A policy's greedy rollout, in the form that the trainer takes. It has no reverse rule."""
 
     units: int
     steps: int
@@ -28,8 +28,8 @@ class Policy(Program):
     def shapes(self, n_inputs: int, n_outputs: int) -> Shapes:
         units = int(self.units)
         actions = 2 * n_outputs
-        chances = int(self.steps) * int(self.rollouts) * actions
-        validation.check_count("steps × rollouts × actions", chances, 1, 10**7)
+        probabilities = int(self.steps) * int(self.rollouts) * actions
+        validation.check_count("steps × rollouts × actions", probabilities, 1, 10**7)
         return affine_shapes(units, n_outputs, n_inputs) | {"W": (units, actions), "c": (actions,)}
 
     def julia_fields(self, n_outputs: int) -> dict[str, Any]:
@@ -45,15 +45,15 @@ class Policy(Program):
 class PolicyClassifier(ProgramClassifier):
     """A classifier whose logits `y` are built by discrete steps, which a learned policy chooses.
 
-    From `y = 0`, each action raises or lowers one logit. Training draws actions, rewards a play by
-    how well its last `y` fits the label, and follows the policy gradient with a baseline.
+    From `y = 0`, each action raises or lowers one logit. Training draws actions, rewards a rollout
+    by how well its last `y` fits the label, and follows the policy gradient with a baseline.
     Prediction takes the likeliest action at each step.
 
     Parameters
     ----------
     units : the hidden ReLU units of the policy, which sees the input and `y`.
-    steps, step_size : the number of actions in a play, and how far each moves a logit.
-    rollouts : the plays of each training sample. The others' mean reward is a play's baseline.
+    steps, step_size : the number of actions in a rollout, and how far each moves a logit.
+    rollouts : how many each training sample gets. One's baseline is the others' mean reward.
     entropy : the weight of a reward for indecision, which keeps the policy exploring.
 
     The other options and the attributes are as in `ProgramClassifier`.

@@ -17,7 +17,6 @@ from pyoptprog.engines.solution import Failures, Solution
 from pyoptprog.estimators import inputs
 from pyoptprog.estimators.base import ProgramEstimator, fitted_attribute
 from pyoptprog.estimators.reconciler import Reconciler, residual_covariance
-from pyoptprog.estimators.regions import bind_samples
 from pyoptprog.names import check_row_order, select_targets
 from pyoptprog.programs.base import Program
 from pyoptprog.training.checkpoints import ModelFile
@@ -77,8 +76,7 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
     ) -> Solution:
         """The `Solution` for each row of `X`, with `y` and `error_bound` in the targets' units."""
         check_row_order(X=X, known=known)
-        samples = self._samples(X)
-        solution = self._solve(self.params_, samples, known, tol, max_iter)
+        solution = self._solve(self.params_, self._samples(X), known, tol, max_iter)
         Failures.of(solution).warn()
         return solution
 
@@ -119,7 +117,7 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         if program.compiled(loss.n_outputs, holds_known) is None and known is None:
             return None
         compiled = program.target_constraints(self._targets(loss), loss.mean, loss.scale)
-        return bind_samples(compiled, samples, known)
+        return inputs.bind_samples(compiled, samples, known)
 
     def _after_training(self, data: TrainingSet) -> None:
         """Update `covariance_` from the residuals of evenly spaced training samples."""

@@ -1,33 +1,22 @@
 """The derivatives of a fitted model's predictions in its inputs, by one reverse pass an output."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from pyoptprog.constraints.compiled import Regions
 from pyoptprog.data.samples import Samples
-from pyoptprog.engines.arrays import Inputs, Params
+from pyoptprog.engines.arrays import Inputs
 from pyoptprog.engines.solution import Failures, warn_wrong_gradients
-from pyoptprog.programs.base import Program
+from pyoptprog.training.model import Model
 
 _VALUES_AT_ONCE = 2**22
 
 
-def sensitivities(
-    program: Program,
-    params: Params,
-    X: Inputs,
-    regions: Regions | None,
-    samples: Samples,
-    cotangent: Callable[[np.ndarray, int], np.ndarray],
-) -> np.ndarray:
-    """The derivatives by sample, prediction, and column of the raw table or else of `X`.
-
-    `cotangent(outputs, k)` is the gradient of prediction `k` in the program's outputs.
-    """
+def sensitivities(model: Model, samples: Samples, X: Inputs, regions: Regions | None) -> np.ndarray:
+    """The derivatives by sample, prediction, and column of the raw table or else of `X`."""
+    program = model.program
     X = X.astype(float, copy=False)
     count, width = X.shape
-    params = program.check_params(params, width, X.dtype)
+    params = program.check_params(model.state.params, width, X.dtype)
     outputs = program.sizes(params)[1]
     engine = program.engine(params, regions)
     table, encoding = samples.table, samples.encoding
@@ -46,7 +35,7 @@ def sensitivities(
         dX = np.zeros((outputs, len(y), width))
         d_raw = np.zeros((outputs, len(y), len(raw_names)))
         for k in range(outputs):
-            dY = cotangent(y, k)
+            dY = model.loss.prediction_gradient(y, k)
             failed[chunk] |= engine.pullback(
                 params, inputs, own_regions, solution._states, dY, {}, dX[k], d_raw=d_raw[k]
             )

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from pyoptprog.data.options import Section
-from pyoptprog.runs.config import Location, read_values, validate
-from pyoptprog.storage.configs import EXPERIMENT_VERSION, migrate_experiment
+from pyoptprog.runs.config import read_values, validate
+from pyoptprog.storage.configs import EXPERIMENT_VERSION, check_version
 
 FILES = Path(__file__).parent / "files"
 
@@ -131,14 +131,7 @@ def locate(name: str) -> Path:
 def read(path: Path) -> Experiment:
     values = read_values(path)
     try:
-        return validate(Experiment, migrate_experiment(values), _keys_beside)
+        check_version(values, EXPERIMENT_VERSION)
+        return validate(Experiment, values)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-
-
-def _keys_beside(place: Location) -> list[str]:
-    """The valid keys of the section in which validation found an error."""
-    section: type[Section] = Case if len(place) > 1 else Experiment
-    if "claims" in place:
-        section = Claim
-    return [".".join(map(str, (*place[:-1], name))) for name in section.model_fields]

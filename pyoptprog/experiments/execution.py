@@ -5,17 +5,16 @@ import platform
 import threading
 import time
 import warnings
-from collections.abc import Generator, Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from numbers import Real
 from typing import Any
 
 from pyoptprog import runtime
 from pyoptprog._version import __version__
+from pyoptprog.estimators.outputs import finite
 from pyoptprog.experiments import measures
 from pyoptprog.experiments.plan import Run
 from pyoptprog.experiments.training import Files
-from pyoptprog.runs.outputs import finite
 from pyoptprog.runtime.bridge import calls
 from pyoptprog.storage.configs import RUN_RECORD_VERSION
 
@@ -35,14 +34,9 @@ class Job:
     label: str
 
 
-def run_here(jobs: Iterable[Job]) -> Generator[tuple[Job, Record], None, None]:
-    for job in jobs:
-        yield job, execute(job.run, job.files)
-
-
 def record_of(run: Run, status: str, reason: str = "") -> Record:
     """The record of a run that has no results."""
-    head = {"format_version": RUN_RECORD_VERSION, "key": run.key, **run.identity()}
+    head = {"format_version": RUN_RECORD_VERSION, "key": run.key, **asdict(run)}
     results: Record = {"figures": {}, "curves": {}, "pictures": {}, "warnings": []}
     return head | {"status": status, "reason": reason, "seconds": 0.0, "machine": None} | results
 
@@ -66,7 +60,7 @@ def execute(run: Run, files: Files) -> Record:
                 return record_of(run, NOT_RUN, str(error))
         began = time.perf_counter()
         try:
-            record = record_of(run, DONE) | _group_by_type(_measure(run, files))
+            record = _measure(run, files)
         except Exception as error:
             record = record_of(run, FAILED, f"{type(error).__name__}: {error}")
         seconds = time.perf_counter() - began
@@ -74,15 +68,13 @@ def execute(run: Run, files: Files) -> Record:
     return record | {"seconds": seconds, "machine": machine, "warnings": messages[:10]}
 
 
-def _measure(run: Run, files: Files) -> dict[str, Any]:
+def _measure(run: Run, files: Files) -> Record:
+    """Call the run's measure, and sort its results into the record by their types."""
     measure = measures.find(run.measure)
     wanted = inspect.signature(measure).parameters
     given = {"seed": run.seed, "files": files}
-    return measure(**run.settings, **{name: given[name] for name in given if name in wanted})
-
-
-def _group_by_type(results: dict[str, Any]) -> Record:
-    record: Record = {"figures": {}, "curves": {}, "pictures": {}}
+    results = measure(**run.settings, **{name: given[name] for name in given if name in wanted})
+    record = record_of(run, DONE)
     for name, value in results.items():
         if value is None or isinstance(value, Real):
             record["figures"][name] = finite(value)  # type: ignore[arg-type]

@@ -1,6 +1,6 @@
 """Measurements of the lecture's problems and of bilevel tuning, beside scikit-learn and SciPy."""
 
-import time
+import timeit
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +11,7 @@ from sklearn.linear_model import Lasso, LinearRegression, Ridge
 from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
+from pyoptprog.data.splits import Split
 from pyoptprog.linear import HingeClassifier, LeastSquares, MatrixRecovery, TunedLeastSquares
 from pyoptprog.linear.tuning import ValidationLoss
 
@@ -26,7 +27,6 @@ PROBLEMS = {
 GRID_POINTS = 100
 
 Data = tuple[np.ndarray, np.ndarray]
-Split = tuple[np.ndarray, np.ndarray]
 # The coefficients and the intercept of a linear model.
 Weights = tuple[np.ndarray, float]
 
@@ -210,9 +210,4 @@ def _weights_of(model: Any) -> Weights:
 
 def _timed(run: Callable[[], Weights], repeats: int) -> tuple[Weights, float]:
     """The result of a first call, which also warms up, and the median time of `repeats` more."""
-    result, seconds = run(), []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        run()
-        seconds.append(time.perf_counter() - start)
-    return result, float(np.median(seconds))
+    return run(), float(np.median(timeit.repeat(run, "gc.enable()", repeat=repeats, number=1)))

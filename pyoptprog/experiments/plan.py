@@ -8,7 +8,7 @@ import itertools
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -34,10 +34,7 @@ class Run:
 
     @functools.cached_property
     def key(self) -> str:
-        return _digest(json.dumps(self.identity(), sort_keys=True).encode())
-
-    def identity(self) -> Values:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return _digest(json.dumps(asdict(self), sort_keys=True).encode())
 
 
 @dataclass(frozen=True)
@@ -95,6 +92,8 @@ def _variants(case: Case, quick: bool, folder: Path) -> Iterator[Variant]:
         if quick:
             small = training.QUICK if case.measure == measures.TRAIN else {}
             settings = merge(settings, small, case.quick)
+        if "seed" in settings:
+            raise ValueError("list the seeds under `seeds`, not among the settings")
         if case.measure == measures.TRAIN:
             settings, engine, files = training.prepare(settings, folder)
             data = _files_digest(tuple((files or training.read_files("mnist", "")[1]).items()))
@@ -120,8 +119,6 @@ def _with_defaults(measure: str, settings: Values) -> Values:
     parameters = dict(inspect.signature(measures.find(measure)).parameters)
     parameters.pop("seed", None)
     named = {name: p.default for name, p in parameters.items() if p.kind is not p.VAR_KEYWORD}
-    if "seed" in settings:
-        raise ValueError("list the seeds under `seeds`, not among the settings")
     if len(named) == len(parameters) and (unknown := settings.keys() - named.keys()):
         raise ValueError(unknown_key(min(unknown), named))
     complete = named | settings

@@ -7,8 +7,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from pyoptprog.experiments import definition, store
-from pyoptprog.experiments.execution import DONE, Job, run_here
+from pyoptprog.experiments import definition, execution, store
+from pyoptprog.experiments.execution import DONE, Job
 from pyoptprog.experiments.plan import Plan, forget_files, make_plan
 from pyoptprog.experiments.summary import summarise
 from pyoptprog.files import StrPath
@@ -105,7 +105,7 @@ def _run(jobs: list[Job], folder: Path, workers: int, scheduler: str | None) -> 
 
         outcomes = run_on_cluster(jobs, workers, scheduler)
     else:
-        outcomes = run_here(jobs)
+        outcomes = ((job, execution.execute(job.run, job.files)) for job in jobs)
     with closing(outcomes):
         for number, (job, record) in enumerate(outcomes, 1):
             store.save(folder, record)

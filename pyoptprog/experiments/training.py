@@ -3,21 +3,19 @@
 import functools
 import tempfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-import numpy as np
-
-from pyoptprog.data.datasets import Dataset, Subset, load_dataset
+from pyoptprog.data.datasets import Dataset, load_dataset
 from pyoptprog.data.options import DataOptions
 from pyoptprog.data.read import idx
 from pyoptprog.experiments.definition import merge
 from pyoptprog.programs import validation
 from pyoptprog.programs.description import describe
-from pyoptprog.runs import outputs
 from pyoptprog.runs.config import Config, anchor_paths, parse_config
-from pyoptprog.runs.models import build_estimator, load_data
+from pyoptprog.runs.models import build_estimator, load_data, score_parts
 from pyoptprog.training.options import OPTIONS, without_none
 
 QUICK = {"rows": 512, "test_rows": 512, "training": {"epochs": 2}}
@@ -39,8 +37,6 @@ def prepare(settings: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], 
     subsets = {key: settings[key] for key in _SUBSETS if key in settings}
     for name, count in subsets.items():
         validation.check_count(name, count, 1, validation.MAX_VALUES)
-    if "seed" in values:
-        raise ValueError("list the seeds under `seeds`, not among the settings")
     if "format_version" not in values:
         values = merge({"training": _EXTRAS_OFF}, values)
     config = parse_config(values)
@@ -91,29 +87,23 @@ def train(
     """Fit to the first `rows` training samples, and score on those and the first `test_rows`."""
     config = parse_config(values | {"seed": seed})
     data = _load(config, files) if files else _mnist(config.data.model_dump_json())
-    fitted = _first(data.train, rows)
-    model = build_estimator(config, data.task, data.targets).fit(data.inputs(fitted), fitted.y)
+    test = data.test and data.test.take(slice(test_rows))
+    data = replace(data, train=data.train.take(slice(rows)), test=test)
+    model = build_estimator(config, data.task, data.targets)
+    model.fit(data.inputs(data.train), data.train.y)
 
-    figures: dict[str, Any] = {}
-    for name, part in ("train", fitted), ("test", data.test and _first(data.test, test_rows)):
-        if part is not None:
-            result = outputs.compute(model, data.inputs(part), f"{name} rows")
-            score = outputs.score(result, part.y, data.targets)
-            figures |= {f"{name}_{key}": score[key] for key in score if key != "by_target"}
+    _, scores = score_parts(model, data)
+    figures = {name: value for name, value in scores.items() if not name.endswith("by_target")}
     seconds = [epoch["seconds"] for epoch in model.history_]
     figures |= {
         "training_seconds": sum(seconds),
-        "microseconds_per_sample": 1e6 * median(seconds) / len(fitted),
+        "microseconds_per_sample": 1e6 * median(seconds) / len(data.train),
         "epoch_loss": [epoch["loss"] for epoch in model.history_],
     }
     if data.task == "classification":
         curve = figures["epoch_accuracy"] = [epoch["accuracy"] for epoch in model.history_]
         figures["accuracy_lost"] = max(curve) - curve[-1]
     return figures | {"chosen": model.settings_}
-
-
-def _first(subset: Subset, count: int | None) -> Subset:
-    return subset.take(np.arange(len(subset))[:count])
 
 
 @functools.lru_cache(maxsize=1)

@@ -4,8 +4,6 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from pyoptprog.report.figure_names import FIGURE_NAMES
-
 Values = dict[str, Any]
 
 RECIPES = {
@@ -14,6 +12,43 @@ RECIPES = {
     "ours": "this project's own recipe, or something that the thesis did not run.",
 }
 ENGINES = {"native": "native", "flux": "Flux"}
+# The name of each figure whose key does not explain itself.
+FIGURE_NAMES = {
+    "accuracy_lost": "accuracy lost since the best epoch",
+    "children": "queries for children ranked right",
+    "exact": "queries answered exactly",
+    "excess": "objective above the peer's",
+    "full_median_error": "median error on matrices of full rank",
+    "grandchild": "queries for grandchildren ranked right",
+    "grandfather": "queries for grandfathers ranked right",
+    "grid_error": "the grid's error",
+    "hits_at_1": "answers ranked first",
+    "hits_at_10": "answers in the first ten",
+    "last_plane_gradient": "the plane's gradient",
+    "linear_median_error": "median error of plain least squares",
+    "linear_r2": "R² of a straight line",
+    "low_rank_worst_error": "worst error on matrices of low rank",
+    "median_fits_to_reach": "fits needed, as a median",
+    "microseconds_per_sample": "µs for each sample",
+    "most_fits": "fits made, at most",
+    "mother": "queries for mothers ranked right",
+    "mothers_father": "queries for mothers' fathers ranked right",
+    "mrr": "mean reciprocal rank",
+    "peer_seconds": "the peer's seconds",
+    "precision": "believed tuples that are facts",
+    "reached": "share of the splits",
+    "recall": "facts believed",
+    "right_signs_share": "seeds with the right signs",
+    "seconds_longest_pruned": "seconds for the longest chain, at the default threshold",
+    "seconds_per_atom": "seconds for each further atom",
+    "solved_share": "seeds that solve it",
+    "test_r2": "test R²",
+    "three_hop": "queries of three hops ranked right",
+    "train_accuracy": "training accuracy",
+    "train_r2": "training R²",
+    "wins": "share of the data sets",
+    "worst_excess": "worst loss above the grid's",
+}
 
 
 @dataclass(frozen=True)

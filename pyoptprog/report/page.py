@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jinja2
@@ -12,6 +12,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import imsave
+from matplotlib.ticker import MaxNLocator
 
 from pyoptprog._version import __version__
 
@@ -43,21 +44,38 @@ def render(template: str, **values: Any) -> str:
     return environment.get_template(template).render(version=__version__, **values)
 
 
-def plot(draw: Callable[[Axes], object], size: tuple[float, float] = (4.4, 3.1)) -> str:
+def plot(draw: Callable[[Axes], object]) -> str:
     """The plot that `draw` makes on fresh axes, as a data URI for an `<img>`."""
     buffer = io.BytesIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=size, layout="constrained")
+        figure = Figure(figsize=(4.4, 3.1), layout="constrained")
         draw(figure.add_subplot())
         figure.savefig(buffer, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
     return _data_uri("image/svg+xml", buffer)
 
 
-def picture(pixels: np.ndarray) -> str:
-    """A grey or colour image with values in [0, 1], as a data URI."""
+def plot_epochs(quantity: str, curves: Mapping[str, Any]) -> str:
+    """The `plot` of a line for each of the named `curves`, which have a value for each epoch."""
+
+    def draw(axes: Axes) -> None:
+        for values in curves.values():
+            epochs = np.arange(len(values)) + 1
+            axes.plot(epochs, np.array(values, float), marker="." if len(values) <= 50 else None)
+        axes.legend(axes.lines, list(curves), fontsize="x-small" if len(curves) > 2 else None)
+        axes.set(xlabel="epoch", ylabel=quantity)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+    return plot(draw)
+
+
+def picture(pixels: np.ndarray, shape: tuple[int, ...]) -> str | None:
+    """A data URI of `pixels` in [0, 1], if `shape` is that of a grey or a colour image."""
+    if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)):
+        return None
     buffer = io.BytesIO()
-    imsave(buffer, pixels, format="png", cmap="gray", vmin=0, vmax=1)
+    image = pixels.reshape(shape[:2] if shape[2:] == (1,) else shape)
+    imsave(buffer, image, format="png", cmap="gray", vmin=0, vmax=1)
     return _data_uri("image/png", buffer)
 
 

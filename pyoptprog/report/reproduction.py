@@ -5,10 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from pyoptprog.data.export import write_table
 from pyoptprog.files import write_text
@@ -17,19 +14,9 @@ from pyoptprog.report.claims import Values
 
 QUICK_NOTICE = "This was a quick run, at reduced sizes: it gives no verdicts on accuracy or speed."
 
-_CLAIM_COLUMNS = (
-    "published",
-    "tolerance",
-    "at_least",
-    "at_most",
-    "versus",
-    "ratio",
-    "goal",
-    "verdict",
-)
-_COLUMNS = (
-    *("experiment", "case", "recipe", "engine", "done", "failed", "not_run", "reason"),
-    *("figure", "mean", "spread", *_CLAIM_COLUMNS),
+_CSV_HEADER = (
+    "experiment,case,recipe,engine,done,failed,not_run,reason,"
+    "figure,mean,spread,published,tolerance,at_least,at_most,versus,ratio,goal,verdict"
 )
 
 
@@ -96,16 +83,9 @@ def _pictures(experiment: Values) -> list[tuple[str, str]]:
         for case in cases
         if (found := [run["curves"][name] for run in case["runs"] if name in run["curves"]])
     }
-
-    def draw(axes: Axes) -> None:
-        lines = [axes.plot(np.arange(len(y)) + 1, y, marker=".", ms=3)[0] for y in curves.values()]
-        axes.legend(lines, list(curves), fontsize="x-small")
-        axes.set(xlabel="epoch", ylabel=name.removeprefix("epoch_"))
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-
     if curves:
         caption = "The mean over seeds, taken during each epoch with any dropout switched on"
-        pictures.append((caption, page.plot(draw)))
+        pictures.append((caption, page.plot_epochs(name.removeprefix("epoch_"), curves)))
     return pictures
 
 
@@ -130,4 +110,4 @@ def _table(report: Values) -> pd.DataFrame:
             ]
             lines += [{"figure": n, **v} for n, v in case["figures"].items() if n not in claimed]
             table += [head | line for line in lines or [{}]]
-    return pd.DataFrame(table, columns=list(_COLUMNS))
+    return pd.DataFrame(table, columns=_CSV_HEADER.split(","))

@@ -1,5 +1,6 @@
 """The report of one training run."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -10,9 +11,11 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from pyoptprog.data.datasets import Dataset
-from pyoptprog.report.page import plot, render
-from pyoptprog.report.worst_samples import worst_samples
+from pyoptprog.estimators.outputs import Answers, Outputs, class_places
+from pyoptprog.report.page import picture, plot, plot_epochs, render
 
+_MOST_WORST_SAMPLES = 24
+_MOST_COLUMNS = 12
 _MOST_CONFUSIONS = 24
 _MOST_CLASSES = 30
 _MOST_TARGETS = 8
@@ -22,42 +25,32 @@ History = Sequence[Mapping[str, Any]]
 
 
 def training_report(
-    *,
     title: str,
     summary: str,
     data: Dataset,
+    results: Mapping[str, Outputs],
     metrics: Mapping[str, Any],
-    values: np.ndarray,
-    truth: np.ndarray,
-    calibration: np.ndarray | None,
-    classes: np.ndarray | None,
-    iterations: Any,
     config: str,
 ) -> str:
-    """Render the page about the test samples of `data`, or if it has none its training samples.
-
-    `values` are those samples' probabilities or predictions, and `truth` their positions among
-    `classes` (-1 for an unseen class) or their targets. `calibration` is `Outputs.calibration`.
-    """
+    """Render the page about the test samples of `data`, or if it has none its training samples."""
     part = "train" if data.test is None else "test"
-    subset = data.test or data.train
-    history = metrics["history"]
+    outputs, y = results[part], data.parts[part].y
+    classes, history = outputs.classes, metrics["history"]
     score = "R²" if classes is None else "accuracy"
     curves = {
         "loss": {"training": "loss", "validation": "validation_loss"},
         score: {"training": "accuracy", "validation": "validation_score"},
     }
     solver = [
-        (f"Iterations on the {part} rows", plot(partial(_iterations, iterations))),
+        (f"Iterations on the {part} rows", plot(partial(_iterations, outputs.iterations))),
         *_curves(history, {"mean iterations": {"training": "iterations"}}),
     ]
     if classes is None:
-        template, details = "regression.html", _regression(data.targets, values, truth)
-    elif truth.ndim == 2:
+        template, details = "regression.html", _regression(data.targets, outputs.values, y)
+    elif y.ndim == 2:
         template, details = "labels.html", {}
     else:
-        template = "classification.html"
-        details = _classification(subset.y, values, truth, classes)
+        template, details = "classification.html", _classification(y, outputs.values, classes)
     trials = [trial for trial in metrics["trials"] if trial["loss"] is not None]
     chosen = min(trials, key=lambda trial: trial["loss"], default=None)
     return render(
@@ -71,10 +64,9 @@ def training_report(
         curves=_curves(history, curves),
         chosen=chosen,
         trial_curves=_curves(chosen["history"], curves) if chosen else [],
-        calibration=calibration is not None
-        and [("Calibration", plot(partial(_calibration, calibration)))],
-        sampled=len(data.train.sampled) < len(data.train) or len(subset.sampled) < len(subset),
-        worst=worst_samples(data, values, truth, classes, [*metrics["importance"]]),
+        calibration=classes is not None and plot(partial(_calibration, Answers.of(outputs, y))),
+        sampled=any(len(each.sampled) < len(each) for each in data.parts.values()),
+        worst=_worst_samples(data, outputs, [*metrics["importance"]]),
         solver=solver,
         config=config,
         **details,
@@ -83,31 +75,18 @@ def training_report(
 
 def _curves(history: History, plots: Mapping[str, Mapping[str, str]]) -> list[tuple[str, str]]:
     """A captioned plot for each quantity of which `history` has a line."""
-
-    def draw(quantity: str, lines: Mapping[str, str], axes: Axes) -> None:
-        for label, key in lines.items():
-            points = np.array([row.get(key) for row in history], float)
-            marker = "." if len(history) <= 50 else None
-            axes.plot(range(1, len(history) + 1), points, marker=marker, label=label)
-        axes.set(xlabel="epoch", ylabel=quantity)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.legend()
-
     figures = []
-    for quantity, lines in plots.items():
-        known = {
-            label: key
-            for label, key in lines.items()
-            if any(row.get(key) is not None for row in history)
-        }
+    for quantity, keys in plots.items():
+        lines = {label: [epoch[key] for epoch in history] for label, key in keys.items()}
+        known = {label: values for label, values in lines.items() if set(values) != {None}}
         if known:
             caption = f"{quantity[0].upper()}{quantity[1:]} in each epoch"
-            figures.append((caption, plot(partial(draw, quantity, known))))
+            figures.append((caption, plot_epochs(quantity, known)))
     return figures
 
 
-def _calibration(bins: np.ndarray, axes: Axes) -> None:
-    shares, confidence, accuracy = bins
+def _calibration(answers: Answers, axes: Axes) -> None:
+    shares, confidence, accuracy = answers.calibration()
     axes.axline((1, 1), slope=1, color="grey", lw=1)
     axes.scatter(confidence, accuracy, s=10 + 300 * shares, alpha=0.8, lw=0)
     axes.set(xlabel="probability given to the answer", ylabel="share of right answers")
@@ -120,10 +99,8 @@ def _iterations(iterations: np.ndarray, axes: Axes) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
-def _classification(
-    labels: np.ndarray, probabilities: np.ndarray, truth: np.ndarray, classes: np.ndarray
-) -> dict[str, Any]:
-    predicted = probabilities.argmax(axis=1)
+def _classification(labels: np.ndarray, values: np.ndarray, classes: np.ndarray) -> dict[str, Any]:
+    truth, predicted = class_places(labels, classes), values.argmax(axis=1)
     confusion = None
     if len(classes) <= _MOST_CLASSES:
         counts = np.zeros((len(classes), len(classes)), int)
@@ -136,7 +113,7 @@ def _classification(
 
 def _regression(targets: Sequence[str], values: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
     def fit(actual: np.ndarray, predicted: np.ndarray, axes: Axes) -> None:
-        step = -(-len(actual) // _MOST_POINTS)
+        step = math.ceil(len(actual) / _MOST_POINTS)
         axes.scatter(actual[::step], predicted[::step], s=10, alpha=0.5, lw=0, rasterized=True)
         on_line = next(iter(actual[np.isfinite(actual)]), 0.0)
         axes.axline((on_line, on_line), slope=1, color="grey", lw=1)
@@ -144,7 +121,10 @@ def _regression(targets: Sequence[str], values: np.ndarray, truth: np.ndarray) -
 
     def errors(actual: np.ndarray, predicted: np.ndarray, axes: Axes) -> None:
         residuals = predicted - actual
-        axes.hist(residuals[np.isfinite(residuals)], bins=30, range=_span(residuals))
+        residuals = residuals[np.isfinite(residuals)]
+        # The range is centred on zero, so that a bias shows and equal errors still fill a bin.
+        largest = float(abs(residuals).max(initial=0)) or 1.0
+        axes.hist(residuals, bins=30, range=(-largest, largest))
         axes.set(xlabel="predicted − actual", ylabel="rows")
 
     fits = [
@@ -155,7 +135,44 @@ def _regression(targets: Sequence[str], values: np.ndarray, truth: np.ndarray) -
     return {"fits": fits, "plotted": min(len(targets), _MOST_TARGETS)}
 
 
-def _span(residuals: np.ndarray) -> tuple[float, float]:
-    """A range around zero, so that a bias shows and equal errors still fill a bin."""
-    largest = float(np.abs(residuals[np.isfinite(residuals)]).max(initial=0)) or 1.0
-    return -largest, largest
+def _worst_samples(data: Dataset, outputs: Outputs, columns: list[str]) -> list[dict[str, Any]]:
+    """Describe the worst samples of the excerpt, each with its cells in the first of `columns`."""
+    subset, classes = data.test or data.train, outputs.classes
+    values, y = outputs.values[subset.sampled], subset.y[subset.sampled]
+    if classes is None:
+        spread = np.ma.masked_invalid(y).std(axis=0).filled(1)
+        errors = np.nan_to_num(abs(values - y) / spread.clip(1e-300))
+    else:
+        answers = Answers.of(Outputs(values, classes), y)
+        errors = np.nan_to_num(np.where(answers.right, 0, 1 - answers.likelihood))
+    worst = np.argsort(-errors.max(axis=1), kind="stable")[:_MOST_WORST_SAMPLES]
+    worst = worst[errors[worst].any(axis=1)]
+
+    cells = {}
+    if data.encoding and subset.excerpt:
+        names = (columns or [column.name for column in data.encoding.columns])[:_MOST_COLUMNS]
+        for column in subset.excerpt.take(worst).columns(names):
+            codes, texts = column.words
+            cells[column.name] = [texts[code] for code in codes]
+    described = []
+    for rank, sample in enumerate(worst):
+        k, position = errors[sample].argmax(), subset.sampled[sample]
+        if classes is None:
+            actual, predicted = f"{y[sample, k]:.6g}", f"{values[sample, k]:.6g}"
+        elif y.ndim == 2 and data.encoding:
+            no, yes = data.encoding.answers[k]
+            actual, predicted = (yes, no) if y[sample, k] else (no, yes)
+        else:
+            actual, predicted = y[sample], classes[values[sample].argmax()]
+        described.append(
+            {
+                "actual": actual,
+                "predicted": predicted,
+                "probability": None if classes is None else answers.confidence[sample, k],
+                "place": subset.places[position],
+                "target": data.targets[k],
+                "cells": {name: texts[rank] for name, texts in cells.items()},
+                "picture": data.image_shape and picture(subset.X[position], data.image_shape),
+            }
+        )
+    return described

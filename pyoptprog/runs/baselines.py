@@ -1,19 +1,18 @@
 """The baselines of a run: a constant, a linear model and boosted trees, from scikit-learn."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from threadpoolctl import threadpool_limits
 
-from pyoptprog.data.datasets import Dataset, Subset
+from pyoptprog.data.datasets import Dataset
 from pyoptprog.data.samples import encode_table
-from pyoptprog.runs.outputs import Outputs
 from pyoptprog.training.importance import MOST_COLUMNS
 
 # Beyond these, a baseline would take longer than the model, and is left out.
@@ -22,33 +21,27 @@ _LEAST_TREE_SAMPLES = 200
 _MOST_TREE_CATEGORIES = 255
 
 
-def predictions(
-    data: Dataset, parts: Sequence[Subset], classes: np.ndarray | None
-) -> Iterator[tuple[str, list[Outputs]]]:
-    """Yield each baseline's name and its outputs on an excerpt of each part. The first trains."""
-    y = parts[0].y[parts[0].sampled]
-    for name, model, inputs in _baselines(data, parts, classes is not None):
+def predictions(data: Dataset, classes: Any) -> Iterator[tuple[str, list[np.ndarray]]]:
+    """Yield each baseline's name, and its predictions for the excerpt of each part of `data`."""
+    y = data.train.y[data.train.sampled]
+    for name, model, inputs in _baselines(data, classes is not None):
         # A user cannot act on a baseline's warnings. scikit-learn's threads wait by spinning, so on
         # a busy machine they take fifty times as long as one thread.
         try:
             with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
-                values = _values(model, inputs, y, classes)
+                if y.ndim == 1:
+                    values = _fit(model, inputs, np.searchsorted(classes, y), len(classes))
+                else:
+                    values = _fit_each_target(model, inputs, y)
         except ValueError:
             # Data that a baseline refuses, such as a column without a value, must not end the run.
             continue
-        yield name, [Outputs(each, np.ones(len(each), bool), None, classes) for each in values]
+        yield name, values
 
 
-def _values(model: Any, inputs: list[Any], y: np.ndarray, classes: Any) -> list[np.ndarray]:
-    if y.ndim == 1:
-        return _probabilities(model, inputs, np.searchsorted(classes, y), len(classes))
-    columns = [_one_target(model, inputs, column, classes is not None) for column in y.T]
-    return [np.column_stack(each) for each in zip(*columns, strict=True)]
-
-
-def _baselines(
-    data: Dataset, parts: Sequence[Subset], classifies: bool
-) -> Iterator[tuple[str, Any, list[Any]]]:
+def _baselines(data: Dataset, classifies: bool) -> Iterator[tuple[str, Any, list[Any]]]:
+    """Each baseline's name, its model, and its inputs for each part of `data`."""
+    parts = list(data.parts.values())
     no_inputs = [np.zeros((len(part.sampled), 1)) for part in parts]
     yield "constant", DummyClassifier() if classifies else DummyRegressor(), no_inputs
     encoding = data.encoding
@@ -72,21 +65,25 @@ def _baselines(
         yield "trees", model, [encoding.column_values(table) for table in tables]
 
 
-def _one_target(model: Any, inputs: list[Any], y: np.ndarray, labels: bool) -> list[np.ndarray]:
-    """Fit to the samples of the first input whose target is known, and predict each input."""
+def _fit_each_target(model: Any, inputs: list[Any], Y: np.ndarray) -> list[np.ndarray]:
+    """For each of the `inputs`, the predicted targets, or the probabilities of their being 1."""
+    columns = [[each[:, -1] for each in _fit(model, inputs, y, classes=2)] for y in Y.T]
+    return [np.column_stack(each) for each in zip(*columns, strict=True)]
+
+
+def _fit(model: Any, inputs: list[Any], y: np.ndarray, classes: int) -> list[np.ndarray]:
+    """Fit to the samples of the first input whose target `y` is known, and predict each input.
+
+    A regressor gives one column. A classifier gives one for each class, even for an absent one.
+    """
     known = np.flatnonzero(~np.isnan(y))
     if not len(known):
-        return [np.full(X.shape[0], np.nan) for X in inputs]
+        return [np.full((X.shape[0], 1), np.nan) for X in inputs]
     X, y = inputs[0][known], y[known]
-    if labels:
-        return [each[:, 1] for each in _probabilities(model, [X, *inputs], y.astype(int), 2)[1:]]
-    fitted = clone(model).fit(X, y)
-    return [fitted.predict(X) for X in inputs]
-
-
-def _probabilities(model: Any, inputs: list[Any], y: np.ndarray, classes: int) -> list[np.ndarray]:
-    """The probabilities of all classes, even of those that the first input has no sample of."""
-    fitted = (clone(model) if np.ptp(y) else DummyClassifier()).fit(inputs[0], y)
+    if not is_classifier(model):
+        fitted = clone(model).fit(X, y)
+        return [fitted.predict(X)[:, None] for X in inputs]
+    fitted = (clone(model) if np.ptp(y) else DummyClassifier()).fit(X, y.astype(int))
     found = [np.zeros((X.shape[0], classes), np.float32) for X in inputs]
     for probabilities, X in zip(found, inputs, strict=True):
         probabilities[:, fitted.classes_] = fitted.predict_proba(X)

@@ -4,9 +4,9 @@ import copy
 import difflib
 import math
 import tomllib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, get_args
 
 import tomli_w
 from pydantic import Field, ValidationError, create_model, field_validator, model_validator
@@ -17,7 +17,6 @@ from pyoptprog.storage.configs import CONFIG_VERSION, migrate_config
 from pyoptprog.training.options import OPTIONS
 
 SectionType = TypeVar("SectionType", bound=Section)
-Location = tuple[int | str, ...]
 
 _FOR_TRAINING = {"source", "test", "test_fraction", "dtype", "task", "categorical"}
 
@@ -50,7 +49,7 @@ class Constraint(Section):
         if self.text is not None:
             if self.model_dump(exclude_defaults=True).keys() != {"text"}:
                 raise ValueError(
-                    "a text states its own targets and limits: leave the other keys out"
+                    "a text states its own targets and bounds: leave the other keys out"
                 )
             separate(self.text)
             return self
@@ -143,17 +142,15 @@ def parse_config(values: Mapping[str, Any], assignments: Iterable[str] = ()) -> 
     values = copy.deepcopy(dict(values))
     for assignment in assignments:
         assign(values, *parse_assignment(assignment))
-    return validate(Config, migrate_config(values), _keys_near)
+    return validate(Config, migrate_config(values))
 
 
-def validate(
-    schema: type[SectionType], values: Any, keys_near: Callable[[Location], Iterable[str]]
-) -> SectionType:
+def validate(schema: type[SectionType], values: Any) -> SectionType:
     """Validate `values`, and name each mistake. An unknown key is compared with those near it."""
     try:
         return schema.model_validate(values)
     except ValidationError as error:
-        problems = (_explain(each, keys_near(each["loc"])) for each in error.errors())
+        problems = (_explain(each, schema) for each in error.errors())
         raise ValueError("; ".join(problems)) from None
 
 
@@ -197,21 +194,23 @@ def unknown_key(key: str, known: Iterable[str]) -> str:
     return f"unknown config key {key}" + (f" (did you mean {by_name[near[0]]}?)" if near else "")
 
 
-def _keys_near(place: Location) -> list[str]:
-    if place[:1] == ("constraints",) and len(place) > 1:
-        return [f"constraints.{place[1]}.{name}" for name in Constraint.model_fields]
-    return [
-        *Config.model_fields,
-        *(f"data.{name}" for name in DataOptions.model_fields),
-        *(f"training.{name}" for name in OPTIONS),
-    ]
+def _keys_near(schema: type[Section], place: Sequence[Any]) -> list[str]:
+    """The valid keys of the item of a list in which `place` lies, or else all those of `schema`."""
+    if len(place) > 2 and isinstance(place[1], int):
+        (item,) = get_args(schema.model_fields[place[0]].annotation)
+        return [f"{place[0]}.{place[1]}.{key}" for key in _keys_near(item, place[2:])]
+    keys = list(schema.model_fields)
+    for name, field in schema.model_fields.items():
+        if isinstance(field.default, Section):
+            keys += [f"{name}.{key}" for key in type(field.default).model_fields]
+    return keys
 
 
-def _explain(problem: Mapping[str, Any], known: Iterable[str]) -> str:
+def _explain(problem: Mapping[str, Any], schema: type[Section]) -> str:
     """Put one of pydantic's errors into words."""
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
-        return unknown_key(key, known)
+        return unknown_key(key, _keys_near(schema, problem["loc"]))
     if problem["type"] == "value_error":
         return f"{key or 'config'}: {problem['ctx']['error']}"
     if problem["type"] == "model_type":

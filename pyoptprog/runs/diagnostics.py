@@ -10,9 +10,10 @@ import numpy as np
 from pyoptprog.data.datasets import Dataset, Subset
 from pyoptprog.data.encode.matrices import expanded
 from pyoptprog.data.samples import Samples
+from pyoptprog.estimators import outputs
+from pyoptprog.estimators.outputs import Outputs
 from pyoptprog.names import listed
-from pyoptprog.runs import baselines, outputs
-from pyoptprog.runs.outputs import Outputs
+from pyoptprog.runs import baselines
 from pyoptprog.training import importance
 
 Scores = dict[str, Any]
@@ -29,27 +30,23 @@ _UNDERFIT, _OVERFIT = 0.02, 0.1
 
 def diagnose(model: Any, data: Dataset, results: Mapping[str, Outputs]) -> dict[str, Any]:
     """The metrics' `comparison`, `importance` and `warnings`, from an excerpt of the samples."""
-    parts = [subset for subset in (data.train, data.test) if subset is not None]
-    own = [
-        Outputs(each.values[subset.sampled], each.converged[subset.sampled], None, each.classes)
-        for each, subset in zip(results.values(), parts, strict=True)
-    ]
-    comparison = {"model": _scores(data, parts, own)}
-    for name, found in baselines.predictions(data, parts, own[0].classes):
-        comparison[name] = _scores(data, parts, found)
+    classes = results["train"].classes
+    own = [results[name].values[part.sampled] for name, part in data.parts.items()]
+    predicted = [("model", own), *baselines.predictions(data, classes)]
+    comparison = {name: _scores(data, values, classes) for name, values in predicted}
     measure = "R²" if data.task == "regression" else "accuracy"
     return {
         "comparison": comparison,
-        "importance": _importance(model, data, parts[-1]),
+        "importance": _importance(model, data, data.test or data.train),
         "warnings": [*_fit_warnings(comparison, measure), *_baseline_warnings(comparison, measure)],
     }
 
 
-def _scores(data: Dataset, parts: list[Subset], found: list[Outputs]) -> Scores:
+def _scores(data: Dataset, predicted: list[np.ndarray], classes: np.ndarray | None) -> Scores:
     key = "r2" if data.task == "regression" else "accuracy"
     scores = {"test": None}
-    for name, subset, each in zip(("train", "test"), parts, found, strict=False):
-        figures = outputs.score(each, subset.y[subset.sampled], data.targets)
+    for (name, part), values in zip(data.parts.items(), predicted, strict=True):
+        figures = outputs.score(Outputs(values, classes), part.y[part.sampled], data.targets)
         scores[name] = figures[key]
     by_target = figures.get("by_target") or {data.targets[0]: figures}
     return scores | {"by_target": {target: own[key] for target, own in by_target.items()}}

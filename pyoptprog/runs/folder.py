@@ -9,19 +9,22 @@ import itertools
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from pyoptprog.files import write_text
 
 RESULTS = ("model.npz", "config.toml", "report.html", "metrics.json")
 
 
-@dataclass(frozen=True)
 class RunFolder:
-    path: Path
+    """`request` is the config that an unfinished run was started with."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoint = path / "checkpoint.npz"
+        self.request = path / "checkpoint.toml"
 
     @classmethod
     def default(cls, source: str, *, reuse: bool) -> "RunFolder":
@@ -35,21 +38,19 @@ class RunFolder:
             last = folder
         return last if reuse and last else folder
 
-    @property
-    def checkpoint(self) -> Path:
-        return self.path / "checkpoint.npz"
+    def refuse_to_overwrite(self) -> None:
+        if self.checkpoint.exists():
+            raise ValueError(
+                f"{self.path} holds an unfinished run: continue it with --resume, "
+                "start again with --overwrite, or choose another --out"
+            )
+        if results := [name for name in RESULTS if (self.path / name).exists()]:
+            raise ValueError(
+                f"{self.path} holds a finished run ({', '.join(results)}): "
+                "choose another --out, or replace it with --overwrite"
+            )
 
-    @property
-    def request(self) -> Path:
-        """The config that the unfinished run was started with."""
-        return self.path / "checkpoint.toml"
-
-    @property
-    def results(self) -> list[str]:
-        return [name for name in RESULTS if (self.path / name).exists()]
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AcquireReturnProxy:
         """Keep other runs out of the folder."""
         if self.path.exists() and not self.path.is_dir():
             raise ValueError(f"{self.path} is a file, and --out takes a folder")
@@ -57,15 +58,11 @@ class RunFolder:
         key = hashlib.sha256(bytes(self.path.resolve())).hexdigest()[:24]
         lock = FileLock(Path(tempfile.gettempdir(), f"pyoptprog-{key}.lock"), mode=0o666)
         try:
-            lock.acquire(blocking=False)
+            return lock.acquire(blocking=False)
         except Timeout:
             raise ValueError(
                 f"another run is writing to {self.path}: choose another --out"
             ) from None
-        try:
-            yield
-        finally:
-            lock.release()
 
     @contextmanager
     def started(self, request: str) -> Iterator[None]:

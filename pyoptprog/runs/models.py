@@ -1,4 +1,4 @@
-"""From a config to its data and its estimator, and from a fit back to a complete config."""
+"""From a config to its data and its estimator, and from a fit to its scores and complete config."""
 
 import copy
 import math
@@ -7,6 +7,7 @@ from typing import Any
 
 from pyoptprog.data.datasets import Dataset, load_dataset
 from pyoptprog.data.options import Task
+from pyoptprog.estimators import outputs
 from pyoptprog.estimators.classifier import ProgramClassifier
 from pyoptprog.estimators.policy import PolicyClassifier
 from pyoptprog.estimators.regressor import ProgramRegressor
@@ -81,7 +82,18 @@ def with_program(config: Config, data: Dataset) -> Config:
     """`config` with its program stated in full, since the default one depends on `data`."""
     if config.policy is not None:
         return config
-    return config.model_copy(update={"program": _program(config, data.ramps, data.outputs)})
+    ramps = data.encoding is not None and data.encoding.ramps
+    return config.model_copy(update={"program": _program(config, ramps, data.outputs)})
+
+
+def score_parts(model: Any, data: Dataset) -> tuple[dict[str, outputs.Outputs], dict[str, Any]]:
+    """The model's outputs for each part of `data`, and their figures, such as "test_r2"."""
+    results, figures = {}, {}
+    for name, part in data.parts.items():
+        results[name] = outputs.compute(model, data.inputs(part), f"{name} rows")
+        for key, value in outputs.score(results[name], part.y, data.targets).items():
+            figures[f"{name}_{key}"] = value
+    return results, figures
 
 
 def _program(config: Config, ramps: bool = False, outputs: int = 1) -> dict[str, Any]:

@@ -17,9 +17,9 @@ from pyoptprog.data.read import idx
 from pyoptprog.data.read.files import read_table
 from pyoptprog.data.read.table import Table
 from pyoptprog.data.samples import encode_table
+from pyoptprog.estimators import outputs
 from pyoptprog.estimators.inputs import target_names
 from pyoptprog.names import fold, listed, pair_names
-from pyoptprog.runs import outputs
 
 Columns = list[tuple[str, np.ndarray]]
 

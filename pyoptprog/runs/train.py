@@ -11,13 +11,13 @@ from typing import Any
 
 from pyoptprog._version import __version__
 from pyoptprog.data.datasets import Dataset
+from pyoptprog.estimators import outputs
 from pyoptprog.files import write_text
 from pyoptprog.names import listed
 from pyoptprog.report.training import training_report
-from pyoptprog.runs import diagnostics, outputs
+from pyoptprog.runs import diagnostics, models
 from pyoptprog.runs.config import Config, anchor_paths, assign, parse_config, read_values
 from pyoptprog.runs.folder import RunFolder
-from pyoptprog.runs.models import build_estimator, complete_config, load_data, with_program
 from pyoptprog.storage import read_checkpoint
 from pyoptprog.storage.configs import METRICS_VERSION
 
@@ -51,13 +51,13 @@ def train(
             _log.info("The run in %s is finished already.", folder.path)
             return folder.path, json.loads((folder.path / "metrics.json").read_bytes())
         elif not overwrite:
-            _refuse_to_overwrite(folder)
+            folder.refuse_to_overwrite()
 
-        data = load_data(config)
-        if resuming and folder.checkpoint.exists():
+        data = models.load_data(config)
+        if resuming:
             _refuse_other_encoding(folder, data)
-        config = with_program(config, data)
-        model = build_estimator(config, data.task, data.targets)
+        config = models.with_program(config, data)
+        model = models.build_estimator(config, data.task, data.targets)
         model.set_params(encode=data.encoding is not None, verbose=verbose)
         # This comes before the notes, so that a refusal is the only line printed.
         trainer = model.begin_fit(data.inputs(data.train), data.train.y)
@@ -120,24 +120,11 @@ def _difference(asked: Any, stored: Any, key: str) -> str | None:
     return next(filter(None, (_difference(a, b, f"{key}.{name}") for a, b, name in pairs)), None)
 
 
-def _refuse_to_overwrite(folder: RunFolder) -> None:
-    if folder.checkpoint.exists():
-        raise ValueError(
-            f"{folder.path} holds an unfinished run: continue it with --resume, "
-            "start again with --overwrite, or choose another --out"
-        )
-    if folder.results:
-        raise ValueError(
-            f"{folder.path} holds a finished run ({', '.join(folder.results)}): "
-            "choose another --out, or replace it with --overwrite"
-        )
-
-
 def _refuse_other_encoding(folder: RunFolder, data: Dataset) -> None:
     """A checkpoint that has no digest of the raw table accepts only the very same encoding."""
     header, _ = read_checkpoint(folder.checkpoint)
-    stored = None if header["digests_table"] else header["table"]
-    if stored and data.encoding and stored != data.encoding.to_json():
+    stored = header["table"] if header and not header["digests_table"] else None
+    if stored and data.encoding and stored != data.encoding.model_dump():
         raise ValueError(
             f"the run in {folder.path} cannot be resumed exactly: pyoptprog {header['pyoptprog']} "
             "began it, and the table is now split or encoded differently. Finish it with that "
@@ -147,27 +134,11 @@ def _refuse_other_encoding(folder: RunFolder, data: Dataset) -> None:
 
 def _finish(folder: RunFolder, config: Config, data: Dataset, model: Any) -> dict[str, Any]:
     """Score the fitted model, write the four results, and return the metrics."""
-    results = {
-        name: outputs.compute(model, data.inputs(subset), f"{name} rows")
-        for name, subset in (("train", data.train), ("test", data.test))
-        if subset is not None
-    }
-    metrics = _metrics(data, model, results)
-    toml = complete_config(config, data, model).to_toml()
-    y = (data.test or data.train).y
-    result = results.get("test", results["train"])
-    page = training_report(
-        title=Path(config.data.source or "").name,
-        summary=_describe_data(data),
-        data=data,
-        metrics=metrics,
-        values=result.values,
-        truth=y if y.ndim == 2 else result.places_of(y),
-        calibration=None if result.classes is None else result.calibration(y),
-        classes=result.classes,
-        iterations=result.iterations,
-        config=toml,
-    )
+    results, figures = models.score_parts(model, data)
+    metrics = _metrics(data, model, figures) | diagnostics.diagnose(model, data, results)
+    toml = models.complete_config(config, data, model).to_toml()
+    title = Path(config.data.source or "").name
+    page = training_report(title, _describe_data(data), data, results, metrics, toml)
     folder.finish(
         {
             "model.npz": model.save,
@@ -181,19 +152,16 @@ def _finish(folder: RunFolder, config: Config, data: Dataset, model: Any) -> dic
     return metrics
 
 
-def _metrics(data: Dataset, model: Any, results: dict[str, outputs.Outputs]) -> dict[str, Any]:
-    """The values of `metrics.json`. Without test samples, their figures are null."""
-    train = outputs.score(results["train"], data.train.y, data.targets)
-    test = dict.fromkeys(train)
-    if data.test is not None:
-        test = outputs.score(results["test"], data.test.y, data.targets)
+def _metrics(data: Dataset, model: Any, figures: dict[str, Any]) -> dict[str, Any]:
+    """The values of `metrics.json`, apart from the diagnostics."""
+    if data.test is None:
+        figures = figures | {name.replace("train_", "test_", 1): None for name in figures}
     return {
         "format_version": METRICS_VERSION,
         "pyoptprog": __version__,
         "task": data.task,
         "targets": data.targets,
-        **{f"train_{name}": value for name, value in train.items()},
-        **{f"test_{name}": value for name, value in test.items()},
+        **figures,
         "epochs": len(model.history_),
         "seconds_per_epoch": median(epoch["seconds"] for epoch in model.history_),
         "engine": model.engine_,
@@ -202,7 +170,6 @@ def _metrics(data: Dataset, model: Any, results: dict[str, outputs.Outputs]) -> 
         "history": _as_json(model.history_),
         "trials": [trial | {"history": _as_json(trial["history"])} for trial in model.trials_],
         **model.loss_.calibration(),
-        **diagnostics.diagnose(model, data, results),
     }
 
 

@@ -8,9 +8,9 @@ from pyoptprog.files import StrPath as StrPath
 from pyoptprog.storage.archive import FORMAT_VERSION as FORMAT_VERSION
 from pyoptprog.storage.archive import Arrays as Arrays
 from pyoptprog.storage.archive import write as write
-from pyoptprog.storage.loading import UnsupportedError as UnsupportedError
-from pyoptprog.storage.loading import UntrustedCodeError as UntrustedCodeError
-from pyoptprog.storage.loading import load as load
+from pyoptprog.storage.models import UnsupportedError as UnsupportedError
+from pyoptprog.storage.models import UntrustedCodeError as UntrustedCodeError
+from pyoptprog.storage.models import load as load
 from pyoptprog.storage.models import read as read
 from pyoptprog.storage.models import read_checkpoint as read_checkpoint
 from pyoptprog.storage.pickles import migrate_estimator as migrate_estimator

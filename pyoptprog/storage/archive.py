@@ -3,11 +3,8 @@
 import json
 import math
 import os
-import struct
 import zipfile
-import zlib
 from collections.abc import Mapping
-from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
@@ -25,20 +22,6 @@ _HEADER = "header"
 _MEMBERS = "archive_members"
 # Deflate cannot shrink data more than 1032-fold.
 _MOST_GROWTH = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    struct.error,
-    EOFError,
-    KeyError,
-    OSError,
-    OverflowError,
-    RuntimeError,
-    SyntaxError,
-    TokenError,
-    TypeError,
-    ValueError,
-)
 
 
 def write(path: StrPath, kind: str, header: Mapping[str, Any], arrays: Arrays) -> None:
@@ -64,7 +47,10 @@ def read(path: StrPath) -> tuple[Header, Arrays]:
             version = int(header["format_version"])
             if lost := set(header.pop(_MEMBERS, ())) - arrays.keys():
                 raise KeyError(min(lost))
-        except _DAMAGE as error:
+        except MemoryError:
+            raise
+        except Exception as error:
+            # zipfile, zlib, NumPy and json report damage by a dozen types of exception.
             raise damaged(path, error) from error
     if version > FORMAT_VERSION:
         raise ValueError(

@@ -19,7 +19,7 @@ _IMPLIED_BEFORE = {
 
 def migrate_config(values: Values) -> Values:
     """The values of a config, in the present version. An invalid value is left for validation."""
-    version = _version(values, CONFIG_VERSION)
+    version = check_version(values, CONFIG_VERSION)
     training = values.get("training", {})
     if version is None or not isinstance(training, dict):
         return values
@@ -29,15 +29,9 @@ def migrate_config(values: Values) -> Values:
     return values | {"format_version": CONFIG_VERSION, "training": training}
 
 
-def migrate_experiment(values: Values) -> Values:
-    """The values of an experiment file, in the present version, which is still the first."""
-    _version(values, EXPERIMENT_VERSION)
-    return values
-
-
 def migrate_run_record(record: Values) -> Values:
     """The stored record of an experiment's run. The settings of a training run are a config."""
-    _version(record, RUN_RECORD_VERSION)
+    check_version(record, RUN_RECORD_VERSION)
     if record["measure"] == "train":
         return record | {"settings": migrate_config(record["settings"])}
     return record
@@ -52,7 +46,7 @@ def migrate_report(report: Values) -> Values:
     return report
 
 
-def _version(values: Values, present: int) -> int | None:
+def check_version(values: Values, present: int) -> int | None:
     """The version that `values` states, if it is a whole number. A later one is refused."""
     version = values.get("format_version")
     if type(version) is not int:

@@ -1,6 +1,5 @@
 """Migrating the state of pickled objects. Each function here serves one `__setstate__`."""
 
-import inspect
 from typing import Any
 
 from pyoptprog.constraints.compiled import CompiledConstraints, Regions
@@ -31,13 +30,13 @@ _ARRAY_KEYS = {
 }
 
 
-def migrate_estimator(estimator: type, state: State) -> State:
-    """The pickled state of a classifier or a regressor of the class `estimator`."""
+def migrate_estimator(state: State) -> State:
+    """The pickled state of a classifier or a regressor. An absent option has the class default."""
     if "format_version" in state:
         if state["format_version"] > FORMAT_VERSION:
             raise ValueError("this estimator was pickled by a later release: upgrade pyoptprog")
         return state
-    attributes = _default_options(estimator) | state
+    attributes = dict(state)
     migrated = {"format_version": FORMAT_VERSION, "attributes": attributes}
     if "params_" not in attributes:
         return migrated
@@ -59,17 +58,6 @@ def _state_constraints(program: Any, given: Any, header: Header, arrays: Arrays)
         last.constraints = recover_constraints(last.constraints, original, arrays, names or None)
 
 
-def _default_options(estimator: type) -> State:
-    """The default of each option. A user's subclass need not list those of its bases."""
-    return {
-        name: parameter.default
-        for base in reversed(estimator.__mro__)
-        if base.__module__.startswith("pyoptprog.")
-        for name, parameter in inspect.signature(base).parameters.items()
-        if parameter.default is not parameter.empty
-    }
-
-
 def _take_fitted_state(attributes: State) -> tuple[Header, Arrays]:
     """Move what was learned out of `attributes`, into the header and arrays of a model file."""
     header = {key: attributes.pop(name) for name, key in _HEADER_KEYS.items() if name in attributes}
@@ -84,7 +72,7 @@ def _take_fitted_state(attributes: State) -> tuple[Header, Arrays]:
     for group, values in groups.items():
         arrays |= {f"{group}/{name}": array for name, array in values.items()}
     header = ADDED_TO_HEADER | {"feature_names": None, "seed": training.seed} | header
-    header["table"] = encoding and encoding.to_json()
+    header["table"] = encoding and encoding.model_dump()
     return header, arrays
 
 

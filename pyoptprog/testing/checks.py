@@ -17,8 +17,7 @@ from pyoptprog.data.samples import Samples
 from pyoptprog.engines.arrays import Params, check_inputs, under
 from pyoptprog.engines.solution import Solution, Status
 from pyoptprog.estimators.base import ProgramEstimator
-from pyoptprog.estimators.inputs import input_names, read_inputs, target_names
-from pyoptprog.estimators.regions import bind_samples
+from pyoptprog.estimators.inputs import bind_samples, input_names, read_inputs, target_names
 from pyoptprog.programs import validation
 from pyoptprog.programs.base import Program
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,6 @@ import numpy as np
 from pyoptprog import storage
 from pyoptprog.constraints import stated
 from pyoptprog.engines.julia import requests
-from pyoptprog.programs.description import describe
 from pyoptprog.training.model import Model, State
 from pyoptprog.training.options import Options
 from pyoptprog.training.training_set import TrainingSet
@@ -24,41 +22,36 @@ class Checkpoint:
     """A model file with the optimizer's state, and the identity of the run that it belongs to.
 
     `model_file` gives the present contents of the estimator's file. `header` is that of the stored
-    checkpoint, or None if the run has none yet.
+    checkpoint, and is empty if the run has none yet.
     """
 
-    def __init__(
-        self, path: storage.StrPath, model_file: Callable[[], ModelFile], seed: int | None
-    ) -> None:
+    def __init__(self, path: storage.StrPath, model_file: Callable[[], ModelFile]) -> None:
         self.path = path
         self._model_file = model_file
-        self._seed = seed
-        self.header: dict[str, Any] | None = None
-        if os.path.exists(path):
-            self.header, self._arrays = storage.read_checkpoint(path)
+        self.header, self._arrays = storage.read_checkpoint(path)
 
     def attach(self, model: Model, data: TrainingSet, options: Options) -> None:
         """Make this the checkpoint of `model`, which takes the stored state if there is one."""
         self._model = model
         digests_table = self.header["digests_table"] if self.header else data.encoding is not None
         self._run = {
-            "identity": _identity(model, data, self._seed, digests_table),
+            "identity": _identity(self._model_file()[1], model, data, digests_table),
             "digests_table": digests_table,
             "hold_out": {name: options[name] for name in ("calibrate", "group_copies")},
         }
         if self.header:
-            self._resume(self.header, data)
+            self._resume(data)
 
     def save(self) -> None:
         kind, header, arrays = self._model_file()
         storage.write(self.path, kind, header | self._run, arrays | self._model.state.to_arrays())
 
-    def _resume(self, header: dict[str, Any], data: TrainingSet) -> None:
-        model, identity = self._model, self._run["identity"]
+    def _resume(self, data: TrainingSet) -> None:
+        header, model, identity = self.header, self._model, self._run["identity"]
         try:
             stored = header["identity"]
             changed = [name for name in stored if stored[name] != identity.get(name)]
-            if _rounded(header["table"]) != _rounded(data.encoding and data.encoding.to_json()):
+            if _rounded(header["table"]) != _rounded(data.encoding and data.encoding.model_dump()):
                 changed.append("encoding")
             state = State.from_stored(header, self._arrays)
         except (KeyError, TypeError) as error:
@@ -80,21 +73,8 @@ class Checkpoint:
         model.loss = model.loss.with_calibration(header)
 
 
-def stored_encoding(path: storage.StrPath | None) -> Any:
-    """The `TableEncoding` with which the run of this checkpoint began, if there is one."""
-    if path is None or not os.path.exists(path):
-        return None
-    table = storage.read_checkpoint(path)[0]["table"]
-    if table is None:
-        return None
-    # Encodings need pandas, which takes long to import.
-    from pyoptprog.data.encode.encoding import TableEncoding
-
-    return TableEncoding.from_json(table)
-
-
-def _identity(model: Model, data: TrainingSet, seed: int | None, digests_table: bool) -> Any:
-    """What must stay the same for a run to resume, as JSON values.
+def _identity(header: dict[str, Any], model: Model, data: TrainingSet, digests_table: bool) -> Any:
+    """What must stay the same for a run to resume, as JSON values. `header` is the model file's.
 
     A table counts by its raw cells, since the last bits of its encoding depend on the processor.
     """
@@ -115,8 +95,8 @@ def _identity(model: Model, data: TrainingSet, seed: int | None, digests_table: 
         if isinstance(part, np.ndarray):
             digest.update(part.data)
     identity = {
-        "program": describe(model.program),
-        "random_state": seed,
+        "program": header["program"],
+        "random_state": header["options"]["random_state"],
         **model.settings,
         "constraints": constraints,
         "data": digest.hexdigest(),

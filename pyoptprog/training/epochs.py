@@ -4,7 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,7 +50,7 @@ def run_epochs(
             model.loss = model.loss.calibrated(model.outputs(held), held.y, held.weights)
 
     stepper = Stepper(model, data)
-    with _progress(verbose, epochs) as show, _temporary_arrays(state):
+    with _progress(verbose, epochs) as show, closing(state):
         while len(state.history) < epochs:
             if patience and _epochs_since_best(state) >= patience:
                 break
@@ -148,15 +148,6 @@ def _warn(model: Model, count: int) -> None:
             ConvergenceWarning,
             stacklevel=6,
         )
-
-
-@contextmanager
-def _temporary_arrays(state: State) -> Iterator[None]:
-    """Drop the arrays that serve only this fit, however it ends."""
-    try:
-        yield
-    finally:
-        state.starts, state.best = {}, {}
 
 
 @contextmanager

@@ -38,9 +38,9 @@ class Loss(ABC):
     def n_outputs(self) -> int:
         """How many outputs the program must have."""
 
-    @abstractmethod
     def check_targets(self, y: np.ndarray) -> None:
         """Raise ValueError unless the loss is defined for these targets."""
+        _check_columns(y, self.n_outputs)
 
     @abstractmethod
     def predict(self, outputs: np.ndarray) -> np.ndarray:
@@ -182,7 +182,7 @@ class BinaryCrossEntropy(ClassificationLoss):
     several_labels = True
 
     def check_targets(self, y: np.ndarray) -> None:
-        _check_columns(y, self.n_outputs)
+        super().check_targets(y)
         wrong = y[(y != 0) & (y != 1) & ~np.isnan(y)]
         if len(wrong):
             raise ValueError(
@@ -241,11 +241,6 @@ class RegressionLoss(Loss):
     @property
     def n_outputs(self) -> int:
         return len(self.mean)
-
-    def check_targets(self, y: np.ndarray) -> None:
-        given = as_matrix(y).shape[1]
-        if given != self.n_outputs:
-            raise ValueError(f"y has {given} targets, not {self.n_outputs}")
 
     def predict(self, outputs: np.ndarray) -> np.ndarray:
         return outputs * self.scale + self.mean

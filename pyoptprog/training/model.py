@@ -51,6 +51,10 @@ class State:
     def begin_epoch(self) -> None:
         self.tally[[name != "steps" for name in TALLY]] = 0
 
+    def close(self) -> None:
+        """Drop the arrays that serve only while a fit runs."""
+        self.starts, self.best = {}, {}
+
     def to_arrays(self) -> Arrays:
         """Every array, under the name that it has in a checkpoint."""
         arrays = {"input_scales": self.input_scales, "tally": self.tally}

@@ -4,9 +4,9 @@ The estimators' constructors take these options, and a config's `[training]` sec
 this schema. `defaults.py` chooses the values that depend on the data.
 """
 
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any, Literal, NamedTuple
+import math
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -20,42 +20,37 @@ Settings = dict[str, Any]
 
 
 class Option(NamedTuple):
-    """`check(name, value)` raises ValueError for a bad value. A number may also be None.
-
-    `bounds` states a number's range again for configs, by pydantic's keywords.
-    """
+    """An option's type and default. A number may also be None, and has pydantic's `bounds`."""
 
     type: Any
-    default: Any
-    check: Callable[[str, Any], None]
-    bounds: Mapping[str, float] = {}
+    default: Any = None
+    bounds: Mapping[str, Any] = {}
+
+    def check(self, name: str, value: Any) -> None:
+        if self.type is bool:
+            if not isinstance(value, bool | np.bool_):
+                raise ValueError(f"{name} must be True or False, not {value!r}")
+        elif choices := get_args(self.type):
+            validation.check_choice(name, value, choices)
+        elif value is not None and self.type is int:
+            validation.check_count(name, value, self.bounds["ge"], 10**9)
+        elif value is not None:
+            below = self.bounds.get("lt", math.inf)
+            validation.check_number(name, value, zero="ge" in self.bounds, below=below)
 
 
-def _check_switch(name: str, value: Any) -> None:
-    if not isinstance(value, bool | np.bool_):
-        raise ValueError(f"{name} must be True or False, not {value!r}")
-
-
-def _choice(*words: str) -> Option:
-    """One of the `words`, of which the first is the default."""
-    return Option(Literal[words], words[0], partial(validation.check_choice, choices=words))
-
-
-_COUNT = Option(int, None, partial(validation.check_count, least=1, most=10**9), {"ge": 1})
-_POSITIVE = Option(float, None, validation.check_number, {"gt": 0})
-_NOT_NEGATIVE = Option(float, None, partial(validation.check_number, zero=True), {"ge": 0})
-_SHARE = Option(
-    float, None, partial(validation.check_number, zero=True, below=1), {"ge": 0, "lt": 1}
-)
-_SWITCH = Option(bool, True, _check_switch)
+_COUNT = Option(int, bounds={"ge": 1})
+_POSITIVE = Option(float, bounds={"gt": 0})
+_SHARE = Option(float, bounds={"ge": 0, "lt": 1})
+SWITCH = Option(bool, True)
 
 SETTINGS: dict[str, Option] = {
     "epochs": _COUNT,
     "batch_size": _COUNT,
     "learning_rate": _POSITIVE,
-    "schedule": _choice("cosine", "constant"),
-    "optimizer": _choice("adam", "line_search"),
-    "weight_decay": _NOT_NEGATIVE,
+    "schedule": Option(Literal["cosine", "constant"], "cosine"),
+    "optimizer": Option(Literal["adam", "line_search"], "adam"),
+    "weight_decay": Option(float, bounds={"ge": 0}),
     "dropout": _SHARE,
     "label_smoothing": _SHARE,
     "validation_fraction": _SHARE._replace(default=0.0),
@@ -65,11 +60,11 @@ SETTINGS: dict[str, Option] = {
 """The options that steer the epochs. A fitted estimator reports them as `settings_`."""
 
 OPTIONS: dict[str, Option] = SETTINGS | {
-    "engine": _choice("auto", "native", "flux"),
-    "calibrate": _SWITCH,
-    "ramps": _SWITCH,
-    "trials": _SWITCH,
-    "group_copies": _SWITCH,
+    "engine": Option(Literal["auto", "native", "flux"], "auto"),
+    "calibrate": SWITCH,
+    "ramps": SWITCH,
+    "trials": SWITCH,
+    "group_copies": SWITCH,
 }
 
 
@@ -77,8 +72,7 @@ def check_options(given: Mapping[str, Any]) -> Options:
     """Every option's checked value in `given`, or else its default. Other keys are ignored."""
     options = {name: given.get(name, option.default) for name, option in OPTIONS.items()}
     for name, option in OPTIONS.items():
-        if options[name] is not None or option.type not in (int, float):
-            option.check(name, options[name])
+        option.check(name, options[name])
     if options["patience"] and not options["validation_fraction"]:
         raise ValueError("patience watches the validation loss: set validation_fraction above 0")
     if options["optimizer"] == "line_search" and (options["weight_decay"] or options["dropout"]):

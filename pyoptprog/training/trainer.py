@@ -120,17 +120,17 @@ class Trainer:
         if verbose:
             _log.info("Trying settings on held-out rows.")
         model = self.model
-        bench = trials.Bench.of(model, self.data, rows, splitter)
-        scales, probed = trials.probe(bench)
+        runner = trials.TrialRunner.of(model, self.data, rows, splitter)
+        scales, probed = trials.probe(runner)
         if free or calibrate:
-            model.trials = trials.search(bench, scales, free, probed)
+            model.trials = trials.search(runner, scales, free, probed)
         if calibrate:
             model.loss = model.loss.with_calibration(trials.best(model.trials))
         model.state = initial_state(model.program, model.loss, self.data, scales, model.state.seed)
 
 
 def _feasible_part(model: Model, data: TrainingSet) -> TrainingSet:
-    """`data` without its infeasible samples. Warns of them, and of targets out of reach."""
+    """`data` without its infeasible samples. Warns of them, and of infeasible targets."""
     regions = data.regions
     if regions is None:
         return data

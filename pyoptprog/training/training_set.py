@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from pyoptprog.constraints.compiled import Regions
-from pyoptprog.data.copies import originals_in_matrix
 from pyoptprog.data.samples import Samples
+from pyoptprog.data.splits import originals_in_matrix
 from pyoptprog.engines.arrays import Inputs
 
 _LEAST_TO_CALIBRATE = 200

@@ -45,7 +45,7 @@ _DAMPED = 0.02
 
 
 @dataclass(frozen=True)
-class Bench:
+class TrialRunner:
     """Fits copies of `model` to `data`, a bounded part of its `full_count` training samples.
 
     The rows `held` of that part are held out.
@@ -91,37 +91,37 @@ class Bench:
         return trial | model.loss.calibration(), model
 
 
-def probe(bench: Bench) -> tuple[np.ndarray, Trial]:
+def probe(runner: TrialRunner) -> tuple[np.ndarray, Trial]:
     """How fast each input should learn, and the probe that had those scales.
 
     They depend on the data and the seed alone, so a run that states what was chosen repeats.
     """
-    model = replace(bench.model, program=default_program(True, 1), engine="native")
-    data = replace(bench.data, regions=None).astype(np.float32)
-    bench = replace(bench, model=model, data=data)
-    shape = (bench.full_count, data.X.shape[1])
+    model = replace(runner.model, program=default_program(True, 1), engine="native")
+    data = replace(runner.data, regions=None).astype(np.float32)
+    runner = replace(runner, model=model, data=data)
+    shape = (runner.full_count, data.X.shape[1])
     settings = choose_settings(check_options({}), shape, model.loss.classifies, ramps=True)
-    confidence = min(len(bench.held) / _ENOUGH_HELD, 1)
-    factors = _column_factors(bench, settings, confidence)
+    confidence = min(len(runner.held) / _ENOUGH_HELD, 1)
+    factors = _column_factors(runner, settings, confidence)
     factors = np.repeat(factors, [column.width for column in data.encoding.columns])
 
-    steps = bench.epochs(settings["epochs"]) * len(data.rows) / settings["batch_size"]
+    steps = runner.epochs(settings["epochs"]) * len(data.rows) / settings["batch_size"]
     share = min(max(_PROBE_SHARE, _FAIR_STEPS / steps), 1)
     tried = []
     for ramp_factor in [1, _DAMPED] if confidence > 0.5 else [_DAMPED]:
-        scales = factors * data.encoding.rates(bench.full_count, ramp_factor)
-        tried.append((scales, bench.fit(settings, scales, share)[0]))
+        scales = factors * data.encoding.rates(runner.full_count, ramp_factor)
+        tried.append((scales, runner.fit(settings, scales, share)[0]))
     return min(tried, key=lambda pair: _loss(pair[1]))
 
 
-def _column_factors(bench: Bench, settings: Settings, confidence: float) -> np.ndarray:
+def _column_factors(runner: TrialRunner, settings: Settings, confidence: float) -> np.ndarray:
     """A factor for each column's learning rate, which grows with its permutation importance."""
-    encoding = bench.data.encoding
+    encoding = runner.data.encoding
     columns = len(encoding.columns)
     if not 1 < columns <= importance.MOST_COLUMNS:
         return np.ones(columns)
-    _, fitted = bench.fit(settings, encoding.rates(bench.full_count), _PROBE_SHARE)
-    held = bench.data.take(importance.rows_to_shuffle(bench.held, columns))
+    _, fitted = runner.fit(settings, encoding.rates(runner.full_count), _PROBE_SHARE)
+    held = runner.data.take(importance.rows_to_shuffle(runner.held, columns))
     costs = importance.shuffling_costs(
         lambda X: fitted.prediction_loss(replace(held, X=X)), held.X, encoding.spans
     )
@@ -131,19 +131,21 @@ def _column_factors(bench: Bench, settings: Settings, confidence: float) -> np.n
     return np.clip(factors / np.sqrt(np.mean(factors**2)), 0.05, 3)
 
 
-def search(bench: Bench, scales: np.ndarray, free: Collection[str], probed: Trial) -> list[Trial]:
+def search(
+    runner: TrialRunner, scales: np.ndarray, free: Collection[str], probed: Trial
+) -> list[Trial]:
     """Up to five trials, each of which changes one `free` setting of the best so far."""
-    start = bench.model.settings
-    trials = [bench.fit(start, scales)[0]]
+    start = runner.model.settings
+    trials = [runner.fit(start, scales)[0]]
 
     def attempt(decay_factor: float = 1, **changed: Any) -> None:
         settings = start | {name: best(trials)[name] for name in VARIED}
-        total = decay_factor * settings["weight_decay"] * total_rate(settings, bench.full_count)
+        total = decay_factor * settings["weight_decay"] * total_rate(settings, runner.full_count)
         settings |= changed
         if "weight_decay" in free:
-            settings["weight_decay"] = weight_decay_for(total, settings, bench.full_count)
+            settings["weight_decay"] = weight_decay_for(total, settings, runner.full_count)
         if not any(all(trial[name] == settings[name] for name in VARIED) for trial in trials):
-            trials.append(bench.fit(settings, scales)[0])
+            trials.append(runner.fit(settings, scales)[0])
 
     # The rate suits the default program. If another loses to the probe, it may need a lower one.
     if "learning_rate" in free and _loss(trials[0]) > 1.1 * _loss(probed):
@@ -156,12 +158,12 @@ def search(bench: Bench, scales: np.ndarray, free: Collection[str], probed: Tria
         attempt(decay_factor=3 if overfits else 1 / 3)
     if "epochs" in free:
         # A change is worth a trial only if the bound on its work lets it train much more or less.
-        usual = bench.epochs(start["epochs"])
+        usual = runner.epochs(start["epochs"])
         longer = 2 * start["epochs"]
         shorter = max(round(start["epochs"] / 3), 1)
-        if not overfits and bench.epochs(longer) >= 1.5 * usual:
+        if not overfits and runner.epochs(longer) >= 1.5 * usual:
             attempt(epochs=longer)
-        elif 2 * bench.epochs(shorter) <= usual:
+        elif 2 * runner.epochs(shorter) <= usual:
             attempt(epochs=shorter)
     return trials
 

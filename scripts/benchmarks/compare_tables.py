@@ -11,7 +11,6 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from real_tables import SCORING, TUNING
 from sklearn import datasets
@@ -27,7 +26,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import pyoptprog as op
 from pyoptprog.data.options import Task
 from pyoptprog.data.splits import hold_out
-from pyoptprog.runs.outputs import Outputs, score
+from pyoptprog.estimators.outputs import Outputs, score
 
 SMALL = ("wine", "breast_cancer", "digits", "diabetes")
 
@@ -79,7 +78,7 @@ def measure(task: Task, frame: pd.DataFrame, seed: int) -> Iterator[dict[str, An
         found = {"model": name, "rows": len(kept), "seconds": time.perf_counter() - began}
         if task == "classification":
             chances = model.predict_proba(X.iloc[held])
-            outputs = Outputs(chances, np.ones(len(held), bool), None, model.classes_)
+            outputs = Outputs(chances, model.classes_)
             found["calibration error"] = score(outputs, y[held], [])["calibration_error"]
         yield found | {"score": model.score(X.iloc[held], y[held])}
 

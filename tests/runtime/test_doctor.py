@@ -4,13 +4,13 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from pyoptprog.cli import environment
+from pyoptprog.cli import commands
 from pyoptprog.runtime.bridge import calls
 from pyoptprog.runtime.setup import ways
 
 app = typer.Typer()
-app.command()(environment.setup)
-app.command()(environment.doctor)
+app.command()(commands.setup)
+app.command()(commands.doctor)
 
 pytestmark = pytest.mark.usefixtures("julia")
 
@@ -23,7 +23,7 @@ def test_setup_reports_the_julia_in_use(julia):
 
 def test_doctor_reports_a_working_installation(fresh_python, julia):
     output = fresh_python(
-        "from pyoptprog.cli.environment import doctor; doctor()", PYOPTPROG_THREADS=3
+        "from pyoptprog.cli.commands import doctor; doctor()", PYOPTPROG_THREADS=3
     )
     facts = dict(line.split(maxsplit=1) for line in output.splitlines() if line)
     found = julia.info()

@@ -67,7 +67,7 @@ class OneHot(Code):
     def pull(self, cells: Cells, d_inputs: np.ndarray) -> np.ndarray:
         return np.full(d_inputs.shape[:-1], np.nan)
 
-    def rates(self, samples: int, detail: float) -> np.ndarray:
+    def rates(self, samples: int, ramp_factor: float) -> np.ndarray:
         counts = samples * np.array(self.shares)
         return np.sqrt(counts / (counts + _FEW_SAMPLES))
 

@@ -48,8 +48,8 @@ class Code(Stored):
     def pull(self, cells: Cells, d_inputs: np.ndarray) -> np.ndarray:
         """The gradient in each cell, given the gradients in its inputs along the last axis."""
 
-    def rates(self, samples: int, detail: float) -> np.ndarray:
-        """The relative learning rate of each input. `detail` multiplies the rates of ramps."""
+    def rates(self, samples: int, ramp_factor: float) -> np.ndarray:
+        """The relative learning rate of each input. `ramp_factor` multiplies the rates of ramps."""
         return np.ones(self.width)
 
     def outliers(self, cells: Cells) -> np.ndarray:

@@ -14,12 +14,11 @@ from pyoptprog.data.encode.categories import OneHot
 from pyoptprog.data.encode.code import Code, Stored
 from pyoptprog.data.encode.gaps import Gaps
 from pyoptprog.data.encode.matrices import Block, Matrix, join_dense, join_sparse
-from pyoptprog.data.encode.ramps import Ramps, Summary
-from pyoptprog.data.encode.standardised import Standardised
+from pyoptprog.data.encode.numeric import Ramps, Standardised, Summary
+from pyoptprog.data.encode.targets import targets_among_inputs
 from pyoptprog.data.options import DataOptions
-from pyoptprog.data.read.dates import find_order
 from pyoptprog.data.read.table import Cells, Table, as_frame
-from pyoptprog.names import listed, locate
+from pyoptprog.names import column_names, listed, locate
 
 _MOST_RAMPS = 48
 _SAMPLES_PER_RAMP = 16
@@ -73,7 +72,7 @@ class TableEncoding(Stored):
                     codes.append(OneHot.fit(cells, rows))
                     notes += categories.lookalike_notes(cells)
             else:
-                summary = _summarise(cells, kind, rows)
+                summary = Summary.of(cells, kind, rows)
                 varies = summary.standardised.scale > 0
                 if ramps and len(summary.quantiles) and (varies or summary.has_empty):
                     summaries[len(codes)] = summary
@@ -101,6 +100,14 @@ class TableEncoding(Stored):
         )
         return encoding, notes
 
+    @classmethod
+    def fit_beside(cls, table: Table, y: Any, ramps: bool) -> tuple[Self, list[str]]:
+        """`fit` to every row of a table whose targets `y` are given apart from it."""
+        copied = targets_among_inputs(table, y)
+        encoding, notes = cls.fit(table, np.arange(len(table)), copied, DataOptions(), ramps)
+        notes += [f"Column {name!r} of X is the target itself, and is left out." for name in copied]
+        return encoding.model_copy(update={"targets": list(column_names(y) or ())}), notes
+
     @property
     def spans(self) -> list[slice]:
         """The slice of the inputs that each column has."""
@@ -109,7 +116,6 @@ class TableEncoding(Stored):
 
     @property
     def width(self) -> int:
-        """The number of inputs."""
         return sum(code.width for code in self.columns)
 
     def pairs(self, table: Table) -> Iterator[tuple[Code, Cells]]:
@@ -166,9 +172,9 @@ class TableEncoding(Stored):
         gradients[..., locate(found, table.names, table.name)] = np.stack([*found.values()], -1)
         return gradients
 
-    def rates(self, samples: int, detail: float = 1.0) -> np.ndarray:
-        """The relative learning rate of each input. `detail` multiplies the rates of ramps."""
-        return np.concatenate([code.rates(samples, detail) for code in self.columns])
+    def rates(self, samples: int, ramp_factor: float = 1.0) -> np.ndarray:
+        """The relative learning rate of each input. `ramp_factor` multiplies the rates of ramps."""
+        return np.concatenate([code.rates(samples, ramp_factor) for code in self.columns])
 
     def outliers(self, table: Table) -> np.ndarray:
         """A mask of the rows of a further batch that have an outlier too large to train on.
@@ -191,21 +197,3 @@ class TableEncoding(Stored):
             for code, cells in self.pairs(table)
         ]
         return np.column_stack(columns).astype(float)
-
-    def to_json(self) -> dict[str, Any]:
-        """The encoding as JSON values."""
-        return self.model_dump()
-
-    @classmethod
-    def from_json(cls, values: Mapping[str, Any]) -> Self:
-        """The encoding that `to_json` described."""
-        return cls.model_validate(values)
-
-
-def _summarise(cells: Cells, kind: Literal["number", "date"], rows: np.ndarray) -> Summary:
-    """Read a whole column of numbers or dates, and summarise its training `rows`."""
-    remedies = cells.table.remedies
-    remedy = f"; to use the column otherwise, {remedies.read_as_text} or {remedies.leave_out}"
-    order = find_order(cells.texts) if kind == "date" else None
-    values = (cells.days(order, remedy) if kind == "date" else cells.numbers(remedy))[rows]
-    return Summary.of(Standardised.fit(cells.name, kind, values, order), values)

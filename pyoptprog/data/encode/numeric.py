@@ -1,4 +1,4 @@
-"""The code of a column of numbers or dates, with which a smooth model can follow steps."""
+"""The codes of a column of numbers or dates: standardised, or with ramps that can follow steps."""
 
 import math
 from itertools import pairwise
@@ -10,14 +10,59 @@ from pydantic import Field, model_validator
 from pyoptprog.data.encode.code import Code, Stored
 from pyoptprog.data.encode.extent import FAR, Extent
 from pyoptprog.data.encode.gaps import Gaps
-from pyoptprog.data.encode.matrices import Blend
-from pyoptprog.data.encode.standardised import TOO_FAR, Standardised
-from pyoptprog.data.read.dates import Order
+from pyoptprog.data.encode.matrices import Blend, Single
+from pyoptprog.data.read.dates import Order, find_order
 from pyoptprog.data.read.table import Cells
 
 # The first input is softly clipped at this size, however far a value lies from the others.
 _CLIP = 3
 _MOST_QUANTILES = 20_000
+_TOO_FAR = "is too far from the training values to compute with"
+
+
+class Standardised(Code):
+    """Numbers, or dates as days, as the input `(value - mean) / scale`. An empty cell gives 0.
+
+    Constant columns have this code, and so do all numbers in an encoding without ramps. `order` is
+    the order of day and month in the training table's dates, if they showed one.
+    """
+
+    kind: Literal["number", "date"]
+    mean: float
+    # 0 marks a column that never varied in training, whose input is always 0.
+    scale: float = Field(ge=0)
+    order: Order | None
+
+    @classmethod
+    def fit(
+        cls, name: str, kind: Literal["number", "date"], values: np.ndarray, order: Order | None
+    ) -> Self:
+        """The code for the training `values`, among which NaN is an empty cell."""
+        values = values[~np.isnan(values)]
+        # Squares of the values themselves could overflow or vanish.
+        size = np.abs(values).max(initial=0)
+        values = values / size if size else np.zeros(1)
+        if np.ptp(values) <= 4 * np.finfo(float).eps:
+            return cls(kind=kind, name=name, mean=values[0] * size, scale=0.0, order=order)
+        scale = max(values.std() * size, np.finfo(float).tiny)
+        return cls(kind=kind, name=name, mean=values.mean() * size, scale=scale, order=order)
+
+    def read(self, cells: Cells) -> np.ndarray:
+        return cells.days(self.order) if self.kind == "date" else cells.numbers()
+
+    def encode(self, cells: Cells, dtype: str, gaps: Gaps) -> Single:
+        values = self.read(cells)
+        empty = np.isnan(values)
+        with np.errstate(all="ignore"):
+            inputs = np.where(empty | (self.scale == 0), 0, (values - self.mean) / self.scale)
+            inputs = inputs.astype(dtype)
+        cells.refuse(np.isinf(inputs), _TOO_FAR)
+        gaps.count_empty(self.name, empty.sum(), expected=True)
+        return Single(np.zeros(len(inputs), int), inputs, [0.0])
+
+    def pull(self, cells: Cells, d_inputs: np.ndarray) -> np.ndarray:
+        gradients = d_inputs[..., 0] / (self.scale or np.inf)
+        return np.where(np.isnan(self.read(cells)), np.nan, gradients)
 
 
 class Summary(NamedTuple):
@@ -32,7 +77,13 @@ class Summary(NamedTuple):
     extent: Extent | None
 
     @classmethod
-    def of(cls, standardised: Standardised, values: np.ndarray) -> Self:
+    def of(cls, cells: Cells, kind: Literal["number", "date"], rows: np.ndarray) -> Self:
+        """Read a whole column of numbers or dates, and summarise its training `rows`."""
+        remedies = cells.table.remedies
+        remedy = f"; to use the column otherwise, {remedies.read_as_text} or {remedies.leave_out}"
+        order = find_order(cells.texts) if kind == "date" else None
+        values = (cells.days(order, remedy) if kind == "date" else cells.numbers(remedy))[rows]
+        standardised = Standardised.fit(cells.name, kind, values, order)
         filled = np.sort(values[~np.isnan(values)])
         ranks = np.linspace(0, len(filled) - 1, min(len(filled), _MOST_QUANTILES)).round()
         extent = Extent.fit(filled) if standardised.scale else None
@@ -139,7 +190,7 @@ class Ramps(Code):
         gaps.count_empty(self.name, np.isnan(values).sum(), expected=self.flagged)
         distances = abs(self._split(values)[1])
         # A program squares its inputs.
-        cells.refuse(distances > np.sqrt(np.finfo(dtype).max) / 1e3, TOO_FAR)
+        cells.refuse(distances > np.sqrt(np.finfo(dtype).max) / 1e3, _TOO_FAR)
         if far := int((distances > FAR).sum()):
             gaps.far[self.name] = far
         return self.block(values)
@@ -174,9 +225,9 @@ class Ramps(Code):
         gradients = (d_inputs[..., : self.width - self.flagged] * slopes).sum(axis=-1)
         return np.where(np.isnan(values[:, 0]), np.nan, gradients)
 
-    def rates(self, samples: int, detail: float) -> np.ndarray:
+    def rates(self, samples: int, ramp_factor: float) -> np.ndarray:
         smooth = [1.5, 1] if self.line else [2]
-        ramps = np.full(len(self.means), detail * np.sqrt(16 / max(len(self.means), 16)))
+        ramps = np.full(len(self.means), ramp_factor * np.sqrt(16 / max(len(self.means), 16)))
         # The rate also scales the initial weights, so those of the trend inputs stay 0.
         trends = np.zeros(len(self.trend_inputs))
         return np.r_[smooth, ramps, trends, np.ones(int(self.flagged))]

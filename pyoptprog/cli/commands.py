@@ -1,12 +1,20 @@
-"""The commands that make and use models: `train`, `predict` and `evaluate`."""
+"""The commands and their arguments. Each imports its logic only when it runs."""
 
+import io
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option, Typer
 
-from pyoptprog.cli.messages import print_figures
+from pyoptprog.cli.messages import print_figures, whole_output
+
+app = Typer(
+    help="Train models that predict by solving an optimization program.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 
 Data = Annotated[
     str,
@@ -30,6 +38,12 @@ Engine = Annotated[
 _SUMMARY = ("train_accuracy", "test_accuracy", "train_r2", "test_r2", "test_rmse")
 
 
+def command(function: Any) -> Any:
+    app.command()(whole_output()(function))
+    return function
+
+
+@command
 def train(
     data: Data,
     config: Annotated[Path | None, Option(metavar="FILE", help="A TOML config.")] = None,
@@ -66,6 +80,7 @@ def train(
     print_figures(figures | {"model": folder / "model.npz", "report": folder / "report.html"})
 
 
+@command
 def predict(
     model: Model,
     data: Data,
@@ -96,6 +111,7 @@ def predict(
         export.write_delimited(table, sys.stdout.buffer)
 
 
+@command
 def evaluate(
     model: Model,
     data: Data,
@@ -109,3 +125,80 @@ def evaluate(
 
     options = parse_reading_options(assignments or [])
     print_figures(runs.evaluate(runs.open_model(model, allow_code, engine), data, options))
+
+
+@command
+def reproduce(
+    names: Annotated[
+        list[str] | None,
+        Argument(metavar="[NAME]...", help="Experiments or TOML files; by default, the thesis's."),
+    ] = None,
+    listing: Annotated[bool, Option("--list", help="Show the experiments and stop.")] = False,
+    quick: Annotated[bool, Option("--quick", help="Reduced sizes, and no verdicts.")] = False,
+    jobs: Annotated[int, Option(metavar="N", help="Processes of a local Dask cluster.")] = 1,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Use this Dask cluster.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Folder for runs and report; by default in runs/.")
+    ] = None,
+    report_only: Annotated[
+        bool, Option("--report-only", help="Run nothing, and report what DIR holds.")
+    ] = False,
+) -> int:
+    """Run the thesis's experiments, and report a verdict on each of its claims."""
+    from pyoptprog.experiments import definition
+
+    if listing:
+        for name, experiment in definition.shipped().items():
+            print(f"{name:<12}{experiment.title}")
+        return 0
+
+    from pyoptprog.experiments import runner
+    from pyoptprog.report.reproduction import QUICK_NOTICE, flux_notice
+
+    report = runner.reproduce(
+        names, quick=quick, jobs=jobs, scheduler=scheduler, out=out, report_only=report_only
+    )
+    if notice := flux_notice(report):
+        print(notice)
+    print_figures(report["runs"], "runs ")
+    if quick:
+        print(QUICK_NOTICE)
+    else:
+        print_figures(report["verdicts"], "claims ")
+    print_figures({"report": runner.output_folder(out, quick) / "report.html"})
+    return 1 if report["runs"]["failed"] else 0
+
+
+@command
+def setup(
+    flux: Annotated[
+        bool, Option("--flux", help="Install Flux too, from Julia's package server.")
+    ] = False,
+) -> None:
+    """Set Julia up now instead of on first use."""
+    from pyoptprog.runtime.provision import set_up
+
+    print(set_up(flux=flux))
+
+
+@command
+def doctor() -> None:
+    """Print versions, threads, BLAS and the set-up in use, and a remedy for each problem."""
+    from pyoptprog.runtime.diagnosis import diagnose
+
+    diagnosis = diagnose()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # On Windows, a pipe's code page may lack a letter of a path.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    for name, value in diagnosis.facts.items():
+        print(f"{name:<14}{value}")
+    print()
+    for note in diagnosis.notes:
+        print(f"Note: {note}")
+    for problem in diagnosis.problems:
+        print(f"Problem: {problem}")
+    if diagnosis.problems:
+        raise Exit(1)
+    print("No problems found.")

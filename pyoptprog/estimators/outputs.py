@@ -2,9 +2,9 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from pyoptprog.constraints.audit import audit
 from pyoptprog.data.encode.matrices import Factored
 from pyoptprog.data.read.table import spell
 from pyoptprog.data.samples import Samples
-from pyoptprog.engines.solution import Failures, Solution, Status
+from pyoptprog.engines.solution import Failures, Status
 from pyoptprog.names import listed
 
 # A solution keeps what its gradient would need, which can be far larger than its outputs.
@@ -36,39 +36,61 @@ class Outputs:
     """
 
     values: np.ndarray
-    converged: np.ndarray
-    iterations: np.ndarray | None
     classes: np.ndarray | None
+    converged: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
+    iterations: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     constraints: list[dict[str, Any]] | None = None
     infeasible: Sequence[int] = ()
-
-    def places_of(self, labels: np.ndarray) -> np.ndarray:
-        """The position of each label among `classes`, or -1."""
-        assert self.classes is not None
-        return _places(labels, self.classes)
 
     @property
     def unconverged(self) -> int:
         """The number of feasible samples whose solver did not converge."""
         return int(np.count_nonzero(~self.converged)) - len(self.infeasible)
 
-    def calibration(self, y: np.ndarray) -> np.ndarray:
-        """Three rows: each non-empty bin's share of the answers, mean confidence and accuracy."""
-        if y.ndim == 1:
-            confidence = self.values.max(axis=1)
-            right = self.values.argmax(axis=1) == self.places_of(y)
-        else:
+
+class Answers(NamedTuple):
+    """A classifier's answers, with a row for each sample and a column for each target.
+
+    `likelihood` is the probability of the true label, and `confidence` that of the predicted one.
+    A label that is not `known` counts as `right`.
+    """
+
+    known: np.ndarray
+    right: np.ndarray
+    likelihood: np.ndarray
+    confidence: np.ndarray
+
+    @classmethod
+    def of(cls, outputs: Outputs, y: np.ndarray) -> "Answers":
+        p = outputs.values
+        if y.ndim == 2:
             known = ~np.isnan(y)
-            probabilities = self.values[known]
-            confidence = np.maximum(probabilities, 1 - probabilities)
-            right = (probabilities > 0.5) == y[known]
+            return cls(known, ((p > 0.5) == y) | ~known, abs(1 - y - p), np.maximum(p, 1 - p))
+        places = class_places(y, outputs.classes)[:, None]
+        right = p.argmax(axis=1, keepdims=True) == places
+        likelihood = np.where(places < 0, 0, np.take_along_axis(p, places, axis=1))
+        return cls(np.ones_like(right), right, likelihood, p.max(axis=1, keepdims=True))
+
+    def scores(self, targets: Any = slice(None)) -> dict[str, float | None]:
+        """The scores on some `targets`. A sample is right if all of its known labels are."""
+        known = self.known[:, targets]
+        if not known.any():
+            return {"accuracy": None, "cross_entropy": None}
+        right = self.right[known.any(axis=1)][:, targets].all(axis=1)
+        loss = -np.log(np.maximum(self.likelihood[:, targets][known], 1e-15)).mean(dtype=float)
+        return {"accuracy": float(right.mean()), "cross_entropy": finite(loss)}
+
+    def calibration(self) -> np.ndarray:
+        """Three rows: each non-empty bin's share of the answers, mean confidence and accuracy."""
+        confidence, right = self.confidence[self.known], self.right[self.known]
         bins = np.minimum(np.nan_to_num(confidence) * _BINS, _BINS - 1).astype(int)
         sums = np.array([np.bincount(bins, each) for each in (None, confidence, right)], float)
         counts, *totals = sums[:, sums[0] > 0]
         return np.array([counts / len(bins), *(total / counts for total in totals)])
 
 
-def _places(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+def class_places(labels: np.ndarray, classes: Any) -> np.ndarray:
+    """The position of each label among `classes`, or -1."""
     known = {spell(label): place for place, label in enumerate(classes.tolist())}
     codes, distinct = pd.factorize(labels)
     return np.array([known.get(spell(label), -1) for label in distinct.tolist()])[codes]
@@ -76,7 +98,7 @@ def _places(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 def unseen_notes(model: Any, y: np.ndarray) -> list[str]:
     """A note on the labels of `y` that a classifier cannot predict."""
-    unseen = pd.unique(y[_places(y, model.classes_) < 0]).tolist() if y.ndim == 1 else []
+    unseen = pd.unique(y[class_places(y, model.classes_) < 0]).tolist() if y.ndim == 1 else []
     note = f"Rows of classes that the model has not seen count as wrong: {listed(unseen)}."
     return [note] if unseen else []
 
@@ -86,8 +108,16 @@ def compute(model: Any, X: Any, noun: str, known: np.ndarray | None = None) -> O
     classifies = is_classifier(model)
     values, converged, iterations, infeasible, constrained = [], [], [], [], []
     failures = Failures()
-    for start, solution in _solve_in_batches(model, X, known):
-        y = solution.y.reshape(len(solution.y), -1)
+    factored = isinstance(X, Samples) and isinstance(X.X, Factored)
+    expands = factored and not model.program_.layers()[0][1].native
+    size = _VALUES_AT_ONCE // X.shape[1] if expands else _SAMPLES_AT_ONCE
+    for start in range(0, X.shape[0], size):
+        batch = slice(start, start + size)
+        with warnings.catch_warnings():
+            # The columns have been matched by name already.
+            warnings.filterwarnings("ignore", "X does not have valid feature names")
+            solution = model.solve_quietly(X[batch], None if known is None else known[batch])
+        y = solution.y
         values.append(model.loss_.predict(y) if classifies else y)
         converged.append(solution.converged)
         iterations.append(solution.iterations)
@@ -99,9 +129,9 @@ def compute(model: Any, X: Any, noun: str, known: np.ndarray | None = None) -> O
             constrained.append((regions, y))
     outputs = Outputs(
         np.concatenate(values),
+        model.classes_ if classifies else None,
         np.concatenate(converged),
         np.concatenate(iterations),
-        model.classes_ if classifies else None,
         audit(constrained, model.program_.layers()[-1][1].barrier) if constrained else None,
         infeasible,
     )
@@ -112,39 +142,16 @@ def compute(model: Any, X: Any, noun: str, known: np.ndarray | None = None) -> O
     return outputs
 
 
-def _solve_in_batches(
-    model: Any, X: Any, known: np.ndarray | None
-) -> Iterator[tuple[int, Solution]]:
-    """Yield the position of each batch's first sample, and its solution."""
-    factored = isinstance(X, Samples) and isinstance(X.X, Factored)
-    expands = factored and not model.program_.layers()[0][1].native
-    size = _VALUES_AT_ONCE // X.shape[1] if expands else _SAMPLES_AT_ONCE
-    for start in range(0, X.shape[0], size):
-        batch = slice(start, start + size)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            # The columns have been matched by name already.
-            warnings.filterwarnings("ignore", "X does not have valid feature names")
-            solution = model.solve_quietly(X[batch], None if known is None else known[batch])
-        yield start, solution
-
-
 def score(outputs: Outputs, y: np.ndarray, targets: Sequence[str]) -> dict[str, Any]:
     """The figures for one set of samples, as JSON values. A figure that is undefined is None."""
     counts: dict[str, Any] = {"rows": len(y), "unconverged": outputs.unconverged}
     if outputs.classes is not None:
-        shares, confidence, accuracy = outputs.calibration(y)
-        error = {"calibration_error": finite(shares @ abs(confidence - accuracy))}
+        answers = Answers.of(outputs, y)
+        shares, confidence, accuracy = answers.calibration()
+        error = finite(shares @ abs(confidence - accuracy))
         if y.ndim == 2:
-            by_target = {
-                name: _label_scores(y[:, [k]], outputs.values[:, [k]])
-                for k, name in enumerate(targets)
-            }
-            return {**_label_scores(y, outputs.values), **error, **counts, "by_target": by_target}
-        places = outputs.places_of(y)
-        likelihood = np.where(places < 0, 0, outputs.values[np.arange(len(y)), places])
-        right = outputs.values.argmax(axis=1) == places
-        return {**_class_scores(right, likelihood), **error, **counts}
+            counts["by_target"] = {name: answers.scores([k]) for k, name in enumerate(targets)}
+        return {**answers.scores(), "calibration_error": error, **counts}
     if outputs.constraints is not None:
         counts["infeasible"] = len(outputs.infeasible)
         counts["infeasible_rows"] = list(outputs.infeasible[:_MOST_INFEASIBLE_LISTED])
@@ -156,21 +163,6 @@ def score(outputs: Outputs, y: np.ndarray, targets: Sequence[str]) -> dict[str, 
 
     by_target = {target: named(errors[k]) for k, target in enumerate(targets)}
     return {**named(errors.mean(axis=0)), **counts, "by_target": by_target}
-
-
-def _class_scores(right: np.ndarray, likelihood: np.ndarray) -> dict[str, float | None]:
-    if not len(right):
-        return {"accuracy": None, "cross_entropy": None}
-    loss = -np.log(np.maximum(likelihood, 1e-15)).mean(dtype=float)
-    return {"accuracy": float(right.mean()), "cross_entropy": finite(loss)}
-
-
-def _label_scores(truth: np.ndarray, probabilities: np.ndarray) -> dict[str, float | None]:
-    """With several labels, a sample counts as right if all of its known labels are right."""
-    known = ~np.isnan(truth)
-    right = ((probabilities > 0.5) == truth) | ~known
-    likelihood = abs(1 - truth - probabilities)[known]
-    return _class_scores(right.all(axis=1)[known.any(axis=1)], likelihood)
 
 
 def _errors(truth: np.ndarray, predicted: np.ndarray) -> tuple[float, float, float]:
