@@ -114,7 +114,7 @@ def load_dataset(
     return data
 
 
-def load_images(files: dict[str, Path], dtype: str | None = None) -> tuple[Subset, tuple[int, ...]]:
+def _load_images(files: dict[str, Path], dtype: str | None) -> tuple[Subset, tuple[int, ...]]:
     """Labelled images, each flattened to a row, and the shape of one image."""
     images, labels = idx.read_labelled(files)
     X = images.reshape(len(images), -1).astype(dtype or "float32", copy=False)
@@ -129,10 +129,10 @@ def _image_dataset(source: str, options: DataOptions, seed: int, group_copies: b
     found = idx.find_files(idx.source_path(source))
     if "train" not in found:
         raise ValueError(f"{source} has test files only, and none to train on")
-    train, shape = load_images(found["train"], options.dtype)
+    train, shape = _load_images(found["train"], options.dtype)
     test_files = idx.files_to_test(options.test) if options.test else found.get("test")
     if test_files:
-        test, test_shape = load_images(test_files, options.dtype)
+        test, test_shape = _load_images(test_files, options.dtype)
         if test_shape != shape:
             raise ValueError(
                 f"{test_files['images']} has images of shape {test_shape}, "

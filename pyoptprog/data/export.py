@@ -56,7 +56,7 @@ def _write_excel(frame: pd.DataFrame, file: IO[bytes]) -> None:
     # After an error, as on a full disk, whatever openpyxl has left open fails again when it is
     # collected, and prints a traceback. So the sheet's temporary file is closed here in any case,
     # and the archive is built in memory.
-    book, archive = Workbook(write_only=True), io.BytesIO()
+    book = Workbook(write_only=True)
     sheet = book.create_sheet("Sheet1")
     try:
         for row in chain([frame.columns], frame.itertuples(index=False, name=None)):
@@ -68,6 +68,7 @@ def _write_excel(frame: pd.DataFrame, file: IO[bytes]) -> None:
         if not sheet.closed:
             with suppress(OSError, StopIteration):
                 sheet.close()
+    archive = io.BytesIO()
     book.save(archive)
     file.write(archive.getvalue())
 

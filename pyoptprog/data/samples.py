@@ -1,7 +1,6 @@
 """The inputs of some samples, in the one form that estimators and constraints read."""
 
 import hashlib
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -50,10 +49,8 @@ class Samples:
         """`X` as an engine takes it. A matrix that was given has been checked already."""
         return self.X if self.encoding is None else check_inputs(expanded(self.X))
 
-    def raw_numbers(self, names: Iterable[str]) -> tuple[np.ndarray, list[Any]]:
+    def raw_numbers(self, names: list[str]) -> tuple[np.ndarray, list[Any]]:
         """The table's columns of these names as a matrix of numbers, and their original types."""
-        if not (names := list(names)):
-            return np.empty((self.shape[0], 0)), []
         if self.table is None:
             raise ValueError("the constraints read raw columns: pass the table, not its encoding")
         numbers = self.table.numbers(names, self.encoding.missing if self.encoding else ())

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pyoptprog.constraints.compiled import CompiledConstraints, Regions
+from pyoptprog.constraints.compiled import Regions
 from pyoptprog.engines.solution import Solution, Status
 from pyoptprog.programs.base import Program
 
@@ -19,22 +19,17 @@ _NUMERIC_FIELDS = ("y", "objective", "iterations", "error_bound", "multipliers")
 
 
 class _Projection(Program, abstract=True):
-    """`argmin_y (y - x)' A (y - x) / 2` under `constraints`, if `B` is minus the identity."""
+    """`argmin_y (y - x)' A (y - x) / 2` in each sample's region, if `B` is minus the identity."""
 
     julia_type = "Projection"
-
-    def __init__(self, constraints: CompiledConstraints) -> None:
-        self.constraints = constraints
-
-    def compiled(self, n_outputs: int, known: bool = False) -> CompiledConstraints:
-        return self.constraints
 
 
 class Reconciler:
     """It measures distance by the inverse of `covariance`. All values are in the targets' units."""
 
     def __init__(self, covariance: np.ndarray, engine: str = "auto") -> None:
-        self.covariance, self.engine = covariance, engine
+        self.covariance = covariance
+        self.engine = engine
         self.spread = np.sqrt(covariance.diagonal())
         # Inverting the correlations loses nothing to targets of very different sizes.
         self.correlation = covariance / self.spread / self.spread[:, None]
@@ -45,7 +40,7 @@ class Reconciler:
         With known outputs alone, that is the conditional mean of a normal distribution.
         """
         compiled = regions.compiled.rescaled(self.spread)
-        program = _Projection(compiled)
+        program = _Projection()
         variances, axes = np.linalg.eigh(self.correlation)
         params = {"A": axes * (variances.max() / variances) @ axes.T, "B": -np.eye(len(axes))}
         X = np.ascontiguousarray((predictions - compiled.mean) / self.spread)

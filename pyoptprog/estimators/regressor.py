@@ -121,7 +121,8 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
 
     def _after_training(self, data: TrainingSet) -> None:
         """Update `covariance_` from the residuals of evenly spaced training samples."""
-        earlier, self.covariance_ = self.covariance_, None
+        earlier = self.covariance_
+        self.covariance_ = None
         if not 1 < self.loss_.n_outputs <= _MOST_COVARYING:
             return
         some = data.take(data.rows[:: math.ceil(len(data.rows) / _MOST_RESIDUALS)])
@@ -172,6 +173,6 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
 
     def _file(self) -> ModelFile:
         kind, header, arrays = super()._file()
-        fitted = getattr(self.program_.layers()[-1][1], "constraints", None)
+        fitted = self.program_.layers()[-1][1].constraints
         header["constraints"] = fitted.to_json() if isinstance(fitted, Fitted) else None
         return kind, header, arrays

@@ -24,7 +24,8 @@ def sensitivities(model: Model, samples: Samples, X: Inputs, regions: Regions | 
     if regions and regions.compiled.tabular:
         raw_names = [*map(regions.compiled.inputs.name, regions.compiled.columns)]
     result = np.empty((count, outputs, width if table is None else len(table.names)))
-    failures, failed = Failures(), np.zeros(count, bool)
+    failures = Failures()
+    failed = np.zeros(count, bool)
     step = max(_VALUES_AT_ONCE // (outputs * width + sum(engine.state_widths)), 1)
     for start in range(0, count, step):
         chunk = slice(start, start + step)

@@ -27,7 +27,8 @@ _XOR = np.array([[-1.0], [1], [1], [-1]])
 
 def xor(program: dict[str, Any], iterations: int = 500, seed: int = 0) -> dict[str, float]:
     """Learn XOR by the line search, from standard normal parameters."""
-    model, rng = build(program), np.random.default_rng(seed)
+    model = build(program)
+    rng = np.random.default_rng(seed)
     params = {name: rng.normal(size=array.shape) for name, array in model.init(2, 1).items()}
     options = check_options({"optimizer": "line_search", "epochs": iterations, "tol": 1e-8})
     settings = choose_settings(options, _CORNERS.shape, classifies=False)

@@ -85,7 +85,8 @@ def _variants(case: Case, quick: bool, folder: Path) -> Iterator[Variant]:
     if size > MAX_RUNS:
         raise ValueError(f"the grid makes {size:,} runs, and the limit is {MAX_RUNS:,}")
     for point in itertools.product(*axes.values()):
-        settings, labels = copy.deepcopy(case.settings), [case.name] if case.name else []
+        settings = copy.deepcopy(case.settings)
+        labels = [case.name] if case.name else []
         for key, value in zip(axes, point, strict=True):
             assign(settings, key, copy.deepcopy(value))
             labels.append(f"{key.rpartition('.')[2]} = {value}")

@@ -88,7 +88,8 @@ def beliefs(graph: str, people: int = 3000, seed: int = 0, **settings: Any) -> d
         "kinships": lambda: load_kinships("train"),
         "tree": lambda: father_facts(people, seed),
     }
-    facts, start = makers[graph](), time.perf_counter()
+    facts = makers[graph]()
+    start = time.perf_counter()
     theory = Theory(random_state=seed, **settings).fit(facts)
     seconds = time.perf_counter() - start
     believed = sum(

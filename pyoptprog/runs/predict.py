@@ -10,7 +10,6 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from pyoptprog import storage
-from pyoptprog.data.datasets import load_images
 from pyoptprog.data.encode.targets import read_targets
 from pyoptprog.data.options import DataOptions, Task
 from pyoptprog.data.read import idx
@@ -54,7 +53,7 @@ def predict(model: Any, source: str, options: DataOptions, known: bool = False) 
         raise ValueError("--known holds the targets of a regression on a table")
     if idx.holds_images(source):
         images = idx.read_images(idx.files_to_test(source)["images"])
-        X = _image_inputs(model, images.reshape(len(images), -1), source)
+        X = _image_inputs(model, images, source)
     else:
         read = _read(source, options)
         X = _table_inputs(model, read, options)
@@ -96,16 +95,16 @@ def evaluate(model: Any, source: str, options: DataOptions) -> dict[str, Any]:
     task: Task = "classification" if is_classifier(model) else "regression"
     names = _targets_to_read(model, options)
     if idx.holds_images(source):
-        images, _ = load_images(idx.files_to_test(source))
-        X = _image_inputs(model, images.X, source)
+        images, labels = idx.read_labelled(idx.files_to_test(source))
+        X = _image_inputs(model, images, source)
         names = ["label"]
-        y = images.y if task == "classification" else images.y[:, None]
+        y = labels if task == "classification" else labels[:, None]
     else:
         table = _read(source, options)
         if not names:
             raise ValueError("the model does not know its target: use --set data.target=COLUMN")
-        missing, classes = _missing(model, options), getattr(model, "classes_", None)
-        table, y, notes = read_targets(table, names, missing, task, classes)
+        classes = getattr(model, "classes_", None)
+        table, y, notes = read_targets(table, names, _missing(model, options), task, classes)
         _log_notes(notes)
         X = _table_inputs(model, table, options)
     result = outputs.compute(model, X, "rows")
@@ -171,7 +170,8 @@ def _read(source: str, options: DataOptions) -> Table:
     return table
 
 
-def _image_inputs(model: Any, X: np.ndarray, source: str) -> np.ndarray:
+def _image_inputs(model: Any, images: np.ndarray, source: str) -> np.ndarray:
+    X = images.reshape(len(images), -1)
     if _encoding(model):
         raise ValueError(f"the model was trained on a table, and {source} holds images")
     return _matrix_inputs(model, X, f"each image of {source} has {X.shape[1]:,} pixels")

@@ -53,7 +53,7 @@ def _state_constraints(program: Any, given: Any, header: Header, arrays: Arrays)
     """Restate the constraints of a fitted `program` of format 1 in the targets' units."""
     last = program.layers()[-1][1]
     if last.takes_constraints and type(last.constraints) is list and last.constraints:
-        original = getattr((given or last).layers()[-1][1], "constraints", None)
+        original = (given or last).layers()[-1][1].constraints
         names = header["target_names"] or (header["table"] and tuple(header["table"]["targets"]))
         last.constraints = recover_constraints(last.constraints, original, arrays, names or None)
 

@@ -130,7 +130,8 @@ class TableEncoding(Stored):
 
         `digest`, a hash object of `hashlib`, is updated with the cells that are read.
         """
-        pairs, gaps = self.pairs(table), Gaps()
+        pairs = self.pairs(table)
+        gaps = Gaps()
 
         def blocks() -> Iterator[Block]:
             for code, cells in pairs:

@@ -124,7 +124,9 @@ def trim(table: Table, options: DataOptions) -> Table:
 
 def _gather(rows: Iterator[Row], source: str) -> pd.DataFrame:
     """The rows as Arrow text, which is far smaller than Python's. Short rows end in nulls."""
-    blocks, numbers, width = [pa.table({})], list[int](), 0
+    blocks = [pa.table({})]
+    numbers: list[int] = []
+    width = 0
     while batch := dict(islice(rows, 1024)):
         numbers += batch
         width = max(width, *map(len, batch.values()))
