@@ -87,7 +87,8 @@ def audit(batches: Sequence[tuple[Regions, np.ndarray]], barrier: float) -> list
 
 def describe_conflict(regions: Regions, sample: int, multipliers: np.ndarray) -> str:
     """Why the region of a `sample` is empty. The `multipliers` are the solver's proof of that."""
-    compiled, region = regions.compiled, regions[sample : sample + 1]
+    compiled = regions.compiled
+    region = regions[sample : sample + 1]
     assert region.places is not None
     where = f"{regions.row_word} {region.places[0]}"
     lower, upper, _ = region.bounds()

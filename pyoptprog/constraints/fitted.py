@@ -35,8 +35,10 @@ class Fitted(list[Constraint]):
     ) -> None:
         super().__init__(items)
         # Plain values, so that a pickle of this depends on no other class.
-        self.stated, self.mean, self.scale, self.tabular = list(stated), mean, scale, tabular
-        self._names, self._inputs = (targets.names, inputs.names), inputs.count
+        self.stated, self.tabular = list(stated), tabular
+        self.mean, self.scale = mean, scale
+        self._names = targets.names, inputs.names
+        self._inputs = inputs.count
 
     @functools.cached_property
     def compiled(self) -> CompiledConstraints:

@@ -104,7 +104,8 @@ class QueryProgram:
                 axes = [axis[name] for name in names]
                 costs = term.costs[np.ix_(*(domains[name] for name in names))]
                 tables.append([_integers(axes), costs.transpose(np.argsort(axes)).ravel("F")])
-        arities, grid = _integers(list(self.arities.values())), list(domains.values())
+        arities = _integers(list(self.arities.values()))
+        grid = list(domains.values())
         flat = runtime.call(
             "Logic.least_costs", self.parameters, arities, atoms, tables, grid, eliminate
         )

@@ -71,7 +71,8 @@ def expand(atoms: list[Atom], arities: Mapping[str, int], rules: Mapping[str, Ru
             yield atom
             return
         head, body = rules[name]
-        passed, use = dict(zip(head.variables, atom.variables, strict=True)), next(uses)
+        passed = dict(zip(head.variables, atom.variables, strict=True))
+        use = next(uses)
         for predicate, variables in body:
             # No variable that a user writes has a dot, so a rule's own cannot clash with one.
             renamed = tuple(passed.get(variable, f"{variable}.{use}") for variable in variables)

@@ -209,7 +209,8 @@ class Theory(BaseEstimator):
         """The penalties to try. `evidence` is the facts per object, or per predicate if fewer."""
         if self.penalty is not None:
             return [float(self.penalty)]
-        penalties, penalty = [], _MOST_PENALTY * min(evidence / 80, 1) ** 2
+        penalties = []
+        penalty = _MOST_PENALTY * min(evidence / 80, 1) ** 2
         while penalty > 2 * _LEAST_PENALTY:
             penalties.append(penalty)
             penalty /= 5

@@ -259,7 +259,8 @@ class Program(BaseEstimator):
         """The layers as engines see them. The last has the constraints of `regions`, if given."""
         found, layers = [], self.layers()
         for prefix, layer in layers:
-            own, is_last = under(prefix, params), prefix == layers[-1][0]
+            own = under(prefix, params)
+            is_last = prefix == layers[-1][0]
             n_inputs, n_outputs = layer.sizes(own)
             if is_last and regions is not None:
                 constraints: CompiledConstraints | None = regions.compiled

@@ -31,7 +31,8 @@ class PiecewiseProgram(Program, abstract=True):
 
     def diagnose(self, params: Mapping[str, Any], X: Any) -> Diagnosis:
         """The dead zones and the inactive planes of the solutions for `X`."""
-        solution, X = self.solve(params, X), check_inputs(X)
+        solution = self.solve(params, X)
+        X = check_inputs(X)
         checked = self.check_params(params, X.shape[1], X.dtype)
         (saved,) = self.engine(checked).saved(checked, X, solution)
         # The active constraints are counted from one, planes first.

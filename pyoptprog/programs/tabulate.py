@@ -29,7 +29,8 @@ def tabulate(
     if bits < 1 or rows != 2**bits:
         raise ValueError(f"values must have 2**p rows with p >= 1, not the shape {table.shape}")
     validation.check_count("p, the number of inputs,", bits, 1, MAX_BITS)
-    program, table = TermSum(rows, activation), table.reshape(rows, -1)
+    program = TermSum(rows, activation)
+    table = table.reshape(rows, -1)
     program.check()
 
     squares = (table**2).sum(axis=1)

@@ -68,7 +68,8 @@ def environment(variables: dict[str, str]) -> Iterator[None]:
 def _keep_handler(undo: ExitStack, number: int) -> None:
     """Restore a handler in C: `signal.signal` needs the main thread, and misses C's handlers."""
     if os.name == "posix":
-        sigaction, action = ctypes.CDLL(None).sigaction, ctypes.create_string_buffer(256)
+        sigaction = ctypes.CDLL(None).sigaction
+        action = ctypes.create_string_buffer(256)
         sigaction(number, None, action)
         undo.callback(sigaction, number, action, None)
     else:

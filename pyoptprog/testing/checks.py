@@ -104,7 +104,8 @@ def check_gradients(
     """
     __tracebackhide__ = True
     validation.check_number("rtol", rtol)
-    case, rng = _case(subject, arguments), np.random.default_rng(random_state)
+    case = _case(subject, arguments)
+    rng = np.random.default_rng(random_state)
     case.solve_to_convergence()
     solution = case.solve(_EXACT)
     dY = rng.normal(size=solution.y.shape)
@@ -163,7 +164,8 @@ def check_optimal(
     """
     __tracebackhide__ = True
     validation.check_number("rtol", rtol)
-    case, rng = _case(subject, arguments), np.random.default_rng(random_state)
+    case = _case(subject, arguments)
+    rng = np.random.default_rng(random_state)
     solution, X = case.solve_to_convergence(), case.X
     layers = case.program.layers()
     states = case.program.engine(case.params, solution.regions).saved(case.params, X, solution)

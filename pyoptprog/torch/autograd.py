@@ -105,7 +105,8 @@ class Solve(torch.autograd.Function):
     def backward(ctx: Any, dy: Tensor | None, *others: None) -> tuple[Tensor | None, ...]:
         if dy is None:
             return (None,) * len(ctx.needs_input_grad)
-        reverse, saved = _Reverse(ctx.call, ctx.needs_input_grad[1:]), ctx.saved_tensors
+        reverse = _Reverse(ctx.call, ctx.needs_input_grad[1:])
+        saved = ctx.saved_tensors
         if not _is_vectorized(dy):
             return _in_places(ctx, _Pullback.apply(reverse, dy, *saved))
         # For such a `dy`, PyTorch does not use the rule for vmap. Its level is 1 unless derivatives

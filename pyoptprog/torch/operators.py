@@ -37,7 +37,8 @@ def new_handle(choose: Choose) -> Tensor:
     """A handle on the layer of the method `choose`. Its link lasts as long as its memory."""
     # An exported graph keeps its handle, which must not stand for a layer of another process.
     number = secrets.randbits(63)
-    memory, _LINKS[number] = np.array(number), Link(weakref.WeakMethod(choose))
+    memory = np.array(number)
+    _LINKS[number] = Link(weakref.WeakMethod(choose))
     weakref.finalize(memory, _LINKS.pop, number)
     return torch.from_numpy(memory)
 

@@ -56,7 +56,8 @@ class JuliaEngine:
                 array = params[layer.prefix + name]
                 # Julia packs `B` from either order, since it is too large to transpose here.
                 if name == "B" and not array.flags.f_contiguous:
-                    arrays[name], by_rows = np.ascontiguousarray(array, X.dtype), True
+                    arrays[name] = np.ascontiguousarray(array, X.dtype)
+                    by_rows = True
                 else:
                     arrays[name] = np.asarray(array, X.dtype, order="F").T
             layers.append({"program": program, "params": arrays, "by_rows": by_rows})
@@ -133,7 +134,8 @@ class JuliaEngine:
             request["d_limits"] = {k: np.empty_like(bounds[k]) for k in SampleBounds._fields}
         buffered = []
         for layer, fields, state in zip(self.layers, request["layers"], states, strict=True):
-            fields["state"], fields["gradients"] = np.ascontiguousarray(state, X.dtype), {}
+            fields["state"] = np.ascontiguousarray(state, X.dtype)
+            fields["gradients"] = {}
             for name in layer.shapes:
                 if (grad := grads.get(layer.prefix + name)) is None:
                     continue

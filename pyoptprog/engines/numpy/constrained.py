@@ -122,7 +122,8 @@ def _follow_path(
     centred = region.centred_at(point.y)
     s = np.where(soft, np.maximum(centred.h, centred.error + 1e-8 * EPS), 1)
     t = np.maximum(barrier, 0.1 * _MARGIN * norm(point.gradient) * soft.any(axis=1))
-    duals, fell = _Duals(soft * t[:, None] / s, s, soft), np.zeros(len(z), bool)
+    duals = _Duals(soft * t[:, None] / s, s, soft)
+    fell = np.zeros(len(z), bool)
     now, own_duals, own_region = point, duals, region
     while progress.goes_on(now.f, _error_bound(own_region, now, own_duals, barrier), fell):
         samples = progress.samples

@@ -107,7 +107,8 @@ def _relaxed(
     """
     for region in (stated, widened):
         y = np.clip(y, *box(region.G, np.where(is_bound(region), region.h, np.inf)))
-    values, is_equality = stated.values(y), np.tile(net(stated.h, 1) == 0, 2)
+    values = stated.values(y)
+    is_equality = np.tile(net(stated.h, 1) == 0, 2)
     return y, stated._replace(h=np.where(is_equality, values, np.maximum(stated.h, values)))
 
 

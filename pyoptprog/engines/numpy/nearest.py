@@ -75,7 +75,8 @@ def nearest(
     cold = np.flatnonzero(~applied.any(axis=1))
     working[cold] = _broken_bounds(start[cold], take(region, cold))
     found = _Search(start.copy(), applied.copy(), working, applied)
-    status, samples = np.full(len(start), Status.MAX_ITER), np.arange(len(start))
+    status = np.full(len(start), Status.MAX_ITER)
+    samples = np.arange(len(start))
     usual = 10 + 3 * sum(region.G.shape[1:])
     for count in range(4 * usual):
         own, search = take(region, samples), take(found, samples)
@@ -93,7 +94,8 @@ def _broken_bounds(start: np.ndarray, region: Inequalities) -> np.ndarray:
     """For each variable, the bound on it that `start` breaks most: a head start on the method."""
     excess = np.where(is_bound(region), region.values(start) - region.h, 0)
     own = np.arange(len(excess))[:, None], np.tile(abs(region.G).argmax(axis=2), 2)
-    worst, rank = np.zeros(start.shape, int), excess.argsort(axis=1).argsort(axis=1)
+    worst = np.zeros(start.shape, int)
+    rank = excess.argsort(axis=1).argsort(axis=1)
     np.maximum.at(worst, own, rank)
     return (excess > region.error) & (rank == worst[own])
 
@@ -110,7 +112,8 @@ def _exchange(
     Q, R = np.linalg.qr(N.mT)
     diagonal = np.einsum("rii->ri", R)
     diagonal[diagonal == 0] = 1
-    Q, inverse = Q * used[:, None], np.linalg.inv(R)
+    Q = Q * used[:, None]
+    inverse = np.linalg.inv(R)
 
     def spread(values: np.ndarray) -> np.ndarray:
         full = np.zeros(working.shape)
@@ -136,10 +139,12 @@ def _exchange(
     worst, excess = excess.argmax(axis=1), excess.max(axis=1)
 
     # Under these weights, the worst inequality's normal and the working ones sum to `left`.
-    left, shares = region.normals(worst[:, None])[:, 0], np.zeros(h.shape)
+    left = region.normals(worst[:, None])[:, 0]
+    shares = np.zeros(h.shape)
     for _ in range(2):
         share = np.matvec(inverse, np.vecmat(left, Q))
-        left, shares = left - np.vecmat(share, N), shares + share
+        left = left - np.vecmat(share, N)
+        shares = shares + share
     negligible = 16 * EPS * (1 + abs(shares).sum(axis=1))
     dependent = (norm(left) <= negligible) | (used.sum(axis=1) == y.shape[1])
     weights = spread(np.where(abs(shares) > 2 * negligible[:, None] * norm(inverse), -shares, 0))
@@ -180,13 +185,16 @@ def inside(region: Inequalities, margins: np.ndarray) -> tuple[np.ndarray, np.nd
     """
     max_slack = region.h + np.roll(region.h, region.G.shape[1], axis=1)
     margins = np.clip(max_slack / 4, 0, margins)
-    steps, samples = np.zeros(region.G.shape[::2]), np.arange(len(max_slack))
+    steps = np.zeros(region.G.shape[::2])
+    samples = np.arange(len(max_slack))
     for _ in range(10 + max_slack.shape[1]):
         own = take(region, samples)
         step, weights, status = nearest(steps[samples], own._replace(h=own.h - margins[samples]))
         found, empty = status == Status.CONVERGED, status == Status.INFEASIBLE
         steps[samples[found]] = step[found]
-        samples, own, weights = samples[empty], take(own.centred_at(step), empty), weights[empty]
+        samples = samples[empty]
+        own = take(own.centred_at(step), empty)
+        weights = weights[empty]
         if not len(samples):
             break
         involved = weights > 0

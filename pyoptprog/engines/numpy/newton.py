@@ -42,7 +42,8 @@ class Progress:
         samples = self.samples
         improved = fell | (bound < 0.9 * self.least[samples])
         self.idle[samples] = np.where(improved, 0, self.idle[samples] + 1)
-        self.bound[samples], self.least[samples] = bound, np.minimum(bound, self.least[samples])
+        self.bound[samples] = bound
+        self.least[samples] = np.minimum(bound, self.least[samples])
         self.status[samples] = status = np.select(
             [~np.isfinite(f + bound), bound <= self.tol, self.idle[samples] >= 4],
             [Status.NON_FINITE, Status.CONVERGED, Status.STALLED],
@@ -56,7 +57,8 @@ class Progress:
 
 def minimise(energy: Energy, z: np.ndarray, y: np.ndarray, stop: Stopping) -> Outcome:
     """From `y`, until `‖∇f‖ <= tol`. No curvature is below 1, so `‖∇f‖` bounds the error."""
-    point, progress = energy.at(z, y.copy()), Progress(len(y), stop)
+    point = energy.at(z, y.copy())
+    progress = Progress(len(y), stop)
     overflowed = ~np.isfinite(point.f)
     put(point, overflowed, energy.at(z[overflowed], np.zeros_like(y[overflowed])))
     now, fell = point, np.zeros(len(y), bool)

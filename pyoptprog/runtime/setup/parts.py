@@ -34,7 +34,8 @@ def subject(part: Part) -> str:
 
 def write(part: Part, packages: Path) -> None:
     """Write an empty package, whose precompiled image keeps what the part's workload compiles."""
-    name, words = package(part), ", ".join(f'"{word}"' for word in part)
+    name = package(part)
+    words = ", ".join(f'"{word}"' for word in part)
     needs = {package(part[:length]): _uuid(part[:length]) for length in range(len(part))}
     (packages / name / "src").mkdir(parents=True, exist_ok=True)
     (packages / name / "Project.toml").write_text(

@@ -51,7 +51,8 @@ def has_flux(installation: Installation) -> bool:
 
 def available(installation: Installation, wanted: Sequence[Part]) -> list[str]:
     """Compile the `wanted` parts and return their packages. A read-only cache may lack some."""
-    packages, target = [parts.package(part) for part in wanted], depots.own(installation)
+    packages = [parts.package(part) for part in wanted]
+    target = depots.own(installation)
     if os.access(target, os.W_OK) or not _stamp(target, "OptProg").exists():
         ensure(installation, wanted)
         return packages
@@ -72,7 +73,8 @@ def ensure(
 
     Units that do not need the installation's packages compile while `installing` installs those.
     """
-    target, units = depots.own(installation), _units(installation, wanted, flux)
+    target = depots.own(installation)
+    units = _units(installation, wanted, flux)
 
     def missing() -> list[_Unit]:
         return [

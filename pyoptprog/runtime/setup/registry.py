@@ -29,7 +29,8 @@ def record_name() -> str:
 
 def install(parts: Iterable[Part]) -> Installation:
     """Install into a new project for these requirements, so a conflict breaks no working one."""
-    home, julia = cache.folder() / record_name(), _find_julia()
+    home = cache.folder() / record_name()
+    julia = _find_julia()
     project = Path(_chosen_project() or home / "project")
     home.mkdir(exist_ok=True)
     # Named here, so that the packages are found under another user's HOME too.
