@@ -172,7 +172,8 @@ class ProgramEstimator(BaseEstimator):
 
     def solve(self, X: Any, *, tol: float | None = None, max_iter: int | None = None) -> Solution:
         """The fitted program's `Solution` for each row of `X`."""
-        solution = self._solve(self.params_, self._samples(X), None, tol, max_iter)
+        samples = self._samples(X)
+        solution = self._solve(self.params_, samples, None, tol, max_iter)
         Failures.of(solution).warn()
         return solution
 

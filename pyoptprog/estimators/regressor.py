@@ -76,7 +76,8 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
     ) -> Solution:
         """The `Solution` for each row of `X`, with `y` and `error_bound` in the targets' units."""
         check_row_order(X=X, known=known)
-        solution = self._solve(self.params_, self._samples(X), known, tol, max_iter)
+        samples = self._samples(X)
+        solution = self._solve(self.params_, samples, known, tol, max_iter)
         Failures.of(solution).warn()
         return solution
 
