@@ -10,7 +10,7 @@ end
 default(table::String, name::String) = (DEFAULTS[table]::Dict{String, Any})[name]
 
 """
-A family of optimization programs. It deals with one row at a time: with the offsets `z` of its
+A family of optimization programs. It deals with one sample at a time: with the offsets `z` of its
 terms, and with its other parameters. Where these come from is the layer's concern.
 
 A smooth, strongly convex program defines `energy(program, workspace)` and is solved by Newton's
@@ -43,8 +43,9 @@ mask!(::Program, name::Symbol, array::Matrix) = array
 is_positive(::Program, name::Symbol) = false
 
 """
-A parameter with padded columns, and the sum of its gradients. A vector is one column. The sum lacks
-what is put off until `later`, which the layer adds at the end of a chunk of rows.
+A parameter with padded columns, and the sum of its gradients. A vector is one column. The outer
+products in `later` are not yet in the sum: the layer adds them together at the end of a chunk of
+samples.
 """
 struct Parameter{T}
     value::Matrix{T}
@@ -61,7 +62,7 @@ function subtract_outers!(parameter::Parameter, w, u, v, y)
 end
 
 """
-What one thread needs to solve one row after another. `z` and `dz` are padded. `y` holds the
+What one thread needs to solve one sample after another. `z` and `dz` are padded. `y` holds the
 starting point and then the solution, `dy` its cotangent, and `saved` what the reverse pass needs,
 in the `parts` that the solver has reserved.
 """
@@ -113,21 +114,22 @@ convexity(::Energy{T}) where {T} = one(T)
 """
 A way to move `y`, with its adjoint. Each solver defines:
 
-- `minimise!(solver, workspace, limits)`: move `workspace.y`, and return an `Outcome`.
-- `adjoint!(solver, workspace, fresh)`: pull `workspace.dy` back into `dz` and the gradients, and
-  return whether that succeeded. `fresh` says that `minimise!` has just run on this row in training.
+- `minimise!(solver, workspace, stopping)`: move `workspace.y`, and return an `Outcome`.
+- `adjoint!(solver, workspace, training)`: pull `workspace.dy` back into `dz` and the gradients, and
+  return whether that succeeded. In `training`, `minimise!` has just run on this sample, and a rough
+  result will do.
 """
 abstract type Solver{T} end
 
 """
-A solver may take up to `group_size` rows at once. Row `k` then has the solver and the workspace
-that `member` gives. Once all are loaded, `minimise_together!` runs before each one's `minimise!`,
-and `adjoint_together!` before each one's `adjoint!`.
+A solver may take up to `group_size` samples at once. Sample `k` then has the solver and the
+workspace that `member` gives. Once all are loaded, `minimise_together!` runs before each one's
+`minimise!`, and `adjoint_together!` before each one's `adjoint!`.
 """
 group_size(::Solver) = 1
 member(solver::Solver, workspace::Workspace, ::Int) = solver, workspace
-minimise_together!(::Solver, count::Int, limits) = nothing
-adjoint_together!(::Solver, count::Int, fresh::Bool) = nothing
+minimise_together!(::Solver, count::Int, stopping) = nothing
+adjoint_together!(::Solver, count::Int, training::Bool) = nothing
 
 "Called after the parameters change, for an energy or solver that keeps values derived from them."
 refresh!(::Union{Energy, Solver}) = nothing
@@ -137,7 +139,8 @@ refresh!(::Union{Energy, Solver}) = nothing
 
 is_converged(status::Status) = status in (CONVERGED, DEGENERATE, COMPLETED)
 
-struct Limits{T}
+"A solver stops once its error bound is at most `tol`, or after `max_iter` iterations."
+struct Stopping{T}
     tol::T
     max_iter::Int
 end
@@ -146,6 +149,7 @@ default_tolerance(::Type{T}) where {T <: Float} = T(DEFAULT_TOLERANCES[1 + (T ==
 const DEFAULT_TOLERANCES = map(name -> default("solve", "tol")[name], ("float32", "float64"))
 const DEFAULT_MAX_ITER = default("solve", "max_iter")
 
+"How one sample's solve ended. `error_bound` bounds the distance from `y` to the minimiser."
 struct Outcome{T}
     objective::T
     iterations::Int
@@ -153,7 +157,7 @@ struct Outcome{T}
     error_bound::T
 end
 
-"Whether no point of the row's region was found, so that its outputs are NaN."
+"Whether no point of the sample's region was found, so that its outputs are NaN."
 has_no_point(status::Status, objective::Real) = isnan(objective) && status in (INFEASIBLE, STALLED)
 has_no_point(outcome::Outcome) = has_no_point(outcome.status, outcome.objective)
 

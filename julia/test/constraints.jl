@@ -15,7 +15,7 @@
     @test OptProg.remainder!(padded(other), basis) ≈ norm(other - A * (A \ other))
 end
 
-@testset "a row's own limits, with barrier $barrier" for barrier in (0.01, 0)
+@testset "a sample's own bounds, with barrier $barrier" for barrier in (0.01, 0)
     rng, A = Xoshiro(6), [1.0 1 1; 1 0 0; 0 1 -1]
     program = Constrained(TermSum(), A; varying = Bool[0 0 0; 0 0 0; 0 1 0], barrier)
     prepared = OptProg.prepare(program, draw(rng, program, 11, 3, 4))
@@ -50,6 +50,6 @@ end
     @test iszero(solution.y[:, 1]) && all(isnan, solution.y[:, 2])
     proof = multipliers(program, solution)[:, 2]
     @test !iszero(proof) && norm(A' * proof) < 1.0e-14
-    @test_throws "a column for each of 2 rows" solve(prepared, (; rows.x, lower = zeros(3, 1)))
-    @test_throws "3 entries for each row" solve(prepared, (; rows.x, lower = zeros(2, 2)))
+    @test_throws "a column for each of 2 samples" solve(prepared, (; rows.x, lower = zeros(3, 1)))
+    @test_throws "3 entries for each sample" solve(prepared, (; rows.x, lower = zeros(2, 2)))
 end

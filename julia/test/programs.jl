@@ -42,18 +42,18 @@ end
     state = OptProg.LayerState{T}(params, averages(), averages(), zeros(T, 0, 0), ones(T, 40))
     X, outputs = randn(rng, T, 40, 64), 3 - OptProg.hidden(program)
     loss = OptProg.SquaredError{T}(randn(rng, T, outputs, 64), T[])
-    learners = OptProg.chain([program], [state], X, loss, 32, OptProg.Limits{T}(0.01, 200))
-    function step!(learners, rows, team)
-        OptProg.find_gradients!(learners, rows, team)
-        return OptProg.update!(learners[1], 1, team)
+    learners = OptProg.chain([program], [state], X, loss, 32, OptProg.Stopping{T}(0.01, 200))
+    function step!(learners, rows, pool)
+        OptProg.find_gradients!(learners, rows, pool)
+        return OptProg.update!(learners[1], 1, pool)
     end
-    OptProg.with_team(1) do team
-        step!(learners, 1:32, team)
-        @test @allocated(step!(learners, 33:64, team)) == 0
+    OptProg.with_pool(1) do pool
+        step!(learners, 1:32, pool)
+        @test @allocated(step!(learners, 33:64, pool)) == 0
     end
 end
 
-@testset "row data: $program" for program in PROGRAMS
+@testset "sample data: $program" for program in PROGRAMS
     rng = Xoshiro(3)
     each, Z = [draw(rng, program, 11, 3, 1) for _ in 1:40], randn(rng, 11, 40)
     # All rows share the first one's parameters, but for `A` and `b`.
@@ -91,12 +91,12 @@ end
     end
 end
 
-@testset "row data that does not fit is refused" begin
+@testset "sample data that does not fit is refused" begin
     prepared, z = OptProg.prepare(TermSum(), (A = ones(4, 2),)), ones(4, 3)
     @test_throws "either x or z" solve(prepared, (; z, x = z))
     @test_throws "B is missing" solve(prepared, (x = z,))
-    @test_throws "both shared and row data" solve(prepared, (; z, A = ones(4, 2, 3)))
-    @test_throws "each of 3 rows" solve(prepared, (; z, b = ones(4, 2)))
+    @test_throws "both shared and sample data" solve(prepared, (; z, A = ones(4, 2, 3)))
+    @test_throws "each of 3 samples" solve(prepared, (; z, b = ones(4, 2)))
     @test_throws "keep their names and sizes" OptProg.reload!(
         prepared,
         OptProg.Shared{Float64}((A = z,)),

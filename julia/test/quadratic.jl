@@ -24,7 +24,7 @@
 end
 
 @testset "solve_qp names what is wrong" begin
-    @test_throws "q contains NaN or infinity in row 2" solve_qp(
+    @test_throws "q contains NaN or infinity in sample 2" solve_qp(
         ones(1, 1),
         [1 NaN],
         ones(1, 1),
@@ -38,27 +38,26 @@ end
 end
 
 @testset "each of solve_qp's methods, alone and as it is chosen" begin
-    # The nearest shares under a cap, in a diagonal metric and in a full one, and the cheapest shares.
+    # The nearest shares under a cap, in a diagonal metric and in a full one, and the cheapest
+    # shares.
     A, lower, upper = [ones(1, 4); I(4)], [1; zeros(4)], [1; fill(0.5, 4)]
     point, full = [0.9, 0.4, 0.1, -0.5], I + ones(4, 4)
     programs = (
-        exchanges = (Matrix(1.0I, 4, 4), -point, [0.5, 0.4, 0.1, 0]),
-        reduction = (full, -full * point, [0.5, 0.4, 0.1, 0]),
-        search = (zeros(4, 4), [3.0, 1, 4, 2], [0, 0.5, 0, 0.5]),
+        primal_dual = (Matrix(1.0I, 4, 4), -point, [0.5, 0.4, 0.1, 0]),
+        reduced = (full, -full * point, [0.5, 0.4, 0.1, 0]),
+        proximal = (zeros(4, 4), [3.0, 1, 4, 2], [0, 0.5, 0, 0.5]),
     )
     function loaded(P, q)
         batch = OptProg.quadratic_batch(P, q, A, lower, upper, 0)
         solver = first(batch.solvers)
-        OptProg.load_row!(solver, batch.data, 1, batch.errors, false)
-        OptProg.scale_row!(solver)
+        OptProg.load_sample!(solver, batch.data, 1, batch.errors, false)
+        OptProg.scale_sample!(solver)
         return solver
     end
     methods = (
-        exchanges = s -> OptProg.suits_exchanges(s.candidate) &&
-            OptProg.guess_by_exchanges!(s.candidate, s.reduction, s.face, s.rows),
-        reduction = s -> OptProg.guess_by_reduction!(s.candidate, s.reduction),
-        search = s -> OptProg.CONVERGED ==
-            OptProg.search!(Returns(true), s.candidate, s.face, s.constrained, s.room, s.rows),
+        primal_dual = s -> OptProg.suits_primal_dual(s.candidate) && OptProg.try_primal_dual!(s),
+        reduced = OptProg.try_reduced!,
+        proximal = s -> OptProg.solve_proximally!(s) == OptProg.CONVERGED,
     )
     for (rank, (name, (P, q, expected))) in enumerate(pairs(programs))
         # A method solves its own program and the easier ones, and declines the harder ones.
@@ -67,23 +66,23 @@ end
             @test method(solver) == (place >= rank)
             place >= rank && @test solver.candidate.y[1:4] .* solver.units ≈ expected
         end
-        # Only the search locates the region, and only the projection reduces it.
+        # Only the proximal method finds the centre, and only the reduced one builds its matrix.
         solver = loaded(P, q)
-        @test OptProg.is_converged(OptProg.solve_row!(solver))
-        @test solver.candidate.region.changed == (name != :search)
-        @test solver.reduction.projected == (name == :reduction)
+        @test OptProg.is_converged(OptProg.solve_sample!(solver))
+        @test solver.candidate.region.changed == (name != :proximal)
+        @test solver.reduced.has_matrix == (name == :reduced)
     end
 end
 
-@testset "limits are judged in the type that they have" begin
+@testset "bounds are judged in the type that they have" begin
     A, totals = [1 1 0 0; 0 0 1 1; 1 0 1 0; 0 1 0 1; I(4)], Float32[0.1, 0.9, 0.4, 0.6]
     lower, upper = [totals; zeros(Float32, 4)], [totals; fill(Inf32, 4)]
     program = Constrained(LogSumExp(), A)
     prepared = OptProg.prepare(program, draw(Xoshiro(8), program, 5, 4, 1))
     for T in (Float32, Float64)
-        limits = (lower = reshape(T.(lower), :, 1), upper = reshape(T.(upper), :, 1))
-        stated = solve_qp(zeros(4, 4), [1, 0, 0, 0], A, limits...)
-        learned = solve(prepared, (; x = ones(1, 1), limits...))
+        bounds = (lower = reshape(T.(lower), :, 1), upper = reshape(T.(upper), :, 1))
+        stated = solve_qp(zeros(4, 4), [1, 0, 0, 0], A, bounds...)
+        learned = solve(prepared, (; x = ones(1, 1), bounds...))
         for solution in (stated, learned)
             @test (solution.status == [OptProg.INFEASIBLE]) == (T == Float64)
             T == Float32 && @test A[1:4, :] * solution.y ≈ totals atol = 1.0e-6

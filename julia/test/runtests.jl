@@ -17,6 +17,7 @@ using Test
     include("programs.jl")
     include("solvers.jl")
     include("constraints.jl")
+    include("ball.jl")
     include("quadratic.jl")
     if Base.find_package("Flux") === nothing
         @warn "Flux is not installed, so its tests are skipped."

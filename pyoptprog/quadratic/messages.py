@@ -15,9 +15,9 @@ def describe_fault(found: Named, array: np.ndarray, batch: Sequence[int]) -> str
     fault = found["fault"]
     message = f"{found['argument']} {fault}"
     if len(array) > 1:
-        message += f" in {_sample_name(found['row'], batch)}"
+        message += f" in {_sample_name(found['sample'], batch)}"
     if "definite" in fault:
-        P = array[found["row"] % len(array)]
+        P = array[found["sample"] % len(array)]
         least, most = np.linalg.eigvalsh(P / 2 + P.T / 2)[[0, -1]]
         message += f": its eigenvalues run from {least:.3g} to {most:.3g}"
     if "triangle" in fault:

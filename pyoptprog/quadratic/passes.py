@@ -73,7 +73,7 @@ class QuadraticPasses:
         return {
             "key": f"{arrays[2].shape[-2:]} {self.smoothing}",
             "data": {k: _batched(k, a) for k, a in zip(AXES, arrays, strict=True)},
-            "rows": samples,
+            "samples": samples,
             "smoothing": self.smoothing,
             "errors": _relative_errors(*self.argument_eps),
             "narrow": self.result_eps == SINGLE,

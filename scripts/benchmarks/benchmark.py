@@ -195,13 +195,13 @@ def memory() -> None:
 
 
 def piecewise() -> None:
-    print(f"\n1,000 problems of {planes.PLANES} planes and {planes.OUTPUTS} outputs, in µs each")
-    for peer in planes.PEERS:
+    print("\n1,000 problems, by their planes and outputs, in µs each")
+    for peer, *size in planes.cases():
         submit = process("pyoptprog").submit
-        rounds = [submit(planes.compare, peer).result() for _ in range(options.repeats)]
+        rounds = [submit(planes.compare, peer, *size).result() for _ in range(options.repeats)]
         ours, theirs = ([result[side] for result in rounds] for side in ("ours", "peer"))
         print(
-            f"  {peer:<9} {spread(theirs)}  pyoptprog {spread(ours)}  "
+            f"  {peer:<19} {size} {spread(theirs)}  pyoptprog {spread(ours)}  "
             f"ratio {spread([result['peer'] / result['ours'] for result in rounds])}  "
             f"objectives within {rounds[0]['difference']:.1e}"
         )

@@ -5,7 +5,7 @@
 
 using LinearAlgebra
 using OptProg
-using OptProg: AdamStep, CrossEntropy, LayerState, Limits, Params, chunks, parallel
+using OptProg: AdamStep, CrossEntropy, LayerState, Stopping, Params, chunks, parallel
 using Random
 
 const BATCH, TERMS, QUADRATIC_ROWS, CLASSES, TOL = 128, 500, 100, 10, 0.01
@@ -30,19 +30,19 @@ function headline(X::Matrix{Float32}, labels::Vector{Int})
     state = LayerState{Float32}(params, averages(), averages(), starts, scales)
     loss = CrossEntropy{Float32}(labels, CLASSES, 0.1, Float32[])
     program = TermSum(quadratic_rows = QUADRATIC_ROWS)
-    return only(OptProg.chain([program], [state], X, loss, BATCH, Limits{Float32}(TOL, 200)))
+    return only(OptProg.chain([program], [state], X, loss, BATCH, Stopping{Float32}(TOL, 200)))
 end
 
 "The seconds in each phase of one epoch, and its Newton iterations."
-function epoch!(learner, rows::Int, epoch::Int, team)
+function epoch!(learner, rows::Int, epoch::Int, pool)
     layer, seconds, iterations = learner.layer, zeros(4), 0
     for (batch, chosen) in enumerate(Iterators.partition(randperm(rows), BATCH))
         learner.step = AdamStep{Float32}(0.003, (epoch - 1) * cld(rows, BATCH) + batch)
         OptProg.select!(layer, chosen)
-        seconds[1] += @elapsed parallel(OptProg.gather_chunk!, team, layer, chunks(layer))
-        seconds[2] += @elapsed OptProg.multiply!(learner.front, team)
-        seconds[3] += @elapsed parallel(OptProg.learn_chunk!, team, learner, chunks(layer))
-        seconds[4] += @elapsed OptProg.update!(learner, batch, team)
+        seconds[1] += @elapsed parallel(OptProg.gather_chunk!, pool, layer, chunks(layer))
+        seconds[2] += @elapsed OptProg.multiply!(learner.front, pool)
+        seconds[3] += @elapsed parallel(OptProg.learn_chunk!, pool, learner, chunks(layer))
+        seconds[4] += @elapsed OptProg.update!(learner, batch, pool)
         iterations += sum(slot -> layer.outcomes[slot].iterations, eachindex(chosen))
     end
     return seconds, iterations
@@ -58,8 +58,8 @@ end
 function report(X::Matrix{Float32})
     Random.seed!(0)
     learner, rows = headline(X, Int.(mnist("labels-idx1", 8))), size(X, 2)
-    results = OptProg.with_team(Threads.nthreads()) do team
-        [epoch!(learner, rows, epoch, team) for epoch in 1:6][2:end]
+    results = OptProg.with_pool(Threads.nthreads()) do pool
+        [epoch!(learner, rows, epoch, pool) for epoch in 1:6][2:end]
     end
     samples = rows * length(results)
     micros, iterations = 1.0e6 * sum(first, results) / samples, sum(last, results) / samples

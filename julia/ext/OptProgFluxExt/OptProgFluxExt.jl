@@ -7,37 +7,11 @@ using ForwardDiff: ForwardDiff, Dual
 using Functors: Functors
 using LinearAlgebra
 using Optimisers: Optimisers
-using OptProg:
-    OptProg,
-    BinaryCrossEntropy,
-    CrossEntropy,
-    FluxProgram,
-    Inputs,
-    LayerState,
-    Limits,
-    LogSumExp,
-    Loss,
-    Outcome,
-    Params,
-    Program,
-    ProgramLayer,
-    RowLimits,
-    Rows,
-    Solution,
-    SparseRows,
-    SquaredError,
-    Stack,
-    Tally,
-    TermSum,
-    TrainingOptions,
-    UnrolledDescent,
-    WithFlux,
-    checkpoint,
-    is_converged,
-    is_positive,
-    layer_params,
-    reverse_pass,
-    solve
+using OptProg: OptProg, Inputs, Outcome, Params, SparseRows, Stopping, checkpoint, is_converged
+using OptProg: FluxProgram, LogSumExp, Program, Stack, TermSum, UnrolledDescent, WithFlux
+using OptProg: ConstraintData, ProgramLayer, Samples, Solution, layer_params, reverse_pass, solve
+using OptProg: BinaryCrossEntropy, CrossEntropy, ElementwiseLoss, Loss, SquaredError
+using OptProg: LayerState, Tally, TrainingOptions, is_positive
 using Random
 using Zygote: Zygote
 

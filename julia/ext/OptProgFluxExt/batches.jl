@@ -8,8 +8,8 @@ const BLOCK_SAMPLES = 32
 function map_blocks(action, energy::ModelEnergy, samples::Int)
     blocks = collect(OptProg.blocks(1:samples, energy.thread_safe ? BLOCK_SAMPLES : samples))
     results = Vector{Any}(undef, length(blocks))
-    OptProg.with_team(length(blocks)) do team
-        OptProg.parallel(team, action, length(blocks)) do action, index, _
+    OptProg.with_pool(length(blocks)) do pool
+        OptProg.parallel(pool, action, length(blocks)) do action, index, _
             # A model's source may have defined methods since this call began.
             results[index] = invokelatest(action, blocks[index])
         end
@@ -18,9 +18,9 @@ function map_blocks(action, energy::ModelEnergy, samples::Int)
 end
 
 "`minimise`, in blocks."
-function minimise_blocks(method::Minimiser, energy::ModelEnergy{T}, X, Y, limits) where {T}
+function minimise_blocks(method::Minimiser, energy::ModelEnergy{T}, X, Y, stopping) where {T}
     found = map_blocks(energy, size(Y, 2)) do block
-        minimise(method, energy, X[:, block], Y[:, block], limits)
+        minimise(method, energy, X[:, block], Y[:, block], stopping)
     end
     return reduce(hcat, Matrix{T}[first(each) for each in found]),
         reduce(vcat, Vector{Outcome{T}}[last(each) for each in found])

@@ -22,13 +22,7 @@ end
 
 descend(α::Real, rebuild, θ, X, Y) = Y - α * slopes_at(rebuild, θ, X, Y)
 
-function minimise(
-    method::FixedSteps,
-    energy::ModelEnergy{T},
-    X::Matrix{T},
-    Y::Matrix{T},
-    ::Limits{T},
-) where {T}
+function minimise(method::FixedSteps, energy::ModelEnergy{T}, X, Y, ::Stopping) where {T}
     n, samples = size(Y)
     states = Matrix{T}(undef, state_height(method, n), samples)
     for step in 1:method.steps
@@ -49,13 +43,7 @@ function unroll(steps::Int, α::Real, rebuild, θ, X, Y)
 end
 
 "Zygote runs the steps again from their start, and differentiates through them."
-function adjoint_pass(
-    method::FixedSteps,
-    energy::ModelEnergy{T},
-    X::Matrix{T},
-    states::Matrix{T},
-    dY::Matrix{T},
-) where {T}
+function adjoint_pass(method::FixedSteps, energy::ModelEnergy{T}, X, states, dY) where {T}
     n = size(dY, 1)
     start = states[(n + 1):2n, :]
     _, pull = Zygote.pullback(unroll, method.steps, T(method.α), energy.rebuild, energy.θ, X, start)

@@ -1,8 +1,8 @@
 """
 An energy `f = model(x, y)` for a batch, with every derivative from automatic differentiation.
 Samples are independent, so the gradient of the sum of their energies holds the gradient of each.
-`θ` names the arrays that are trained, and `rebuild(θ)` is the model. Several threads may call a model
-at once if it is `thread_safe`, which a user's is not known to be.
+`θ` names the arrays that are trained, and `rebuild(θ)` is the model. Several threads may call a
+model at once if it is `thread_safe`, which a user's is not known to be.
 """
 struct ModelEnergy{T}
     # These have no declared types, so a new type of model compiles its derivatives, and no solver.
@@ -58,7 +58,7 @@ end
 """
 A way to minimise a `ModelEnergy`. Each defines:
 
-- `minimise(method, energy, X, Y, limits)`: start from `Y`, and return `(states, outcomes)`.
+- `minimise(method, energy, X, Y, stopping)`: start from `Y`, and return `(states, outcomes)`.
 - `adjoint_pass(method, energy, X, states, dY)`: return `(dθ, dX, failed)`.
 - `state_height(method, n)`: the rows of `states`, of which the first `n` are the solution.
 """

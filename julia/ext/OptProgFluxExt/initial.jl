@@ -16,10 +16,8 @@ function initial(program::Program, rng, inputs, n, terms)
     own = get(OptProg.DEFAULTS, String(nameof(typeof(program))), Dict())
     rules = merge(OptProg.default("Program", "initial"), get(own, "initial", Dict()))
     shapes = OptProg.shapes(program, inputs, n, terms)
-    return NamedTuple(
-        name => draw(rng, get(rules, String(name), Dict()), shape, program)
-        for (name, shape) in pairs(shapes)
-    )
+    rule(name::Symbol) = get(rules, String(name), Dict())
+    return (; (name => draw(rng, rule(name), shape, program) for (name, shape) in pairs(shapes))...)
 end
 
 function draw(rng::AbstractRNG, rule::Dict, shape::Dims, program::Program)

@@ -14,39 +14,25 @@ function OptProg.ProgramLayer(
         all(>(0), array) || throw(ArgumentError("the parameter $name must be positive"))
     end
     free = NamedTuple(pair for pair in arrays if !is_positive(program, pair.first))
-    return ProgramLayer(
-        program,
-        free,
-        map(array -> log.(array), NamedTuple(logs)),
-        tol === nothing ? tol : Float64(tol),
-    )
+    logarithms = map(array -> log.(array), NamedTuple(logs))
+    return ProgramLayer(program, free, logarithms, tol === nothing ? tol : Float64(tol))
 end
 
 function OptProg.ProgramLayer(stack::Stack, params::Union{Tuple, Vector}; tol = nothing)
     length(params) == length(stack.programs) ||
         throw(DimensionMismatch("params must list each layer's"))
-    return Flux.Chain((
-        ProgramLayer(program, arrays; tol)
-        for (program, arrays) in zip(stack.programs, params)
-    )...)
+    layers = (ProgramLayer(program, own; tol) for (program, own) in zip(stack.programs, params))
+    return Flux.Chain(layers...)
 end
 
-Base.show(io::IO, layer::ProgramLayer) = print(
-    io,
-    "ProgramLayer(",
-    nameof(typeof(layer.program)),
-    ")",
-)
+function Base.show(io::IO, layer::ProgramLayer)
+    return print(io, "ProgramLayer(", nameof(typeof(layer.program)), ")")
+end
 
 function layer_pass(layer::ProgramLayer)
     T, names = eltype(first(layer.free)), [keys(layer.free)..., keys(layer.logs)...]
-    return Pass{T}(
-        layer.program,
-        names,
-        something(layer.tol, OptProg.default_tolerance(T)),
-        nothing,
-        true,
-    )
+    tol = something(layer.tol, OptProg.default_tolerance(T))
+    return Pass{T}(layer.program, names, tol, nothing, true)
 end
 
 function (layer::ProgramLayer)(X::AbstractMatrix)
@@ -63,13 +49,13 @@ mutable struct Pass{T}
     const tol::T
     const y0::Union{Nothing, Matrix{T}}
     const warns::Bool
-    const limits::RowLimits
+    const constraints::ConstraintData
     solution::Solution{T}
     failed::Vector{Bool}
     dX::Matrix{T}
 
-    function Pass{T}(program, names, tol, y0, warns, limits = RowLimits()) where {T}
-        return new{T}(program, names, tol, y0, warns, limits)
+    function Pass{T}(program, names, tol, y0, warns, constraints = ConstraintData()) where {T}
+        return new{T}(program, names, tol, y0, warns, constraints)
     end
 end
 
@@ -77,14 +63,8 @@ named(pass::Pass{T}, arrays) where {T} = Params{T}(zip(pass.names, arrays))
 
 "`arrays` are the parameters, in the order of `pass.names`."
 function output(pass::Pass{T}, arrays, X::AbstractMatrix; keep::Bool = false) where {T}
-    pass.solution = solve(
-        pass.program,
-        named(pass, arrays),
-        Rows(convert(Matrix{T}, X), pass.limits);
-        pass.tol,
-        pass.y0,
-        keep,
-    )
+    samples = Samples(convert(Matrix{T}, X), pass.constraints)
+    pass.solution = solve(pass.program, named(pass, arrays), samples; pass.tol, pass.y0, keep)
     missed = count(!is_converged, pass.solution.status)
     pass.warns && missed > 0 && @warn "The solves of $missed samples did not converge." maxlog = 10
     # Later layers may overwrite their input.
@@ -104,7 +84,7 @@ function ChainRulesCore.rrule(::typeof(output), pass::Pass{T}, arrays, X::Abstra
             inputs,
             pass.solution.states,
             convert(Matrix{T}, unthunk(dY)),
-            pass.limits,
+            pass.constraints,
         )
         missed = count(pass.failed)
         pass.warns &&

@@ -53,13 +53,8 @@ function newton_steps(::Iterating, energy::ModelEnergy{T}, X, Y, G) where {T}
 end
 
 function solve_hessians(::Iterating, energy::ModelEnergy{T}, X, Y, R) where {T}
-    return conjugate_gradients(
-        energy,
-        X,
-        Y,
-        R,
-        fill(OptProg.adjoint_accuracy(T, false), size(R, 2)),
-    )
+    accuracies = fill(OptProg.full_accuracy(T), size(R, 2))
+    return conjugate_gradients(energy, X, Y, R, accuracies)
 end
 
 "The columns take their steps side by side, so that one pass gives all their products."

@@ -1,4 +1,5 @@
-# From a `FluxProgram`'s model or source to a Flux model, and between its arrays and named parameters.
+# From a `FluxProgram`'s model or source to a Flux model, and between its arrays and named
+# parameters.
 
 # Each source is evaluated once, because new types and closures would be compiled anew.
 const BUILDERS = Dict{String, Any}()
@@ -6,10 +7,8 @@ const BUILDERS_LOCK = ReentrantLock()
 
 "A function of `(n_inputs, n_outputs)` from the last expression. The others are definitions."
 function evaluate_source(source::String)
-    statements = filter(
-        item -> !(item isa LineNumberNode),
-        Meta.parseall(source; filename = "model").args,
-    )
+    parsed = Meta.parseall(source; filename = "model")
+    statements = filter(item -> !(item isa LineNumberNode), parsed.args)
     isempty(statements) && throw(ArgumentError("it is empty"))
     scope = Module(:FluxModel)
     Core.eval(scope, :(const Flux = $Flux))
@@ -98,12 +97,8 @@ end
 (f::WithRidge)(x, y) = reshape(f.model(x, y), 1, :) .+ f.ridge .* half_square(y)
 
 function OptProg.flux_params(program::FluxProgram, inputs::Int, outputs::Int, seed::Integer)
-    return Base.invokelatest(
-        checked_params,
-        build(program.model, inputs, outputs, seed),
-        inputs,
-        outputs,
-    )
+    model = build(program.model, inputs, outputs, seed)
+    return Base.invokelatest(checked_params, model, inputs, outputs)
 end
 
 function checked_params(@nospecialize(original), inputs::Int, outputs::Int)

@@ -12,64 +12,54 @@ state_height(::Newton, n::Int) = n
 
 column_norms(G::Matrix) = map(norm, eachcol(G))
 
-function minimise(
-    method::Newton,
-    energy::ModelEnergy{T},
-    X::Matrix{T},
-    Y::Matrix{T},
-    limits::Limits{T},
-) where {T}
-    convex, samples = method.μ > 0, size(Y, 2)
+function minimise(method::Newton, energy::ModelEnergy{T}, X, Y, stopping::Stopping) where {T}
+    convex = method.μ > 0
+    samples = size(Y, 2)
     f, G = evaluate(energy, X, Y)
     if convex && !all(isfinite, f)
         # Any start gives the same minimiser, so one that overflows is given up.
         Y[:, .!isfinite.(f)] .= 0
         f, G = evaluate(energy, X, Y)
     end
-    sizes = column_norms(G)
-    least = copy(sizes)
-    bounds() = convex ? sizes ./ T(method.μ) : sizes
+    bound(i::Int) = norm(view(G, :, i)) / (convex ? T(method.μ) : one(T))
+    progress = [OptProg.Progress(f[i], bound(i)) for i in 1:samples]
     status = fill(OptProg.MAX_ITER, samples)
-    iterations, idle = zeros(Int, samples), zeros(Int, samples)
     active = collect(1:samples)
     while !isempty(active)
         checkpoint()
-        status[active] = OptProg.newton_status.(f, bounds(), limits.tol, idle)[active]
+        status[active] = OptProg.status_at.(progress[active], stopping.tol)
         S = zero(Y)
         if !convex
             stationary = filter(i -> status[i] == OptProg.CONVERGED, active)
-            leave_saddles!(S, status, energy, X, Y, idle, stationary)
+            leave_saddles!(S, status, energy, X, Y, progress, stationary)
         end
-        filter!(i -> status[i] == OptProg.MAX_ITER && iterations[i] < limits.max_iter, active)
+        filter!(i -> status[i] == OptProg.MAX_ITER, active)
+        filter!(i -> progress[i].iterations < stopping.max_iter, active)
         sloped = filter(i -> iszero(view(S, :, i)), active)
         if !isempty(sloped)
-            S[:, sloped] = newton_steps(
-                method.system,
-                energy,
-                X[:, sloped],
-                Y[:, sloped],
-                G[:, sloped],
-            )
+            columns = X[:, sloped], Y[:, sloped], G[:, sloped]
+            S[:, sloped] = newton_steps(method.system, energy, columns...)
         end
         overflowed = filter(i -> !all(isfinite, view(S, :, i)), active)
         status[overflowed] .= OptProg.NON_FINITE
         setdiff!(active, overflowed)
 
-        before = copy(f)
         backtrack!(f, G, Y, energy, X, S, active)
         for i in active
-            sizes[i] = norm(view(G, :, i))
-            idle[i] = OptProg.is_progress(sizes[i], least[i], f[i], before[i]) ? 0 : idle[i] + 1
-            least[i] = min(least[i], sizes[i])
-            iterations[i] += 1
+            descended = OptProg.has_fallen(T, progress[i].objective, f[i])
+            progress[i] = OptProg.after_step(progress[i], f[i], bound(i), descended)
         end
     end
-    errors = ifelse.(convex .& (status .!= OptProg.NON_FINITE), bounds(), T(Inf))
-    return Y, Outcome{T}.(f, iterations, status, errors)
+    outcomes = Outcome.(progress, status)
+    return Y, convex ? outcomes : map(without_bound, outcomes)
+end
+
+function without_bound((; objective, iterations, status)::Outcome{T}) where {T}
+    return Outcome{T}(objective, iterations, status, Inf)
 end
 
 "Give a step in `S` to each `stationary` sample at which some direction curves downwards."
-function leave_saddles!(S, status, energy::ModelEnergy{T}, X, Y, idle, stationary) where {T}
+function leave_saddles!(S, status, energy::ModelEnergy{T}, X, Y, progress, stationary) where {T}
     isempty(stationary) && return nothing
     H = hessians(energy, X[:, stationary], Y[:, stationary])
     for (slot, i) in enumerate(stationary)
@@ -81,7 +71,8 @@ function leave_saddles!(S, status, energy::ModelEnergy{T}, X, Y, idle, stationar
             λ, V = eigen(hessian)
             λ[1] < -sqrt(eps(T)) * maximum(abs, λ) || continue
             S[:, i] = V[:, 1]
-            status[i] = idle[i] >= OptProg.MOST_IDLE_STEPS ? OptProg.STALLED : OptProg.MAX_ITER
+            is_idle = progress[i].idle >= OptProg.MOST_IDLE_STEPS
+            status[i] = is_idle ? OptProg.STALLED : OptProg.MAX_ITER
         end
     end
     return nothing
@@ -90,7 +81,7 @@ end
 "Move the columns `moving` of `Y` along `S`, halving each step until `f` falls. Updates `f` and `G`."
 function backtrack!(f::Vector{T}, G, Y, energy::ModelEnergy{T}, X, S, moving::Vector{Int}) where {T}
     α = one(T)
-    for _ in 1:60
+    for _ in 1:OptProg.MOST_HALVINGS
         checkpoint()
         isempty(moving) && break
         trial = Y[:, moving] .+ α .* S[:, moving]
@@ -110,13 +101,7 @@ function backtrack!(f::Vector{T}, G, Y, energy::ModelEnergy{T}, X, S, moving::Ve
     return nothing
 end
 
-function adjoint_pass(
-    method::Newton,
-    energy::ModelEnergy{T},
-    X::Matrix{T},
-    Y::Matrix{T},
-    dY::Matrix{T},
-) where {T}
+function adjoint_pass(method::Newton, energy::ModelEnergy, X::Matrix, Y::Matrix, dY::Matrix)
     U, failed = solve_hessians(method.system, energy, X, Y, dY)
     dθ, dX, _ = mixed_derivatives(energy.rebuild, energy.θ, X, Y, -U)
     return dθ, dX, failed

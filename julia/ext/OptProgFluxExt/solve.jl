@@ -88,7 +88,7 @@ function OptProg.flux_solve(
     program::Program,
     params::Params{T},
     X::Inputs{T},
-    limits::Limits{T},
+    stopping::Stopping{T},
     y0,
     keep::Bool,
 ) where {T}
@@ -97,9 +97,9 @@ function OptProg.flux_solve(
     samples = size(X, 2)
     Y = starts(T, y0, variables, samples)
     states, outcomes = zeros(T, keep * state_height(method, variables), samples), Outcome{T}[]
-    for batch in OptProg.blocks(1:samples, OptProg.BLOCK_ROWS)
+    for batch in OptProg.blocks(1:samples, OptProg.SAMPLES_PER_BLOCK)
         inputs = encode(encoder_θ, columns(X, batch))::Matrix{T}
-        state, found = minimise_blocks(method, energy, inputs, Y[:, batch], limits)
+        state, found = minimise_blocks(method, energy, inputs, Y[:, batch], stopping)
         Y[:, batch] = state[1:variables, :]
         keep && (states[:, batch] = state)
         append!(outcomes, found)
@@ -123,11 +123,8 @@ function OptProg.flux_pullback(
     dY::Matrix{T},
 ) where {T}
     @nospecialize program
-    (; method, energy, variables, encode, encoder_θ, by_name) = Problem(
-        program,
-        params,
-        X,
-    )::Problem{T}
+    problem = Problem(program, params, X)::Problem{T}
+    (; method, energy, variables, encode, encoder_θ, by_name) = problem
     samples, hidden = size(X, 2), OptProg.hidden(program)::Int
     size(states) == (state_height(method, variables), samples) ||
         throw(DimensionMismatch("the solution does not belong to this program and X"))
@@ -136,20 +133,15 @@ function OptProg.flux_pullback(
     dY = [dY; zeros(T, hidden, samples)]
     dθ, d_encoder_θ = map(zero, energy.θ), map(zero, encoder_θ)
     dX, failed = zeros(T, size(X, 1), samples), ones(Bool, samples)
-    for batch in OptProg.blocks(1:samples, OptProg.BLOCK_ROWS)
+    for batch in OptProg.blocks(1:samples, OptProg.SAMPLES_PER_BLOCK)
         x, state = columns(X, batch), states[:, batch]
         # Such a sample must fail, and its zero cotangent would not cancel its input in `dB`.
         spoilt = [!OptProg.is_finite(x[:, i]) for i in axes(x, 2)]
         x[:, spoilt] .= 0
         state[:, spoilt] .= NaN
         inputs, pull = Zygote.pullback(encode, encoder_θ, x)
-        batch_dθ, d_inputs, failed[batch] = reverse_blocks(
-            method,
-            energy,
-            inputs,
-            state,
-            dY[:, batch],
-        )
+        batch_dθ, d_inputs, flags = reverse_blocks(method, energy, inputs, state, dY[:, batch])
+        failed[batch] = flags
         batch_d_encoder_θ, dX[:, batch] = pull(d_inputs)
         dθ = add(dθ, batch_dθ)
         d_encoder_θ = add(d_encoder_θ, something(batch_d_encoder_θ, (;)))

@@ -7,12 +7,13 @@ struct Stage{T}
     B::Union{Nothing, Matrix{T}}
 end
 
-function Stage(program::Program, state::LayerState{T}, rows::Vector{Int}, tol::Float64) where {T}
+function Stage(program::Program, state::LayerState{T}, samples::Vector{Int}, tol::Float64) where {T}
     params = copy(state.params)
     # Zygote then keeps `B x` from the forward pass, which a program's reverse pass would repeat.
     B = program isa WithFlux ? pop!(params, :B) : nothing
-    limits = OptProg.select_rows(state.limits, rows)
-    pass = Pass{T}(program, collect(keys(params)), tol, warm_start(state, rows), false, limits)
+    constraints = OptProg.select_samples(state.constraints, samples)
+    starts = warm_start(state, samples)
+    pass = Pass{T}(program, collect(keys(params)), tol, starts, false, constraints)
     return Stage{T}(pass, collect(values(params)), B)
 end
 
@@ -25,17 +26,17 @@ function named_gradient(stage::Stage{T}, gradient::NamedTuple) where {T}
     return grads
 end
 
-function targets(loss::CrossEntropy{T}, rows) where {T}
+function targets(loss::CrossEntropy{T}, samples) where {T}
     (; classes, smoothing) = loss
-    return (1 - smoothing) .* ((0:(classes - 1)) .== loss.labels[rows]') .+ smoothing / classes
+    return (1 - smoothing) .* ((0:(classes - 1)) .== loss.labels[samples]') .+ smoothing / classes
 end
-targets(loss::Union{SquaredError, BinaryCrossEntropy}, rows) = loss.targets[:, rows]
+targets(loss::ElementwiseLoss, samples) = loss.targets[:, samples]
 
 "The loss of each column."
-row_losses(::CrossEntropy, Y, target) = vec(Flux.logitcrossentropy(Y, target; agg = identity))
+sample_losses(::CrossEntropy, Y, target) = vec(Flux.logitcrossentropy(Y, target; agg = identity))
 
-# A target may be empty, and so may a row's region. Outputs that overflowed show in their status.
-function row_losses(loss::Union{SquaredError, BinaryCrossEntropy}, Y, target)
+# A target may be empty, and so may a sample's region. Outputs that overflowed show in their status.
+function sample_losses(loss::ElementwiseLoss, Y, target)
     absent = ignore_derivatives(() -> isnan.(target) .| isnan.(Y))
     present(values) = ifelse.(absent, zero(values), values)
     losses = entry_loss(loss)(present(Y), present(target); agg = identity)
@@ -58,16 +59,14 @@ function OptProg.flux_train!(
     deadline = time() + options.seconds
     batches = collect(Iterators.partition(order, options.batch_size))
     for batch in (tally.batches + 1):length(batches)
-        rows, step = collect(batches[batch]), tally.steps + 1
-        inputs = Flux.dropout(
-            Xoshiro(OptProg.mix(options.seed % UInt64, step)),
-            columns(X, rows),
-            options.dropout,
-        )
-        stages = [Stage(layer..., rows, options.tol) for layer in zip(programs, states)]
+        samples, step = collect(batches[batch]), tally.steps + 1
+        rng = Xoshiro(OptProg.mix(options.seed % UInt64, step))
+        inputs = Flux.dropout(rng, columns(X, samples), options.dropout)
+        stages = [Stage(layer..., samples, options.tol) for layer in zip(programs, states)]
         chain, passes = Flux.Chain(stages...), [stage.pass for stage in stages]
-        weights = T[OptProg.weight(loss, row) for row in rows]
-        losses, grads = gradients(chain, inputs, loss, targets(loss, rows), weights ./ length(rows))
+        weights = T[OptProg.weight(loss, sample) for sample in samples]
+        shares = weights ./ length(samples)
+        losses, grads = gradients(chain, inputs, loss, targets(loss, samples), shares)
         all(isfinite, losses) &&
             all(is_finite, passes) &&
             all(layer -> all(OptProg.is_finite, values(layer)), grads) ||
@@ -75,35 +74,28 @@ function OptProg.flux_train!(
         for (pass, state, layer) in zip(passes, states, grads)
             update!(state, pass, layer, rates[batch], step, options.weight_decay)
             isempty(state.starts) ||
-                (state.starts[:, rows] = only(pass.solution.states)[axes(state.starts, 1), :])
+                (state.starts[:, samples] = only(pass.solution.states)[axes(state.starts, 1), :])
         end
-        record!(tally, passes, loss, rows, losses)
+        record!(tally, passes, loss, samples, losses)
         time() > deadline && break
     end
     return true
 end
 
-warm_start(state::LayerState, rows) = isempty(state.starts) ? nothing : state.starts[:, rows]
+warm_start(state::LayerState, samples) = isempty(state.starts) ? nothing : state.starts[:, samples]
 
 is_finite(pass::Pass) = !(OptProg.NON_FINITE in pass.solution.status)
 
 function gradients(chain, X, loss::Loss, target, shares)
     result = Flux.withgradient(chain) do model
-        losses = row_losses(loss, model(ignore_derivatives(X)), target)
+        losses = sample_losses(loss, model(ignore_derivatives(X)), target)
         dot(shares, losses), losses
     end
     return last(result.val), map(named_gradient, chain.layers, only(result.grad).layers)
 end
 
 "The same step as the native trainer's, so either can go on from the other's state."
-function update!(
-    state::LayerState{T},
-    pass::Pass{T},
-    grads::Params{T},
-    rate::Float64,
-    step::Int,
-    decay::Float64,
-) where {T}
+function update!(state::LayerState{T}, pass::Pass, grads::Params, rate, step::Int, decay) where {T}
     rule = Optimisers.Adam(rate)
     for (name, g) in grads
         θ, positive = state.params[name], is_positive(pass.program, name)
@@ -116,15 +108,7 @@ function update!(
 end
 
 "A `positive` parameter moves by its logarithm. Any other first shrinks to the share `kept`."
-function adam_step!(
-    θ::Array{T},
-    g::Array{T},
-    rule,
-    averages,
-    positive::Bool,
-    scales,
-    kept::T,
-) where {T}
+function adam_step!(θ::Array{T}, g::Array, rule, averages, positive::Bool, scales, kept) where {T}
     positive && (g .*= θ)
     g .= OptProg.bounded.(g, sqrt(floatmax(T)) / 2)
     _, change = Optimisers.apply!(rule, averages, θ, g)
@@ -136,31 +120,16 @@ function adam_step!(
     return nothing
 end
 
-function record!(
-    tally::Tally,
-    passes::Vector{<:Pass},
-    loss::Loss,
-    rows::Vector{Int},
-    losses::Vector,
-)
-    for (slot, row) in enumerate(rows)
+function record!(tally::Tally, passes::Vector, loss::Loss, samples::Vector{Int}, losses::Vector)
+    for (slot, sample) in enumerate(samples)
         last(passes).solution.status[slot] == OptProg.INFEASIBLE && continue
-        correct = OptProg.is_correct(loss, last(passes).solution.y[:, slot], row)
+        correct = OptProg.is_correct(loss, last(passes).solution.y[:, slot], sample)
         iterations = sum(pass -> pass.solution.iterations[slot], passes)
-        doubtful = any(
-            pass -> pass.failed[slot] || !is_converged(pass.solution.status[slot]),
-            passes,
-        )
+        has_failed(pass::Pass) = pass.failed[slot] || !is_converged(pass.solution.status[slot])
+        unconverged = any(has_failed, passes)
         flat = losses[slot] > 0 && any(pass -> iszero(view(pass.dX, :, slot)), passes)
-        OptProg.count_row!(
-            tally,
-            OptProg.weight(loss, row),
-            losses[slot],
-            correct,
-            iterations,
-            doubtful,
-            flat,
-        )
+        weight = OptProg.weight(loss, sample)
+        OptProg.count_sample!(tally, weight, losses[slot], correct, iterations, unconverged, flat)
     end
     return OptProg.count_batch!(tally)
 end

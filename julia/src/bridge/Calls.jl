@@ -4,36 +4,17 @@ The entry points for Python. Each takes one dictionary, its request, and everyth
 An object arrives as a dictionary of its fields, with the name of its type under `"kind"`. A request
 has `"layers"`, each with its `"program"`, its `"params"`, and whatever else the call needs of it.
 
-A call whose argument types are unknown goes through `invokelatest`, here and in the code below it. Code
-inferred for unknown types is invalidated by PythonCall.jl, and would compile again in every process.
+A call whose argument types are unknown goes through `invokelatest`, here and in the code below it.
+Code inferred for unknown types is invalidated by PythonCall.jl, and would compile again in every
+process.
 """
 module Calls
 
 using LinearAlgebra: Transpose
-using ..OptProg:
-    OptProg,
-    Inputs,
-    LayerState,
-    Limits,
-    OpenMP,
-    Params,
-    Prepared,
-    PreparedFlux,
-    PreparedProgram,
-    PreparedQuadratic,
-    PreparedStack,
-    Program,
-    QuadraticBatch,
-    QuadraticData,
-    RelativeErrors,
-    RowLimits,
-    Rows,
-    Shared,
-    Solution,
-    Status,
-    Tally,
-    TrainingOptions,
-    is_finite
+using ..OptProg: OptProg, Inputs, OpenMP, Params, Program, Solution, Status, Stopping, is_finite
+using ..OptProg: ConstraintData, LayerState, Samples, Shared, Tally
+using ..OptProg: Prepared, PreparedFlux, PreparedProgram, PreparedStack
+using ..OptProg: PreparedQuadratic, QuadraticBatch, QuadraticData, RelativeErrors
 
 const Named = Dict{String, Any}
 
@@ -58,51 +39,52 @@ end
 
 layers(request::Named) = Named[layer::Named for layer in request["layers"]::Vector{Any}]
 
-function row_limits(request::Named, key::String)
+function constraint_data(request::Named, key::String)
     fields = get(request, key, nothing)
-    fields === nothing && return RowLimits()
+    fields === nothing && return ConstraintData()
     own(name::Symbol) = get(() -> zeros(0, 0), fields::Named, String(name))::Matrix{Float64}
-    return RowLimits(map(own, fieldnames(RowLimits))...)
+    return ConstraintData(map(own, fieldnames(ConstraintData))...)
 end
 
-"Call `action(request, rows)` in the precision of the inputs."
-function on_rows(action, request::Named)
-    rows = invokelatest(Rows, invokelatest(inputs, request["x"]), row_limits(request, "limits"))
-    return on_threads(() -> invokelatest(action, request, rows), request)
+"Call `action(request, samples)` in the precision of the inputs."
+function on_samples(action, request::Named)
+    x = invokelatest(inputs, request["x"])
+    samples = invokelatest(Samples, x, constraint_data(request, "constraints"))
+    return on_threads(() -> invokelatest(action, request, samples), request)
 end
 
 "Call `action` on the threads of the request's `\"openmp\"`, if it has that."
 function on_threads(action::F, request::Named) where {F}
-    lent = get(request, "openmp", nothing)
-    openmp = lent === nothing ?
-        OpenMP(C_NULL, 0) :
-        OpenMP(Ptr{Cvoid}((lent::Named)["launch"]::Int), (lent::Named)["threads"]::Int)
-    return OptProg.lending(action, openmp)
+    lent = get(request, "openmp", nothing)::Union{Nothing, Named}
+    lent === nothing && return OptProg.lending(action, OpenMP(C_NULL, 0))
+    return OptProg.lending(action, OpenMP(Ptr{Cvoid}(lent["launch"]::Int), lent["threads"]::Int))
 end
 
 """
 A layer's `"start"` is `nothing`, starting points, or with `"resume"` the state of an earlier
-solution. Its `"state"` is filled, as a `Keep`. With `"check"`, values that are not valid give `nothing`.
+solution. Its `"state"` is filled, as a `Keep`. With `"check"`, values that are not valid give
+`nothing`.
 """
-solve(request::Named) = on_rows(solve, request)
+solve(request::Named) = on_samples(solve, request)
 
-function solve(request::Named, rows::Rows{T}) where {T}
-    limits, check = Limits{T}(request["tol"]::Float64, request["max_iter"]::Int),
-        request["check"]::Bool
+function solve(request::Named, samples::Samples{T}) where {T}
+    stopping = Stopping{T}(request["tol"]::Float64, request["max_iter"]::Int)
+    check = request["check"]::Bool
     starts = Any[layer["start"] for layer in layers(request)]
     top = Ref{Any}()
     solution = with_prepared(request, T) do prepared
         each = invokelatest(parts, prepared)::Vector{Prepared{T}}
         top[] = getfield(last(each), :program)
-        check &&
-            !(is_finite(rows.x::Matrix{T}) && all(has_valid_parameters, each)) &&
+        if check && !(is_finite(samples.x::Matrix{T}) && all(has_valid_parameters, each))
             return nothing
+        end
         for index in (request["resume"]::Bool ? eachindex(each) : Base.OneTo(0))
-            n = invokelatest(OptProg.variable_count, each[index], rows)::Int
+            n = invokelatest(OptProg.variable_count, each[index], samples)::Int
             starts[index] = (starts[index]::Matrix{T})[1:min(n, end), :]
         end
         keep = whole(states(T, request))
-        found = invokelatest(OptProg.solve_rows, prepared, rows, limits, whole(starts), keep)
+        y0 = whole(starts)
+        found = invokelatest(OptProg.solve_samples, prepared, samples, stopping, y0, keep)
         check && !all(has_finite_weights, each) ? nothing : found
     end::Union{Nothing, Solution{T}}
     solution === nothing && return nothing
@@ -132,72 +114,70 @@ end
 
 "This costs nothing after a solve that has packed `B`."
 has_finite_weights(layer::PreparedProgram) = layer.weights === nothing || is_finite(layer.weights)
-has_finite_weights(layer::PreparedFlux) = layer.shared.B === nothing ||
-    is_finite(parent(layer.shared.B))
+has_finite_weights((; shared)::PreparedFlux) = shared.B === nothing || is_finite(parent(shared.B))
 
 "Where each part of each layer's state lies, as Python's `[start, stop]`."
-state_parts(request::Named) = on_rows(state_parts, request)
+state_parts(request::Named) = on_samples(state_parts, request)
 
-function state_parts(request::Named, rows::Rows{T}) where {T}
+function state_parts(request::Named, samples::Samples{T}) where {T}
     return with_prepared(request, T) do prepared
-        found, below = Any[], rows
+        found = Any[]
+        below = samples
         for layer in parts(prepared)
-            ranges, stop = Named(), 0
-            for (name, count) in invokelatest(OptProg.state_parts, layer, below)::Vector{Pair{
-                    Symbol,
-                    Int,
-                }}
+            sizes = invokelatest(OptProg.state_parts, layer, below)::Vector{Pair{Symbol, Int}}
+            ranges = Named()
+            stop = 0
+            for (name, count) in sizes
                 ranges[String(name)] = Any[stop, stop += count]
             end
             push!(found, ranges)
-            below = Rows(zeros(T, invokelatest(OptProg.output_count, layer, below)::Int, 0))
+            below = Samples(zeros(T, invokelatest(OptProg.output_count, layer, below)::Int, 0))
         end
         found
     end
 end
 
 """
-Fill each layer's `"gradients"`, and `"dx"` and `"d_limits"` unless they are `nothing`. Returns which
-rows failed.
+Fill each layer's `"gradients"`, and `"dx"` and `"d_constraints"` unless they are `nothing`. Returns
+which samples failed.
 """
-pullback(request::Named) = on_rows(pullback, request)
+pullback(request::Named) = on_samples(pullback, request)
 
-function pullback(request::Named, rows::Rows{T}) where {T}
-    dx, all = request["dx"], layers(request)
-    d_shared = whole(Shared{T}[shared(T, layer, "gradients") for layer in all])
-    d_inputs = dx === nothing ? Rows{T}() : Rows(dx::Matrix{T})
-    d_rows = OptProg.with_limits(d_inputs, row_limits(request, "d_limits"))
+function pullback(request::Named, samples::Samples{T}) where {T}
+    d_shared = whole(Shared{T}[shared(T, layer, "gradients") for layer in layers(request)])
+    dx = request["dx"]
+    d_inputs = dx === nothing ? Samples{T}() : Samples(dx::Matrix{T})
+    d_samples = OptProg.with_constraints(d_inputs, constraint_data(request, "d_constraints"))
     saved, dY = states(T, request), request["dy"]::Matrix{T}
     return with_prepared(request, T) do prepared
-        invokelatest(OptProg.pullback!, d_shared, d_rows, prepared, rows, saved, dY)
+        invokelatest(OptProg.pullback!, d_shared, d_samples, prepared, samples, saved, dY)
     end
 end
 
 function mean_loss(request::Named)
-    return first(
-        invokelatest(OptProg.mean_loss, build(request["loss"]::Named), request["y"])::Tuple,
-    )
+    loss = build(request["loss"]::Named)
+    return first(invokelatest(OptProg.mean_loss, loss, request["y"])::Tuple)
 end
 
 """
 `"trainer"` names `train!` or a function like it, and `"order"` counts from zero. `"tally"` has a
 vector of one entry for each field of `Tally`, which is updated even if the call is interrupted.
 """
-train(request::Named) = on_rows(train, request)
+train(request::Named) = on_samples(train, request)
 
-function train(request::Named, rows::Rows{T}) where {T}
-    cells, tally, all = request["tally"]::Named, Tally(), layers(request)
+function train(request::Named, samples::Samples{T}) where {T}
+    tally = Tally()
+    cells = request["tally"]::Named
     cell(name::Symbol) = cells[String(name)]::Vector{Float64}
     foreach(name -> invokelatest(setproperty!, tally, name, cell(name)[1]), fieldnames(Tally))
+    all = layers(request)
+    constraints(layer::Named) = layer === last(all) ? samples.constraints : ConstraintData()
     try
         return invokelatest(
             getfield(OptProg, Symbol(request["trainer"]::String)),
             Program[program(layer) for layer in all],
-            LayerState{T}[
-                layer_state(T, layer, layer === last(all) ? rows.limits : RowLimits())
-                for layer in all
-            ],
-            rows.x,
+            LayerState{T}[layer_state(T, layer, constraints(layer)) for layer in all],
+            samples.x,
             build(request["loss"]::Named),
             request["order"]::Vector{Int} .+ 1,
             request["rates"],
@@ -209,14 +189,14 @@ function train(request::Named, rows::Rows{T}) where {T}
     end
 end
 
-function layer_state(::Type{T}, layer::Named, limits::RowLimits) where {T}
+function layer_state(::Type{T}, layer::Named, constraints::ConstraintData) where {T}
     return LayerState{T}(
         params(T, layer["params"]::Named),
         params(T, layer["first"]::Named),
         params(T, layer["second"]::Named),
         layer["starts"]::Matrix{T},
         layer["input_scales"]::Vector{T},
-        limits,
+        constraints,
     )
 end
 

@@ -14,7 +14,7 @@ module Workloads
 # This code runs once, and only what it calls is worth compiling.
 Base.Experimental.@compiler_options compile = min optimize = 0 infer = false
 
-using ..OptProg: OptProg, Calls, Constrained, Policy, Program, RowLimits, TermSum
+using ..OptProg: OptProg, Calls, Constrained, Policy, Program, ConstraintData, TermSum
 using ..Calls: Named
 
 include("keep.jl")
@@ -46,7 +46,8 @@ end
 family(program::Program) = String(nameof(typeof(program)))
 family(program::TermSum) = program.hidden == 0 ? "TermSum" : "ManyVariables"
 
-# Rebuilt as a request would be: a part cannot add machine code to what this image has only inferred.
+# Rebuilt as a request would be: a part cannot add machine code to what this image has only
+# inferred.
 const EXAMPLES = Program[Calls.build(Calls.describe(program)) for program in examples()]
 const PRECISIONS = (Float32 = Float32, Float64 = Float64)
 const OTHERS = (

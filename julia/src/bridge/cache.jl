@@ -9,12 +9,13 @@ const MOST_KEPT = 16
 const MOST_BYTES = 2^25
 
 """
-Call `action` with `renew(kept)`, where `kept` is what that gave for the last request with this `key`,
-or `nothing`. It is out of the cache meanwhile, because a signal handler may make a call of its own,
-and an error leaves it out.
+Call `action` with `renew(kept)`, where `kept` is what that gave for the last request with this
+`key`, or `nothing`. It is out of the cache meanwhile, because a signal handler may make a call of
+its own, and an error leaves it out.
 """
 function with_kept(action::F, renew::G, key::String) where {F, G}
-    position, before = findlast(entry -> entry.first == key, KEPT), Base.gc_bytes()
+    before = Base.gc_bytes()
+    position = findlast(entry -> entry.first == key, KEPT)
     prepared = renew(position === nothing ? nothing : popat!(KEPT, position).second)
     result = invokelatest(action, prepared)
     Base.gc_bytes() - before <= MOST_BYTES && push!(KEPT, Pair{String, Any}(key, prepared))
@@ -27,7 +28,10 @@ function with_prepared(action::F, request::Named, ::Type{T}) where {F, T}
     all = layers(request)
     arrays = Shared{T}[shared(T, layer, "params") for layer in all]
     function renew(@nospecialize(kept))
-        kept === nothing || (invokelatest(OptProg.reload!, kept, whole(arrays)); return kept)
+        if kept !== nothing
+            invokelatest(OptProg.reload!, kept, whole(arrays))
+            return kept
+        end
         each = Prepared{T}[
             invokelatest(OptProg.prepare, program(all[index]), arrays[index], T)::Prepared{T}
             for index in eachindex(all)

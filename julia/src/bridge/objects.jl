@@ -4,18 +4,19 @@
 function build(fields::Named, own::Bool = false)
     kind = fields["kind"]::String
     isdefined(OptProg, Symbol(kind)) || throw(ArgumentError("Julia has no type $kind"))
-    type, values = invokelatest(getglobal, OptProg, Symbol(kind)), Any[]
+    type = invokelatest(getglobal, OptProg, Symbol(kind))
     names = invokelatest(field_names, type)::Vector{String}
-    length(fields) == length(names) + 1 && all(name -> haskey(fields, name), names) ||
-        throw(ArgumentError(
-            "a $kind has the fields $(join(names, ", ")), not $(join(keys(fields), ", "))",
-        ))
-    for name in names
-        value = fields[name]
-        value isa Named && (value = build(value, own))
-        push!(values, own && value isa Array ? invokelatest(copy, value) : value)
+    if length(fields) != length(names) + 1 || !all(name -> haskey(fields, name), names)
+        expected, given = join(names, ", "), join(keys(fields), ", ")
+        throw(ArgumentError("a $kind has the fields $expected, not $given"))
     end
-    return invokelatest(type, values...)
+    return invokelatest(type, Any[field_value(fields[name], own) for name in names]...)
+end
+
+function field_value(@nospecialize(value), own::Bool)
+    value isa Named && return build(value, own)
+    value isa Vector{Any} && return Any[field_value(entry, own) for entry in value]
+    return own && value isa Array ? invokelatest(copy, value) : value
 end
 
 function field_names(@nospecialize(type))
@@ -25,12 +26,11 @@ end
 "What Python would send for `value`."
 describe(value::Union{Number, String, Array{<:Number}}) = value
 describe(lists::Vector{Vector{Int}}) = Any[Any[list...] for list in lists]
+describe(objects::Vector{Any}) = Any[describe(object) for object in objects]
 
 function describe(object)
-    fields = Named(
-        String(name) => describe(getfield(object, name))
-        for name in propertynames(object)
-    )
+    names = propertynames(object)
+    fields = Named(String(name) => describe(getfield(object, name)) for name in names)
     fields["kind"] = String(nameof(typeof(object)))
     return fields
 end

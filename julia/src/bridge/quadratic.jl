@@ -1,4 +1,5 @@
-# The entry points for `solve_qp`. The request's `"data"` and `"gradients"` are each a `QuadraticData`.
+# The entry points for `solve_qp`. The request's `"data"` and `"gradients"` are each a
+# `QuadraticData`.
 
 function quadratic_data(arrays::Named)
     matrix(name::String) = arrays[name]::Matrix{Float64}
@@ -7,43 +8,43 @@ function quadratic_data(arrays::Named)
 end
 
 function on_batch(action::F, request::Named) where {F}
-    data, smoothing = quadratic_data(request["data"]::Named), request["smoothing"]::Float64
-    rows, narrow = request["rows"]::Int, request["narrow"]::Bool
+    data = quadratic_data(request["data"]::Named)
+    smoothing = request["smoothing"]::Float64
+    count = request["samples"]::Int
+    narrow = request["narrow"]::Bool
     relative = request["errors"]::Vector{Float64}
     errors = RelativeErrors(ntuple(k -> relative[k], fieldcount(RelativeErrors))...)
     renew(@nospecialize(kept)) = kept === nothing ? PreparedQuadratic(smoothing) : kept
     return with_kept(renew, request["key"]::String) do prepared
-        on_threads(
-            () -> action(QuadraticBatch(prepared::PreparedQuadratic, data, rows, errors, narrow)),
-            request,
-        )
+        batch = QuadraticBatch(prepared::PreparedQuadratic, data, count, errors, narrow)
+        on_threads(() -> action(batch), request)
     end
 end
 
 """
-A solution's `"y"`, `"status"` and `"state"`, and its other arrays if the request asks for `"all"`. Or
-the first `"row"` whose `"argument"` has a `"fault"`.
+A solution's `"y"`, `"status"` and `"state"`, and its other arrays if the request asks for `"all"`.
+Or the first `"sample"` whose `"argument"` has a `"fault"`.
 """
 function solve_qp(request::Named)
     return on_batch(request) do batch
-        solution, fault = OptProg.solve(batch), OptProg.first_fault(batch)
-        fault === nothing ||
-            return Named("row" => fault[1] - 1, "argument" => fault[2], "fault" => fault[3])
-        (; y, state, status, ray, objective, primal_residual, dual_residual, gap, iterations) = solution
+        solution = OptProg.solve(batch)
+        fault = OptProg.first_fault(batch)
+        if fault !== nothing
+            return Named("sample" => fault[1] - 1, "argument" => fault[2], "fault" => fault[3])
+        end
+        (; y, status, state) = solution
         found = Named("y" => y, "status" => map(UInt8, status), "state" => state)
         request["all"]::Bool || return found
-        for (name, array) in pairs(
-                (; ray, objective, primal_residual, dual_residual, gap, iterations),
-            )
-            found[String(name)] = array
+        for name in (:ray, :objective, :primal_residual, :dual_residual, :gap, :iterations)
+            found[String(name)] = getfield(solution, name)
         end
         found
     end
 end
 
 function pullback_qp(request::Named)
-    gradients, state = quadratic_data(request["gradients"]::Named),
-        request["state"]::Matrix{Float64}
+    gradients = quadratic_data(request["gradients"]::Named)
+    state = request["state"]::Matrix{Float64}
     dY = request["dy"]::Matrix{Float64}
     on_batch(batch -> OptProg.pullback!(gradients, batch, state, dY), request)
     return nothing

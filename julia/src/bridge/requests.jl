@@ -12,11 +12,18 @@ function example_layer(T::Type, program::Program)
     return layer
 end
 
+"A loss of the given `type` with the targets `Y`. Each of its options is one."
+function example_loss(type::Type, Y::Matrix{T}) where {T}
+    type === OptProg.CrossEntropy && return keep(type{T}, [0], 2, 0, T[])
+    example(option::Type) = option <: Vector ? ones(T, size(Y, 1)) : one(option)
+    options = map(example, fieldtypes(type{T})[3:end])
+    return keep(type, Y, T[], options...)
+end
+
 "An array for each field of `type`."
-filled(array, type::Type) = Named(
-    String(name) => array(fieldtype(type, name))
-    for name in fieldnames(type)
-)
+function filled(array, type::Type)
+    return Named(String(name) => array(fieldtype(type, name)) for name in fieldnames(type))
+end
 
 "Without `reverse`, leave out `pullback` and the line search."
 function exercise(T::Type, programs::Vector{Program}, reverse::Bool = true)
@@ -28,8 +35,8 @@ function exercise(T::Type, programs::Vector{Program}, reverse::Bool = true)
     request["order"], request["rates"] = [0], [0.01]
     request["options"] = Calls.describe(keep(OptProg.TrainingOptions, 1, 0.01, 0.0, 0.0, 0, Inf))
     if last(programs) isa Constrained
-        request["limits"] = filled(_ -> ones(1, 1), RowLimits)
-        request["d_limits"] = filled(_ -> ones(1, 1), RowLimits)
+        request["constraints"] = filled(_ -> ones(1, 1), ConstraintData)
+        request["d_constraints"] = filled(_ -> ones(1, 1), ConstraintData)
     end
     for X in (Y, Calls.describe(keep(OptProg.SparseRows, 2, [0, 1], Int32[0], T[1])))
         request["x"] = X
@@ -45,11 +52,7 @@ function exercise(T::Type, programs::Vector{Program}, reverse::Bool = true)
             keep(Calls.solve, request)
             reversible && keep(Calls.pullback, request)
         end
-        for loss in (
-                keep(OptProg.CrossEntropy{T}, [0], 2, 0, T[]),
-                keep(OptProg.SquaredError, Y, T[]),
-                keep(OptProg.BinaryCrossEntropy, Y, T[]),
-            )
+        for loss in [example_loss(type, Y) for type in OptProg.LOSSES]
             request["loss"] = Calls.describe(loss)
             loss isa OptProg.CrossEntropy && (request["loss"]["smoothing"] = 0.0)
             for trainer in (reversible ? ["train!", "line_search!"] : ["train!"])
@@ -66,7 +69,7 @@ function exercise_core(T::Type, reverse::Bool)
     program = first(OptProg.examples(TermSum))
     exercise(T, Program[program], reverse)
     exercise(T, Program[program, program], reverse)
-    # Only a team of several threads calls these by their own types.
+    # Only a pool of several threads calls these by their own types.
     reverse && return keep_kernels(OptProg.Reversing{T}, [:reverse_item!, :add_panel!])
     keep_kernels(OptProg.InputWeights{T}, [:pack_item!])
     keep_kernels(OptProg.LazyAdam{T}, [:catch_up_part!, :multiply_part!])
@@ -79,7 +82,8 @@ end
 "A constrained solver asks an energy for this only on problems that are larger or harder."
 function exercise_products(T::Type)
     for energy in subtypes_of(OptProg.Energy)
-        energy isa UnionAll && keep(precompile, OptProg.ask_product, (OptProg.Saddle{T}, energy{T}))
+        energy isa UnionAll &&
+            keep(precompile, OptProg.opaque_product!, (OptProg.OpaqueEnergy{T}, energy{T}))
     end
     return nothing
 end
@@ -94,7 +98,7 @@ end
 function exercise_quadratic()
     data() = filled(type -> ones(fill(1, ndims(type))...), OptProg.QuadraticData)
     request = Named("key" => "", "data" => data(), "gradients" => data(), "dy" => ones(1, 1))
-    push!(request, "all" => true, "rows" => 1, "smoothing" => 0.5)
+    push!(request, "all" => true, "samples" => 1, "smoothing" => 0.5)
     push!(request, "errors" => fill(eps(), 5), "narrow" => true)
     request["data"]["lower"][1] = 0
     request["state"] = keep(Calls.solve_qp, request)["state"]

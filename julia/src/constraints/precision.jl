@@ -1,5 +1,5 @@
 # How far rounding may have moved the numbers that state a constraint. The rule's constants are in
-# `defaults.toml`, and Python's `constraints/precision.py` applies the same ones.
+# `defaults.toml`, and Python applies the same ones.
 
 const ROUNDINGS = Float64(default("precision", "roundings"))
 const SMALLEST_OPERAND = Float64(default("precision", "smallest_operand"))
@@ -10,17 +10,17 @@ relative_error(::Type{Float32}) = ROUNDINGS * eps(Float32)
 relative_error(::Type{Float16}) = Float64(eps(Float16))
 
 """
-How far rounding may have moved a `limit` whose type has the given `relative` error.
+How far rounding may have moved a `bound` whose type has the given `relative` error.
 
 A difference that should be zero, such as `0.3 - 0.1 - 0.2`, comes out as a few times the spacing of
-its operands. Such a limit is all error. Its few significant bits tell it from one in small units.
+its operands. Such a bound is all error. Its few significant bits tell it from one in small units.
 """
-function limit_error(limit::Float64, relative::Float64)
-    isfinite(limit) || return 0.0
+function bound_error(bound::Float64, relative::Float64)
+    isfinite(bound) || return 0.0
     spacing = SMALLEST_OPERAND * relative / ROUNDINGS
-    is_remainder = abs(limit) <= relative && isinteger(limit / spacing)
-    return is_remainder ? abs(limit) : relative * abs(limit)
+    is_remainder = abs(bound) <= relative && isinteger(bound / spacing)
+    return is_remainder ? abs(bound) : relative * abs(bound)
 end
 
-"The errors of an array of `limits`, or of one number, by the type in which it was given."
-limit_errors(limits) = limit_error.(Float64.(limits), relative_error(eltype(limits)))
+"The errors of an array of `bounds`, or of one number, by the type in which it was given."
+bound_errors(bounds) = bound_error.(Float64.(bounds), relative_error(eltype(bounds)))

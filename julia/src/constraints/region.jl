@@ -1,93 +1,110 @@
 """
     lower ≤ G y ≤ upper
 
-The `FeasibleSet` of one row of data, where each row of `G` is zero or has length one. `blur` is the
-size of what centring took off a limit. The rows that are mostly full are in `dense` too, for speed.
+The feasible region of one sample: its `set`, with the sample's own bounds and coefficients, and
+with each row of `G` scaled to length one or left at zero. The errors are the set's, in these units.
 
-`lower_error` and `upper_error` are the set's, in these units, and `matrix_error` is the relative error
-of the entries of `G`. `moved` says that limits have given way within those errors.
+The rows of `G` that are mostly full are kept in `dense` too, for quicker products.
 """
-mutable struct Region
+Base.@kwdef mutable struct Region
     const set::FeasibleSet
     const G::SparseRows{Float64}
-    const lower::Vector{Float64}
-    const upper::Vector{Float64}
-    const lower_error::Vector{Float64}
-    const upper_error::Vector{Float64}
-    const lengths::Vector{Float64} # of the rows of A
-    const shifts::Vector{Float64}
-    const blur::Vector{Float64}
-    const varied::Vector{Int} # the rows that have varying entries
+    const lower::Vector{Float64} = zero(set.lower)
+    const upper::Vector{Float64} = zero(lower)
+    const lower_error::Vector{Float64} = zero(lower)
+    const upper_error::Vector{Float64} = zero(lower)
+    const lengths::Vector{Float64} = zero(lower) # of the rows of A
+    const origin_values::Vector{Float64} = zero(lower) # G origin, which is taken off the bounds
+    const origin_terms::Vector{Float64} = zero(lower) # |G| |origin|, for the rounding error of that
+    const varying::Vector{Int} # the constraints in which a sample has coefficients of its own
+    const simple::Vector{Int} # the simple bounds, which are constraints on a single variable
     const sparse_rows::Vector{Int}
-    const bounds::Vector{Int} # those of them that limit a single variable
     const dense_rows::Vector{Int}
     const places::Vector{Int} # of each row among the dense ones, or 0
-    const dense::Matrix{Float64}
-    const turned::Matrix{Float64} # the transpose of `dense`
-    const gathered::Vector{Float64}
-    matrix_error::Float64
-    changed::Bool
-    moved::Bool
+    const dense::Matrix{Float64} = zeros(padded(Float64, length(dense_rows)), size(G, 1))
+    const transposed::Matrix{Float64} = zeros(padded(Float64, size(G, 1)), length(dense_rows))
+    const gathered::Vector{Float64} = zeros(size(dense, 1))
+    matrix_error::Float64 = relative_error(Float64) # of the entries of G, relative to each
+    changed::Bool = true # whether bounds were loaded since its centre was found
+    relaxed::Bool = false # whether bounds that conflict by rounding have been moved
 end
 
 function Region(set::FeasibleSet, n::Int)
-    (; A, varying) = set
+    A = set.A
     m = size(A, 2)
-    length(set.origin) in (0, size(A, 1)) &&
+    fits = length(set.origin) in (0, size(A, 1)) &&
         size(A, 1) <= n &&
         all(==(m) ∘ length, (set.lower, set.upper, set.lower_error, set.upper_error)) &&
-        all(j -> 0 <= j < size(A, 1), A.indices) ||
-        throw(DimensionMismatch("the constraints do not fit $n variables"))
+        all(j -> 0 <= j < size(A, 1), A.indices)
+    fits || throw(DimensionMismatch("the constraints do not fit $n variables"))
     is_dense(i) = length(entries(A, i)) > max(n ÷ 4, 1)
     dense_rows = filter(is_dense, 1:m)
-    height = padded(Float64, length(dense_rows))
-    region = Region(
+    region = Region(;
         set,
-        SparseRows(n, A.offsets, A.indices, copy(A.values)),
-        (zeros(m) for _ in 1:7)...,
-        unique!(Int[searchsortedlast(A.offsets, k) for k in varying]),
-        filter(!is_dense, 1:m),
-        filter(i -> length(entries(A, i)) == 1, 1:m),
+        G = SparseRows(n, A.offsets, A.indices, copy(A.values)),
+        varying = unique!(Int[searchsortedlast(A.offsets, k) for k in set.varying]),
+        simple = filter(i -> length(entries(A, i)) == 1, 1:m),
+        sparse_rows = filter(!is_dense, 1:m),
         dense_rows,
-        Int[is_dense(i) * searchsortedfirst(dense_rows, i) for i in 1:m],
-        zeros(height, n),
-        zeros(padded(Float64, n), length(dense_rows)),
-        zeros(height),
-        relative_error(Float64),
-        true,
-        false,
+        places = Int[is_dense(i) ? searchsortedfirst(dense_rows, i) : 0 for i in 1:m]
     )
     foreach(i -> normalise!(region, i), 1:m)
-    return load_limits!(region, RowLimits(), 0)
+    return load_sample!(region, ConstraintData(), 0)
 end
 
+"The number of constraints."
 Base.length(region::Region) = length(region.lower)
 
-"Whether row `i` limits a single variable."
-is_bound(region::Region, i::Int) = @inbounds region.G.offsets[i + 1] == region.G.offsets[i] + 1
+variables(region::Region) = size(region.G, 1)
 
-"The variable that a bound limits, and its coefficient."
-function bounded(region::Region, i::Int)
+is_equality(region::Region, i::Int) = @inbounds region.lower[i] == region.upper[i]
+
+"Whether constraint `i` is a simple bound."
+is_simple(region::Region, i::Int) = @inbounds region.G.offsets[i + 1] == region.G.offsets[i] + 1
+
+"The variable of the simple bound `i`, and its coefficient, which is 1, -1 or 0."
+function bounded_variable(region::Region, i::Int)
     k = @inbounds region.G.offsets[i] + 1
     return @inbounds region.G.indices[k] + 1, region.G.values[k]
 end
 
-is_equality(region::Region, i::Int) = @inbounds region.lower[i] == region.upper[i]
+"One inequality: the upper side of constraint `index` if `sign` is 1, and its lower side if that is -1."
+struct Side
+    index::Int
+    sign::Float64
+end
 
+const NO_SIDE = Side(0, 0)
+
+"The vector of `bounds`, which has the fields `lower` and `upper`, that holds the bound of `side`."
+bounds_of(bounds, side::Side) = side.sign > 0 ? bounds.upper : bounds.lower
+bound(bounds, side::Side) = bounds_of(bounds, side)[side.index]
+
+"How far the constraint's `value` is inside the bound of `side`."
+slack(bounds, side::Side, value::Float64) = side.sign * (bound(bounds, side) - value)
+
+"How far rounding can move `Gᵢ y - bound`, when the terms of `Gᵢ y` have the total size `terms`."
+function rounding_error(region::Region, i::Int, terms::Float64, bound::Float64)
+    return (2 + sqrt(length(entries(region.G, i)))) * eps() * (terms + abs(bound))
+end
+
+"Scale row `i` of `G` to length one, and renew what is derived from it."
 function normalise!(region::Region, i::Int)
-    (; G, set, dense, turned), place = region, region.places[i]
+    (; G, set, dense, transposed) = region
     checkpoint(length(dense))
     values = view(G.values, entries(G, i))
     size = safe_length(inner(values, values), values)
-    values ./= region.lengths[i] = size == 0 ? 1.0 : size
+    region.lengths[i] = size == 0 ? 1.0 : size
+    values ./= region.lengths[i]
     if !isempty(set.origin)
-        region.shifts[i], region.blur[i] = multiply_row(G, i, set.origin),
-            row_size(G, i, set.origin)
+        region.origin_values[i] = multiply_row(G, i, set.origin)
+        region.origin_terms[i] = row_size(G, i, set.origin)
     end
+    place = region.places[i]
     place == 0 && return nothing
     @inbounds for k in entries(G, i)
         j = G.indices[k] + 1
-        dense[place, j] = turned[j, place] = G.values[k]
+        dense[place, j] = transposed[j, place] = G.values[k]
     end
     return nothing
 end
@@ -105,35 +122,35 @@ function load_matrix!(region::Region, A::Matrix{Float64}, unit::F = Returns(1.0)
     return region
 end
 
-function load_limits!(region::Region, limits::RowLimits, row::Int)
+"Take the coefficients and the bounds of one `sample`."
+function load_sample!(region::Region, data::ConstraintData, sample::Int)
     (; set, G, lengths) = region
-    if !isempty(limits.coefficients)
-        for i in region.varied, k in entries(G, i)
+    if !isempty(data.coefficients)
+        for i in region.varying, k in entries(G, i)
             G.values[k] = set.A.values[k]
         end
-        foreach(
-            k -> G.values[set.varying[k] + 1] = limits.coefficients[k, row],
-            eachindex(set.varying),
-        )
-        foreach(i -> normalise!(region, i), region.varied)
+        for (place, k) in enumerate(set.varying)
+            G.values[k + 1] = data.coefficients[place, sample]
+        end
+        foreach(i -> normalise!(region, i), region.varying)
     end
     function load!(to::Vector{Float64}, shared::Vector{Float64}, own::Matrix{Float64})
-        isempty(own) ?
-            copyto!(to, shared) :
-            copyto!(to, 1, own, (min(row, size(own, 2)) - 1) * size(own, 1) + 1, length(to))
-        return to
+        isempty(own) && return copyto!(to, shared)
+        return copy_columns!(to, 1, own, min(sample, size(own, 2)), length(to))
     end
-    load!(region.lower_error, set.lower_error, limits.lower_error) ./= lengths
-    load!(region.upper_error, set.upper_error, limits.upper_error) ./= lengths
-    lower = load!(region.lower, set.lower, limits.lower)
-    return set_limits!(region, lower, load!(region.upper, set.upper, limits.upper))
+    load!(region.lower_error, set.lower_error, data.lower_error) ./= lengths
+    load!(region.upper_error, set.upper_error, data.upper_error) ./= lengths
+    lower = load!(region.lower, set.lower, data.lower)
+    upper = load!(region.upper, set.upper, data.upper)
+    return set_bounds!(region, lower, upper)
 end
 
-"Take the limits `lower` and `upper` on the rows of `A`."
-function set_limits!(region::Region, lower::Vector{Float64}, upper::Vector{Float64})
-    region.lower .= lower ./ region.lengths .- region.shifts
-    region.upper .= upper ./ region.lengths .- region.shifts
-    region.changed, region.moved = true, false
+"Take `lower` and `upper`, which are bounds on the rows of `A` as it was stated."
+function set_bounds!(region::Region, lower::Vector{Float64}, upper::Vector{Float64})
+    region.lower .= lower ./ region.lengths .- region.origin_values
+    region.upper .= upper ./ region.lengths .- region.origin_values
+    region.changed = true
+    region.relaxed = false
     return region
 end
 
@@ -141,17 +158,22 @@ end
 @inline function multiply_row(region::Region, i::Int, y::Vector{Float64})
     place = @inbounds region.places[i]
     place == 0 && return multiply_row(region.G, i, y)
-    return @inbounds inner(view(region.turned, 1:size(region.G, 1), place), y)
+    return @inbounds inner(view(region.transposed, 1:variables(region), place), y)
 end
 
 "`x += α Gᵢ'`"
 @inline function add_row!(x::Vector{Float64}, region::Region, i::Int, α::Float64)
     place = @inbounds region.places[i]
     place == 0 && return add_row!(x, region.G, i, α)
-    @inbounds @simd ivdep for j in 1:size(region.G, 1)
-        x[j] = muladd(α, region.turned[j, place], x[j])
+    @inbounds @simd ivdep for j in 1:variables(region)
+        x[j] = muladd(α, region.transposed[j, place], x[j])
     end
     return x
+end
+
+"`a = sign Gᵢ'`, for a padded `a`."
+function normal!(a::Vector{Float64}, region::Region, i::Int, sign::Float64 = 1.0)
+    return add_row!(fill!(a, 0), region, i, sign)
 end
 
 "`out = G y`"
@@ -168,6 +190,7 @@ function multiply_rows!(out::Vector{Float64}, region::Region, y::Vector{Float64}
     return out
 end
 
+"The entries of `w` that belong to the dense rows, padded with zeros."
 function gather!(region::Region, w::Vector{Float64})
     @inbounds for (place, i) in enumerate(region.dense_rows)
         region.gathered[place] = w[i]
@@ -185,7 +208,7 @@ end
 
 "`H += G' diag(D) G`, on and below the diagonal."
 function add_gram!(H::Matrix{Float64}, region::Region, D::Vector{Float64})
-    G = region.G
+    (; G, transposed) = region
     for i in region.sparse_rows, k in entries(G, i)
         checkpoint(length(entries(G, i)))
         add_row!(view(H, :, G.indices[k] + 1), G, i, D[i] * G.values[k])
@@ -193,21 +216,8 @@ function add_gram!(H::Matrix{Float64}, region::Region, D::Vector{Float64})
     any(i -> D[i] != 0, region.dense_rows) || return H
     weights = gather!(region, D)
     for first in 1:PANEL:size(H, 2)
-        checkpoint(length(region.turned))
-        add_outers!(H, region.turned, k -> @inbounds(weights[k]), size(region.turned, 2), first)
+        checkpoint(length(transposed))
+        add_outers!(H, transposed, k -> @inbounds(weights[k]), size(transposed, 2), first)
     end
     return H
 end
-
-"How far rounding can move `Gᵢ y - limit`, when the terms of `Gᵢ y` have the total `size`."
-function rounding(region::Region, i::Int, size::Float64, limit::Float64)
-    return (2 + sqrt(length(entries(region.G, i)))) * eps() * (size + abs(limit))
-end
-
-"`a = sign Gᵢ'`, for a padded `a`."
-normal!(a::Vector{Float64}, region::Region, i::Int, sign::Float64 = 1.0) = add_row!(
-    fill!(a, 0),
-    region,
-    i,
-    sign,
-)

@@ -30,7 +30,7 @@ end
 
 "What the threads of one OpenMP parallel region share. The `caller` runs `body`, and the rest work."
 mutable struct ParallelRegion
-    const team::Team
+    const pool::ThreadPool
     const body::Any
     const caller::Task
     @atomic arrived::Int
@@ -44,19 +44,19 @@ function visit(address::Ptr{Cvoid})
     region = unsafe_pointer_to_objref(address)::ParallelRegion
     if current_task() === region.caller
         try
-            region.result = invokelatest(run_as_caller, region.body, region.team)
+            region.result = invokelatest(run_as_caller, region.body, region.pool)
         catch failure
             region.failure = failure
         end
     else
         worker = @atomic region.arrived += 1
-        worker <= length(region.team.queues) && run_as_worker(region.team, worker)
+        worker <= length(region.pool.queues) && run_as_worker(region.pool, worker)
     end
     return nothing
 end
 
-function with_lent_threads(@nospecialize(f), team::Team)
-    region = ParallelRegion(team, f, current_task(), 1, nothing, nothing)
+function with_lent_threads(@nospecialize(f), pool::ThreadPool)
+    region = ParallelRegion(pool, f, current_task(), 1, nothing, nothing)
     callback = @cfunction(visit, Cvoid, (Ptr{Cvoid},))
     GC.@preserve region launch(HOST_OPENMP[], callback, pointer_from_objref(region))
     region.failure === nothing || throw(region.failure)

@@ -7,7 +7,7 @@ mutable struct WorkQueue
     const padding::NTuple{15, Int64} # against false sharing
 end
 
-mutable struct Team
+mutable struct ThreadPool
     const queues::Vector{WorkQueue}
     const common::WorkQueue
     kernel::Any
@@ -26,24 +26,24 @@ function assign!(queue::WorkQueue, items::UnitRange{Int})
 end
 
 """
-    with_team(f, size)
+    with_pool(f, size)
 
-Call `f(team)` with up to `size` threads, the caller's among them. The caller never waits for a
+Call `f(pool)` with up to `size` threads, the caller's among them. The caller never waits for a
 worker that holds no item, so a thread that starts late, or never, cannot block it.
 """
-function with_team(f::F, size::Int) where {F}
+function with_pool(f::F, size::Int) where {F}
     queues = [WorkQueue() for _ in 1:min(size, Threads.nthreads())]
-    team = Team(queues, WorkQueue(), nothing, nothing, nothing, 0, false)
-    length(queues) > 1 && can_borrow() && return with_lent_threads(f, team)
-    foreach(worker -> enlist(team, worker), 2:length(queues))
-    return run_as_caller(f, team)
+    pool = ThreadPool(queues, WorkQueue(), nothing, nothing, nothing, 0, false)
+    length(queues) > 1 && can_borrow() && return with_lent_threads(f, pool)
+    foreach(worker -> enlist(pool, worker), 2:length(queues))
+    return run_as_caller(f, pool)
 end
 
-@noinline function run_as_caller(f::F, team::Team) where {F}
+@noinline function run_as_caller(f::F, pool::ThreadPool) where {F}
     try
-        return without_subnormals(() -> f(team))
+        return without_subnormals(() -> f(pool))
     finally
-        @atomic team.stopped = true
+        @atomic pool.stopped = true
     end
 end
 
@@ -59,31 +59,31 @@ function without_subnormals(f)
 end
 
 """
-    parallel(kernel, team, subject, count, others = 0)
+    parallel(kernel, pool, subject, count, others = 0)
 
 Call `kernel(subject, item, worker)` for each item of `1:(count + others)`. A worker gets the same
 part of the first `count` in every phase, since its cache still holds their data, and steals from
 other workers once it is done. The `others` belong to no worker, and are started first.
 """
-function parallel(kernel::F, team::Team, subject, count::Int, others::Int = 0) where {F}
-    workers = length(team.queues)
+function parallel(kernel::F, pool::ThreadPool, subject, count::Int, others::Int = 0) where {F}
+    workers = length(pool.queues)
     if workers == 1 || count + others == 1
         foreach(item -> kernel(subject, item, 1), 1:(count + others))
         return nothing
     end
-    team.kernel, team.subject = kernel, subject
-    @atomic team.unfinished = count + others
-    assign!(team.common, (count + 1):(count + others))
-    for (worker, queue) in enumerate(team.queues)
+    pool.kernel, pool.subject = kernel, subject
+    @atomic pool.unfinished = count + others
+    assign!(pool.common, (count + 1):(count + others))
+    for (worker, queue) in enumerate(pool.queues)
         assign!(queue, portion(count, workers, worker))
     end
     idle = 0
-    while (@atomic team.unfinished) > 0
-        idle = run_item!(team, 1) ? 0 : pause(idle)
+    while (@atomic pool.unfinished) > 0
+        idle = run_item!(pool, 1) ? 0 : pause(idle)
         # Only the caller can poll for an interrupt, which a worker on a long sample must learn of.
         idle > SPINS && should_stop()
     end
-    team.failure === nothing || throw(team.failure)
+    pool.failure === nothing || throw(pool.failure)
     return nothing
 end
 
@@ -92,31 +92,31 @@ function portion(count::Int, parts::Int, index::Int)
     return ((index - 1) * count ÷ parts + 1):(index * count ÷ parts)
 end
 
-enlist(team::Team, worker::Int) = Threads.@spawn run_as_worker(team, worker)
+enlist(pool::ThreadPool, worker::Int) = Threads.@spawn run_as_worker(pool, worker)
 
-function run_as_worker(team::Team, worker::Int)
+function run_as_worker(pool::ThreadPool, worker::Int)
     return without_subnormals() do
         idle = 0
-        while !(@atomic team.stopped)
-            idle = run_item!(team, worker) ? 0 : pause(idle)
+        while !(@atomic pool.stopped)
+            idle = run_item!(pool, worker) ? 0 : pause(idle)
         end
     end
 end
 
 "Run one item, from the common queue, the worker's own, or another's. Return whether there was one."
-function run_item!(team::Team, worker::Int)
-    (; queues, common) = team
+function run_item!(pool::ThreadPool, worker::Int)
+    (; queues, common) = pool
     for offset in 0:length(queues)
         queue = offset == 0 ? common : queues[mod1(worker + offset - 1, length(queues))]
         item = claim!(queue, offset <= 1)
         item == 0 && continue
         try
             # The phase cannot end while this item is open, so both fields still belong to it.
-            team.failure === nothing && team.kernel(team.subject, item, worker)
+            pool.failure === nothing && pool.kernel(pool.subject, item, worker)
         catch failure
-            team.failure = failure
+            pool.failure = failure
         end
-        @atomic team.unfinished -= 1
+        @atomic pool.unfinished -= 1
         return true
     end
     return false

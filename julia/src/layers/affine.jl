@@ -19,7 +19,8 @@ function InputWeights(B::Weights{T}) where {T}
 end
 
 function reload!(weights::InputWeights{T}, B::Weights{T}) where {T}
-    weights.B, weights.packed = B, false
+    weights.B = B
+    weights.packed = false
     fill!(weights.finite, false)
     return nothing
 end
@@ -37,10 +38,10 @@ function spare_panel!(weights::InputWeights, worker::Int)
     return weights.spare[worker]
 end
 
-function pack!(weights::InputWeights, team::Team)
+function pack!(weights::InputWeights, pool::ThreadPool)
     weights.packed && return nothing
     isempty(weights.panels) && (weights.panels = new_panels(weights.B))
-    parallel(pack_item!, team, weights, length(weights.panels))
+    parallel(pack_item!, pool, weights, length(weights.panels))
     weights.packed = true
     return nothing
 end
@@ -49,7 +50,7 @@ function pack_item!(weights::InputWeights, index::Int, ::Int)
     return pack_panel!(weights.panels[index], weights, index)
 end
 
-"`Z` and `V` are the layer's. `dX` has no rows unless it is wanted, and `sums` gather `dB`."
+"The front end of one layer, whose `Z` and `V` it shares. `dX` is empty unless it is wanted."
 mutable struct Affine{T}
     const weights::InputWeights{T}
     const batch::Batch{T}
@@ -57,7 +58,7 @@ mutable struct Affine{T}
     const V::Matrix{T}
     const scratch::Vector{Matrix{T}}
     dX::Matrix{T}
-    sums::Panels{T}
+    sums::Panels{T} # the gradient of `B`, over several blocks of samples
 end
 
 function Affine(weights::InputWeights{T}, batch::Batch{T}, Z::Matrix{T}, V::Matrix{T}) where {T}
@@ -87,8 +88,8 @@ function panel_piece(front::Affine, item::Int, count::Int)
 end
 
 "`Z = B X` for the gathered batch, which is also made ready for `each_gradient`."
-function multiply!(front::Affine, team::Team)
-    return parallel(multiply_item!, team, front, panel_items(front), Int(front.batch.sparse))
+function multiply!(front::Affine, pool::ThreadPool)
+    return parallel(multiply_item!, pool, front, panel_items(front), Int(front.batch.sparse))
 end
 
 function multiply_item!(front::Affine, item::Int, ::Int)

@@ -1,5 +1,5 @@
-# The two kinds of data: what all rows share, and what each row has of its own. The gradients of
-# each kind go into the same type, which then holds only the arrays that are wanted.
+# The two kinds of data: what all samples share, and what each sample has of its own. The gradients
+# of each kind go into the same type, which then holds only the arrays that are wanted.
 
 const Params{T} = Dict{Symbol, Array{T}}
 
@@ -22,7 +22,8 @@ Shared{T}(shared::Shared{T}) where {T} = shared
 
 function Shared{T}(arrays) where {T}
     @nospecialize arrays
-    B, parameters = nothing, Params{T}()
+    B = nothing
+    parameters = Params{T}()
     for (name, array) in pairs(arrays)
         if Symbol(name) === :B
             B = array isa Weights{T} ? array : convert(Matrix{T}, array)
@@ -37,60 +38,63 @@ Base.isempty(shared::Shared) = shared.B === nothing && isempty(shared.parameters
 
 function named(shared::Shared)
     arrays = Dict{Symbol, Any}(shared.parameters)
-    shared.B === nothing || (arrays[:B] = shared.B)
-    return arrays
+    return shared.B === nothing ? arrays : push!(arrays, :B => shared.B)
 end
 
 """
-The data of `count` rows, which lie along the last axis of each array. They have either inputs `x`
-for the front end or offsets `z`, their own values of any `parameters` that are not shared, and
-perhaps their own `limits`.
+The data of `count` samples, which lie along the last axis of each array. They have either inputs
+`x` for the front end or offsets `z`, their own values of any `parameters` that are not shared, and
+perhaps their own bounds and coefficients in `constraints`.
 """
-struct Rows{T}
-    count::Int
-    x::Union{Nothing, Inputs{T}}
-    z::Matrix{T}
-    parameters::Dict{Symbol, Array{T, 3}}
-    limits::RowLimits
+Base.@kwdef struct Samples{T}
+    count::Int = 0
+    x::Union{Nothing, Inputs{T}} = nothing
+    z::Matrix{T} = zeros(T, 0, 0)
+    parameters::Dict{Symbol, Array{T, 3}} = Dict{Symbol, Array{T, 3}}()
+    constraints::ConstraintData = ConstraintData()
 end
 
-Rows{T}() where {T} = Rows{T}(0, nothing, zeros(T, 0, 0), Dict{Symbol, Array{T, 3}}(), RowLimits())
-
-function Rows(x::Inputs{T}, limits::RowLimits = RowLimits()) where {T}
-    return Rows{T}(size(x, 2), x, zeros(T, 0, 0), Dict{Symbol, Array{T, 3}}(), limits)
+function Samples(x::Inputs{T}, constraints::ConstraintData = ConstraintData()) where {T}
+    return Samples{T}(; count = size(x, 2), x, constraints)
 end
 
-function with_limits(rows::Rows{T}, limits::RowLimits) where {T}
-    return Rows{T}(rows.count, rows.x, rows.z, rows.parameters, limits)
+function with_constraints(samples::Samples{T}, constraints::ConstraintData) where {T}
+    return Samples{T}(samples.count, samples.x, samples.z, samples.parameters, constraints)
 end
 
-function Rows{T}(arrays) where {T}
+"Sort the named `arrays` that a caller of `solve` gives into the fields of `Samples`."
+function Samples{T}(arrays) where {T}
     @nospecialize arrays
     given = Dict{Symbol, Any}(Symbol(name) => array for (name, array) in pairs(arrays))
-    haskey(given, :x) != haskey(given, :z) || throw(ArgumentError("rows need either x or z"))
+    haskey(given, :x) != haskey(given, :z) || throw(ArgumentError("samples need either x or z"))
     x = pop!(given, :x, nothing)
-    x isa Union{Nothing, SparseRows{T}} || (x = convert(Matrix{T}, x))
+    x = x isa Union{Nothing, SparseRows{T}} ? x : convert(Matrix{T}, x)
     z = convert(Matrix{T}, pop!(given, :z, zeros(T, 0, 0)))
-    count, parameters = size(something(x, z), 2), Dict{Symbol, Array{T, 3}}()
+    count = size(something(x, z), 2)
     for (side, error) in ((:lower, :lower_error), (:upper, :upper_error))
-        haskey(given, side) && get!(() -> limit_errors(given[side]), given, error)
+        haskey(given, side) && get!(() -> bound_errors(given[side]), given, error)
     end
     own(name::Symbol) = convert(Matrix{Float64}, pop!(given, name, zeros(0, 0)))
-    limits = RowLimits(map(own, fieldnames(RowLimits))...)
+    constraints = ConstraintData(map(own, fieldnames(ConstraintData))...)
+    parameters = Dict{Symbol, Array{T, 3}}()
     for (name, array) in given
         ndims(array) in (2, 3) && last(size(array)) == count ||
-            throw(DimensionMismatch("$name must have a vector or matrix for each of $count rows"))
+            throw(DimensionMismatch(
+                "$name must have a vector or matrix for each of $count samples",
+            ))
         columns = ndims(array) == 3 ? size(array, 2) : 1
         parameters[name] = reshape(convert(Array{T}, array), size(array, 1), columns, count)
     end
-    return Rows{T}(count, x, z, parameters, limits)
+    return Samples{T}(count, x, z, parameters, constraints)
 end
 
-"Whether it has nothing for the first layer of a stack."
-Base.isempty(rows::Rows) = rows.x === nothing && isempty(rows.z) && isempty(rows.parameters)
+"Whether the samples have no data but that of their constraints."
+Base.isempty(samples::Samples) = samples.x === nothing &&
+    isempty(samples.z) &&
+    isempty(samples.parameters)
 
-function check_fit(program::Program, limits::RowLimits, count::Int)
-    all(array -> isempty(array) || size(array, 2) == count, arrays(limits)) ||
-        throw(DimensionMismatch("limits must have a column for each of $count rows"))
-    return isempty(limits) || invokelatest(check_fit, program, limits)
+function check_fit(program::Program, constraints::ConstraintData, count::Int)
+    all(array -> isempty(array) || size(array, 2) == count, arrays(constraints)) ||
+        throw(DimensionMismatch("constraints must have a column for each of $count samples"))
+    return isempty(constraints) || invokelatest(check_fit, program, constraints)
 end

@@ -11,48 +11,45 @@ function prepare(program::Union{FluxProgram, WithFlux}, shared, ::Type{T}) where
     return PreparedFlux{T}(program, Shared{T}(shared))
 end
 
-reload!(prepared::PreparedFlux{T}, shared::Shared{T}) where {T} = (
-    prepared.shared = shared;
-    nothing
-)
+reload!(prepared::PreparedFlux, shared::Shared) = prepared.shared = shared
 
-function flux_inputs(rows::Rows{T}) where {T}
-    rows.x !== nothing && isempty(rows.parameters) && isempty(rows.limits) ||
-        throw(ArgumentError("the only row data of a Flux program is x"))
-    return rows.x::Inputs{T}
+function flux_inputs(samples::Samples{T}) where {T}
+    samples.x !== nothing && isempty(samples.parameters) && isempty(samples.constraints) ||
+        throw(ArgumentError("the only sample data of a Flux program is x"))
+    return samples.x::Inputs{T}
 end
 
-function solve_rows(prepared::PreparedFlux{T}, rows::Rows{T}, limits, y0, keep::Keep{T}) where {T}
+function solve_samples(prepared::PreparedFlux{T}, samples::Samples{T}, stopping, y0, keep) where {T}
     @nospecialize y0 keep
-    arguments = prepared.program, as_params(T, named(prepared.shared)), flux_inputs(rows)
-    keep isa Bool && return invokelatest(flux_solve, arguments..., limits, y0, keep)::Solution{T}
-    solution = invokelatest(flux_solve, arguments..., limits, y0, !isempty(keep))::Solution{T}
+    arguments = prepared.program, as_params(T, named(prepared.shared)), flux_inputs(samples)
+    keep isa Bool && return invokelatest(flux_solve, arguments..., stopping, y0, keep)::Solution{T}
+    solution = invokelatest(flux_solve, arguments..., stopping, y0, !isempty(keep))::Solution{T}
     keep .= only(solution.states)
     return solution
 end
 
 function pullback!(
     d_shared::Shared{T},
-    d_rows::Rows{T},
+    d_samples::Samples{T},
     prepared::PreparedFlux{T},
-    rows::Rows{T},
+    samples::Samples{T},
     states::Vector{Matrix{T}},
     dY::Matrix{T},
 ) where {T}
-    arguments = prepared.program, as_params(T, named(prepared.shared)), flux_inputs(rows)
+    arguments = prepared.program, as_params(T, named(prepared.shared)), flux_inputs(samples)
     grads, dX, failed = invokelatest(flux_pullback, arguments..., only(states), dY)
     for (name, array) in named(d_shared)
         invokelatest(copyto!, array, grads[name])
     end
-    d_rows.x === nothing || copyto!(d_rows.x::Matrix{T}, dX::Matrix{T})
+    d_samples.x === nothing || copyto!(d_samples.x::Matrix{T}, dX::Matrix{T})
     return failed::Vector{Bool}
 end
 
-variable_count(prepared::PreparedFlux, ::Rows) = variables(
-    prepared.program,
-    prepared.shared.parameters,
-)::Int
-state_parts(prepared::PreparedFlux, rows::Rows) = [:variables => variable_count(prepared, rows)]
+function variable_count(prepared::PreparedFlux, ::Samples)
+    return variables(prepared.program, prepared.shared.parameters)::Int
+end
+
+state_parts(prepared::PreparedFlux, data::Samples) = [:variables => variable_count(prepared, data)]
 
 flux_solve(arguments...) = error("this program needs `using Flux`")
 flux_pullback(arguments...) = flux_solve()

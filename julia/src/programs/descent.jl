@@ -21,12 +21,7 @@ function shapes(::UnrolledDescent, inputs::Int, n::Int, terms::Int)
 end
 
 function solver(program::UnrolledDescent, workspace::Workspace)
-    energy = TermSumEnergy(
-        workspace,
-        Sigmoid(),
-        DESCENT_RIDGE,
-        parameter(workspace, :w, workspace.terms),
-        nothing,
-    )
+    w = parameter(workspace, :w, workspace.terms)
+    energy = TermSumEnergy(workspace, Sigmoid(), DESCENT_RIDGE, w, nothing)
     return Descent(energy, workspace, program.steps, program.step_size)
 end

@@ -24,5 +24,5 @@ function shapes(::Policy, inputs::Int, n::Int, terms::Int)
 end
 
 function solver(policy::Policy, workspace::Workspace)
-    return Player(workspace, policy.steps, policy.step_size, policy.rollouts, policy.entropy)
+    return PolicySolver(workspace, policy.steps, policy.step_size, policy.rollouts, policy.entropy)
 end

@@ -5,6 +5,6 @@ linear_solver(::Program) = "auto"
 
 function solver(program::Program, workspace::Workspace{T}) where {T}
     n = length(workspace.y)
-    system = linear_system(T, linear_solver(program), n, MOST_CHOLESKY_VARIABLES.smooth)
+    system = hessian_system(T, linear_solver(program), n, MOST_CHOLESKY_VARIABLES.smooth)
     return Newton(energy(program, workspace), system, n)
 end

@@ -29,10 +29,10 @@ function mask!(program::TermSum, name::Symbol, array::Matrix)
     return array
 end
 
-examples(::Type{TermSum}) = Program[
-    TermSum(; quadratic_rows = 1, hidden)
-    for hidden in (0, 4 * MOST_NEWTON_VARIABLES)
-]
+function examples(::Type{TermSum})
+    few, many = 0, 4 * MOST_NEWTON_VARIABLES
+    return Program[TermSum(; quadratic_rows = 1, hidden) for hidden in (few, many)]
+end
 
 function shapes(program::TermSum, inputs::Int, n::Int, terms::Int)
     k, affine = program.quadratic_rows, affine_shapes(inputs, n, terms)
@@ -42,26 +42,20 @@ end
 const MOST_NEWTON_VARIABLES = default("TermSum", "most_newton_variables")
 
 function solver(program::TermSum, workspace::Workspace{T}) where {T}
-    f, n = energy(program, workspace), length(workspace.y)
-    system = linear_system(T, program.linear_solver, n)
+    f = energy(program, workspace)
+    n = length(workspace.y)
+    system = hessian_system(T, program.linear_solver, n)
     program.linear_solver == "auto" || return Newton(f, system, n)
-    return n > MOST_NEWTON_VARIABLES ?
-        ManyVariables(f, system) :
-        Newton(f, system, n, DenseSecants(f))
+    n > MOST_NEWTON_VARIABLES && return ManyVariables(f, system)
+    return Newton(f, system, n, DenseSecants(f))
 end
 
 function energy(program::TermSum, workspace::Workspace)
-    activation, k = CONVEX_ACTIVATIONS[program.activation], program.quadratic_rows
+    activation = CONVEX_ACTIVATIONS[program.activation]
+    k = program.quadratic_rows
     k == 0 && return TermSumEnergy(workspace, activation, 1, unit_weights(workspace), nothing)
-    quadratic = Quadratic(
-        parameter(workspace, :C, k, length(workspace.y)),
-        parameter(workspace, :d, k),
-    )
-    return TermSumEnergy(
-        workspace,
-        activation,
-        1,
-        parameter(workspace, :p, workspace.terms),
-        quadratic,
-    )
+    C = parameter(workspace, :C, k, length(workspace.y))
+    d = parameter(workspace, :d, k)
+    p = parameter(workspace, :p, workspace.terms)
+    return TermSumEnergy(workspace, activation, 1, p, Quadratic(C, d))
 end

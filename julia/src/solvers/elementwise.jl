@@ -10,7 +10,7 @@ struct Elementwise{T} <: Solver{T}
     activation::Union{typeof(relu), typeof(tanh), typeof(identity)}
 end
 
-function minimise!(layer::Elementwise{T}, workspace::Workspace{T}, ::Limits{T}) where {T}
+function minimise!(layer::Elementwise{T}, workspace::Workspace{T}, ::Stopping{T}) where {T}
     (; y, z) = workspace
     @inbounds for j in eachindex(y)
         y[j] = layer.activation(z[j])

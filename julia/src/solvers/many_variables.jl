@@ -1,68 +1,48 @@
 # A term sum of many variables, whose Hessian would cost more than a whole solve without it. Each
-# row takes its own steps of limited-memory BFGS, and of conjugate gradients in reverse. The rows
-# only share their products with `A` and `C`, and Newton's method finishes any row that this leaves.
+# sample takes its own steps of limited-memory BFGS, and of conjugate gradients in reverse. The
+# samples only share their products with `A` and `C`, and Newton's method finishes any sample that
+# this leaves.
 
-"One row. It stands at `workspace.y` with the value `f`, and tries `y - α step` next."
+"One sample of a group. It stands at `workspace.y`, and tries `y - α step`, where the energy has `value`."
 Base.@kwdef mutable struct Member{T} <: Solver{T}
     const newton::Newton{T, TermSumEnergy{T}}
     const workspace::Workspace{T}
     const secants::RecentSecants{T}
     const system::ConjugateGradients{T}
-    f::T = 0
+    progress::Progress{T} = Progress(T(Inf), T(Inf))
     value::T = 0
-    size::T = 0
-    least::T = 0
     α::T = 0
-    iterations::Int = 0
-    idle::Int = 0
     done::Bool = false
-end
-
-function Member(
-    workspace::Workspace{T},
-    energy::TermSumEnergy{T},
-    system::LinearSystem{T},
-    deflation::Deflation{T},
-) where {T}
-    n = length(workspace.y)
-    own = Workspace(workspace.parameters, workspace.terms, n)
-    newton = Newton(
-        TermSumEnergy(own, energy.activation, energy.ridge, energy.p, energy.quadratic),
-        system,
-        n,
-    )
-    secants, own_system = RecentSecants{T}(n), ConjugateGradients{T}(n, deflation)
-    return Member{T}(; newton, workspace = own, secants, system = own_system)
 end
 
 """
 The members are made as they are needed, and share `system`. The `active` ones have a product to
-wait for.
+wait for. `mild` says that the terms are not too steep for quasi-Newton steps.
 """
-mutable struct ManyVariables{T} <: Solver{T}
+Base.@kwdef mutable struct ManyVariables{T} <: Solver{T}
     const energy::TermSumEnergy{T}
-    const system::LinearSystem{T}
-    const deflation::Deflation{T}
+    const system::HessianSystem{T}
     const block::TermSumBlock{T}
-    const members::Vector{Member{T}}
-    const active::Vector{Member{T}}
-    mild::Bool
-    stale::Bool
+    const deflation::Deflation{T} = Deflation(energy)
+    const members::Vector{Member{T}} = []
+    const active::Vector{Member{T}} = []
+    mild::Bool = false
+    stale::Bool = true
 end
 
-function ManyVariables(energy::TermSumEnergy{T}, system::LinearSystem{T}) where {T}
+function ManyVariables(energy::TermSumEnergy{T}, system::HessianSystem{T}) where {T}
     # Each member holds about twenty vectors of all the variables.
-    rows = clamp(2^18 ÷ size(energy.A.value, 2), 1, 6 * TILE)
-    return ManyVariables{T}(
-        energy,
-        system,
-        Deflation(energy),
-        TermSumBlock(energy, rows),
-        Member{T}[],
-        Member{T}[],
-        false,
-        true,
-    )
+    samples = clamp(2^18 ÷ size(energy.A.value, 2), 1, 6 * TILE)
+    return ManyVariables{T}(; energy, system, block = TermSumBlock(energy, samples))
+end
+
+function Member(solver::ManyVariables{T}, first::Workspace{T}) where {T}
+    (; activation, ridge, p, quadratic) = solver.energy
+    n = length(first.y)
+    workspace = Workspace(first.parameters, first.terms, n)
+    newton = Newton(TermSumEnergy(workspace, activation, ridge, p, quadratic), solver.system, n)
+    system = ConjugateGradients{T}(n, solver.deflation)
+    return Member{T}(; newton, workspace, secants = RecentSecants{T}(n), system)
 end
 
 function refresh!(solver::ManyVariables)
@@ -73,8 +53,7 @@ end
 group_size(solver::ManyVariables) = size(solver.block.X, 2)
 
 function member(solver::ManyVariables, workspace::Workspace, k::Int)
-    k > length(solver.members) &&
-        push!(solver.members, Member(workspace, solver.energy, solver.system, solver.deflation))
+    k > length(solver.members) && push!(solver.members, Member(solver, workspace))
     return solver.members[k], solver.members[k].workspace
 end
 
@@ -83,23 +62,24 @@ function activate!(solver::ManyVariables, count::Int)
     if solver.stale
         share!(solver.deflation, solver.energy)
         steepness = steepness!(solver.energy.v, solver.energy)
-        solver.mild, solver.stale = steepness <= most_steepness(size(solver.block.X, 1)), false
+        solver.mild = steepness <= most_steepness(size(solver.block.X, 1))
+        solver.stale = false
     end
     active = copyto!(resize!(solver.active, count), 1, solver.members, 1, count)
-    for row in active
-        copyto!(row.newton.trial, row.workspace.y)
-        row.done = false
+    for sample in active
+        copyto!(sample.newton.trial, sample.workspace.y)
+        sample.done = false
     end
     return active
 end
 
-"The `value` and the gradient at the trial point of each active row."
+"The `value` and the gradient at the trial point of each active sample."
 function evaluate_trials!(solver::ManyVariables)
     (; block, active) = solver
     foreach(k -> load!(block, k, active[k].newton.trial), eachindex(active))
     multiply!(block, length(active))
-    for (k, row) in enumerate(active)
-        row.value = weigh!(block, k, row.newton.energy, row.newton.trial)
+    for (k, sample) in enumerate(active)
+        sample.value = weigh!(block, k, sample.newton.energy, sample.newton.trial)
     end
     multiply_transposed!(block, length(active))
     for (k, (; newton)) in enumerate(active)
@@ -108,73 +88,89 @@ function evaluate_trials!(solver::ManyVariables)
     return nothing
 end
 
-function minimise_together!(solver::ManyVariables{T}, count::Int, limits::Limits{T}) where {T}
+function minimise_together!(solver::ManyVariables{T}, count::Int, stopping::Stopping{T}) where {T}
     active = activate!(solver, count)
-    for row in active
-        row.iterations, row.idle, row.secants.count, row.least = 0, 0, 0, Inf
+    for sample in active
+        sample.secants.count = 0
+        sample.progress = Progress(T(Inf), T(Inf))
     end
     solver.mild || return nothing
     evaluate_trials!(solver)
-    filter!(row -> accept!(row, limits), active)
+    start(sample::Member) = Progress(sample.value, trial_bound(sample))
+    filter!(sample -> accept!(sample, start(sample), stopping), active)
     while !isempty(active)
         checkpoint()
         evaluate_trials!(solver)
-        filter!(row -> judge!(row, limits), active)
+        filter!(sample -> try_step!(sample, stopping), active)
     end
     return nothing
 end
 
-"Move to the trial point, and choose the next one. Returns whether there is one."
-function accept!(row::Member{T}, limits::Limits{T}) where {T}
-    (; energy, gradient, step, trial, trial_gradient), y = row.newton, row.workspace.y
-    copyto!(y, trial)
-    row.size = magnitude(copyto!(gradient, trial_gradient))
-    row.idle = is_progress(row.size, row.least, row.value, row.f) ? 0 : row.idle + 1
-    row.f, row.least, row.α = row.value, min(row.least, row.size), 1
-    status = newton_status(row.f, row.size / convexity(energy), limits.tol, row.idle)
-    row.done = status == CONVERGED
-    status == MAX_ITER && row.iterations < most_estimates(limits) || return false
-    combine!(trial, y, -row.α, direct!(step, row.secants, gradient, row.system.M))
+"The error bound at the trial point."
+trial_bound(sample::Member) = magnitude(sample.newton.trial_gradient) /
+    convexity(sample.newton.energy)
+
+"Move to the trial point, which makes this `progress`, and choose the next. Returns whether there is one."
+function accept!(sample::Member{T}, progress::Progress{T}, stopping::Stopping{T}) where {T}
+    (; gradient, step, trial, trial_gradient) = sample.newton
+    y = copyto!(sample.workspace.y, trial)
+    copyto!(gradient, trial_gradient)
+    status = status_at(progress, stopping.tol)
+    sample.progress = progress
+    sample.done = status == CONVERGED
+    status == MAX_ITER && progress.iterations < most_quasi_newton_steps(stopping) || return false
+    sample.α = 1
+    combine!(trial, y, -sample.α, direct!(step, sample.secants, gradient, sample.system.M))
     return true
 end
 
-"Accept the trial point, or try a nearer one. Returns whether the row goes on."
-function judge!(row::Member{T}, limits::Limits{T}) where {T}
-    (; gradient, step, trial, trial_gradient), y = row.newton, row.workspace.y
+"Accept the trial point, or try a nearer one. Returns whether the sample goes on."
+function try_step!(sample::Member{T}, stopping::Stopping{T}) where {T}
+    (; gradient, step, trial, trial_gradient) = sample.newton
+    (; progress, value) = sample
+    y = sample.workspace.y
     decrease = inner(gradient, step)
-    if is_acceptable(() -> magnitude(trial_gradient) / row.size, row.value, row.f, row.α * decrease)
-        learn!(row.secants, y, gradient, trial, trial_gradient)
-        row.iterations += 1
-        return accept!(row, limits)
+    shrinkage() = trial_bound(sample) / progress.error_bound
+    if is_acceptable(shrinkage, value, progress.objective, sample.α * decrease)
+        learn!(sample.secants, y, gradient, trial, trial_gradient)
+        descended = has_fallen(T, progress.objective, value)
+        next = after_step(progress, value, trial_bound(sample), descended)
+        return accept!(sample, next, stopping)
     end
     # Where the slope along the step would vanish, if it were linear.
     share = decrease / (decrease - inner(trial_gradient, step))
-    row.α *= share > T(0.1) ? min(share, T(0.5)) : T(0.1)
-    combine!(trial, y, -row.α, step)
-    return row.α > T(1.0e-4)
+    sample.α *= share > T(0.1) ? min(share, T(0.5)) : T(0.1)
+    combine!(trial, y, -sample.α, step)
+    return sample.α > T(1.0e-4)
 end
 
-function minimise!(row::Member{T}, workspace::Workspace{T}, limits::Limits{T}) where {T}
-    (; newton, iterations) = row
-    row.done && return Outcome{T}(row.f, iterations, CONVERGED, row.size / convexity(newton.energy))
-    rest = minimise!(newton, workspace, Limits{T}(limits.tol, limits.max_iter - iterations))
+function minimise!(sample::Member{T}, workspace::Workspace{T}, stopping::Stopping{T}) where {T}
+    sample.done && return Outcome(sample.progress, CONVERGED)
+    iterations = sample.progress.iterations
+    remaining = Stopping{T}(stopping.tol, stopping.max_iter - iterations)
+    rest = minimise!(sample.newton, workspace, remaining)
     return Outcome{T}(rest.objective, iterations + rest.iterations, rest.status, rest.error_bound)
 end
 
-function adjoint_together!(solver::ManyVariables{T}, count::Int, fresh::Bool) where {T}
-    (; block, system), active = solver, activate!(solver, count)
-    accuracy, n, factors = adjoint_accuracy(T, fresh), size(block.X, 1), system isa CholeskySystem
+function adjoint_together!(solver::ManyVariables{T}, count::Int, training::Bool) where {T}
+    block = solver.block
+    active = activate!(solver, count)
+    accuracy = adjoint_accuracy(T, training)
+    n = size(block.X, 1)
+    factors = solver.system isa CholeskySystem
     # Each digit takes about three products, and a factor as long as n / 4 of them.
     factors && n < -11 * log10(accuracy) && return nothing
-    fresh || evaluate_trials!(solver)
-    foreach(row -> restart!(row.newton.step, row.system, row.workspace.dy, accuracy), active)
+    training || evaluate_trials!(solver)
+    for sample in active
+        restart!(sample.newton.step, sample.system, sample.workspace.dy, accuracy)
+    end
     for _ in 1:(factors ? n : most_steps(active[1].system))
-        isempty(filter!(row -> !is_solved(row.system), active)) && break
+        isempty(filter!(sample -> !is_solved(sample.system), active)) && break
         checkpoint()
         multiply_directions!(solver)
-        filter!(row -> advance!(row.newton.step, row.system), active)
+        filter!(sample -> advance!(sample.newton.step, sample.system), active)
     end
-    filter!(row -> row.done = is_solved(row.system), activate!(solver, count))
+    filter!(sample -> sample.done = is_solved(sample.system), activate!(solver, count))
     foreach(k -> load!(block, k, active[k].newton.step), eachindex(active))
     multiply!(block, length(active), 1)
     for (k, (; newton, workspace)) in enumerate(active)
@@ -183,7 +179,7 @@ function adjoint_together!(solver::ManyVariables{T}, count::Int, fresh::Bool) wh
     return nothing
 end
 
-"The product of each active row's Hessian with its direction."
+"The product of each active sample's Hessian with its direction."
 function multiply_directions!(solver::ManyVariables)
     (; block, active) = solver
     foreach(k -> load!(block, k, active[k].system.direction), eachindex(active))
@@ -196,8 +192,8 @@ function multiply_directions!(solver::ManyVariables)
     return nothing
 end
 
-function adjoint!(row::Member, workspace::Workspace, fresh::Bool)
-    # Other rows have used the factor since.
-    row.newton.reusable = false
-    return row.done || adjoint!(row.newton, workspace, fresh)
+function adjoint!(sample::Member, workspace::Workspace, training::Bool)
+    # Other samples have used the factor since.
+    sample.newton.reusable = false
+    return sample.done || adjoint!(sample.newton, workspace, training)
 end

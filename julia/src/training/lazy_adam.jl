@@ -97,23 +97,23 @@ function catch_up_part!(lazy::LazyAdam{T}, part::Int, ::Int) where {T}
 end
 
 "Bring every column up to date, and begin a new window."
-function catch_up!(lazy::LazyAdam, team::Team)
+function catch_up!(lazy::LazyAdam, pool::ThreadPool)
     length(lazy.missed) == 1 && return nothing
     copyto!(resize!(lazy.listed, length(lazy.taken)), eachindex(lazy.taken))
-    parallel(catch_up_part!, team, lazy, LAZY_PARTS)
+    parallel(catch_up_part!, pool, lazy, LAZY_PARTS)
     fill!(lazy.taken, 0)
     resize!(lazy.missed, 1)[1] = NONE_MISSED
     return nothing
 end
 
 "`Z = B X` for the gathered batch, after listing the columns that it uses and updating them."
-function multiply!(lazy::LazyAdam, team::Team)
+function multiply!(lazy::LazyAdam, pool::ThreadPool)
     (; starts, stops) = lazy.front.batch.by_feature
     list_by_feature!(lazy.front.batch)
     empty!(lazy.listed)
     foreach(k -> starts[k] <= stops[k] && push!(lazy.listed, k), eachindex(starts))
-    parallel(catch_up_part!, team, lazy, LAZY_PARTS)
-    return parallel(multiply_part!, team, lazy, LAZY_PARTS)
+    parallel(catch_up_part!, pool, lazy, LAZY_PARTS)
+    return parallel(multiply_part!, pool, lazy, LAZY_PARTS)
 end
 
 function multiply_part!(lazy::LazyAdam, part::Int, ::Int)
@@ -142,14 +142,14 @@ function update_part!(lazy::LazyAdam{T}, part::Int, step::AdamStep{T}, ::Int) wh
 end
 
 "Record `step` as missed by every column that the batch lacks. Return whether the window ended."
-function end_step!(lazy::LazyAdam, step::AdamStep, batch::Int, team::Team)
+function end_step!(lazy::LazyAdam, step::AdamStep, batch::Int, pool::ThreadPool)
     map!(missed -> Missed(missed, step), lazy.missed, lazy.missed)
     push!(lazy.missed, NONE_MISSED)
     batch % WINDOW == 0 || return false
-    catch_up!(lazy, team)
+    catch_up!(lazy, pool)
     return true
 end
 
 function write_back!(lazy::LazyAdam, ::Matrix, ::Matrix)
-    return with_team(team -> catch_up!(lazy, team), LAZY_PARTS)
+    return with_pool(pool -> catch_up!(lazy, pool), LAZY_PARTS)
 end

@@ -3,7 +3,7 @@
 """
 What a layer carries from one call of `train!` to the next, all updated in place: its parameters,
 Adam's two moments, and the last solution of each sample (or an empty matrix, to start from zero).
-Column `k` of `B` has `input_scales[k]` times the learning rate. The `limits` are only read.
+Column `k` of `B` has `input_scales[k]` times the learning rate. The `constraints` are only read.
 """
 struct LayerState{T}
     params::Params{T}
@@ -11,11 +11,11 @@ struct LayerState{T}
     second::Params{T}
     starts::Matrix{T}
     input_scales::Vector{T}
-    limits::RowLimits
+    constraints::ConstraintData
 end
 
 function LayerState{T}(params, first, second, starts, input_scales) where {T}
-    return LayerState{T}(params, first, second, starts, input_scales, RowLimits())
+    return LayerState{T}(params, first, second, starts, input_scales, ConstraintData())
 end
 
 "A parameter other than `B`, with Adam's moments. Weight decay applies to it if it `decays`."
@@ -31,9 +31,9 @@ end
 The two ways to train `B`. They are mutable, so that a step can pass one on without allocating.
 Each defines:
 
-- `multiply!(optimiser, team)`: make `Z = B X` for the gathered batch.
+- `multiply!(optimiser, pool)`: make `Z = B X` for the gathered batch.
 - `update_part!(optimiser, part, step, worker)`: take one of the `part_count` parts of a step.
-- `end_step!(optimiser, step, batch, team)`: return whether a call may end after this batch.
+- `end_step!(optimiser, step, batch, pool)`: return whether a call may end after this batch.
 - `write_back!(optimiser, first, second)`: bring `B` and these moments up to date.
 """
 const InputOptimiser{T} = Union{PanelAdam{T}, LazyAdam{T}}
@@ -94,7 +94,7 @@ end
 
 function remember_starts!(layer::Layer, chunk::Int)
     for slot in slots(layer, chunk), j in axes(layer.starts, 1)
-        layer.starts[j, layer.rows[slot]] = layer.states[j, slot]
+        layer.starts[j, layer.samples[slot]] = layer.states[j, slot]
     end
     return nothing
 end
@@ -120,7 +120,7 @@ function learn_samples!(solver::Solver{T}, learner::Learner{T}, chunk::Int) wher
     (; layer, loss) = learner
     b = layer.workspaces[chunk].parameters[:b]
     for slot in slots(layer, chunk)
-        @by_type loss prefetch(loss, layer.rows[slot])
+        @by_type loss prefetch(loss, layer.samples[slot])
     end
     for group in slot_groups(layer, solver, chunk)
         solve_group!(solver, layer, b.value, chunk, group)
@@ -142,7 +142,7 @@ end
 @inline function score_slot!(learner::Learner{T}, workspace::Workspace{T}, slot::Int) where {T}
     (; layer, loss, losses, correct) = learner
     (; y, dy, dz) = workspace
-    sample = layer.rows[slot]
+    sample = layer.samples[slot]
     fill!(dy, 0)
     @by_type loss begin
         losses[slot] = has_no_point(layer.outcomes[slot]) ? 0 : score!(dy, loss, y, sample)
@@ -156,17 +156,17 @@ end
 "The factor of one sample's loss in the batch's mean."
 function loss_share(learner::Learner, slot::Int)
     (; layer, loss) = learner
-    return @by_type(loss, weight(loss, layer.rows[slot])) / length(layer.rows)
+    return @by_type(loss, weight(loss, layer.samples[slot])) / length(layer.samples)
 end
 
 "Pull `workspace.dy` back into the gradients, and return whether that succeeded."
 learn_sample!(solver::Solver, ::Learner, workspace, slot, share) = adjoint!(solver, workspace, true)
 
 "Take the step `learner.step` for batch number `batch`. Return whether `train!` may stop after it."
-function update!(learner::Learner, batch::Int, team::Team)
+function update!(learner::Learner, batch::Int, pool::ThreadPool)
     optimiser = learner.optimiser
-    parallel(update_item!, team, learner, part_count(optimiser), length(learner.parameters))
-    return end_step!(optimiser, learner.step, batch, team)
+    parallel(update_item!, pool, learner, part_count(optimiser), length(learner.parameters))
+    return end_step!(optimiser, learner.step, batch, pool)
 end
 
 function update_item!(learner::Learner{T}, item::Int, worker::Int) where {T}

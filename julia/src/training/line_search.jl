@@ -19,17 +19,17 @@ function line_search!(
 ) where {T}
     samples = sort(order)
     stack = Stack(programs)
-    X, loss = select_rows(all_X, samples), select_rows(all_loss, samples)
+    X, loss = select_rows(all_X, samples), select_samples(all_loss, samples)
     params = Any[state.params for state in states]
-    limits = select_rows(last(states).limits, samples)
-    solution = solve(stack, params, Rows(X, limits); options.tol)
+    constraints = select_samples(last(states).constraints, samples)
+    solution = solve(stack, params, Samples(X, constraints); options.tol)
     unsolved = has_no_point.(solution.status, solution.objective)
     if any(unsolved)
         rest = samples[.!unsolved]
         return line_search!(programs, states, all_X, all_loss, rest, rates, tally, options)
     end
     value, dY = mean_loss(loss, solution.y)
-    found, dX, failed = reverse_pass(stack, params, X, solution.states, dY, limits)
+    found, dX, failed = reverse_pass(stack, params, X, solution.states, dY, constraints)
     grads = Params{T}[found[depth]::Params{T} for depth in eachindex(programs)]
     slope = 0.0
     for (program, arrays, layer) in zip(programs, params, grads), (name, gradient) in layer
@@ -39,7 +39,7 @@ function line_search!(
     for halvings in 0:(slope > 0 ? 30 : -1)
         α = rates[1] / 2^halvings
         trial = Any[stepped_params(layer..., T(α)) for layer in zip(programs, params, grads)]
-        Y = solve(stack, trial, Rows(X, limits); options.tol, keep = false).y
+        Y = solve(stack, trial, Samples(X, constraints); options.tol, keep = false).y
         first(mean_loss(loss, Y)) <= value - 1.0e-4 * α * slope || continue
         for (arrays, layer) in zip(params, trial), (name, array) in layer
             copyto!(arrays[name], array)
@@ -51,7 +51,7 @@ function line_search!(
         flat = iszero(view(dX, :, sample)) && !iszero(view(dY, :, sample))
         correct = is_correct(loss, solution.y[:, sample], sample)
         iterations = solution.iterations[sample]
-        count_row!(tally, weight(loss, sample), value, correct, iterations, unconverged, flat)
+        count_sample!(tally, weight(loss, sample), value, correct, iterations, unconverged, flat)
     end
     count_batch!(tally)
     return true

@@ -28,16 +28,16 @@ function train!(
 ) where {T}
     began = time()
     batch_size = min(options.batch_size, length(order))
-    limits = Limits{T}(options.tol, DEFAULT_MAX_ITER)
-    learners = chain(programs, states, X, loss, batch_size, limits)
+    stopping = Stopping{T}(options.tol, DEFAULT_MAX_ITER)
+    learners = chain(programs, states, X, loss, batch_size, stopping)
     learners[1].front.batch.dropout = options.dropout
     # Packing a large model takes a while, and must stay a small share of the call.
     deadline = time() + max(options.seconds, min(10 * (time() - began), 2 * options.seconds))
-    workers = team_size(sum(learner -> batch_work(learner.layer), learners))
+    workers = pool_size(sum(learner -> batch_work(learner.layer), learners))
     # No update has a checkpoint, so an interrupt leaves the parameters of a finished step.
     try
-        return with_team(workers) do team
-            return take_steps!(learners, team, order, rates, tally, options, deadline)
+        return with_pool(workers) do pool
+            return take_steps!(learners, pool, order, rates, tally, options, deadline)
         end::Bool
     finally
         foreach(write_back!, learners)
@@ -46,7 +46,7 @@ end
 
 function take_steps!(
     learners::Vector{Learner{T}},
-    team,
+    pool,
     order,
     rates,
     tally,
@@ -58,11 +58,11 @@ function take_steps!(
         step = tally.steps + 1
         samples = view(order, ((batch - 1) * batch_size + 1):min(batch * batch_size, length(order)))
         learners[1].front.batch.key = mix(options.seed % UInt64, step)
-        find_gradients!(learners, samples, team) || return false
+        find_gradients!(learners, samples, pool) || return false
         may_end = true
         for learner in learners
             learner.step = AdamStep{T}(rates[batch], step; decay = options.weight_decay)
-            may_end &= update!(learner, batch, team)
+            may_end &= update!(learner, batch, pool)
         end
         record!(tally, learners)
         may_end && time() > deadline && break
@@ -71,40 +71,40 @@ function take_steps!(
 end
 
 "A learner for each layer, each reading the outputs of the one before."
-function chain(programs, states::Vector{LayerState{T}}, X, loss, capacity::Int, limits) where {T}
+function chain(programs, states::Vector{LayerState{T}}, X, loss, capacity::Int, stopping) where {T}
     learners = Learner{T}[]
     for (program, state) in zip(programs, states)
         prepared = invokelatest(prepare, program, state.params, T)::PreparedProgram{T}
         if isempty(learners)
-            layer = Layer(prepared, Rows(X), capacity, mostly_zero(X), true)
+            layer = Layer(prepared, Samples(X), capacity, mostly_zero(X), true)
         else
             below = last(learners).layer
             features = below.outputs
-            layer = Layer(prepared, Rows(below.states), capacity, false, true; features)
+            layer = Layer(prepared, Samples(below.states), capacity, false, true; features)
             (layer.front::Affine{T}).dX = below.dY
         end
-        check_fit(program, state.limits, size(X, 2))
-        layer.limits = limits
+        check_fit(program, state.constraints, size(X, 2))
+        layer.stopping = stopping
         layer.starts = state.starts
-        layer.data = with_limits(layer.data, state.limits)
+        layer.data = with_constraints(layer.data, state.constraints)
         push!(learners, Learner(layer, state, loss))
     end
     return learners
 end
 
 "Run the forward and reverse passes on a batch of samples, and return whether all stayed finite."
-function find_gradients!(learners::Vector{Learner{T}}, samples, team::Team) where {T}
+function find_gradients!(learners::Vector{Learner{T}}, samples, pool::ThreadPool) where {T}
     for (depth, learner) in enumerate(learners)
         layer = learner.layer
         depth == 1 ? select!(layer, samples) : select!(layer, samples, 1:length(samples))
-        parallel(gather_chunk!, team, layer, chunks(layer))
-        multiply!(learner.optimiser, team)
+        parallel(gather_chunk!, pool, layer, chunks(layer))
+        multiply!(learner.optimiser, pool)
         kernel = depth == length(learners) ? learn_chunk! : advance_chunk!
-        parallel(kernel, team, learner, chunks(layer))
+        parallel(kernel, pool, learner, chunks(layer))
     end
     for depth in (length(learners) - 1):-1:1
         layer = learners[depth].layer
-        parallel(reverse_chunk!, team, layer, chunks(layer))
+        parallel(reverse_chunk!, pool, layer, chunks(layer))
     end
     finite(learner) = all(eachindex(samples)) do slot
         learner.layer.outcomes[slot].status != NON_FINITE &&
@@ -116,7 +116,7 @@ end
 "Add the batch to `tally`. Infeasible samples do not count."
 function record!(tally::Tally, learners::Vector{<:Learner})
     (; layer, loss, losses, correct) = last(learners)
-    for (slot, sample) in enumerate(layer.rows)
+    for (slot, sample) in enumerate(layer.samples)
         layer.outcomes[slot].status == INFEASIBLE && continue
         iterations, unconverged, flat = 0, false, false
         for learner in learners
@@ -126,7 +126,7 @@ function record!(tally::Tally, learners::Vector{<:Learner})
             flat |= reversal == FLAT && losses[slot] > 0
         end
         mass = @by_type loss weight(loss, sample)
-        count_row!(tally, mass, losses[slot], correct[slot], iterations, unconverged, flat)
+        count_sample!(tally, mass, losses[slot], correct[slot], iterations, unconverged, flat)
     end
     return count_batch!(tally)
 end

@@ -114,12 +114,12 @@ end
 
 select_weights(weights::Vector, samples) = isempty(weights) ? weights : weights[samples]
 
-function select_rows(loss::CrossEntropy, samples::Vector{Int})
+function select_samples(loss::CrossEntropy, samples::Vector{Int})
     (; labels, classes, smoothing, weights) = loss
     return CrossEntropy(labels[samples], classes, smoothing, select_weights(weights, samples))
 end
 
-function select_rows(loss::L, samples::Vector{Int}) where {L <: ElementwiseLoss}
+function select_samples(loss::L, samples::Vector{Int}) where {L <: ElementwiseLoss}
     targets, weights, options... = ntuple(i -> getfield(loss, i), Val(fieldcount(L)))
     return L(targets[:, samples], select_weights(weights, samples), options...)
 end

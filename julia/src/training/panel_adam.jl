@@ -15,7 +15,7 @@ function PanelAdam(front::Affine{T}, first::Matrix, second::Matrix, scales::Vect
     return PanelAdam{T}(front, pack(first), pack(second), scales)
 end
 
-multiply!(optimiser::PanelAdam, team::Team) = multiply!(optimiser.front, team)
+multiply!(optimiser::PanelAdam, pool::ThreadPool) = multiply!(optimiser.front, pool)
 part_count(optimiser::PanelAdam) = panel_items(optimiser.front)
 
 function update_part!(optimiser::PanelAdam{T}, part::Int, step::AdamStep{T}, worker::Int) where {T}
@@ -28,7 +28,7 @@ function update_part!(optimiser::PanelAdam{T}, part::Int, step::AdamStep{T}, wor
     return nothing
 end
 
-end_step!(::PanelAdam, ::AdamStep, ::Int, ::Team) = true
+end_step!(::PanelAdam, ::AdamStep, ::Int, ::ThreadPool) = true
 
 function write_back!(optimiser::PanelAdam{T}, first::Matrix{T}, second::Matrix{T}) where {T}
     weights = optimiser.front.weights

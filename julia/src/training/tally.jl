@@ -13,7 +13,7 @@ Base.@kwdef mutable struct Tally
     flat::Int = 0
 end
 
-function count_row!(tally::Tally, weight, loss, correct::Bool, iterations, unconverged, flat)
+function count_sample!(tally::Tally, weight, loss, correct::Bool, iterations, unconverged, flat)
     tally.weight += weight
     tally.loss += weight * loss
     tally.correct += weight * correct

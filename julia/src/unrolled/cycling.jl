@@ -22,7 +22,7 @@ function Block(outer::Workspace{T}, indices::Vector{Int}, pairs) where {T}
     A = zeros(T, length(outer.z), length(indices))
     workspace = Workspace(Dict(:A => Parameter(A, zero(A))), outer.terms, length(indices))
     energy = TermSumEnergy(workspace, Q(), 1, unit_weights(workspace), nothing)
-    newton = Newton(energy, linear_system(T, "auto", length(indices)), length(indices))
+    newton = Newton(energy, hessian_system(T, "auto", length(indices)), length(indices))
     return Block{T}(indices, links, workspace, newton, zero(workspace.y))
 end
 
@@ -101,10 +101,10 @@ function update_arguments!(cycling::Cycling{T}, block::Block{T}, y::Vector{T}) w
     return affine!(cycling.h, block.workspace.z, S, block_entries!(block, y, 1))
 end
 
-block_limits(::Type{Float32}) = Limits(1.0f-3, DEFAULT_MAX_ITER)
-block_limits(::Type{Float64}) = Limits(1.0e-11, DEFAULT_MAX_ITER)
+block_stopping(::Type{Float32}) = Stopping(1.0f-3, DEFAULT_MAX_ITER)
+block_stopping(::Type{Float64}) = Stopping(1.0e-11, DEFAULT_MAX_ITER)
 
-function minimise!(cycling::Cycling{T}, workspace::Workspace{T}, ::Limits{T}) where {T}
+function minimise!(cycling::Cycling{T}, workspace::Workspace{T}, ::Stopping{T}) where {T}
     (; y, z, saved) = workspace
     copyto!(saved, y)
     arguments!(cycling, z, y)
@@ -112,7 +112,7 @@ function minimise!(cycling::Cycling{T}, workspace::Workspace{T}, ::Limits{T}) wh
     for cycle in 1:cycling.cycles
         for block in cycling.blocks
             restrict!(block, cycling, y)
-            objective = minimise!(block.newton, block.workspace, block_limits(T)).objective
+            objective = minimise!(block.newton, block.workspace, block_stopping(T)).objective
             for (position, j) in enumerate(block.indices)
                 y[j] = block.workspace.y[position]
             end

@@ -19,7 +19,7 @@ end
 
 refresh!(descent::Descent) = refresh!(descent.energy)
 
-function minimise!(descent::Descent{T}, workspace::Workspace{T}, ::Limits{T}) where {T}
+function minimise!(descent::Descent{T}, workspace::Workspace{T}, ::Stopping{T}) where {T}
     (; energy, gradient) = descent
     (; y, saved) = workspace
     for step in 1:descent.steps

@@ -66,7 +66,7 @@ class JuliaEngine:
             "layers": layers,
             "openmp": self.openmp(),
             "x": requests.inputs(X),
-            "limits": bounds,
+            "constraints": bounds,
         }
 
     def solve(
@@ -131,7 +131,7 @@ class JuliaEngine:
         request = self.request(params, X, bounds, reverse=True)
         request["dy"], request["dx"] = np.ascontiguousarray(dY), dX
         if bounds and dX is not None:
-            request["d_limits"] = {k: np.empty_like(bounds[k]) for k in SampleBounds._fields}
+            request["d_constraints"] = {k: np.empty_like(bounds[k]) for k in SampleBounds._fields}
         buffered = []
         for layer, fields, state in zip(self.layers, request["layers"], states, strict=True):
             fields["state"] = np.ascontiguousarray(state, X.dtype)
@@ -148,7 +148,7 @@ class JuliaEngine:
         for view, buffer in buffered:
             view[...] = buffer
         if regions and bounds and dX is not None:
-            d_bounds = requests.rescaled(SampleBounds(**request["d_limits"]), regions.compiled)
+            d_bounds = requests.rescaled(SampleBounds(**request["d_constraints"]), regions.compiled)
             d_inputs, d_known_values = regions.pullback(d_bounds)
             if not regions.compiled.tabular:
                 dX[:, regions.compiled.columns] += d_inputs

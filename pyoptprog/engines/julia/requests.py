@@ -52,7 +52,8 @@ def program(layer: Layer, engine: str) -> Named:
         "varying": constraints.varying,
         "origin": constraints.origin,
     }
-    return {"kind": "Constrained", "program": free, "set": feasible_set, "barrier": layer.barrier}
+    fields = {"program": free, "set": feasible_set, "barrier": layer.barrier, "nonlinear": []}
+    return {"kind": "Constrained", **fields}
 
 
 @functools.cache
@@ -74,7 +75,7 @@ def compiled_part(layer: Layer, dtype: np.dtype, reverse: bool) -> tuple[str, ..
 
 
 def sample_bounds(regions: Regions | None) -> Named | None:
-    """A request's "limits": what differs between the samples' regions, if anything does."""
+    """A request's "constraints": what differs between the samples' regions, if anything does."""
     if regions is None or not regions.compiled.varies_by_sample:
         return None
     bounds, errors = rescaled(regions.bounds(), regions.compiled), regions.errors()

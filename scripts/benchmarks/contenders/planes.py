@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -14,12 +15,12 @@ import pyoptprog as op
 PLANES, OUTPUTS, GROUPS, ROWS = 50, 10, 10, 100
 
 
-def problems() -> list[tuple[np.ndarray, np.ndarray]]:
+def problems(planes: int, outputs: int) -> list[tuple[np.ndarray, np.ndarray]]:
     """Slopes, with the heights of 100 problems each. Half have ties and dependent planes."""
     rng, groups = np.random.default_rng(0), []
     for group in range(GROUPS):
-        A, Z = rng.normal(size=(PLANES, OUTPUTS)), rng.normal(size=(ROWS, PLANES))
-        copies = rng.integers(PLANES, size=PLANES)
+        A, Z = rng.normal(size=(planes, outputs)), rng.normal(size=(ROWS, planes))
+        copies = rng.integers(planes, size=planes)
         groups.append((A.round()[copies], Z.round()[:, copies]) if group % 2 else (A, Z))
     return groups
 
@@ -51,23 +52,52 @@ def interior_point(A: np.ndarray, z: np.ndarray) -> np.ndarray:
     return np.array(solver.solve().x[:-1])
 
 
+def stated(quadratic: bool, A: np.ndarray, Z: np.ndarray) -> np.ndarray:
+    """The whole batch in `solve_qp`, on the variables `y` and `t`."""
+    planes, outputs = A.shape
+    last = np.eye(outputs + 1)[-1]
+    G = np.c_[A, -np.ones(planes)]
+    if quadratic:
+        return op.solve_qp(np.diag(1 - last), last, G, -np.inf, -Z).y[:, :-1]
+    G = np.r_[G, np.eye(outputs, outputs + 1)]
+    lower = np.r_[np.full(planes, -np.inf), -np.ones(outputs)]
+    upper = np.c_[-Z, np.ones((len(Z), outputs))]
+    return op.solve_qp(np.diag(0 * last), last, G, lower, upper).y[:, :-1]
+
+
+def one_by_one(solve: Callable[..., np.ndarray], A: np.ndarray, Z: np.ndarray) -> np.ndarray:
+    return np.array([solve(A, z) for z in Z])
+
+
 PEERS: dict[str, tuple[Any, Callable[..., np.ndarray]]] = {
-    "HiGHS": (op.LinearProgram, highs),
-    "SLSQP": (op.QuadraticProgram, slsqp),
-} | ({"Clarabel": (op.QuadraticProgram, interior_point)} if find_spec("clarabel") else {})
+    "HiGHS": (op.LinearProgram, partial(one_by_one, highs)),
+    "SLSQP": (op.QuadraticProgram, partial(one_by_one, slsqp)),
+    "Clarabel": (op.QuadraticProgram, partial(one_by_one, interior_point)),
+    "solve_qp, linear": (op.LinearProgram, partial(stated, False)),
+    "solve_qp, quadratic": (op.QuadraticProgram, partial(stated, True)),
+}
 
 
-def compare(peer: str) -> dict[str, float]:
+def cases() -> list[tuple[str, int, int]]:
+    """Each peer with the numbers of planes and outputs. `solve_qp` runs at several sizes."""
+    others = ["HiGHS", "SLSQP", *(["Clarabel"] if find_spec("clarabel") else [])]
+    sizes = (20, 1), (20, 3), (PLANES, OUTPUTS), (500, OUTPUTS)
+    own = [(peer, *size) for peer in PEERS if peer.startswith("solve_qp") for size in sizes]
+    return [(peer, PLANES, OUTPUTS) for peer in others] + own
+
+
+def compare(peer: str, planes: int, outputs: int) -> dict[str, float]:
     """Microseconds for each problem, and the largest difference between the objectives."""
     family, solve = PEERS[peer]
     ours = theirs = difference = 0.0
-    for A, Z in problems():
-        params = {"A": A, "B": np.eye(PLANES), "b": np.zeros(PLANES)}
-        family(PLANES).solve(params, Z[:1])
+    for A, Z in problems(planes, outputs):
+        params = {"A": A, "B": np.eye(planes), "b": np.zeros(planes)}
+        family(planes).solve(params, Z[:1])
+        solve(A, Z[:1])
         began = time.perf_counter()
-        found = family(PLANES).solve(params, Z).y
+        found = family(planes).solve(params, Z).y
         between = time.perf_counter()
-        expected = np.array([solve(A, z) for z in Z])
+        expected = solve(A, Z)
         ours, theirs = ours + between - began, theirs + time.perf_counter() - between
         mine, other = (
             (y @ A.T + Z).max(1) + (family is op.QuadraticProgram) * (y**2).sum(1) / 2
