@@ -26,6 +26,19 @@ def levels():
     return {name: level for level, row in enumerate(names) for name in row}
 
 
+def test_each_step_of_a_path_names_files_and_what_is_in_them():
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    steps = re.findall(r"^\| \d+ \|(.*?)\|", page, re.MULTILINE)
+    assert len(steps) > 10
+    for step in steps:
+        names = re.findall(r"`(.*?)`", step)
+        files = [name for name in names if name.endswith((".py", ".jl"))]
+        paths = [(PACKAGE if f.endswith(".py") else ROOT / "julia/src") / f for f in files]
+        code = "".join(path.read_text(encoding="utf-8") for path in paths)
+        for name in set(names) - set(files):
+            assert re.search(rf"(def|function) {name.split('.')[-1]}\(", code), name
+
+
 def module_of(path):
     """The parts of a file's dotted name below the package, as in ("torch", "__init__")."""
     return path.relative_to(PACKAGE).with_suffix("").parts
