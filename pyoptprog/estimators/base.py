@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass, field, replace
 from operator import attrgetter
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
@@ -22,7 +22,7 @@ from pyoptprog.programs.base import Program
 from pyoptprog.programs.description import build, describe
 from pyoptprog.training.checkpoints import Checkpoint, ModelFile
 from pyoptprog.training.defaults import default_program
-from pyoptprog.training.losses import Loss
+from pyoptprog.training.losses import LOSSES, Loss
 from pyoptprog.training.model import Model, State
 from pyoptprog.training.options import check_options, without_none
 from pyoptprog.training.trainer import Trainer
@@ -76,8 +76,6 @@ class ProgramEstimator(BaseEstimator):
     params_ = fitted_attribute("model_.state.params")
     history_ = fitted_attribute("model_.state.history")
 
-    _loss_type: ClassVar[Any]
-    """The class whose `from_stored` reads this estimator's loss."""
     _solves_with = "auto"
     """The engine of predictions. `load` may set it, and a copy keeps it, but no file does."""
 
@@ -254,7 +252,7 @@ class ProgramEstimator(BaseEstimator):
         self, program: Program, state: State, header: dict[str, Any], arrays: storage.Arrays
     ) -> None:
         """Take the model and the columns that a file or a pickle describes."""
-        loss = self._loss_type.from_stored(header, arrays)
+        loss = LOSSES[header["loss"]].from_stored(header, arrays)
         settings, trials = dict(header["settings"]), list(header["trials"])
         self.model_ = Model(program, loss, header["engine"], settings, state, trials)
         inputs.restore_columns(self, header, len(state.input_scales))

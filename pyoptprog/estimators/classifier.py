@@ -12,7 +12,7 @@ from pyoptprog.estimators import inputs
 from pyoptprog.estimators.base import ProgramEstimator, fitted_attribute
 from pyoptprog.names import check_row_order, select_targets
 from pyoptprog.programs.base import Program
-from pyoptprog.training.losses import BinaryCrossEntropy, ClassificationLoss, CrossEntropy, Loss
+from pyoptprog.training.losses import BinaryCrossEntropy, CrossEntropy, Loss
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -59,7 +59,6 @@ class ProgramClassifier(ClassifierMixin, ProgramEstimator):
 
     classes_ = fitted_attribute("model_.loss.classes")
     temperature_ = fitted_attribute("model_.loss.temperature")
-    _loss_type = ClassificationLoss
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -50,7 +50,6 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
     covariance_ = fitted_attribute("model_.loss.covariance")
     target_mean_ = fitted_attribute("model_.loss.mean")
     target_scale_ = fitted_attribute("model_.loss.scale")
-    _loss_type = SquaredError
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One more pass over these samples, at a constant rate. The first call sets the scales."""

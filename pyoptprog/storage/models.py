@@ -23,14 +23,8 @@ INVALID_CONTENT = (
 )
 """What using a header or an array can raise, if the file is whole but holds something else."""
 
-ADDED_TO_HEADER: Header = {
-    "raw_names": None,
-    "target_names": None,
-    "trials": (),
-    "temperature": 1.0,
-    "several_labels": False,
-}
-"""The keys that an estimator's header has gained, with the values that describe a model before."""
+# The keys that an estimator's header has gained, with the values that describe a model before.
+_ADDED_TO_HEADER = {"raw_names": None, "target_names": None, "trials": (), "temperature": 1.0}
 
 # The fields that each kind of column has gained, with the values that leave its inputs unchanged.
 _ADDED_TO_RAMPS = {"order": None, "extent": None, "has_trends": False}
@@ -106,7 +100,7 @@ def read_checkpoint(path: StrPath) -> tuple[Header, Arrays]:
 
 
 def _migrate_to_format_5(header: Header, arrays: Arrays) -> Header:
-    header = ADDED_TO_HEADER | header
+    header = with_added_keys(header)
     if header["table"] is not None:
         header["table"] = migrate_encoding(header["table"])
     for holder in header, header["options"]:
@@ -117,6 +111,13 @@ def _migrate_to_format_5(header: Header, arrays: Arrays) -> Header:
     if "identity" in header:
         _migrate_checkpoint(header)
     return header
+
+
+def with_added_keys(header: Header) -> Header:
+    """An estimator's header from before format 5, with every key that it has since gained."""
+    header = _ADDED_TO_HEADER | header
+    of_labels = "BinaryCrossEntropy" if header.pop("several_labels", False) else "CrossEntropy"
+    return header | {"loss": "SquaredError" if "vector_target" in header else of_labels}
 
 
 def migrate_encoding(table: Header) -> Header:

@@ -4,7 +4,7 @@ from typing import Any
 
 from pyoptprog.constraints.compiled import CompiledConstraints, Regions
 from pyoptprog.storage.archive import FORMAT_VERSION, Arrays, Header
-from pyoptprog.storage.models import ADDED_TO_HEADER, recover_constraints
+from pyoptprog.storage.models import recover_constraints, with_added_keys
 from pyoptprog.storage.moved import Record
 
 State = dict[str, Any]
@@ -71,7 +71,7 @@ def _take_fitted_state(attributes: State) -> tuple[Header, Arrays]:
     groups = {"params": params, "first": training.first, "second": training.second}
     for group, values in groups.items():
         arrays |= {f"{group}/{name}": array for name, array in values.items()}
-    header = ADDED_TO_HEADER | {"feature_names": None, "seed": training.seed} | header
+    header = with_added_keys({"feature_names": None, "seed": training.seed} | header)
     header["table"] = encoding and encoding.model_dump()
     return header, arrays
 

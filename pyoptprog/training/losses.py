@@ -21,6 +21,9 @@ from pyoptprog.engines.arrays import check_finite
 from pyoptprog.programs import validation
 from pyoptprog.storage import Arrays
 
+LOSSES: dict[str, type["Loss"]] = {}
+"""Every loss, by the name that it has in Julia and in model files."""
+
 
 class Loss(ABC):
     """How a program's outputs are compared with the targets `y`, and become predictions.
@@ -32,6 +35,9 @@ class Loss(ABC):
     several_labels: ClassVar[bool] = False
     training_tol: ClassVar[float]
     """The solver's default tolerance in training, which needs less accuracy than prediction."""
+
+    def __init_subclass__(cls) -> None:
+        LOSSES[cls.__name__] = cls
 
     @property
     @abstractmethod
@@ -61,6 +67,11 @@ class Loss(ABC):
     @abstractmethod
     def to_stored(self) -> tuple[dict[str, Any], Arrays]:
         """This loss's part of a model file's header and arrays."""
+
+    @classmethod
+    @abstractmethod
+    def from_stored(cls, header: dict[str, Any], arrays: Arrays) -> Self:
+        """The loss that `to_stored` has described."""
 
     def to_julia(self, y: np.ndarray, weights: np.ndarray, smoothing: float = 0) -> dict[str, Any]:
         """The loss of these samples, as a request to Julia states it."""
@@ -136,16 +147,15 @@ class ClassificationLoss(Loss):
         return replace(self, temperature=temperature)
 
     def to_stored(self) -> tuple[dict[str, Any], Arrays]:
-        header = self.calibration() | {"several_labels": self.several_labels}
+        header = self.calibration()
         if self.classes.dtype == object:
             return header | {"classes": self.classes.tolist()}, {}
         return header, {"classes": self.classes}
 
-    @staticmethod
-    def from_stored(header: dict[str, Any], arrays: Arrays) -> "ClassificationLoss":
-        kind = BinaryCrossEntropy if header["several_labels"] else CrossEntropy
+    @classmethod
+    def from_stored(cls, header: dict[str, Any], arrays: Arrays) -> Self:
         classes = arrays["classes"] if "classes" in arrays else np.array(header["classes"], object)
-        return kind(classes).with_calibration(header)
+        return cls(classes).with_calibration(header)
 
 
 class CrossEntropy(ClassificationLoss):
@@ -273,10 +283,6 @@ class RegressionLoss(Loss):
             raise ValueError("its covariance does not match its targets")
         return cls(mean, scale, bool(header["vector_target"]), covariance)
 
-
-class SquaredError(RegressionLoss):
-    """The mean squared error of the standardised targets. One that is NaN adds nothing."""
-
     @classmethod
     def fit(
         cls, y: np.ndarray, weights: np.ndarray, names: Sequence[str] | None, boxed: bool
@@ -303,6 +309,10 @@ class SquaredError(RegressionLoss):
 
     def julia_fields(self, y: np.ndarray, dtype: np.dtype, smoothing: float) -> dict[str, Any]:
         return {"targets": np.ascontiguousarray((as_matrix(y) - self.mean) / self.scale, dtype)}
+
+
+class SquaredError(RegressionLoss):
+    """The mean squared error of the standardised targets. One that is NaN adds nothing."""
 
 
 def as_matrix(y: np.ndarray) -> np.ndarray:

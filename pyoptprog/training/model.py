@@ -122,6 +122,7 @@ class Model:
         """The model's part of a file's header and arrays. The optimizer's state is left out."""
         header, arrays = self.loss.to_stored()
         header |= {
+            "loss": type(self.loss).__name__,
             "settings": self.settings,
             "engine": self.engine,
             "seed": self.state.seed,

@@ -10,8 +10,7 @@ using Optimisers: Optimisers
 using OptProg: OptProg, Inputs, Outcome, Params, SparseRows, Stopping, checkpoint, is_converged
 using OptProg: FluxProgram, LogSumExp, Program, Stack, TermSum, UnrolledDescent, WithFlux
 using OptProg: ConstraintData, ProgramLayer, Samples, Solution, layer_params, reverse_pass, solve
-using OptProg: BinaryCrossEntropy, CrossEntropy, ElementwiseLoss, Loss, SquaredError
-using OptProg: LayerState, Tally, TrainingOptions, is_positive
+using OptProg: CrossEntropy, ElementwiseLoss, Loss, LayerState, Tally, TrainingOptions, is_positive
 using Random
 using Zygote: Zygote
 

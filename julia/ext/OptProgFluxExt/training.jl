@@ -43,8 +43,8 @@ function sample_losses(loss::ElementwiseLoss, Y, target)
     return vec(sum(present(losses); dims = 1)) ./ size(Y, 1)
 end
 
-entry_loss(::SquaredError) = Flux.mse
-entry_loss(::BinaryCrossEntropy) = Flux.logitbinarycrossentropy
+entry_loss(::OptProg.SquaredError) = Flux.mse
+entry_loss(::OptProg.BinaryCrossEntropy) = Flux.logitbinarycrossentropy
 
 function OptProg.flux_train!(
     programs::Vector{Program},

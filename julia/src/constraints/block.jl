@@ -1,8 +1,11 @@
 """
-A group of convex inequalities on the values `v = G y` of a region's constraints, for the
-interior-point method. A block owns its slacks `s`, its multipliers `λ`, its barrier `-Σ log s` and
-its saved state. It never sees `y`: every vector below has one entry for each constraint of the
-region.
+A group of convex inequalities for the interior-point method. A block owns its slacks `s`, its
+multipliers `λ`, its barrier `-Σ log s` and its saved state.
+
+It never sees `y`, only the values `v = G y` of the region's constraints, so `A` needs a row, with
+infinite bounds if need be, for each value that it reads. `G` is `A` with rows of length one. The
+stated values are `region.lengths .* (v + region.origin_values)`, and both vectors can change with
+the sample.
 
 The method follows the path on which `λ s = t`, for a barrier of weight `t`. A block defines:
 
@@ -25,8 +28,10 @@ The method follows the path on which `λ s = t`, for a barrier of weight `t`. A 
 | `save!(state, block)` | Write that state |
 | `restore!(kkt, block, state, t)` | Read it, and add the curvature at that solution to `kkt` |
 
-A block that is not linear is made by `new_block(constraint, region)`, for a `constraint` that is
-listed in `Constrained`. `julia/test/ball.jl` is a whole example.
+Numbers are returned as `Float64`, but for `degree` and `state_size`. `set_direction!` may come
+without `aim!`, and then only `Δs` is used. A block that is not linear is made by
+`new_block(constraint, region)`, for a `constraint` that is listed in `Constrained`.
+`julia/test/ball.jl` is a whole example.
 """
 abstract type ConstraintBlock end
 

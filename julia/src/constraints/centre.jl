@@ -1,10 +1,10 @@
 """
-A point `y` in the relative interior of a region, where the constraints have their `values`.
+A point `y` of a region, where the constraints have their `values`.
 
-It is strictly inside all constraints but those that are `fixed`: the equalities, and the
-inequalities whose `largest_slack` leaves a barrier no room. `plane` is a QR factorization of the
-normals of the fixed constraints, of which those in `independent` suffice. `status` is `CONVERGED`
-if there is a point.
+Without a barrier it is the point nearest to zero. With one, it is strictly inside all constraints
+but those that are `fixed`: the equalities, and the inequalities whose `largest_slack` leaves a
+barrier no room. `plane` is a QR factorization of the normals of the fixed constraints, of which
+those in `independent` suffice. `status` is `CONVERGED` if there is a point.
 """
 Base.@kwdef mutable struct Centre
     const y::Vector{Float64}

@@ -114,7 +114,8 @@ function conjugate!(space::NullSpace)
         weights[best] > least * padded_inner(column, column) || break
         scale = inv(sqrt(weights[best]))
         column .*= scale
-        foreach(A -> copy_columns!(A, best, A, k, height), (T, W))
+        copy_columns!(T, best, T, k, height)
+        copy_columns!(W, best, W, k, height)
         weights[best], curvatures[best] = weights[k], curvatures[k]
         @inbounds @simd for j in 1:(k - 1)
             weights[j] *= -scale

@@ -91,8 +91,8 @@ function gather_chunk!(layer::Layer, chunk::Int, ::Int)
     return nothing
 end
 
-"Load a sample's data, and its first `known` variables. The rest of `y` is zero."
-function begin_sample!(workspace::Workspace, layer::Layer, b, chunk::Int, slot::Int, known::Int)
+"Load a sample's data, and its first `given` variables. The rest of `y` is zero."
+function begin_sample!(workspace::Workspace, layer::Layer, b, chunk::Int, slot::Int, given::Int)
     checkpoint()
     isempty(layer.data.parameters) || load_parameters!(layer, chunk, layer.samples[slot])
     isempty(layer.data.constraints) || load_constraints!(layer, chunk, layer.samples[slot])
@@ -102,7 +102,7 @@ function begin_sample!(workspace::Workspace, layer::Layer, b, chunk::Int, slot::
     prefetch(Raw(Z), 1, slot + 1, min(length(z), 1024))
     isempty(layer.V) || prefetch(Raw(layer.V), 1, slot, min(length(z), 1024))
     copyto!(z, 1, b, 1, layer.blind)
-    copy_columns!(fill!(workspace.y, 0), 1, layer.states, slot, known)
+    copy_columns!(fill!(workspace.y, 0), 1, layer.states, slot, given)
     return nothing
 end
 

@@ -28,6 +28,7 @@ function multipliers(program::Constrained, solution::Solution)
     return state[(before + 1):min(before + length(program.set.lower), end), :]
 end
 
+"A call's samples go through a layer in runs of at most this many."
 const SAMPLES_PER_BLOCK = 256
 
 """

@@ -31,6 +31,7 @@ function adjoint!(solver::ConstrainedSolver{T}, workspace::Workspace{T}, trainin
     (; τ, energy, system, kkt, multipliers) = solver
     (; y, dy, saved) = workspace
     isnan(y[1]) && return true
+    # From here on the multipliers are in the units in which the constraints were stated.
     copyto!(multipliers, 1, saved, 1, length(multipliers))
     clear_curvature!(kkt)
     each_state((block, state) -> restore!(kkt, block, state, τ), solver, saved)

@@ -34,7 +34,7 @@ function train!(
     # Packing a large model takes a while, and must stay a small share of the call.
     deadline = time() + max(options.seconds, min(10 * (time() - began), 2 * options.seconds))
     workers = pool_size(sum(learner -> batch_work(learner.layer), learners))
-    # No update has a checkpoint, so an interrupt leaves the parameters of a finished step.
+    # No update polls for interrupts, so one leaves the parameters of a finished step.
     try
         return with_pool(workers) do pool
             return take_steps!(learners, pool, order, rates, tally, options, deadline)

@@ -64,7 +64,7 @@ def _include(path: Path, family: Hashable) -> None:
 
 def compiled_part(layer: Layer, dtype: np.dtype, reverse: bool) -> tuple[str, ...]:
     """The name of a layer's machine code in Julia's `Workloads`."""
-    precision = dtype.name.title()
+    precision = f"Float{8 * dtype.itemsize}"
     part = layer.family.julia_type if layer.constraints is None else "Constrained"
     many = layer.n_variables > DEFAULTS["TermSum"]["most_newton_variables"]
     if part == "TermSum" and many and layer.options["linear_solver"] == "auto":
