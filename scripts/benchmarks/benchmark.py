@@ -195,7 +195,7 @@ def memory() -> None:
 
 
 def piecewise() -> None:
-    print("\n1,000 problems, by their planes and outputs, in µs each")
+    print("\nTen calls, by their numbers of problems, planes and outputs, in µs for each problem")
     for peer, *size in planes.cases():
         submit = process("pyoptprog").submit
         rounds = [submit(planes.compare, peer, *size).result() for _ in range(options.repeats)]

@@ -12,14 +12,14 @@ from scipy.optimize import linprog, minimize
 
 import pyoptprog as op
 
-PLANES, OUTPUTS, GROUPS, ROWS = 50, 10, 10, 100
+PLANES, OUTPUTS, GROUPS = 50, 10, 10
 
 
-def problems(planes: int, outputs: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Slopes, with the heights of 100 problems each. Half have ties and dependent planes."""
+def problems(samples: int, planes: int, outputs: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Slopes, with the heights of `samples` problems each. Half have ties and dependent planes."""
     rng, groups = np.random.default_rng(0), []
     for group in range(GROUPS):
-        A, Z = rng.normal(size=(planes, outputs)), rng.normal(size=(ROWS, planes))
+        A, Z = rng.normal(size=(planes, outputs)), rng.normal(size=(samples, planes))
         copies = rng.integers(planes, size=planes)
         groups.append((A.round()[copies], Z.round()[:, copies]) if group % 2 else (A, Z))
     return groups
@@ -78,19 +78,22 @@ PEERS: dict[str, tuple[Any, Callable[..., np.ndarray]]] = {
 }
 
 
-def cases() -> list[tuple[str, int, int]]:
-    """Each peer with the numbers of planes and outputs. `solve_qp` runs at several sizes."""
+def cases() -> list[tuple[str, int, int, int]]:
+    """Each peer, with the numbers of problems in a call, of planes and of outputs.
+
+    `solve_qp` gets larger batches, so that the cost of a call does not hide that of the methods.
+    """
     others = ["HiGHS", "SLSQP", *(["Clarabel"] if find_spec("clarabel") else [])]
     sizes = (20, 1), (20, 3), (PLANES, OUTPUTS), (500, OUTPUTS)
-    own = [(peer, *size) for peer in PEERS if peer.startswith("solve_qp") for size in sizes]
-    return [(peer, PLANES, OUTPUTS) for peer in others] + own
+    own = [(peer, 1000, *size) for peer in PEERS if peer.startswith("solve_qp") for size in sizes]
+    return [(peer, 100, PLANES, OUTPUTS) for peer in others] + own
 
 
-def compare(peer: str, planes: int, outputs: int) -> dict[str, float]:
+def compare(peer: str, samples: int, planes: int, outputs: int) -> dict[str, float]:
     """Microseconds for each problem, and the largest difference between the objectives."""
     family, solve = PEERS[peer]
     ours = theirs = difference = 0.0
-    for A, Z in problems(planes, outputs):
+    for A, Z in problems(samples, planes, outputs):
         params = {"A": A, "B": np.eye(planes), "b": np.zeros(planes)}
         family(planes).solve(params, Z[:1])
         solve(A, Z[:1])
@@ -104,5 +107,5 @@ def compare(peer: str, planes: int, outputs: int) -> dict[str, float]:
             for y in (found, expected)
         )
         difference = max(difference, abs(mine - other).max())
-    scale = 1e6 / GROUPS / ROWS
+    scale = 1e6 / GROUPS / samples
     return {"ours": ours * scale, "peer": theirs * scale, "difference": difference}
