@@ -18,6 +18,16 @@ function include_folder(folder::String)
     return foreach(include, filter(endswith(".jl"), files))
 end
 
+"The types that the package has defined so far under `parent`, abstract ones included."
+function subtypes_of(parent::Type)
+    found = Any[]
+    for name in names(OptProg; all = true)
+        type = isdefined(OptProg, name) ? getglobal(OptProg, name) : nothing
+        type isa Type && type <: parent && push!(found, type)
+    end
+    return found
+end
+
 include("kernels/interrupts.jl")
 include("kernels/vectors.jl")
 include("kernels/columns.jl")

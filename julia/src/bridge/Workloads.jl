@@ -14,20 +14,11 @@ module Workloads
 # This code runs once, and only what it calls is worth compiling.
 Base.Experimental.@compiler_options compile = min optimize = 0 infer = false
 
-using ..OptProg: OptProg, Calls, Constrained, Policy, Program, ConstraintData, TermSum
+using ..OptProg: OptProg, Calls, Constrained, Policy, Program, ConstraintData, TermSum, subtypes_of
 using ..Calls: Named
 
 include("keep.jl")
 include("requests.jl")
-
-function subtypes_of(parent::Type)
-    found = Any[]
-    for name in names(OptProg; all = true)
-        type = isdefined(OptProg, name) ? getglobal(OptProg, name) : nothing
-        type isa Type && type <: parent && push!(found, type)
-    end
-    return found
-end
 
 "The `examples` of every family, and each smooth one under constraints."
 function examples()

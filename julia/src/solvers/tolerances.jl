@@ -1,5 +1,5 @@
-# Every threshold by which a solver tells a result from rounding error. A constant that only tunes
-# speed stands beside its method.
+# The named thresholds by which the solvers tell a result from rounding error. A constant that only
+# tunes speed stands beside its method, and so does a safety factor that one formula alone uses.
 
 # The line search and the driver
 

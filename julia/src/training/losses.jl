@@ -47,10 +47,7 @@ function CrossEntropy(labels, classes, smoothing, weights::Vector{T}) where {T}
 end
 
 "Every type of loss that is defined above."
-const LOSSES = filter(
-    type -> type isa UnionAll && type <: Loss && !isabstracttype(type),
-    [getglobal(OptProg, name) for name in names(OptProg; all = true) if isdefined(OptProg, name)],
-)
+const LOSSES = filter(type -> type isa UnionAll && !isabstracttype(type), subtypes_of(Loss))
 
 """
 Evaluate `body` in a branch for the concrete type of the variable `loss`. The trainer is then
