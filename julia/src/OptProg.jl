@@ -111,6 +111,7 @@ include("stated/solve_qp.jl")
 
 include("training/losses.jl")
 include("training/adam.jl")
+include("training/signs.jl")
 include("training/panel_adam.jl")
 include("training/lazy_adam.jl")
 include("training/tally.jl")

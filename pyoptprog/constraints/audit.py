@@ -67,7 +67,7 @@ def audit(batches: Sequence[tuple[Regions, np.ndarray]], barrier: float) -> list
             lines.append((f"constraint {index}, of {len(rows):,} rows", part.constraints))
         else:
             shown = [row for row in rows if bounded[row] or len(part.inputs)]
-            lines += [(_label(compiled, row), slice(row, row + 1)) for row in shown]
+            lines += [(label_of(compiled, row), slice(row, row + 1)) for row in shown]
     worst, binding = np.zeros((2, len(lines)))
     feasible = 0
     for regions, y in batches:
@@ -93,14 +93,14 @@ def describe_conflict(regions: Regions, sample: int, multipliers: np.ndarray) ->
     where = f"{regions.row_word} {region.places[0]}"
     lower, upper, _ = region.bounds()
     if len(undefined := np.flatnonzero(np.isnan(lower) | np.isnan(upper))):
-        label = _label(compiled, undefined[0])
+        label = label_of(compiled, undefined[0])
         inputs = compiled.parts[_rule_of(compiled, undefined[0])].inputs
         if len(empty := inputs[np.isnan(dense(region.inputs)[0, inputs])]):
             name = compiled.inputs.name(compiled.columns[empty[0]])
             return f"{where}, where {name!r} is empty and {label!r} needs it"
         return f"{where}, where {label!r} divides by zero or overflows"
     involved = np.flatnonzero(multipliers)
-    labels = dict.fromkeys(_label(compiled, row) for row in involved[:_MAX_LINES])
+    labels = dict.fromkeys(label_of(compiled, row) for row in involved[:_MAX_LINES])
     more = f"; and {len(involved) - _MAX_LINES:,} more" if len(involved) > _MAX_LINES else ""
     return f"{where}, where these cannot all hold: {'; '.join(labels)}{more}"
 
@@ -109,7 +109,7 @@ def _rule_of(compiled: CompiledConstraints, row: int) -> int:
     return next(index for index, part in enumerate(compiled.parts) if row < part.constraints.stop)
 
 
-def _label(compiled: CompiledConstraints, row: int) -> str:
+def label_of(compiled: CompiledConstraints, row: int) -> str:
     """The constraint in a `row` of the matrix, as a user would recognise it."""
     index = _rule_of(compiled, row)
     part = compiled.parts[index]

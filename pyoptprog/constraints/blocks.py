@@ -58,6 +58,10 @@ class Block:
         """The gradient in `inputs`."""
         raise NotImplementedError
 
+    def fill_slopes(self, slopes: SampleBounds, place: int) -> None:
+        """Write each value's derivative in the input at `place`, or NaN if it is not constant."""
+        raise NotImplementedError
+
 
 class ShiftedBlock(Block):
     """An `InputConstraint`: the bounds of the block `unshifted`, less `E @ x`."""
@@ -87,6 +91,11 @@ class ShiftedBlock(Block):
 
     def pullback(self, d_bounds: SampleBounds, inputs: Any) -> np.ndarray:
         return -(d_bounds.lower + d_bounds.upper) @ self.E
+
+    def fill_slopes(self, slopes: SampleBounds, place: int) -> None:
+        slope = -self.E[:, [place]].toarray().T
+        slopes.lower[:] = slope * np.isfinite(self.unshifted.lower)
+        slopes.upper[:] = slope * np.isfinite(self.unshifted.upper)
 
 
 class TextBlock(Block):
@@ -130,6 +139,11 @@ class TextBlock(Block):
 
     def pullback(self, d_bounds: SampleBounds, inputs: Any) -> np.ndarray:
         return self.formulas.pullback(dense(inputs), self._paired(d_bounds))
+
+    def fill_slopes(self, slopes: SampleBounds, place: int) -> None:
+        found = self.formulas.constant_slopes(place)
+        for value, column in self._paired(slopes):
+            column[:] = found[value.step] if isinstance(value, Result) else 0
 
 
 def block_of(rule: Constraint, targets: Columns, inputs: Columns) -> Block:

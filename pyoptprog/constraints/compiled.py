@@ -39,7 +39,8 @@ class CompiledConstraints:
 
     The inputs in `columns` decide some bounds, and the matrix's stored entries at `varying`. If
     `tabular`, these are columns of a raw table, and not of the program's input. If `known`, the
-    last constraints are the rows of the identity, whose bounds can fix any output.
+    last constraints are the rows of the identity, whose bounds can fix any output. `simple` lists
+    the constraints that are on a single target.
     """
 
     def __init__(
@@ -71,6 +72,7 @@ class CompiledConstraints:
         self.errors = BoundErrors(*np.hstack([block.errors() for block in blocks]))
         self.varying_rows = np.searchsorted(self.matrix.indptr, self.varying, "right") - 1
         self.varying_targets = self.matrix.indices[self.varying]
+        self.simple = np.flatnonzero(np.diff(self.matrix.indptr) == 1)
         self.reads_table = tabular and len(self.columns) > 0
         self.varies_by_sample = known or len(self.columns) > 0
 
@@ -227,31 +229,50 @@ class Regions:
             return d_inputs, None
         return d_inputs, (d_bounds.lower + d_bounds.upper)[:, -self.known.shape[1] :]
 
+    def simple_bounds(self, bounds: SampleBounds) -> "SimpleBounds":
+        """What the constraints on single targets ask of each sample, which has these `bounds()`."""
+        compiled, matrix, rows = self.compiled, self.compiled.matrix, self.compiled.simple
+        entries = matrix.indptr[rows]
+        weights = np.tile(matrix.data[entries], (len(self), 1))
+        varies = np.isin(entries, compiled.varying)
+        places = np.searchsorted(compiled.varying, entries[varies])
+        weights[:, varies] = bounds.coefficients[:, places]
+        low, high = _interval(weights, bounds.lower[:, rows], bounds.upper[:, rows])
+        return SimpleBounds(matrix.indices[entries], weights, low, high)
+
     def to_stated_units(self, outputs: np.ndarray, exact: bool) -> np.ndarray:
         """`mean + scale * outputs`, clipped so that rounding breaks no bound on a single target.
 
         If the solve was `exact`, a value that is on a bound but for rounding is put on it.
         """
-        compiled, matrix = self.compiled, self.compiled.matrix
+        compiled = self.compiled
         y = outputs * compiled.scale + compiled.mean
-        rows = np.flatnonzero(np.diff(matrix.indptr) == 1)
-        entries = matrix.indptr[rows]
-        for samples, chunk in self.chunks() if len(rows) else ():
-            bounds, values = chunk.bounds(), y[samples]
-            weights = np.tile(matrix.data[entries], (len(values), 1))
-            varies = np.isin(entries, compiled.varying)
-            places = np.searchsorted(compiled.varying, entries[varies])
-            weights[:, varies] = bounds.coefficients[:, places]
-            low, high = _interval(weights, bounds.lower[:, rows], bounds.upper[:, rows])
-            least, most = np.full(values.shape, -np.inf), np.full(values.shape, np.inf)
-            np.maximum.at(least.T, matrix.indices[entries], low.T)
-            np.minimum.at(most.T, matrix.indices[entries], high.T)
+        for samples, chunk in self.chunks() if len(compiled.simple) else ():
+            values = y[samples]
+            least, most = chunk.simple_bounds(chunk.bounds()).tightest(values.shape[1])
             tolerance = 8 * DOUBLE * (abs(values) + abs(compiled.mean)) if exact else 0
             np.copyto(values, most, where=values >= most - tolerance)
             np.copyto(values, least, where=values <= least + tolerance)
         if self.known is not None:
             np.copyto(y, self.known, where=~np.isnan(self.known + y))
         return y
+
+
+class SimpleBounds(NamedTuple):
+    """`low <= y[targets] <= high` for each sample and simple bound, stated with these `weights`."""
+
+    targets: np.ndarray
+    weights: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    def tightest(self, n_targets: int) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest value of each sample's targets."""
+        shape = len(self.low), n_targets
+        least, most = np.full(shape, -np.inf), np.full(shape, np.inf)
+        np.maximum.at(least.T, self.targets, self.low.T)
+        np.minimum.at(most.T, self.targets, self.high.T)
+        return least, most
 
 
 def check_known(known: Any, shape: tuple[int, int]) -> np.ndarray:

@@ -104,6 +104,21 @@ class Formulas:
                     add(operand, adjoints[step], slope)
         return gradient
 
+    def constant_slopes(self, place: int) -> list[float]:
+        """Each step's derivative in the input at `place`, or NaN if that depends on any input."""
+        unknown = [np.float64(np.nan)] * len(self.steps)
+        found: list[float] = []
+        for name, operands in self.steps:
+            if name == "input":
+                found.append(float(operands == place))
+                continue
+            total = 0.0
+            for operand, slope in _slopes(name, operands, np.nan, unknown):
+                if isinstance(operand, Result) and found[operand.step] != 0:
+                    total += slope * found[operand.step]
+            found.append(total)
+        return found
+
 
 def read(value: Value, results: list[np.ndarray]) -> Any:
     return results[value.step] if isinstance(value, Result) else value

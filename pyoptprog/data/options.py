@@ -34,6 +34,7 @@ class DataOptions(Section):
     task: Task | None = None
     ignore: Names = []
     categorical: Names = []
+    ordered: dict[str, Names] = {}
     missing: Names = []
 
     encoding: str = "utf-8"

@@ -1,7 +1,7 @@
 """What solving a program returns."""
 
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from pyoptprog import storage
 from pyoptprog.constraints.audit import describe_conflict
 from pyoptprog.constraints.compiled import Regions
+from pyoptprog.constraints.intervals import Intervals
 
 
 class Status(IntEnum):
@@ -71,6 +72,19 @@ class Solution:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(storage.migrate_solution(state))
+
+
+def clipped(solution: Solution, intervals: Intervals) -> Solution:
+    """`solution` with its `y` moved into the `intervals`, which makes no error larger."""
+    return replace(
+        solution,
+        y=intervals.clip(solution.y),
+        status=np.where(intervals.empty, STATUSES[[Status.INFEASIBLE]], solution.status),
+        converged=solution.converged & ~intervals.empty,
+        error_bound=np.where(intervals.empty, np.inf, solution.error_bound),
+        multipliers=intervals.multipliers(solution.y),
+        _regions=intervals.regions,
+    )
 
 
 class Failures(NamedTuple):

@@ -29,7 +29,14 @@ from pyoptprog.training.trainer import Trainer
 from pyoptprog.training.training_set import TrainingSet
 
 # What `inputs.py` keeps of the columns. A pickle holds it in the form of a model file's header.
-_COLUMNS = ("table_", "n_features_in_", "feature_names_in_", "_raw_names", "_names_of_targets")
+_COLUMNS = (
+    "table_",
+    "n_features_in_",
+    "feature_names_in_",
+    "monotonic_cst_",
+    "_raw_names",
+    "_names_of_targets",
+)
 
 
 def fitted_attribute(path: str) -> Any:
@@ -49,6 +56,7 @@ class ProgramEstimator(BaseEstimator):
 
     program: Program | None = None
     _: KW_ONLY
+    monotonic_cst: Any = None
     epochs: int | None = None
     batch_size: int | None = None
     learning_rate: float | None = None
@@ -59,6 +67,7 @@ class ProgramEstimator(BaseEstimator):
     validation_fraction: float = 0.0
     patience: int | None = None
     tol: float | None = None
+    calibrate: bool = True
     engine: str = "auto"
     encode: bool = False
     ramps: bool = True
@@ -68,6 +77,7 @@ class ProgramEstimator(BaseEstimator):
     random_state: Any = None
 
     model_: Model = field(init=False)
+    monotonic_cst_: dict[str, int] = field(init=False)
     program_ = fitted_attribute("model_.program")
     loss_ = fitted_attribute("model_.loss")
     engine_ = fitted_attribute("model_.engine")
@@ -112,7 +122,7 @@ class ProgramEstimator(BaseEstimator):
         data = inputs.read_training_data(new, X, y, sample_weight, reset=True, encoding=encoding)
         loss = new._new_loss(data.y if classes is None else classes, data.weights)
         program = new._new_program(data.source, loss)
-        data = replace(data, regions=new._regions(program, loss, data.source))
+        data = new._with_regions(data, program, loss)
         seed = int(check_random_state(self.random_state).randint(2**31))
         trainer = Trainer.start(data, program, loss, options, seed)
 
@@ -133,7 +143,7 @@ class ProgramEstimator(BaseEstimator):
         if self.__sklearn_is_fitted__():
             self._require_julia("training")
             data = inputs.read_training_data(self, X, y, sample_weight, reset=False)
-            data = replace(data, regions=self._regions(self.program_, self.loss_, data.source))
+            data = self._with_regions(data, self.program_, self.loss_)
             # An option that is None keeps the value that was chosen for it.
             options = check_options(self.settings_ | without_none(self.get_params(deep=False)))
             trainer = Trainer.continuing(self.model_, data, options)
@@ -165,6 +175,14 @@ class ProgramEstimator(BaseEstimator):
         """The feasible region of each sample, if there are constraints or `known` outputs."""
         return None
 
+    def _bounds_of(self, samples: Samples, known: Any = None) -> Regions | None:
+        """The samples' regions, if it is not the program that holds predictions to them."""
+        return None
+
+    def _with_regions(self, data: TrainingSet, program: Program, loss: Loss) -> TrainingSet:
+        regions = self._regions(program, loss, data.source)
+        return replace(data, regions=regions, bounds=self._bounds_of(data.source))
+
     def _after_training(self, data: TrainingSet) -> None:
         """Learn whatever the estimator keeps besides its model."""
 
@@ -190,7 +208,8 @@ class ProgramEstimator(BaseEstimator):
         """
         self._require_julia("sensitivity")
         samples = self._samples(X)
-        found = sensitivities(self.model_, samples, *self.program_inputs(samples))
+        matrix, regions = self.program_inputs(samples)
+        found = sensitivities(self.model_, samples, matrix, regions, self._bounds_of(samples))
         given = column_names(X)
         if samples.encoding is not None or given is None or not hasattr(self, "feature_names_in_"):
             return found
@@ -244,6 +263,9 @@ class ProgramEstimator(BaseEstimator):
             options["random_state"] = None
         if options.get("program") is not None:
             options["program"] = describe(options["program"])
+        if hasattr(self.monotonic_cst, "items"):
+            # JSON would turn a position into text.
+            options["monotonic_cst"] = {"pairs": list(self.monotonic_cst.items())}
         header, arrays = self.model_.to_stored()
         header |= {"options": options, "program": describe(self.program_)}
         return type(self).__name__, header | inputs.describe_columns(self), arrays
@@ -274,6 +296,8 @@ class ProgramEstimator(BaseEstimator):
             check_families(type(layer) for _, layer in program.layers())
         if options.get("program") is not None:
             options["program"] = build(options["program"])
+        if isinstance(options.get("monotonic_cst"), dict):
+            options["monotonic_cst"] = dict(options["monotonic_cst"]["pairs"])
         for stored in (program, options.get("program") or program):
             if not (allow_code or all(layer.native for _, layer in stored.layers())):
                 raise storage.UntrustedCodeError(

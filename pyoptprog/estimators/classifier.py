@@ -25,6 +25,9 @@ class ProgramClassifier(ClassifierMixin, ProgramEstimator):
     Parameters
     ----------
     program : by default `TermSum(500, "q", quadratic_rows=100)`, or a smaller one for a raw table.
+    monotonic_cst : 1 or -1 for each column in which the second of two classes, or every label, may
+        only grow likelier or less likely. It is a dict by name or position, or a list with 0 for a
+        free column.
     epochs, batch_size, learning_rate : of Adam.
     schedule : "cosine" lowers the learning rate to zero over the epochs; "constant" keeps it.
     optimizer : "adam", or "line_search" for the thesis's full-batch gradient descent.
@@ -50,12 +53,12 @@ class ProgramClassifier(ClassifierMixin, ProgramEstimator):
     ----------
     params_ : the program's parameters. The logits are `program.solve(params_, X).y`.
     history_, trials_ : a dict for each epoch, and for each trial fit on a raw table.
+    monotonic_cst_ : the sign of each monotone column, by its name.
     temperature_ : what the logits are divided by.
     classes_, settings_, program_, engine_ : the labels, and what was used to train.
     """
 
     label_smoothing: float | None = None
-    calibrate: bool = True
 
     classes_ = fitted_attribute("model_.loss.classes")
     temperature_ = fitted_attribute("model_.loss.temperature")

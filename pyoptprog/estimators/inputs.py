@@ -6,6 +6,7 @@ its columns in its attributes. Beside `n_features_in_` and `feature_names_in_`, 
 - `table_`, the encoding of a model that takes raw tables.
 - `_raw_names`, the columns of the raw table, if such a model was fitted in Python. It then takes an
   array as raw columns too. A model from the command line takes an array as encoded inputs.
+- `monotonic_cst_`, the sign of each monotone column, by its name.
 - `_names_of_targets`, the names that `y` had.
 
 Tables need pandas, which takes long to import, so their modules are imported on first use.
@@ -27,6 +28,7 @@ from pyoptprog.constraints.columns import Columns
 from pyoptprog.constraints.compiled import CompiledConstraints, Regions, check_known
 from pyoptprog.constraints.rounding_errors import DOUBLE, column_eps, eps_of
 from pyoptprog.data.encode.matrices import Factored, expanded
+from pyoptprog.data.monotone import column_signs
 from pyoptprog.data.samples import Samples, encode_table
 from pyoptprog.engines.arrays import INPUT_CHECKS, Inputs, Params, is_ready
 from pyoptprog.names import check_row_order, column_names, locate, select_inputs, select_targets
@@ -86,7 +88,35 @@ def read_training_data(
         # Dividing by the largest weight first keeps the mean from overflowing.
         weights = weights / weights.max()
         weights = weights / weights[rows].mean()
-    return TrainingSet(matrix, y, weights.astype(matrix.dtype), rows, replace(samples, X=matrix))
+    source, weights = replace(samples, X=matrix), weights.astype(matrix.dtype)
+    return TrainingSet(matrix, y, weights, rows, source, directions=_directions(model, reset))
+
+
+def input_columns(model: Any) -> Columns:
+    """The columns to which `monotonic_cst` refers."""
+    encoding = getattr(model, "table_", None)
+    names = model._raw_names or getattr(model, "feature_names_in_", ())
+    if encoding and not model._raw_names:
+        names = [code.name for code in encoding.columns]
+    return Columns("x", len(names) or model.n_features_in_, tuple(names) or None)
+
+
+def _directions(model: Any, reset: bool) -> np.ndarray | None:
+    """The sign of each of the program's inputs, if any is monotone. `reset` learns the columns'."""
+    columns = input_columns(model)
+    signs = column_signs(model.monotonic_cst, columns)
+    if reset:
+        model.monotonic_cst_ = signs
+    elif signs != model.monotonic_cst_:
+        raise ValueError(
+            f"monotonic_cst is now {signs}, and the model was fitted with {model.monotonic_cst_}: "
+            "partial_fit cannot change it, so call fit"
+        )
+    if not signs:
+        return None
+    if encoding := getattr(model, "table_", None):
+        return encoding.directions(signs)
+    return np.array([signs.get(columns.name(k), 0.0) for k in range(model.n_features_in_)])
 
 
 def fold_basis(program: Program, params: Params, samples: Samples) -> tuple[Params, Samples]:
@@ -123,6 +153,7 @@ def describe_columns(model: Any) -> dict[str, Any]:
     return {
         "feature_names": getattr(model, "feature_names_in_", None),
         "raw_names": model._raw_names,
+        "monotonic_cst": model.monotonic_cst_,
         "target_names": model._names_of_targets,
         "table": encoding and encoding.model_dump(),
     }
@@ -131,6 +162,7 @@ def describe_columns(model: Any) -> dict[str, Any]:
 def restore_columns(model: Any, header: dict[str, Any], width: int) -> None:
     """Set the attributes that `describe_columns` stored. The program has `width` inputs."""
     model._raw_names = header["raw_names"]
+    model.monotonic_cst_ = dict(header["monotonic_cst"])
     model._names_of_targets = tuple(header["target_names"] or ()) or None
     model.n_features_in_ = len(model._raw_names) if model._raw_names else width
     if header["feature_names"] is not None:
@@ -242,7 +274,8 @@ def _learn_columns(model: Any, X: Any, y: Any, stored_encoding: Any) -> None:
         if stored_encoding:
             model.table_ = TableEncoding.model_validate(stored_encoding)
         else:
-            model.table_, notes = TableEncoding.fit_beside(table, y, model.ramps)
+            monotone = column_signs(model.monotonic_cst, input_columns(model))
+            model.table_, notes = TableEncoding.fit_beside(table, y, model.ramps, monotone)
             _warn(notes)
 
 

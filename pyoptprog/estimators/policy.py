@@ -68,6 +68,7 @@ class PolicyClassifier(ProgramClassifier):
 
     # A policy does not take these options of a classifier.
     program: None = field(default=None, init=False)
+    monotonic_cst: None = field(default=None, init=False)
     optimizer: str = field(default="adam", init=False)
     label_smoothing: None = field(default=None, init=False)
     tol: None = field(default=None, init=False)

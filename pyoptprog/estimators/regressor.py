@@ -1,26 +1,31 @@
 """Regression: a program's outputs are the standardised targets."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils import Tags
 
 from pyoptprog import storage
 from pyoptprog.constraints.columns import Columns
 from pyoptprog.constraints.compiled import Regions
+from pyoptprog.constraints.compiler import rules_in
 from pyoptprog.constraints.fitted import Fitted
+from pyoptprog.constraints.intervals import Intervals, check_intervals
+from pyoptprog.constraints.monotone import check_order
 from pyoptprog.data.samples import Samples
 from pyoptprog.engines.arrays import Params
-from pyoptprog.engines.solution import Failures, Solution
+from pyoptprog.engines.solution import Failures, Solution, clipped
 from pyoptprog.estimators import inputs
 from pyoptprog.estimators.base import ProgramEstimator, fitted_attribute
 from pyoptprog.estimators.reconciler import Reconciler, residual_covariance
 from pyoptprog.names import check_row_order, select_targets
 from pyoptprog.programs.base import Program
 from pyoptprog.training.checkpoints import ModelFile
-from pyoptprog.training.losses import Loss, SquaredError, r2_where_present
+from pyoptprog.training.losses import Loss, RegressionLoss, choose_loss
+from pyoptprog.training.options import check_options
 from pyoptprog.training.training_set import TrainingSet
 
 # The residuals' covariance costs the square of the number of targets, and a known output the cube.
@@ -30,38 +35,65 @@ _MOST_RESIDUALS = 20_000
 _ENOUGH_RESIDUALS = 1000
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
-    """A regressor whose predictions are the solution of `program`, trained on squared error.
+    """A regressor whose predictions are the solution of `program`.
 
     It takes one target or several, and has the options of `ProgramClassifier` but
-    `label_smoothing` and `calibrate`. The program works on `(y - target_mean_) / target_scale_`,
-    and `params_` is in those units. `predict`, `solve`, constraints and a `tol` that you set are in
-    the units of `y`; the default tolerances are relative to `target_scale_`. For a `LinearProgram`,
-    the range of the training targets is mapped to its box.
+    `label_smoothing`. The program works on `(y - target_mean_) / target_scale_`, or with a log link
+    on `log(y / target_mean_) / target_scale_`, and `params_` is in those units. `predict`, `solve`,
+    constraints and a `tol` that you set are in the units of `y`, except that with a log link `tol`
+    is relative. For a `LinearProgram`, the range of the training targets is mapped to its box.
 
     Among several targets some may be NaN, and the sample then trains the others.
 
+    Parameters
+    ----------
+    loss : "squared_error", "absolute_error", "quantile", or with a log link "poisson", "gamma" or
+        "tweedie". With the last four, each constraint must be on a single target.
+    power : of the Tweedie loss, at least 1. It is 1.5 by default.
+    quantile : the level for loss="quantile". A list gives a column of predictions for each level.
+    monotonic_cst : 1 or -1 for each column in which every prediction may only rise or only fall. It
+        is a dict by name or position, or a list with 0 for a free column.
+    calibrate : shift quantiles so that held-out samples fall below each as often as they should.
+        With a log link, scale the predictions so that their weighted total is the targets'.
+
     Attributes
     ----------
-    covariance_ : that of the training residuals, for 2 to 500 targets, and otherwise None. It says
-        how the other targets adjust to `known` ones.
+    covariance_ : that of the training residuals, which says how the other targets adjust to `known`
+        ones. It is None for one target or over 500, a monotone model, and the last four losses.
     """
+
+    loss: str = "squared_error"
+    power: float | None = None
+    quantile: Any = None
 
     covariance_ = fitted_attribute("model_.loss.covariance")
     target_mean_ = fitted_attribute("model_.loss.mean")
     target_scale_ = fitted_attribute("model_.loss.scale")
 
+    _bounds = None
+    """The `Fitted` rules to which predictions are clipped, if the loss is not affine."""
+
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One more pass over these samples, at a constant rate. The first call sets the scales."""
+        if self.__sklearn_is_fitted__():
+            asked = self._chosen_loss()
+            if (type(asked), asked.options) != (type(self.loss_), self.loss_.options):
+                raise ValueError(
+                    "loss, power or quantile differs from what the model was fitted with: "
+                    "partial_fit cannot change them, so call fit"
+                )
         return self._partial_fit(X, y, sample_weight)
 
     def predict(self, X: Any, *, known: Any = None) -> np.ndarray:
         """The targets of each sample: a vector if the model was fitted to a vector.
 
-        `known` is shaped like them, and holds them fixed where it is not NaN. A sample whose
-        feasible region is empty gets NaN, with a warning.
+        A list of quantiles gives a column for each. `known` is shaped like the targets, and holds
+        them fixed where it is not NaN. A sample whose feasible region is empty gets NaN, with a
+        warning.
         """
-        if known is None:
+        if known is None and not rules_in(self._bounds):
             y = self._in_target_units(*self._outputs(X))
         else:
             check_row_order(X=X, known=known)
@@ -81,37 +113,66 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         return solution
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The mean R² of the targets, without empty ones and infeasible samples."""
+        """The share of a constant's loss that the model removes: R² for the squared error, or D².
+
+        It is a mean over the targets or quantiles, without empty targets and infeasible samples.
+        """
         check_row_order(X=X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X)
         y = inputs.float_targets(select_targets(y, inputs.target_names(self)))
-        return r2_where_present(y, predicted, sample_weight)
+        return self.loss_.explained(y, predicted, sample_weight)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.loss in ("poisson", "gamma", "tweedie")
+        return tags
+
+    def _chosen_loss(self) -> RegressionLoss:
+        options = check_options({name: getattr(self, name) for name in ("loss", "power")})
+        return choose_loss(options["loss"], options["power"], self.quantile)
 
     def _new_loss(self, y: np.ndarray, weights: np.ndarray) -> Loss:
         program = self._given_program()
         boxed = program is not None and program.layers()[-1][1].boxed
-        return SquaredError.fit(y, weights, inputs.target_names(self), boxed)
+        return self._chosen_loss().fitted_to(y, weights, inputs.target_names(self), boxed)
 
     def _new_program(self, samples: Samples, loss: Any) -> Program:
         """The program, with its constraints restated for the standardised targets."""
         program = super()._new_program(samples, loss)
-        last: Any = program.layers()[-1][1]
-        if program.has_constraints():
-            names = inputs.input_names(self, samples)
-            columns = Columns("x", len(names) if names else samples.shape[1], names)
-            tabular = samples.table is not None
-            last.constraints = Fitted.of(
-                last.constraints, self._targets(loss), columns, loss.mean, loss.scale, tabular
-            )
-            program.check_constraints(samples.shape[1], loss.n_outputs)
+        self._bounds = None
+        if loss.affine and not program.has_constraints():
+            return program
+        names = inputs.input_names(self, samples)
+        columns = Columns("x", len(names) if names else samples.shape[1], names)
+        stated = program.layers()[-1][1].constraints
+        tabular = samples.table is not None
+        rules = Fitted.of(stated, self._targets(loss), columns, *_units(loss), tabular)
+        self._keep_rules(program, loss, rules)
+        program.check_constraints(samples.shape[1], loss.n_outputs)
+        if not loss.affine:
+            check_intervals(rules.compiled, samples.shape[1], loss.least, loss.name)
+        if self.monotonic_cst_:
+            check_order(rules.compiled, self.monotonic_cst_)
         return program
 
-    def _targets(self, loss: Loss) -> Columns:
-        return Columns("y", loss.n_outputs, inputs.target_names(self))
+    def _keep_rules(self, program: Program, loss: RegressionLoss, rules: Fitted) -> None:
+        """Give the rules to the program. If its outputs are not the targets, keep them instead."""
+        last = program.layers()[-1][1]
+        if loss.affine:
+            last.constraints = rules
+        else:
+            self._bounds = rules
+            if last.takes_constraints:
+                last.constraints = None
+
+    def _targets(self, loss: RegressionLoss) -> Columns:
+        return Columns("y", loss.n_targets, inputs.target_names(self))
 
     def _regions(
         self, program: Program, loss: Any, samples: Samples, known: Any = None
     ) -> Regions | None:
+        if not loss.affine:
+            return None
         # Without a covariance the program itself must hold what is known, or say that it cannot.
         holds_known = known is not None and self.covariance_ is None
         if program.compiled(loss.n_outputs, holds_known) is None and known is None:
@@ -119,11 +180,18 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         compiled = program.target_constraints(self._targets(loss), loss.mean, loss.scale)
         return inputs.bind_samples(compiled, samples, known)
 
+    def _bounds_of(self, samples: Samples, known: Any = None) -> Regions | None:
+        if self._bounds is None or (known is None and not self._bounds.stated):
+            return None
+        return inputs.bind_samples(self._bounds.compiled, samples, known)
+
     def _after_training(self, data: TrainingSet) -> None:
         """Update `covariance_` from the residuals of evenly spaced training samples."""
         earlier = self.covariance_
         self.covariance_ = None
-        if not 1 < self.loss_.n_outputs <= _MOST_COVARYING:
+        # A target that adjusted to a known one would no longer be monotone.
+        adjusts = self.loss_.affine and not self.monotonic_cst_
+        if not (adjusts and 1 < self.loss_.n_outputs <= _MOST_COVARYING):
             return
         some = data.take(data.rows[:: math.ceil(len(data.rows) / _MOST_RESIDUALS)])
         tol = self.loss_.training_tol
@@ -148,12 +216,15 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
             )
         inner = super()._solve(params, samples, known, tol, max_iter)
         y = self._in_target_units(inner.y, inner.regions)
-        bound = inner.error_bound * self.target_scale_.max()
+        bound = self.loss_.prediction_error(inner.error_bound, y)
         if inner.regions is not None:
             # Changing the units rounds, and so does keeping the result within its bounds.
             size = np.hypot.reduce(abs(np.nan_to_num(y)) + abs(self.target_mean_), axis=1)
             bound += 10 * np.finfo(float).eps * size
-        return replace(inner, y=y, error_bound=bound)
+        solution = replace(inner, y=y, error_bound=bound)
+        if bounds := self._bounds_of(samples, known):
+            return clipped(solution, Intervals(bounds, self.loss_.least))
+        return solution
 
     def _in_target_units(self, outputs: np.ndarray, regions: Regions | None) -> np.ndarray:
         if regions is None:
@@ -165,14 +236,21 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         """The regressor that a model file holds, with its constraints as they were stated."""
         estimator = super().from_stored(header, arrays, **options)
         if header["constraints"]:
-            loss, last = estimator.loss_, estimator.program_.layers()[-1][1]
-            units = estimator._targets(loss), loss.mean, loss.scale
-            last.constraints = Fitted.from_json(header["constraints"], last.constraints, *units)
-            last.compiled(loss.n_outputs)
+            loss, program = estimator.loss_, estimator.program_
+            items, targets = program.layers()[-1][1].constraints or (), estimator._targets(loss)
+            rules = Fitted.from_json(header["constraints"], items, targets, *_units(loss))
+            estimator._keep_rules(program, loss, rules)
+            # Compiling the rules now reports a damaged one as such.
+            len(rules.compiled)
         return estimator
 
     def _file(self) -> ModelFile:
         kind, header, arrays = super()._file()
-        fitted = self.program_.layers()[-1][1].constraints
+        fitted = self.program_.layers()[-1][1].constraints if self.loss_.affine else self._bounds
         header["constraints"] = fitted.to_json() if isinstance(fitted, Fitted) else None
         return kind, header, arrays
+
+
+def _units(loss: RegressionLoss) -> tuple[np.ndarray, np.ndarray]:
+    """The centre and the spread of the targets, for which the rules are compiled."""
+    return loss.mean[: loss.n_targets], loss.spread

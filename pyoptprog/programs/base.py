@@ -124,6 +124,17 @@ class Program(BaseEstimator):
             raise ValueError("the constraints read a raw table: pass that to the model's solve")
         return compiled.bind(X, known, eps)
 
+    def monotone_signs(self, rising: np.ndarray) -> tuple[Params, np.ndarray]:
+        """Signs of the parameters under which each output moves in its direction in `rising`.
+
+        The first result has the sign of each entry of some parameters, or 0 where it must be zero.
+        The second is the sign of a column of `B` whose input is to move the outputs that way.
+        """
+        raise ValueError(
+            f"monotonic_cst needs a TermSum: no signs of the parameters of a {type(self).__name__} "
+            "are known to make its solution monotone"
+        )
+
     def n_hidden(self) -> int:
         return 0
 

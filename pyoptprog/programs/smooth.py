@@ -106,6 +106,30 @@ class TermSum(SmoothProgram):
             params["B"][:blind] = 0
         return params
 
+    def monotone_signs(self, rising: np.ndarray) -> tuple[Params, np.ndarray]:
+        """Each term and each quadratic row sees one output, so each output has its own energy.
+
+        An output's derivative in the input `k` is then `-Σ p_i g″ A_i B_ik` over a positive
+        curvature. It is never negative if `A_i B_ik <= 0` in each of the output's terms. Those with
+        `A_i < 0` add convex rises and the others concave ones, so an output gets half of each.
+        """
+        n, terms = len(rising), np.arange(self.terms)
+        if self.hidden:
+            raise ValueError(
+                "monotonic_cst needs hidden=0: through hidden variables, an input can move an "
+                "output either way"
+            )
+        if len(terms) < n:
+            raise ValueError(
+                f"with monotonic_cst each term serves one of the {n} outputs: set terms to at "
+                f"least {n}"
+            )
+        alternating = np.where(terms // n % 2, -1.0, 1.0)
+        signs = {"A": alternating[:, None] * (terms[:, None] % n == np.arange(n))}
+        if self.quadratic_rows:
+            signs["C"] = 1.0 * (np.arange(self.quadratic_rows)[:, None] % n == np.arange(n))
+        return signs, -alternating * rising[terms % n]
+
     def julia_fields(self, n_outputs: int) -> dict[str, Any]:
         return {
             "activation": self.activation,

@@ -84,6 +84,8 @@ def read(path: StrPath) -> tuple[Header, Arrays]:
     try:
         if header["format_version"] < 5 and header["kind"] != "Theory":
             header = _migrate_to_format_5(header, arrays)
+        if header["format_version"] < 6 and header["kind"] != "Theory":
+            header = migrate_to_format_6(header)
     except INVALID_CONTENT as error:
         raise archive.damaged(path, error) from error
     return header | {"format_version": FORMAT_VERSION}, arrays
@@ -111,6 +113,12 @@ def _migrate_to_format_5(header: Header, arrays: Arrays) -> Header:
     if "identity" in header:
         _migrate_checkpoint(header)
     return header
+
+
+def migrate_to_format_6(header: Header) -> Header:
+    """Before it, no model was monotone, and every regressor had the squared error."""
+    options: Header = {"loss_options": {}} if "vector_target" in header else {}
+    return header | options | {"monotonic_cst": {}}
 
 
 def with_added_keys(header: Header) -> Header:

@@ -4,7 +4,7 @@ from typing import Any
 
 from pyoptprog.constraints.compiled import CompiledConstraints, Regions
 from pyoptprog.storage.archive import FORMAT_VERSION, Arrays, Header
-from pyoptprog.storage.models import recover_constraints, with_added_keys
+from pyoptprog.storage.models import migrate_to_format_6, recover_constraints, with_added_keys
 from pyoptprog.storage.moved import Record
 
 State = dict[str, Any]
@@ -35,9 +35,17 @@ def migrate_estimator(state: State) -> State:
     if "format_version" in state:
         if state["format_version"] > FORMAT_VERSION:
             raise ValueError("this estimator was pickled by a later release: upgrade pyoptprog")
-        return state
+    else:
+        state = _migrate_attributes(state)
+    if state["format_version"] < 6 and "header" in state:
+        state = state | {"header": migrate_to_format_6(state["header"])}
+    return state
+
+
+def _migrate_attributes(state: State) -> State:
+    """The state of format 5, from an earlier one."""
     attributes = dict(state)
-    migrated = {"format_version": FORMAT_VERSION, "attributes": attributes}
+    migrated = {"format_version": 5, "attributes": attributes}
     if "params_" not in attributes:
         return migrated
 

@@ -17,6 +17,9 @@ from pyoptprog.training.training_set import TrainingSet
 ModelFile = tuple[str, dict[str, Any], storage.Arrays]
 """The kind, the header and the arrays of a model file."""
 
+# The keys of a model file that say what is fitted, and what a message calls each.
+_AIMS = {"loss": "loss", "loss_options": "power or quantile", "monotonic_cst": "monotonic_cst"}
+
 
 class Checkpoint:
     """A model file with the optimizer's state, and the identity of the run that it belongs to.
@@ -51,6 +54,8 @@ class Checkpoint:
         try:
             stored = header["identity"]
             changed = [name for name in stored if stored[name] != identity.get(name)]
+            present = self._model_file()[1]
+            changed += [_AIMS[key] for key in _AIMS if header.get(key) != present.get(key)]
             if _rounded(header["table"]) != _rounded(data.encoding and data.encoding.model_dump()):
                 changed.append("encoding")
             state = State.from_stored(header, self._arrays)

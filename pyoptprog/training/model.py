@@ -10,6 +10,7 @@ from pyoptprog.programs.base import Program
 from pyoptprog.storage import Arrays
 from pyoptprog.training.losses import Loss
 from pyoptprog.training.options import Settings
+from pyoptprog.training.signs import SignRule
 from pyoptprog.training.training_set import TrainingSet
 
 # Julia's running totals, in the order in which checkpoints and pickles hold them.
@@ -83,6 +84,7 @@ def initial_state(
     input_weights = program.layers()[0][0] + "B"
     if input_weights in params:
         params[input_weights] *= scales / 2 if data.source.ramps else scales
+    SignRule.of(program, loss, data.directions).begin(params)
     return State.begin(seed, params, scales)
 
 

@@ -6,6 +6,7 @@ this schema. `defaults.py` chooses the values that depend on the data.
 
 import math
 from collections.abc import Mapping
+from types import UnionType
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
@@ -20,13 +21,18 @@ Settings = dict[str, Any]
 
 
 class Option(NamedTuple):
-    """An option's type and default. A number may also be None, and has pydantic's `bounds`."""
+    """An option's type and default. A number may also be None, and has pydantic's `bounds`.
+
+    An option of several types is checked by the code that reads it.
+    """
 
     type: Any
     default: Any = None
     bounds: Mapping[str, Any] = {}
 
     def check(self, name: str, value: Any) -> None:
+        if isinstance(self.type, UnionType):
+            return
         if self.type is bool:
             if not isinstance(value, bool | np.bool_):
                 raise ValueError(f"{name} must be True or False, not {value!r}")
@@ -37,12 +43,15 @@ class Option(NamedTuple):
         elif value is not None:
             below = self.bounds.get("lt", math.inf)
             validation.check_number(name, value, zero="ge" in self.bounds, below=below)
+            if value < (least := self.bounds.get("ge", 0)):
+                raise ValueError(f"{name} must be at least {least}, not {value!r}")
 
 
 _COUNT = Option(int, bounds={"ge": 1})
 _POSITIVE = Option(float, bounds={"gt": 0})
 _SHARE = Option(float, bounds={"ge": 0, "lt": 1})
 SWITCH = Option(bool, True)
+_LOSS_NAMES = Literal["squared_error", "absolute_error", "poisson", "gamma", "tweedie", "quantile"]
 
 SETTINGS: dict[str, Option] = {
     "epochs": _COUNT,
@@ -60,6 +69,10 @@ SETTINGS: dict[str, Option] = {
 """The options that steer the epochs. A fitted estimator reports them as `settings_`."""
 
 OPTIONS: dict[str, Option] = SETTINGS | {
+    "loss": Option(_LOSS_NAMES, "squared_error"),
+    "power": Option(float, bounds={"ge": 1}),
+    "quantile": Option(float | list[float]),
+    "monotonic_cst": Option(dict[str, int] | list[int]),
     "engine": Option(Literal["auto", "native", "flux"], "auto"),
     "calibrate": SWITCH,
     "ramps": SWITCH,

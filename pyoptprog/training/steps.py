@@ -6,6 +6,7 @@ from pyoptprog import runtime
 from pyoptprog.engines.arrays import Params, under
 from pyoptprog.engines.julia.requests import sample_bounds
 from pyoptprog.training.model import TALLY, Model
+from pyoptprog.training.signs import SignRule
 from pyoptprog.training.training_set import TrainingSet
 
 # Between calls, the progress bar moves and other threads get their turn with Julia.
@@ -27,6 +28,7 @@ class Stepper:
         # Julia's set-up happens now, so that it is no part of the first epoch's time.
         self._engine.prepare(data.X.dtype, line_search)
         self._bounds = sample_bounds(data.regions)
+        self._signs = SignRule.of(model.program, model.loss, data.directions).to_julia(data.X.dtype)
         adam = "flux_train!" if model.engine == "flux" else "train!"
         self._fixed = {
             "trainer": "line_search!" if line_search else adam,
@@ -56,6 +58,7 @@ class Stepper:
                 "first": _transposed(under(prefix, state.first)),
                 "second": _transposed(under(prefix, state.second)),
                 "starts": state.starts.get(prefix, np.zeros((0, 0), X.dtype)),
+                "signs": self._signs,
                 "input_scales": np.ones(n_inputs, X.dtype) if depth else state.input_scales,
             }
         tally = dict(zip(TALLY, state.tally[:, None], strict=True))

@@ -1,15 +1,18 @@
-"""The course of a fit: initial parameters, held-out samples, trials, epochs and trends."""
+"""The course of a fit: initial parameters, held-out samples, trials, epochs and calibration."""
 
 import logging
 import warnings
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from pyoptprog.constraints.audit import share_outside
+from pyoptprog.constraints.intervals import Intervals
+from pyoptprog.engines.solution import Failures
 from pyoptprog.programs.base import Program
 from pyoptprog.training import trials
+from pyoptprog.training.calibration import calibrated_loss
 from pyoptprog.training.checkpoints import Checkpoint
 from pyoptprog.training.defaults import choose_settings, input_scales
 from pyoptprog.training.epochs import Validation, run_epochs
@@ -34,6 +37,8 @@ class Trainer:
 
     def __init__(self, model: Model, data: TrainingSet, options: Options) -> None:
         model.loss.check_targets(data.y)
+        if data.directions is not None and options["optimizer"] != "adam":
+            raise ValueError("monotonic_cst needs optimizer='adam', whose steps keep the signs")
         self.model = model
         self.data = _feasible_part(model, data)
         self.options = options
@@ -99,9 +104,13 @@ class Trainer:
             checkpoint.attach(model, data, options)
         run_epochs(model, data, validation, checkpoint.save if checkpoint else None, verbose)
 
+        if model.loss.classifies:
+            return
         # A regressor of a table learns how to go on beyond the range of each number.
-        if data.source.ramps and not model.loss.classifies:
-            fit_trends(model.program, model.state.params, data.encoding, data.X, data.rows)
+        if data.source.ramps:
+            fit_trends(model, data)
+        if options["calibrate"]:
+            model.loss = calibrated_loss(model, data, splitter, validation)
 
     def fit_one_epoch(self) -> None:
         """Train once more on every sample, at a constant rate. The model's settings stay."""
@@ -131,14 +140,13 @@ class Trainer:
 
 def _feasible_part(model: Model, data: TrainingSet) -> TrainingSet:
     """`data` without its infeasible samples. Warns of them, and of infeasible targets."""
-    regions = data.regions
+    regions = data.regions or data.bounds
     if regions is None:
         return data
     # If all samples share their region, one stands for them all.
     varies = regions.compiled.varies_by_sample
     rows = data.rows if varies else data.rows[:1]
-    params = model.state.params
-    points, failures = model.program.outputs(params, data.X[rows], regions[rows], None, max_iter=0)
+    points, failures = _feasible_points(model, data, rows)
     if failures.infeasible == len(rows):
         raise ValueError(f"every training row is infeasible. The first is {failures.first}")
     if failures.infeasible:
@@ -153,3 +161,13 @@ def _feasible_part(model: Model, data: TrainingSet) -> TrainingSet:
             stacklevel=6,
         )
     return replace(data, rows=rows)
+
+
+def _feasible_points(model: Any, data: TrainingSet, rows: Any) -> tuple[np.ndarray, Failures]:
+    """A point of the region of each of these samples, or NaN if it has none."""
+    if data.bounds is None:
+        regions = data.regions and data.regions[rows]
+        return model.program.outputs(model.state.params, data.X[rows], regions, None, max_iter=0)
+    intervals = Intervals(data.bounds[rows], model.loss.least)
+    failures = Failures(len(rows), 0, int(intervals.empty.sum()), intervals.first_conflict())
+    return intervals.clip(np.zeros(intervals.least.shape)), failures

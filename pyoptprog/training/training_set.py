@@ -18,7 +18,9 @@ class TrainingSet:
     """Checked inputs and targets, of which only the samples at `rows` train.
 
     `weights` have mean 1 over those samples, or are empty. `source` tells where `X` came from, and
-    `regions` are the samples' feasible regions, if the program has constraints.
+    `regions` are the samples' feasible regions, if the program has constraints. If those instead
+    apply to the predictions, after the loss's link, they are the `bounds`. For a monotone model,
+    `directions` has 1 or -1 for each input in which predictions rise or fall, and 0 for the others.
     """
 
     X: Inputs
@@ -27,6 +29,8 @@ class TrainingSet:
     rows: np.ndarray
     source: Samples
     regions: Regions | None = None
+    bounds: Regions | None = None
+    directions: np.ndarray | None = None
 
     @property
     def encoding(self) -> Any:
@@ -46,6 +50,7 @@ class TrainingSet:
             weights=self.weights[rows] if len(self.weights) else self.weights,
             rows=np.arange(len(rows)),
             regions=self.regions and self.regions[rows],
+            bounds=self.bounds and self.bounds[rows],
         )
 
 
@@ -76,11 +81,23 @@ class Splitter:
         """About `size` of the `rows`, but never all of them."""
         if not self.group_copies:
             return self.draw(data, rows, size)
-        spans = None if data.encoding is None else data.encoding.spans
-        originals = rows[originals_in_matrix(data.X, rows, spans)]
+        originals = self._originals(data, rows)
         distinct = np.unique(originals)
         size = _some_but_not_all(size * len(distinct) / len(rows), len(distinct))
         return rows[np.isin(originals, self.draw(data, distinct, size))]
+
+    def folds(self, data: TrainingSet, count: int) -> list[np.ndarray]:
+        """The rows in up to `count` parts of about equal size."""
+        _, groups = np.unique(self._originals(data, data.rows), return_inverse=True)
+        fold = np.random.default_rng([self.seed, count]).permutation(groups.max() + 1) % count
+        return [data.rows[fold[groups] == each] for each in np.unique(fold)]
+
+    def _originals(self, data: TrainingSet, rows: np.ndarray) -> np.ndarray:
+        """For each of the `rows`, the first one of those that are held out with it."""
+        if not self.group_copies:
+            return rows
+        spans = None if data.encoding is None else data.encoding.spans
+        return rows[originals_in_matrix(data.X, rows, spans)]
 
     def for_validation(self, data: TrainingSet, fraction: float | None) -> np.ndarray:
         """The rows to score after each epoch, of which there are none without a `fraction`."""

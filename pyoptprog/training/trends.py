@@ -13,7 +13,8 @@ If that slope is only `r` times the one over the inner half, with `r` between 0 
 is flattening. It then goes on as a logarithm does: `t` halves beyond the end, its slope is smaller
 by the factor `1 + k t`, where `k = 1 - r / 0.8`.
 
-Constraints play no part in this, and hold for the predictions as they always do.
+Constraints play no part in this, and hold for the predictions as they always do. The weights of a
+monotone column's trend inputs keep their signs, as its others do.
 """
 
 from typing import Any, NamedTuple
@@ -21,8 +22,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, sparse
 
-from pyoptprog.engines.arrays import Inputs, Params
+from pyoptprog.engines.arrays import Params
 from pyoptprog.programs.base import Program
+from pyoptprog.training.model import Model
+from pyoptprog.training.signs import SignRule
+from pyoptprog.training.training_set import TrainingSet
 
 # The invented samples of each trend input. Many inputs get fewer each, to bound the time.
 _MOST_SAMPLES, _LEAST_SAMPLES, _SAMPLES_IN_ALL = 64, 8, 1024
@@ -55,17 +59,16 @@ class _Trend(NamedTuple):
         return sparse.hstack([before, sparse.csr_array(inputs), after], "csr")
 
 
-def fit_trends(
-    program: Program, params: Params, encoding: Any, X: Inputs, rows: np.ndarray
-) -> None:
-    """Set the weights of the trend inputs in `params`, which were trained on the `rows` of `X`."""
+def fit_trends(model: Model, data: TrainingSet) -> None:
+    """Set the weights of the trend inputs of `model`, which was trained on `data`."""
+    program, params = model.program, model.state.params
     prefix, _ = program.layers()[0]
-    trends = _trends(encoding)
+    trends = _trends(data.encoding)
     # Only a native program is known to see its inputs through the matrix B.
     if not trends or not all(layer.native for _, layer in program.layers()):
         return
     count = min(max(_SAMPLES_IN_ALL // len(trends), _LEAST_SAMPLES), _MOST_SAMPLES)
-    samples = sparse.csr_array(X[np.random.default_rng(0).choice(rows, count)])
+    samples = sparse.csr_array(data.X[np.random.default_rng(0).choice(data.rows, count)])
     halves = np.geomspace(_NEAREST, _FURTHEST, count)
     invented = sparse.vstack([trend.moved(samples, halves) for trend in trends], "csr")
     targets = np.vstack([_targets(program, params, trend, samples, halves) for trend in trends])
@@ -90,8 +93,13 @@ def fit_trends(
         return float((dY * errors).sum() / 2), gradient[:, places].ravel().astype(float)
 
     start = np.zeros(len(B) * len(places))
-    options = {"maxfun": _ITERATIONS}
-    found = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options)
+    bounds = None
+    if data.directions is not None:
+        signs = SignRule.of(program, model.loss, data.directions).of_columns(places).ravel()
+        bounds = optimize.Bounds(np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf))
+    found = optimize.minimize(
+        loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxfun": _ITERATIONS}
+    )
     params[name][:, places] = found.x.reshape(len(B), -1)
 
 

@@ -44,7 +44,21 @@ function sample_losses(loss::ElementwiseLoss, Y, target)
 end
 
 entry_loss(::OptProg.SquaredError) = Flux.mse
+entry_loss(::OptProg.AbsoluteError) = Flux.mae
 entry_loss(::OptProg.BinaryCrossEntropy) = Flux.logitbinarycrossentropy
+
+"For a loss that Flux lacks, Zygote differentiates the tangent that `output_loss` gives."
+function entry_loss(loss::ElementwiseLoss)
+    return function (Y, target; agg)
+        values, slopes = ignore_derivatives(() -> values_and_slopes(loss, Y, target))
+        return agg(values .+ slopes .* (Y .- ignore_derivatives(Y)))
+    end
+end
+
+function values_and_slopes(loss::ElementwiseLoss, Y, target)
+    pairs = OptProg.output_loss.(Ref(loss), Y, target, axes(Y, 1))
+    return first.(pairs), last.(pairs)
+end
 
 function OptProg.flux_train!(
     programs::Vector{Program},
@@ -103,6 +117,16 @@ function update!(state::LayerState{T}, pass::Pass, grads::Params, rate, step::In
         scales = name === :B ? state.input_scales' : one(T)
         kept = ndims(θ) > 1 ? T(max(1 - rate * decay, 0)) : one(T)
         adam_step!(θ, g, rule, averages, positive, scales, kept)
+    end
+    return keep_signs!(state.params, state.signs)
+end
+
+function keep_signs!(params::Params, signs::OptProg.SignRule)
+    for (name, own) in signs.parameters
+        params[name] .= OptProg.with_sign.(params[name], own)
+    end
+    for k in findall(!iszero, signs.inputs), i in eachindex(signs.terms)
+        OptProg.keep_signs!(params[:B], i, k, signs)
     end
     return nothing
 end

@@ -12,7 +12,7 @@ module Calls
 
 using LinearAlgebra: Transpose
 using ..OptProg: OptProg, Inputs, OpenMP, Params, Program, Solution, Status, Stopping, is_finite
-using ..OptProg: ConstraintData, LayerState, Samples, Shared, Tally
+using ..OptProg: ConstraintData, LayerState, Samples, Shared, SignRule, Tally
 using ..OptProg: Prepared, PreparedFlux, PreparedProgram, PreparedStack
 using ..OptProg: PreparedQuadratic, QuadraticBatch, QuadraticData, RelativeErrors
 
@@ -197,7 +197,13 @@ function layer_state(::Type{T}, layer::Named, constraints::ConstraintData) where
         layer["starts"]::Matrix{T},
         layer["input_scales"]::Vector{T},
         constraints,
+        sign_rule(T, layer["signs"]::Named),
     )
+end
+
+function sign_rule(::Type{T}, rule::Named) where {T}
+    parameters = params(T, rule["parameters"]::Named)
+    return SignRule{T}(parameters, rule["terms"]::Vector{T}, rule["inputs"]::Vector{T})
 end
 
 end

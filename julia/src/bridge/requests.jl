@@ -9,6 +9,8 @@ function example_layer(T::Type, program::Program)
         end
     end
     layer["starts"], layer["input_scales"] = zeros(T, 0, 0), ones(T, 2)
+    layer["signs"] = Named("terms" => ones(T, 2), "inputs" => ones(T, 2))
+    layer["signs"]["parameters"] = filter(pair -> first(pair) == "A", layer["first"])
     return layer
 end
 

@@ -40,15 +40,16 @@ mutable struct LazyAdam{T}
     const first::Matrix{T}
     const second::Matrix{T}
     const scales::Vector{T}
+    const signs::SignRule{T}
     const taken::Vector{Int}
     const missed::Vector{Missed}
     const listed::Vector{Int}
 end
 
-function LazyAdam(front::Affine{T}, first::Matrix, second::Matrix, scales::Vector) where {T}
+function LazyAdam(front::Affine{T}, first::Matrix, second::Matrix, scales, signs) where {T}
     B = front.weights.B::Matrix{T}
     taken = zeros(Int, size(B, 2))
-    return LazyAdam{T}(front, B, first, second, scales, taken, [NONE_MISSED], Int[])
+    return LazyAdam{T}(front, B, first, second, scales, signs, taken, [NONE_MISSED], Int[])
 end
 
 "Whether a batch uses each feature of `X` too seldom to repay packing `B`."
@@ -90,6 +91,7 @@ function catch_up_part!(lazy::LazyAdam{T}, part::Int, ::Int) where {T}
             m, v = first[i, k], second[i, k]
             B[i, k] = B[i, k] * shrink - m * rate / (sqrt(v) + ε)
             first[i, k], second[i, k] = m * decay_first, v * decay_second
+            keep_signs!(B, i, k, lazy.signs)
         end
         taken[k] = now
     end
@@ -135,6 +137,7 @@ function update_part!(lazy::LazyAdam{T}, part::Int, step::AdamStep{T}, ::Int) wh
                 g = muladd(V[i, Int(index)], value, g)
             end
             adam_entries!(B, first, second, i, k, g, step, scale)
+            keep_signs!(B, i, k, lazy.signs)
         end
         lazy.taken[k] += 1
     end

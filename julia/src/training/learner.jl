@@ -3,7 +3,8 @@
 """
 What a layer carries from one call of `train!` to the next, all updated in place: its parameters,
 Adam's two moments, and the last solution of each sample (or an empty matrix, to start from zero).
-Column `k` of `B` has `input_scales[k]` times the learning rate. The `constraints` are only read.
+Column `k` of `B` has `input_scales[k]` times the learning rate. The `constraints` and `signs` are
+only read.
 """
 struct LayerState{T}
     params::Params{T}
@@ -12,17 +13,23 @@ struct LayerState{T}
     starts::Matrix{T}
     input_scales::Vector{T}
     constraints::ConstraintData
+    signs::SignRule{T}
 end
 
 function LayerState{T}(params, first, second, starts, input_scales) where {T}
-    return LayerState{T}(params, first, second, starts, input_scales, ConstraintData())
+    free = ConstraintData(), SignRule{T}()
+    return LayerState{T}(params, first, second, starts, input_scales, free...)
 end
 
-"A parameter other than `B`, with Adam's moments. Weight decay applies to it if it `decays`."
+"""
+A parameter other than `B`, with Adam's moments. Its `signs` are empty if it is free. Weight decay
+applies to it if it `decays`.
+"""
 struct AdamParameter{T}
     name::Symbol
     first::Matrix{T}
     second::Matrix{T}
+    signs::Matrix{T}
     decays::Bool
     positive::Bool
 end
@@ -56,6 +63,7 @@ function Learner(layer::Layer{T}, state::LayerState{T}, loss::Loss{T}) where {T}
     front = layer.front::Affine{T}
     all(((name, array),) -> size(first[name]) == size(second[name]) == size(array), params) &&
         length(state.input_scales) == front.batch.features &&
+        fits(state.signs, params) &&
         size(state.starts, 1) <= length(layer.workspaces[1].y) ||
         throw(DimensionMismatch("the training state does not fit the parameters"))
     parameters = AdamParameter{T}[]
@@ -64,10 +72,11 @@ function Learner(layer::Layer{T}, state::LayerState{T}, loss::Loss{T}) where {T}
         decays = ndims(array) == 2
         positive = is_positive(layer.program, name)
         moments = pad(first[name]), pad(second[name])
-        push!(parameters, AdamParameter{T}(name, moments..., decays, positive))
+        signs = pad(get(state.signs.parameters, name, T[])::VecOrMat{T})
+        push!(parameters, AdamParameter{T}(name, moments..., signs, decays, positive))
     end
     batch_size = capacity(layer)
-    arguments = front, first[:B]::Matrix{T}, second[:B]::Matrix{T}, state.input_scales
+    arguments = front, first[:B]::Matrix{T}, second[:B]::Matrix{T}, state.input_scales, state.signs
     is_lazy = is_thin(front.batch.source, batch_size)
     optimiser = is_lazy ? LazyAdam(arguments...) : PanelAdam(arguments...)
     losses, correct = zeros(T, batch_size), zeros(Bool, batch_size)
@@ -173,9 +182,10 @@ function update_item!(learner::Learner{T}, item::Int, worker::Int) where {T}
     (; layer, step, optimiser) = learner
     other = item - part_count(optimiser)
     other > 0 || return update_part!(optimiser, item, step, worker)
-    (; name, first, second, decays, positive) = learner.parameters[other]
+    (; name, first, second, signs, decays, positive) = learner.parameters[other]
     value = layer.workspaces[1].parameters[name].value
     gradient = collect_gradient!(layer, name)
     positive && return positive_adam_step!(value, gradient, first, second, step)
-    return adam_step!(value, gradient, first, second, step, decays ? step.shrink : one(T))
+    adam_step!(value, gradient, first, second, step, decays ? step.shrink : one(T))
+    return keep_signs!(value, signs)
 end

@@ -22,6 +22,54 @@ end
 
 output_loss(::SquaredError, y, target, j) = (y - target)^2, 2 * (y - target)
 
+"`|y - target|`"
+struct AbsoluteError{T} <: ElementwiseLoss{T}
+    targets::Matrix{T}
+    weights::Vector{T}
+end
+
+output_loss(::AbsoluteError, y, target, j) = abs(y - target), sign(y - target)
+
+"`(y - target) ([y > target] - levels[j])`, which the quantile of that level minimises."
+struct Pinball{T} <: ElementwiseLoss{T}
+    targets::Matrix{T}
+    weights::Vector{T}
+    levels::Vector{T}
+end
+
+function output_loss(loss::Pinball, y, target, j)
+    slope = (y > target) - loss.levels[j]
+    return slope * (y - target), slope
+end
+
+"""
+The Tweedie deviance of the prediction `exp(scales[j] y)`, divided by `scales[j]²` so that it is
+near the squared error of standardised targets. A power of 1 is Poisson's, and 2 is the gamma's.
+"""
+struct Tweedie{T} <: ElementwiseLoss{T}
+    targets::Matrix{T}
+    weights::Vector{T}
+    scales::Vector{T}
+    powers::Vector{T}
+end
+
+# With `μ = exp(η)`, half the deviance is the integral of `(μ - target) / μᵖ` from the target to `μ`.
+function output_loss(loss::Tweedie{T}, y, target, j) where {T}
+    scale, power = Float64(loss.scales[j]), Float64(loss.powers[j])
+    η = scale * y
+    own, crossed = exp((2 - power) * η), target * exp((1 - power) * η)
+    half = if target == 0
+        own / (2 - power)
+    else
+        log_ratio = η - log(Float64(target))
+        own * box_cox(log_ratio, 2 - power) - crossed * box_cox(log_ratio, 1 - power)
+    end
+    return T(2 * half / scale^2), T(2 * (own - crossed) / scale)
+end
+
+"`(1 - exp(-λ x)) / λ`, which is `x` for `λ = 0`."
+box_cox(x, λ) = λ == 0 ? x : -expm1(-λ * x) / λ
+
 "`log(1 + exp(y)) - target y`"
 struct BinaryCrossEntropy{T} <: ElementwiseLoss{T}
     targets::Matrix{T}

@@ -36,6 +36,11 @@ class Code(Stored):
         """The number of a sample's inputs that are usually not zero."""
         return self.width
 
+    @property
+    def directions(self) -> np.ndarray:
+        """1 for each input that rises with the cell, -1 for one that falls, and otherwise 0."""
+        return np.zeros(self.width)
+
     @abstractmethod
     def read(self, cells: Cells) -> np.ndarray:
         """One number for each cell, which is equal for equal cells."""

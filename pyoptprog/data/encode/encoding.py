@@ -1,7 +1,7 @@
 """A table's encoding: a code for each column that a model reads."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Annotated, Any, Literal, Self
 
@@ -15,6 +15,7 @@ from pyoptprog.data.encode.code import Code, Stored
 from pyoptprog.data.encode.gaps import Gaps
 from pyoptprog.data.encode.matrices import Block, Matrix, join_dense, join_sparse
 from pyoptprog.data.encode.numeric import Ramps, Standardised, Summary
+from pyoptprog.data.encode.ordered import Ordered, find_order, ranked
 from pyoptprog.data.encode.targets import targets_among_inputs
 from pyoptprog.data.options import DataOptions
 from pyoptprog.data.read.table import Cells, Table, as_frame
@@ -36,7 +37,7 @@ class TableEncoding(Stored):
     each one's words for no and yes.
     """
 
-    columns: list[Annotated[Standardised | Ramps | OneHot, Field(discriminator="kind")]]
+    columns: list[Annotated[Standardised | Ramps | OneHot | Ordered, Field(discriminator="kind")]]
     ramps: bool
     targets: list[str]
     missing: list[str]
@@ -51,15 +52,25 @@ class TableEncoding(Stored):
         targets: Sequence[str],
         options: DataOptions,
         ramps: bool = True,
+        monotone: Collection[str] = (),
     ) -> tuple[Self, list[str]]:
-        """Learn an encoding from the rows at positions `rows`, with notes on what it leaves out."""
+        """Learn an encoding from the rows at positions `rows`, with notes on what it leaves out.
+
+        Each input of a `monotone` column moves one way as its cell rises, but for any flag.
+        """
         unused = {*targets, *(cells.name for cells in table.columns(options.ignore))}
         categorical = {cells.name for cells in table.columns(options.categorical)}
-        codes: list[Standardised | Ramps | OneHot] = []
-        summaries, notes = {}, []
+        ordered = (cells.name for cells in table.columns(options.ordered))
+        stated = dict(zip(ordered, options.ordered.values(), strict=True))
+        codes: list[Any] = []
+        summaries, orders, notes = {}, {}, []
         for cells in table.columns((n for n in table.names if n not in unused), options.missing):
             about = f"Column {cells.name!r}"
             kind = "category" if cells.name in categorical else cells.kind()
+            if cells.name in stated or (cells.name in monotone and kind == "category"):
+                categories.check_count(cells, table.remedies.leave_out)
+                order = orders[len(codes)] = find_order(cells, stated.get(cells.name))
+                cells, kind = ranked(cells, order), "number"
             if kind == "empty":
                 notes.append(f"{about} is empty, and is left out.")
             elif kind == "category":
@@ -72,7 +83,7 @@ class TableEncoding(Stored):
                     codes.append(OneHot.fit(cells, rows))
                     notes += categories.lookalike_notes(cells)
             else:
-                summary = Summary.of(cells, kind, rows)
+                summary = Summary.of(cells, kind, rows, cells.name in monotone)
                 varies = summary.standardised.scale > 0
                 if ramps and len(summary.quantiles) and (varies or summary.has_empty):
                     summaries[len(codes)] = summary
@@ -89,7 +100,10 @@ class TableEncoding(Stored):
         for position, summary in summaries.items():
             share = min(_RAMPS_IN_A_SAMPLE, _RAMPS_IN_A_TABLE // len(rows)) // len(summaries)
             count = min(_MOST_RAMPS, len(rows) // _SAMPLES_PER_RAMP, share)
-            codes[position] = Ramps.fit(summary, count, trends=share >= 2)
+            codes[position] = Ramps.fit(summary, count, share >= 2 and position not in orders)
+        for position, order in orders.items():
+            ranks = codes[position]
+            codes[position] = Ordered(name=ranks.name, categories=order, ranks=ranks)
         encoding = cls(
             columns=codes,
             ramps=ramps,
@@ -101,10 +115,13 @@ class TableEncoding(Stored):
         return encoding, notes
 
     @classmethod
-    def fit_beside(cls, table: Table, y: Any, ramps: bool) -> tuple[Self, list[str]]:
+    def fit_beside(
+        cls, table: Table, y: Any, ramps: bool, monotone: Collection[str] = ()
+    ) -> tuple[Self, list[str]]:
         """`fit` to every row of a table whose targets `y` are given apart from it."""
         copied = targets_among_inputs(table, y)
-        encoding, notes = cls.fit(table, np.arange(len(table)), copied, DataOptions(), ramps)
+        rows = np.arange(len(table))
+        encoding, notes = cls.fit(table, rows, copied, DataOptions(), ramps, monotone)
         notes += [f"Column {name!r} of X is the target itself, and is left out." for name in copied]
         return encoding.model_copy(update={"targets": list(column_names(y) or ())}), notes
 
@@ -176,6 +193,10 @@ class TableEncoding(Stored):
     def rates(self, samples: int, ramp_factor: float = 1.0) -> np.ndarray:
         """The relative learning rate of each input. `ramp_factor` multiplies the rates of ramps."""
         return np.concatenate([code.rates(samples, ramp_factor) for code in self.columns])
+
+    def directions(self, signs: Mapping[str, int]) -> np.ndarray:
+        """The sign of each input's effect, for predictions with these `signs` in the columns."""
+        return np.concatenate([signs.get(code.name, 0) * code.directions for code in self.columns])
 
     def outliers(self, table: Table) -> np.ndarray:
         """A mask of the rows of a further batch that have an outlier too large to train on.

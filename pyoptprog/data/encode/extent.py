@@ -53,6 +53,15 @@ class Extent(Stored):
         floor = -math.inf if self.floor is None else self.floor
         return floor, math.inf if self.ceiling is None else self.ceiling
 
+    def continuous(self) -> Self:
+        """The extent whose outliers begin right at its ends, on the sides that have any.
+
+        Otherwise inputs go on straight up to a fence and jump back there, which is not monotone.
+        """
+        floor = None if self.floor is None else self.low
+        ceiling = None if self.ceiling is None else self.high
+        return self.model_copy(update={"floor": floor, "ceiling": ceiling})
+
     def split(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each value clipped to the extent, and its signed distance from there, in widths.
 

@@ -47,6 +47,10 @@ class Standardised(Code):
         scale = max(values.std() * size, np.finfo(float).tiny)
         return cls(kind=kind, name=name, mean=values.mean() * size, scale=scale, order=order)
 
+    @property
+    def directions(self) -> np.ndarray:
+        return np.ones(1)
+
     def read(self, cells: Cells) -> np.ndarray:
         return cells.days(self.order) if self.kind == "date" else cells.numbers()
 
@@ -77,7 +81,9 @@ class Summary(NamedTuple):
     extent: Extent | None
 
     @classmethod
-    def of(cls, cells: Cells, kind: Literal["number", "date"], rows: np.ndarray) -> Self:
+    def of(
+        cls, cells: Cells, kind: Literal["number", "date"], rows: np.ndarray, monotone: bool
+    ) -> Self:
         """Read a whole column of numbers or dates, and summarise its training `rows`."""
         remedies = cells.table.remedies
         remedy = f"; to use the column otherwise, {remedies.read_as_text} or {remedies.leave_out}"
@@ -87,6 +93,8 @@ class Summary(NamedTuple):
         filled = np.sort(values[~np.isnan(values)])
         ranks = np.linspace(0, len(filled) - 1, min(len(filled), _MOST_QUANTILES)).round()
         extent = Extent.fit(filled) if standardised.scale else None
+        if extent and monotone:
+            extent = extent.continuous()
         return cls(standardised, filled[ranks.astype(int)], len(filled) < len(values), extent)
 
 
@@ -181,6 +189,12 @@ class Ramps(Code):
         """The positions of the trend inputs among this column's inputs: below, and then above."""
         first = self._smooth_count + len(self.means)
         return range(first, first + 2 * self.has_trends)
+
+    @property
+    def directions(self) -> np.ndarray:
+        """These hold for an extent that is `continuous`."""
+        rising = np.ones(self._smooth_count + len(self.means))
+        return np.r_[rising, [-1, 1] * self.has_trends, [0] * self.flagged]
 
     def read(self, cells: Cells) -> np.ndarray:
         return cells.days(self.order) if self.kind == "date ramps" else cells.numbers()

@@ -59,7 +59,7 @@ def find_targets(
                 "--set data.task=classification makes them classes."
             )
     elif task == "classification":
-        answers = [_spellings(cells) or ["0", "1"] for cells in columns]
+        answers = [spellings(cells) or ["0", "1"] for cells in columns]
     elif not options.task and np.isin(y[~np.isnan(y)], (0, 1)).all():
         notes.append(
             "The targets are all 0 or 1: --set data.task=classification makes them labels."
@@ -122,7 +122,7 @@ def infer_task(targets: Sequence[Cells], constrained: bool = False) -> Task:
     """
     if len(targets) > 1:
         worded = any(cells.kind() == "category" for cells in targets)
-        return "classification" if worded and all(map(_spellings, targets)) else "regression"
+        return "classification" if worded and all(map(spellings, targets)) else "regression"
     if targets[0].kind() != "number":
         return "classification"
     return "classification" if not constrained and _holds_codes(targets[0]) else "regression"
@@ -187,7 +187,7 @@ def _read_labels(cells: Cells, classes: np.ndarray | None) -> tuple[np.ndarray, 
     return np.array(texts, object)[indices], present
 
 
-def _spellings(cells: Cells) -> list[str] | None:
+def spellings(cells: Cells) -> list[str] | None:
     """How the column first spells no and yes, or None if it says anything else."""
     texts = [text for text in cells.texts if text.lower() not in NO_NUMBER]
     if not texts or not all(text.lower() in _MEANING for text in texts):

@@ -19,6 +19,7 @@ class Remedies(NamedTuple):
     name_decimal_mark: str
     convert_dates: str
     separate_columns: str
+    state_order: str
 
 
 FOR_FILES = Remedies(
@@ -30,6 +31,7 @@ FOR_FILES = Remedies(
     ),
     convert_dates="write the dates like 2024-01-31",
     separate_columns="name their separator with --set data.separator=CHARACTER",
+    state_order='list them from the lowest up, as in data.ordered.size = ["small", "large"]',
 )
 
 IN_PYTHON = Remedies(
@@ -40,6 +42,7 @@ IN_PYTHON = Remedies(
     "thousands=",
     convert_dates="convert the column with pandas.to_datetime(column, format=...)",
     separate_columns="read the file again with its separator",
+    state_order="convert it with .astype(pandas.CategoricalDtype([...], ordered=True))",
 )
 
 

@@ -1,0 +1,66 @@
+"""Calibrating a trained regressor: its quantiles on held-out samples, and its totals.
+
+Calibration adds one number to each output, so a monotone model stays so.
+"""
+
+import math
+import warnings
+from dataclasses import replace
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from pyoptprog.constraints.intervals import Intervals
+from pyoptprog.training.epochs import Validation, run_epochs
+from pyoptprog.training.losses import Loss, Pinball, Tweedie
+from pyoptprog.training.model import Model, initial_state
+from pyoptprog.training.training_set import Splitter, TrainingSet
+
+_FOLDS = 5
+_LEAST_SAMPLES = 20
+# So many held-out samples fix the coverage of a 90% range to about 0.7%.
+_ENOUGH_HELD = 2000
+
+
+def calibrated_loss(
+    model: Model, data: TrainingSet, splitter: Splitter, validation: Validation | None
+) -> Loss:
+    """The loss of `model`, which was trained on `data` and `validation`, once calibrated."""
+    if isinstance(model.loss, Tweedie):
+        return _balanced(model, model.loss, data)
+    if isinstance(model.loss, Pinball) and len(data.rows) >= _LEAST_SAMPLES:
+        return _cross_fitted(model, data, splitter, validation)
+    return model.loss
+
+
+def _balanced(model: Model, loss: Tweedie, data: TrainingSet) -> Loss:
+    rows = data.rows
+    least, most = np.zeros(1), np.full(1, np.inf)
+    if data.bounds is not None:
+        intervals = Intervals(data.bounds[rows], loss.least)
+        least, most = intervals.least, intervals.most
+    weights = data.weights[rows] if len(data.weights) else data.weights
+    return loss.balanced(model.outputs(data)[rows], data.y[rows], weights, least, most)
+
+
+def _cross_fitted(
+    model: Model, data: TrainingSet, splitter: Splitter, validation: Validation | None
+) -> Loss:
+    """Calibrate on folds, each predicted by a copy of the model that is trained without it.
+
+    A model lies closer to the samples that it trained on than to new ones, so those cannot serve.
+    """
+    folds = splitter.folds(data, _FOLDS)
+    if len(folds) < 2:
+        return model.loss
+    folds = folds[: math.ceil(_ENOUGH_HELD * _FOLDS / len(data.rows))]
+    outputs = []
+    for fold in folds:
+        scales, seed = model.state.input_scales, model.state.seed
+        copy = replace(model, state=initial_state(model.program, model.loss, data, scales, seed))
+        copy.keep_solutions(data)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            run_epochs(copy, replace(data, rows=np.setdiff1d(data.rows, fold)), validation)
+        outputs.append(copy.outputs(data.take(fold)))
+    held = data.take(np.concatenate(folds))
+    return model.loss.calibrated(np.concatenate(outputs), held.y, held.weights)
