@@ -36,6 +36,7 @@ Engine = Annotated[
 ]
 
 _SUMMARY = ("train_accuracy", "test_accuracy", "train_r2", "test_r2", "test_rmse")
+_SUMMARY_OF_A_LOSS = ("loss", "train_d2", "test_d2", "test_loss", "test_coverage")
 
 
 def command(function: Any) -> Any:
@@ -75,7 +76,8 @@ def train(
     folder, metrics = runs.train(
         config, changes, out, resume=resume, overwrite=overwrite, verbose=True
     )
-    shown = ("task", *_SUMMARY, "epochs", "seconds_per_epoch")
+    summary = _SUMMARY_OF_A_LOSS if "loss" in metrics else _SUMMARY
+    shown = ("task", *summary, "epochs", "seconds_per_epoch")
     figures = {name: metrics[name] for name in shown if metrics.get(name) is not None}
     print_figures(figures | {"model": folder / "model.npz", "report": folder / "report.html"})
 

@@ -79,8 +79,10 @@ class Intervals:
         empty = self.empty[:, None]
         above = np.where(empty, self._crossed, above)
         below = np.where(empty, -1.0 * self._crossed, below)
+        lower, upper = self._to_constraints(below, above)
         found = self._broken.astype(float)
-        found[:, self.regions.compiled.simple] += self._to_constraints(below, above)
+        # The two sides of one constraint may conflict, and must then not cancel.
+        found[:, self.regions.compiled.simple] += np.where(empty & (upper != 0), 0, lower) + upper
         return found
 
     def pullback(self, predicted: np.ndarray, k: int) -> np.ndarray:
@@ -89,8 +91,7 @@ class Intervals:
         own = np.arange(self.least.shape[1]) == k % self.least.shape[1]
         value = predicted[:, [k]]
         below, above = own & (value < self.least), own & (value > self.most)
-        at_least = self._to_constraints(below, np.zeros(below.shape))
-        at_most = self._to_constraints(np.zeros(above.shape), above & ~below)
+        at_least, at_most = self._to_constraints(below, above & ~below)
         # An end of an interval is a bound over a weight, and a negative weight swaps the sides.
         d_lower, d_upper = np.zeros((2, len(predicted), len(compiled)))
         d_lower[:, compiled.simple] = np.where(simple.weights > 0, at_least, at_most)
@@ -100,14 +101,15 @@ class Intervals:
         return self.regions.pullback(SampleBounds(d_lower, d_upper, d_coefficients))[0]
 
     def _to_constraints(self, at_least: np.ndarray, at_most: np.ndarray) -> np.ndarray:
-        """Give each value to the first simple bound that sets that end, over the bound's weight."""
+        """For each end, its values given to the first simple bound that sets it, over its weight."""
         targets, weights, low, high = self._simple
-        found = np.zeros(weights.shape)
-        for values, ends, own_ends in (at_least, self.least, low), (at_most, self.most, high):
+        found = np.zeros((2, *weights.shape))
+        sides = (at_least, self.least, low), (at_most, self.most, high)
+        for given, (values, ends, own_ends) in zip(found, sides, strict=True):
             left = np.array(values, float)
             for place, target in enumerate(targets):
                 sets_end = (own_ends[:, place] == ends[:, target]) & (weights[:, place] != 0)
-                found[sets_end, place] += left[sets_end, target] / weights[sets_end, place]
+                given[sets_end, place] = left[sets_end, target] / weights[sets_end, place]
                 left[sets_end, target] = 0
         return found
 

@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from pyoptprog.constraints.columns import Columns
 from pyoptprog.data.encode import targets
 from pyoptprog.data.encode.encoding import TableEncoding
 from pyoptprog.data.encode.matrices import Matrix
+from pyoptprog.data.monotone import column_signs
 from pyoptprog.data.options import DataOptions, Task
 from pyoptprog.data.read import idx
 from pyoptprog.data.read.files import read_table
@@ -55,7 +57,10 @@ class Subset:
 
 @dataclass(frozen=True)
 class Dataset:
-    """Samples to train and to test on. A table has an `encoding`, and images an `image_shape`."""
+    """Samples to train and to test on. A table has an `encoding`, and images an `image_shape`.
+
+    `monotone` has the sign of each of a table's monotone columns.
+    """
 
     task: Task
     targets: list[str]
@@ -65,6 +70,7 @@ class Dataset:
     image_shape: tuple[int, ...] | None = None
     row_word: str = "image"
     notes: list[str] = field(default_factory=list)
+    monotone: dict[str, int] = field(default_factory=dict)
 
     @property
     def parts(self) -> dict[str, Subset]:
@@ -91,19 +97,23 @@ def load_dataset(
     constrained: bool = False,
     ramps: bool = True,
     group_copies: bool = True,
+    monotonic_cst: Any = None,
 ) -> Dataset:
     """Read `options.source`. Without test data, hold out samples that `seed` chooses.
 
     If the targets are `constrained`, numbers are never inferred to be classes, and the raw table is
     kept for the constraints to read. `ramps` is as in `TableEncoding`. With `group_copies`, samples
-    with equal inputs are held out together.
+    with equal inputs are held out together. The positions in `monotonic_cst` count a table's
+    columns without the targets and those that are ignored.
     """
     if options.source is None:
         raise ValueError("name the data: mnist, a folder of IDX files, or a table")
     if idx.holds_images(options.source):
         data = _image_dataset(options.source, options, seed, group_copies)
     else:
-        data = _table_dataset(options.source, options, seed, constrained, ramps, group_copies)
+        data = _table_dataset(
+            options.source, options, seed, constrained, ramps, group_copies, monotonic_cst
+        )
     # Arrow would keep the memory of the file's text, on top of what training takes.
     pa.default_memory_pool().release_unused()
     if data.task == "classification" and data.outputs < 2:
@@ -146,22 +156,31 @@ def _image_dataset(source: str, options: DataOptions, seed: int, group_copies: b
 
 
 def _table_dataset(
-    source: str, options: DataOptions, seed: int, constrained: bool, ramps: bool, group_copies: bool
+    source: str,
+    options: DataOptions,
+    seed: int,
+    constrained: bool,
+    ramps: bool,
+    group_copies: bool,
+    monotonic_cst: Any,
 ) -> Dataset:
     table = read_table(Path(source), options)
     notes = list(table.notes)
     table, found = targets.find_targets(table, options, constrained, notes)
     task, names, y, answers = found
+    unused = {*names, *(cells.name for cells in table.columns(options.ignore))}
+    inputs = tuple(name for name in table.names if name not in unused)
+    monotone = column_signs(monotonic_cst, Columns("x", len(inputs), inputs))
 
     kept, held = hold_out(y, task, 0 if options.test else options.test_fraction, seed)
-    encoding, left_out = TableEncoding.fit(table, kept, names, options, ramps)
+    encoding, left_out = TableEncoding.fit(table, kept, names, options, ramps, monotone)
     if group_copies and len(held):
         # Only an encoding says which columns are inputs: copies may differ in an identifier.
         columns = (code.read(cells) for code, cells in encoding.pairs(table))
         originals = originals_in_columns(columns, len(table))
         if (originals != np.arange(len(table))).any():
             kept, held = hold_out(y, task, options.test_fraction, seed, originals)
-            encoding, left_out = TableEncoding.fit(table, kept, names, options, ramps)
+            encoding, left_out = TableEncoding.fit(table, kept, names, options, ramps, monotone)
     encoding = encoding.model_copy(update={"answers": answers})
     notes += left_out
 
@@ -180,7 +199,11 @@ def _table_dataset(
         other, other_y, dropped = targets.read_targets(other, names, options.missing, task, classes)
         notes += dropped
         test = subset(other, other_y, "test")
-    return Dataset(task, names, train, test, encoding, row_word=table.row_word, notes=notes)
+    # A column that is left out has no effect, and so none against its sign.
+    monotone = {
+        code.name: monotone[code.name] for code in encoding.columns if code.name in monotone
+    }
+    return Dataset(task, names, train, test, encoding, None, table.row_word, notes, monotone)
 
 
 def _evenly_spaced(count: int) -> np.ndarray:

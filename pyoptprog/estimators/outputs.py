@@ -18,6 +18,7 @@ from pyoptprog.data.read.table import spell
 from pyoptprog.data.samples import Samples
 from pyoptprog.engines.solution import Failures, Status
 from pyoptprog.names import listed
+from pyoptprog.training.losses import Pinball, SquaredError
 
 # A solution keeps what its gradient would need, which can be far larger than its outputs.
 _SAMPLES_AT_ONCE = 8192
@@ -27,12 +28,16 @@ _MOST_INFEASIBLE_LISTED = 100
 # The calibration curve divides the confidence into this many equal bins.
 _BINS = 15
 
+Figures = dict[str, float]
+MEASURES = {"accuracy": "accuracy", "r2": "R²", "d2": "D²"}
+
 
 @dataclass(frozen=True)
 class Outputs:
     """Each sample's class probabilities or target values, and whether its solver converged.
 
-    Under constraints, `infeasible` has the line or number of each sample without outputs.
+    Under constraints, `infeasible` has the line or number of each sample without outputs. A
+    regressor's outputs have its `loss`, unless that is the squared error.
     """
 
     values: np.ndarray
@@ -41,6 +46,21 @@ class Outputs:
     iterations: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     constraints: list[dict[str, Any]] | None = None
     infeasible: Sequence[int] = ()
+    loss: Any = None
+
+    @property
+    def measure(self) -> str:
+        """The key in `MEASURES` of the figure by which these outputs are judged."""
+        if self.classes is not None:
+            return "accuracy"
+        return "r2" if self.loss is None else "d2"
+
+    @property
+    def points(self) -> np.ndarray:
+        """One value for each target. Of a list of quantiles, it is the nearest to the median."""
+        if self.loss is None or not self.loss.is_list:
+            return self.values
+        return self.values[:, [abs(self.loss.levels - 0.5).argmin()]]
 
     @property
     def unconverged(self) -> int:
@@ -126,14 +146,18 @@ def compute(model: Any, X: Any, noun: str, known: np.ndarray | None = None) -> O
             regions = replace(regions, places=places)
             failures = failures.joined(Failures.of(replace(solution, _regions=regions)))
             infeasible += places[solution.status == Status.INFEASIBLE].tolist()
-            constrained.append((regions, y))
+            columns = np.hsplit(y, y.shape[1]) if model.loss_.is_list else [y]
+            constrained += [(regions, column) for column in columns]
+    # Predictions that are clipped to their bounds lie on them, as if there were no barrier.
+    barrier = model.program_.layers()[-1][1].barrier if constrained and model.loss_.affine else 0
     outputs = Outputs(
         np.concatenate(values),
         model.classes_ if classifies else None,
         np.concatenate(converged),
         np.concatenate(iterations),
-        audit(constrained, model.program_.layers()[-1][1].barrier) if constrained else None,
+        audit(constrained, barrier) if constrained else None,
         infeasible,
+        None if classifies or isinstance(model.loss_, SquaredError) else model.loss_,
     )
     failures.warn_infeasible("they have no prediction", 3, noun)
     if failed := outputs.unconverged:
@@ -156,24 +180,66 @@ def score(outputs: Outputs, y: np.ndarray, targets: Sequence[str]) -> dict[str, 
         counts["infeasible"] = len(outputs.infeasible)
         counts["infeasible_rows"] = list(outputs.infeasible[:_MOST_INFEASIBLE_LISTED])
         counts["constraints"] = outputs.constraints
-    errors = np.array([_errors(*pair) for pair in zip(y.T, outputs.values.T, strict=True)])
+    if outputs.loss is not None:
+        outputs.loss.check_targets(y)
+    by_target = [_errors(*pair) for pair in zip(y.T, outputs.points.T, strict=True)]
+    if outputs.loss is not None:
+        by_output = _loss_figures(outputs.loss, y, outputs.values)
+        if outputs.loss.is_list:
+            counts |= _quantile_figures(outputs.loss.levels, y[:, 0], outputs.values, by_output)
+            by_output = [{name: _mean(by_output)[name] for name in ("loss", "d2")}]
+        by_target = [own | other for own, other in zip(by_target, by_output, strict=True)]
+    named = {target: _as_json(own) for target, own in zip(targets, by_target, strict=True)}
+    return {**_as_json(_mean(by_target)), **counts, "by_target": named}
 
-    def named(figures: np.ndarray) -> dict[str, float | None]:
-        return dict(zip(("r2", "rmse", "mae"), map(finite, figures), strict=True))
 
-    by_target = {target: named(errors[k]) for k, target in enumerate(targets)}
-    return {**named(errors.mean(axis=0)), **counts, "by_target": by_target}
-
-
-def _errors(truth: np.ndarray, predicted: np.ndarray) -> tuple[float, float, float]:
+def _errors(truth: np.ndarray, predicted: np.ndarray) -> Figures:
     """R², and the root mean square and mean absolute errors, of the samples with both values."""
     both = ~np.isnan(truth + predicted)
     errors = predicted[both] - truth[both]
     if not len(errors):
-        return math.nan, math.nan, math.nan
+        return dict.fromkeys(("r2", "rmse", "mae"), math.nan)
     defined = len(errors) > 1 and np.isfinite(errors).all()
-    r2 = r2_score(truth[both], predicted[both]) if defined else math.nan
-    return r2, np.sqrt(np.mean(errors**2)), np.abs(errors).mean()
+    with np.errstate(over="ignore"):
+        r2 = r2_score(truth[both], predicted[both]) if defined else math.nan
+        return {"r2": r2, "rmse": np.sqrt(np.mean(errors**2)), "mae": np.abs(errors).mean()}
+
+
+def _loss_figures(loss: Any, y: np.ndarray, predicted: np.ndarray) -> list[Figures]:
+    """The mean loss and D² of each prediction. A quantile's also say how many targets pass it."""
+    figures = [{"loss": mean, "d2": share} for mean, share in loss.compare(y, predicted)]
+    if isinstance(loss, Pinball):
+        for own, residuals in zip(figures, (y - predicted).T, strict=True):
+            own["share_below"] = _share(residuals < 0, residuals)
+            own["share_above"] = _share(residuals > 0, residuals)
+    return figures
+
+
+def _quantile_figures(
+    levels: np.ndarray, y: np.ndarray, predicted: np.ndarray, by_output: list[Figures]
+) -> dict[str, Any]:
+    """The share of targets between the outermost quantiles, ends included, and those of each."""
+    low, high = predicted.min(axis=1), predicted.max(axis=1)
+    named = zip(levels.tolist(), by_output, strict=True)
+    return {
+        "coverage": finite(_share((low <= y) & (y <= high), y + low)),
+        "nominal_coverage": round(float(np.ptp(levels)), 12),
+        "by_quantile": {str(level): _as_json(figures) for level, figures in named},
+    }
+
+
+def _share(chosen: np.ndarray, values: np.ndarray) -> float:
+    """The share of the samples with one of the `values` that is `chosen`."""
+    count = np.count_nonzero(~np.isnan(values))
+    return chosen.sum() / count if count else math.nan
+
+
+def _mean(figures: list[Figures]) -> Figures:
+    return {name: float(np.mean([own[name] for own in figures])) for name in figures[0]}
+
+
+def _as_json(figures: Figures) -> dict[str, float | None]:
+    return {name: finite(value) for name, value in figures.items()}
 
 
 def finite(number: float | None) -> float | None:

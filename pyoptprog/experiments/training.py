@@ -15,7 +15,7 @@ from pyoptprog.experiments.definition import merge
 from pyoptprog.programs import validation
 from pyoptprog.programs.description import describe
 from pyoptprog.runs.config import Config, anchor_paths, parse_config
-from pyoptprog.runs.models import build_estimator, load_data, score_parts
+from pyoptprog.runs.models import build_estimator, estimator_for, load_data, score_parts
 from pyoptprog.training.options import OPTIONS, without_none
 
 QUICK = {"rows": 512, "test_rows": 512, "training": {"epochs": 2}}
@@ -89,7 +89,7 @@ def train(
     data = _load(config, files) if files else _mnist(config.data.model_dump_json())
     test = data.test and data.test.take(slice(test_rows))
     data = replace(data, train=data.train.take(slice(rows)), test=test)
-    model = build_estimator(config, data.task, data.targets)
+    model = estimator_for(config, data)
     model.fit(data.inputs(data.train), data.train.y)
 
     _, scores = score_parts(model, data)

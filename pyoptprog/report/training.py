@@ -11,7 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from pyoptprog.data.datasets import Dataset
-from pyoptprog.estimators.outputs import Answers, Outputs, class_places
+from pyoptprog.estimators.outputs import MEASURES, Answers, Outputs, class_places
+from pyoptprog.report.monotone import monotone_plots
 from pyoptprog.report.page import picture, plot, plot_epochs, render
 
 _MOST_WORST_SAMPLES = 24
@@ -27,6 +28,7 @@ History = Sequence[Mapping[str, Any]]
 def training_report(
     title: str,
     summary: str,
+    model: Any,
     data: Dataset,
     results: Mapping[str, Outputs],
     metrics: Mapping[str, Any],
@@ -36,7 +38,7 @@ def training_report(
     part = "train" if data.test is None else "test"
     outputs, y = results[part], data.parts[part].y
     classes, history = outputs.classes, metrics["history"]
-    score = "R²" if classes is None else "accuracy"
+    score = MEASURES[outputs.measure]
     curves = {
         "loss": {"training": "loss", "validation": "validation_loss"},
         score: {"training": "accuracy", "validation": "validation_score"},
@@ -46,7 +48,7 @@ def training_report(
         *_curves(history, {"mean iterations": {"training": "iterations"}}),
     ]
     if classes is None:
-        template, details = "regression.html", _regression(data.targets, outputs.values, y)
+        template, details = "regression.html", _regression(data.targets, outputs.points, y)
     elif y.ndim == 2:
         template, details = "labels.html", {}
     else:
@@ -67,6 +69,7 @@ def training_report(
         calibration=classes is not None and plot(partial(_calibration, Answers.of(outputs, y))),
         sampled=any(len(each.sampled) < len(each) for each in data.parts.values()),
         worst=_worst_samples(data, outputs, [*metrics["importance"]]),
+        monotone=monotone_plots(model, data),
         solver=solver,
         config=config,
         **details,
@@ -138,7 +141,7 @@ def _regression(targets: Sequence[str], values: np.ndarray, truth: np.ndarray) -
 def _worst_samples(data: Dataset, outputs: Outputs, columns: list[str]) -> list[dict[str, Any]]:
     """Describe the worst samples of the excerpt, each with its cells in the first of `columns`."""
     subset, classes = data.test or data.train, outputs.classes
-    values, y = outputs.values[subset.sampled], subset.y[subset.sampled]
+    values, y = outputs.points[subset.sampled], subset.y[subset.sampled]
     if classes is None:
         spread = np.ma.masked_invalid(y).std(axis=0).filled(1)
         errors = np.nan_to_num(abs(values - y) / spread.clip(1e-300))

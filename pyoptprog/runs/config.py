@@ -18,7 +18,7 @@ from pyoptprog.training.options import OPTIONS
 
 SectionType = TypeVar("SectionType", bound=Section)
 
-_FOR_TRAINING = {"source", "test", "test_fraction", "dtype", "task", "categorical"}
+_FOR_TRAINING = {"source", "test", "test_fraction", "dtype", "task", "categorical", "ordered"}
 
 _TRAINING_FIELDS: dict[str, Any] = {
     name: (option.type | None, Field(default=None, **option.bounds))

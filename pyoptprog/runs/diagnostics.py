@@ -17,7 +17,7 @@ from pyoptprog.runs import baselines
 from pyoptprog.training import importance
 
 Scores = dict[str, Any]
-"""The accuracy or R² under `train` and `test`. `by_target` is of the test samples, if any."""
+"""The accuracy, R² or D² under `train` and `test`. `by_target` is of the test samples, if any."""
 
 # How a warning names each baseline, and by how much the model must trail it.
 _BASELINES = {
@@ -30,11 +30,11 @@ _UNDERFIT, _OVERFIT = 0.02, 0.1
 
 def diagnose(model: Any, data: Dataset, results: Mapping[str, Outputs]) -> dict[str, Any]:
     """The metrics' `comparison`, `importance` and `warnings`, from an excerpt of the samples."""
-    classes = results["train"].classes
+    like = results["train"]
     own = [results[name].values[part.sampled] for name, part in data.parts.items()]
-    predicted = [("model", own), *baselines.predictions(data, classes)]
-    comparison = {name: _scores(data, values, classes) for name, values in predicted}
-    measure = "R²" if data.task == "regression" else "accuracy"
+    predicted = [("model", own), *baselines.predictions(data, model.loss_)]
+    comparison = {name: _scores(data, values, like) for name, values in predicted}
+    measure = outputs.MEASURES[like.measure]
     return {
         "comparison": comparison,
         "importance": _importance(model, data, data.test or data.train),
@@ -42,11 +42,13 @@ def diagnose(model: Any, data: Dataset, results: Mapping[str, Outputs]) -> dict[
     }
 
 
-def _scores(data: Dataset, predicted: list[np.ndarray], classes: np.ndarray | None) -> Scores:
-    key = "r2" if data.task == "regression" else "accuracy"
+def _scores(data: Dataset, predicted: list[np.ndarray], like: Outputs) -> Scores:
+    """The scores of `predicted` values, which mean what those of the outputs `like` them do."""
+    key = like.measure
     scores = {"test": None}
     for (name, part), values in zip(data.parts.items(), predicted, strict=True):
-        figures = outputs.score(Outputs(values, classes), part.y[part.sampled], data.targets)
+        found = Outputs(values, like.classes, loss=like.loss)
+        figures = outputs.score(found, part.y[part.sampled], data.targets)
         scores[name] = figures[key]
     by_target = figures.get("by_target") or {data.targets[0]: figures}
     return scores | {"by_target": {target: own[key] for target, own in by_target.items()}}
@@ -90,7 +92,7 @@ def _baseline_warnings(comparison: Mapping[str, Scores], measure: str) -> Iterat
 
 
 def _importance(model: Any, data: Dataset, subset: Subset) -> dict[str, float | None]:
-    """Permutation importance, highest first: the cross-entropy gained or the R² lost."""
+    """Permutation importance, highest first: the cross-entropy gained or the R² or D² lost."""
     encoding = data.encoding
     if not (encoding and subset.excerpt) or len(encoding.columns) > importance.MOST_COLUMNS:
         return {}
@@ -101,7 +103,7 @@ def _importance(model: Any, data: Dataset, subset: Subset) -> dict[str, float | 
     def loss(X: Any) -> float:
         found = outputs.compute(model, replace(source, X=X), "rows")
         figures = outputs.score(found, subset.y[places], data.targets)
-        value = np.array(figures.get("cross_entropy", figures.get("r2")), float)
+        value = np.array(figures.get("cross_entropy", figures.get(found.measure)), float)
         return float(-value if data.task == "regression" else value)
 
     # Any warning about these samples has been given already.

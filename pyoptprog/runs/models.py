@@ -23,8 +23,21 @@ _NOT_POLICY_KEYS = {*OPTIONS, "encode", "random_state", "verbose"}
 
 def load_data(config: Config) -> Dataset:
     """The training and test samples of `config`."""
-    options = config.training.model_dump(include={"ramps", "group_copies"}, exclude_none=True)
-    return load_dataset(config.data, config.seed, constrained=config.has_constraints, **options)
+    read = {"ramps", "group_copies", "monotonic_cst"}
+    options = config.training.model_dump(include=read, exclude_none=True)
+    data = config.data
+    if config.training.loss is not None and data.task is None:
+        # Counts are often few whole numbers, which would otherwise be taken for classes.
+        data = data.model_copy(update={"task": "regression"})
+    return load_dataset(data, config.seed, constrained=config.has_constraints, **options)
+
+
+def estimator_for(config: Config, data: Dataset) -> Any:
+    """The unfitted estimator that `config` describes, for the samples of `data`."""
+    model = build_estimator(config, data.task, data.targets)
+    if data.encoding and model.monotonic_cst is not None:
+        model.set_params(monotonic_cst=data.monotone)
+    return model
 
 
 def build_estimator(config: Config, task: Task, targets: Sequence[str] = ()) -> Any:
@@ -40,9 +53,6 @@ def build_estimator(config: Config, task: Task, targets: Sequence[str] = ()) -> 
     else:
         model = _build_policy(config.policy, task)
     options = config.training.model_dump(exclude_none=True)
-    if task == "regression" and options.get("calibrate") is False:
-        # That is true of every regressor, so one config can turn calibration off for any task.
-        del options["calibrate"]
     if unknown := sorted(options.keys() - model.get_params()):
         raise ValueError(f"training.{unknown[0]} does not apply to a {type(model).__name__}")
     return model.set_params(**options, random_state=config.seed)
@@ -70,7 +80,10 @@ def complete_config(config: Config, data: Dataset, model: Any) -> Config:
         values["data"]["target"] = config.data.target or data.targets
     chosen = model.settings_ | {"engine": model.engine_}
     used = {name: chosen.get(name, value) for name, value in model.get_params(deep=False).items()}
-    values["training"] |= {name: used[name] for name in OPTIONS if name in used}
+    # The config's own monotonic_cst stays, since it may count columns that the model leaves out.
+    values["training"] |= {
+        name: used[name] for name in OPTIONS if name in used and name != "monotonic_cst"
+    }
     if config.policy is None:
         values["program"] = describe(build(_program(config)))
     else:

@@ -75,9 +75,12 @@ def predict(model: Any, source: str, options: DataOptions, known: bool = False) 
 
 
 def _target_columns(model: Any, names: list[str], values: np.ndarray) -> Columns:
-    """A column for each target. A label is spelled as in training, and has a probability."""
+    """A column for each target or quantile. A label has its spelling and a probability."""
     count = values.shape[1]
-    if len(names) != count:
+    if not is_classifier(model) and model.loss_.is_list:
+        target = names[0] if len(names) == 1 else "prediction"
+        names = [f"{target}_quantile_{level}" for level in model.loss_.quantile]
+    elif len(names) != count:
         names = [f"prediction_{place + 1}" for place in range(count)]
     if not is_classifier(model):
         return list(zip(names, values.T, strict=True))
@@ -108,7 +111,7 @@ def evaluate(model: Any, source: str, options: DataOptions) -> dict[str, Any]:
         _log_notes(notes)
         X = _table_inputs(model, table, options)
     result = outputs.compute(model, X, "rows")
-    count = result.values.shape[1] if task == "regression" or model.loss_.several_labels else 1
+    count = result.points.shape[1] if task == "regression" or model.loss_.several_labels else 1
     if len(names) != count:
         raise ValueError(f"the model has {count} targets, not {listed(names)}")
     _log_notes(outputs.unseen_notes(model, y))

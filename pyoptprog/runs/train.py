@@ -57,7 +57,7 @@ def train(
         if resuming:
             _refuse_other_encoding(folder, data)
         config = models.with_program(config, data)
-        model = models.build_estimator(config, data.task, data.targets)
+        model = models.estimator_for(config, data)
         model.set_params(encode=data.encoding is not None, verbose=verbose)
         # This comes before the notes, so that a refusal is the only line printed.
         trainer = model.begin_fit(data.inputs(data.train), data.train.y)
@@ -138,7 +138,7 @@ def _finish(folder: RunFolder, config: Config, data: Dataset, model: Any) -> dic
     metrics = _metrics(data, model, figures) | diagnostics.diagnose(model, data, results)
     toml = models.complete_config(config, data, model).to_toml()
     title = Path(config.data.source or "").name
-    page = training_report(title, _describe_data(data), data, results, metrics, toml)
+    page = training_report(title, _describe_data(data), model, data, results, metrics, toml)
     folder.finish(
         {
             "model.npz": model.save,
@@ -156,12 +156,15 @@ def _metrics(data: Dataset, model: Any, figures: dict[str, Any]) -> dict[str, An
     """The values of `metrics.json`, apart from the diagnostics."""
     if data.test is None:
         figures = figures | {name.replace("train_", "test_", 1): None for name in figures}
+    loss = {"loss": model.loss_.name} if "train_loss" in figures else {}
     return {
         "format_version": METRICS_VERSION,
         "pyoptprog": __version__,
         "task": data.task,
         "targets": data.targets,
+        **loss,
         **figures,
+        "monotonic_cst": model.monotonic_cst_,
         "epochs": len(model.history_),
         "seconds_per_epoch": median(epoch["seconds"] for epoch in model.history_),
         "engine": model.engine_,

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import is_regressor
 from sklearn.exceptions import ConvergenceWarning
 
 from pyoptprog.constraints.audit import term_sizes, violations
@@ -47,7 +48,7 @@ class _Case:
     def solve(self, tol: float | None) -> Solution:
         if self.regions:
             return self.run_solver(tol)
-        return _solve_quietly(self.program, self.params, self.X, tol=tol)
+        return solve_quietly(self.program, self.params, self.X, tol=tol)
 
     def run_solver(
         self, tol: float | None, max_iter: int | None = None, y0: Any = None
@@ -67,14 +68,14 @@ class _Case:
         return solution
 
 
-def _solve_quietly(subject: Subject, *arguments: Any, **options: Any) -> Solution:
+def solve_quietly(subject: Subject, *arguments: Any, **options: Any) -> Solution:
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         warnings.filterwarnings("ignore", ".* rows are infeasible")
         return subject.solve(*arguments, **options)
 
 
 def _case(subject: Subject, arguments: tuple[Any, ...]) -> _Case:
-    if _is_model(subject, arguments):
+    if is_model(subject, arguments):
         X, regions = subject.program_inputs(arguments[0])
         program, params = subject.program_, subject.params_
         tol = subject.loss_.solver_tol(subject.tol)
@@ -86,7 +87,7 @@ def _case(subject: Subject, arguments: tuple[Any, ...]) -> _Case:
     return _Case(program, program.check_params(params, X.shape[1], X.dtype), X, tol, regions)
 
 
-def _is_model(subject: Subject, arguments: tuple[Any, ...]) -> bool:
+def is_model(subject: Subject, arguments: tuple[Any, ...]) -> bool:
     model = isinstance(subject, ProgramEstimator)
     if not (model or isinstance(subject, Program)) or len(arguments) != (1 if model else 2):
         raise TypeError("a check takes (program, params, X), or (model, X) for a fitted model")
@@ -221,8 +222,8 @@ def check_feasible(
     may be missed by `rtol * (1 + |a| @ |y|)`, where `rtol` is 1e-9, or 1e-5 for float32.
     """
     __tracebackhide__ = True
-    _is_model(subject, arguments)
-    solution = _solve_quietly(subject, *arguments)
+    is_model(subject, arguments)
+    solution = solve_quietly(subject, *arguments)
     y = solution.y.astype(np.float64)
     if rtol is None:
         rtol = 1e-5 if solution.objective.dtype == np.float32 else 1e-9
@@ -235,14 +236,18 @@ def check_feasible(
         program = subject.program if isinstance(subject, ProgramEstimator) else subject
         constraints = getattr(program and program.layers()[-1][1], "constraints", None) or []
     listed = [constraints] if isinstance(constraints, Constraint) else constraints
+    # Each of a list of quantiles must meet the constraints on their one target.
+    n_targets = subject.loss_.n_targets if is_regressor(subject) else y.shape[1]
+    parts = np.hsplit(y, y.shape[1] // n_targets)
     for index, constraint in enumerate(listed):
-        regions = _regions(subject, arguments[-1], y.shape[1], constraint, index)
-        excess = violations(regions, y)[0]
-        if len(misses := np.argwhere(~(excess <= rtol * (1 + term_sizes(regions, y))))):
+        regions = _regions(subject, arguments[-1], n_targets, constraint, index)
+        excess = np.hstack([violations(regions, part)[0] for part in parts])
+        sizes = np.hstack([term_sizes(regions, part) for part in parts])
+        if len(misses := np.argwhere(~(excess <= rtol * (1 + sizes)))):
             sample, entry = misses[0]
             raise AssertionError(
                 f"{len(set(misses[:, 0]))} of {len(y)} rows break constraint {index}: row {sample} "
-                f"misses its entry {entry} by {excess[sample, entry]:.3g}"
+                f"misses its entry {entry % len(regions.compiled)} by {excess[sample, entry]:.3g}"
             )
 
 

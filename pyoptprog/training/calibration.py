@@ -54,6 +54,8 @@ def _cross_fitted(
     if len(folds) < 2:
         return model.loss
     folds = folds[: math.ceil(_ENOUGH_HELD * _FOLDS / len(data.rows))]
+    # Single precision finds the residuals as well, in less time.
+    data = data.astype(np.float32)
     outputs = []
     for fold in folds:
         scales, seed = model.state.input_scales, model.state.seed

@@ -8,9 +8,6 @@ from pyoptprog.engines.arrays import Params
 from pyoptprog.programs.base import Program
 from pyoptprog.training.losses import Loss
 
-# Weights of one sign add up where random ones cancel, so they start smaller by this factor.
-_INITIAL_SIZE = 0.3
-
 
 class SignRule(NamedTuple):
     """Julia's type of this name. All its arrays are empty if no input is monotone.
@@ -39,8 +36,7 @@ class SignRule(NamedTuple):
         for name, signs in self.parameters.items():
             params[name][:] = signs * abs(params[name])
         if len(columns := np.flatnonzero(self.inputs)):
-            sizes = _INITIAL_SIZE * abs(params["B"][:, columns])
-            params["B"][:, columns] = self.of_columns(columns) * sizes
+            params["B"][:, columns] = self.of_columns(columns) * abs(params["B"][:, columns])
 
     def to_julia(self, dtype: np.dtype) -> dict[str, Any]:
         parameters = {name: np.array(a.T, dtype, order="C") for name, a in self.parameters.items()}

@@ -168,7 +168,7 @@ def counts(half: str, folder: Path | None) -> Iterator[Problem]:
 def quantiles(half: str, _: Path | None) -> Iterator[Problem]:
     def models(seed: int) -> dict[str, Any]:
         def boosted(level: float) -> Any:
-            options = {"random_state": seed, "verbose": -1}
+            options: dict[str, Any] = {"random_state": seed, "verbose": -1}
             return lightgbm.LGBMRegressor(objective="quantile", alpha=level, **options)
 
         own = op.ProgramRegressor(loss="quantile", quantile=LEVELS, encode=True, random_state=seed)

@@ -110,7 +110,9 @@ class Pinball(AbsoluteError):
         return super().fitted_to(y, weights, names, boxed)
 
     def predict(self, outputs: np.ndarray) -> np.ndarray:
-        unsorted = super().predict(outputs + self.shift)
+        return self.in_order(super().predict(outputs + self.shift))
+
+    def in_order(self, unsorted: np.ndarray) -> np.ndarray:
         return np.take_along_axis(unsorted, self._sources(unsorted), axis=1)
 
     def prediction_gradient(self, outputs: np.ndarray, k: int) -> np.ndarray:

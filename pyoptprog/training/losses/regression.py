@@ -59,6 +59,11 @@ class RegressionLoss(Loss):
         return self.n_outputs
 
     @property
+    def is_list(self) -> bool:
+        """Whether the predictions are a list of quantiles of one target."""
+        return False
+
+    @property
     def spread(self) -> np.ndarray:
         """About the standard deviation of each target, in its own units."""
         return self.scale[: self.n_targets]
@@ -76,6 +81,10 @@ class RegressionLoss(Loss):
 
     def predict(self, outputs: np.ndarray) -> np.ndarray:
         return outputs * self.scale + self.mean
+
+    def in_order(self, unsorted: np.ndarray) -> np.ndarray:
+        """Each sample's predictions, sorted if they are quantiles of one target."""
+        return unsorted
 
     def prediction_gradient(self, outputs: np.ndarray, k: int) -> np.ndarray:
         gradient = np.zeros_like(outputs)
