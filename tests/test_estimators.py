@@ -178,7 +178,7 @@ def test_a_copy_keeps_the_optimizer_and_what_no_model_file_holds(duplicate, iris
 
 
 def test_the_constructor_and_the_schema_have_the_same_options():
-    stated = op.ProgramClassifier().get_params()
+    stated = op.ProgramClassifier().get_params() | op.ProgramRegressor().get_params()
     for name in "program", "encode", "verbose", "random_state":
         del stated[name]
     assert stated == {name: option.default for name, option in OPTIONS.items()}
@@ -186,8 +186,9 @@ def test_the_constructor_and_the_schema_have_the_same_options():
 
 @pytest.mark.parametrize("name", OPTIONS)
 def test_a_bad_option_is_refused_by_its_name(name, iris):
-    with pytest.raises(ValueError, match=f"^{name} must be"):
-        op.ProgramClassifier(SMALL, **{name: -1}).fit(*iris)
+    kind = op.ProgramRegressor if name in ("loss", "power", "quantile") else op.ProgramClassifier
+    with pytest.raises(ValueError, match=f"^{name} (must be|is for)"):
+        kind(SMALL, **{name: -1}).fit(*iris)
 
 
 def test_divergence_names_a_remedy_and_keeps_finite_parameters(iris):

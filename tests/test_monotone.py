@@ -239,7 +239,7 @@ def test_a_known_target_moves_no_other():
         ({"monotonic_cst": {"age": 1}}, "names 'age', which is not among the inputs"),
         ({"monotonic_cst": {3: 1}}, "names 3"),
         ({"monotonic_cst": {"x0": 1, 0: -1}}, "twice"),
-        ({"monotonic_cst": 1}, "must give signs to columns"),
+        ({"monotonic_cst": 1}, "must be a dict of signs"),
     ],
 )
 def test_what_would_void_the_guarantee_is_refused_before_training(options, message):

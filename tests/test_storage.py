@@ -28,7 +28,7 @@ def test_numpy_alone_opens_a_model_file(content):
     with np.load(io.BytesIO(content), allow_pickle=False) as archive:
         header = json.loads(archive["header"].tobytes())
         np.testing.assert_array_equal(archive["file"], ARRAYS["file"])
-    assert (header["format_version"], header["classes"]) == (5, ["é", "b"])
+    assert (header["format_version"], header["classes"]) == (6, ["é", "b"])
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, content):
@@ -42,8 +42,8 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, content):
 
 def test_a_newer_or_foreign_file_is_refused(tmp_path):
     path = tmp_path / "model.npz"
-    storage.write(path, "ProgramClassifier", {"format_version": 6}, {})
-    with pytest.raises(ValueError, match="version 6.*upgrade"):
+    storage.write(path, "ProgramClassifier", {"format_version": 7}, {})
+    with pytest.raises(ValueError, match="version 7.*upgrade"):
         storage.load(path)
     storage.write(path, "Forest", {}, {})
     with pytest.raises(ValueError, match="no model of the kind 'Forest'"):

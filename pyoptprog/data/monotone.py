@@ -16,7 +16,7 @@ def column_signs(monotonic_cst: Any, columns: Columns) -> dict[str, int]:
         pairs = [(_position(key, columns), sign) for key, sign in monotonic_cst.items()]
     elif np.ndim(monotonic_cst) != 1:
         raise ValueError(
-            "monotonic_cst must give signs to columns, as {'age': -1} does, or list a sign for "
+            "monotonic_cst must be a dict of signs such as {'age': -1}, or a list with one for "
             f"each column, not {monotonic_cst!r}"
         )
     elif len(monotonic_cst) != columns.count:

@@ -159,8 +159,9 @@ class ProgramEstimator(BaseEstimator):
 
     def _new_program(self, samples: Samples, loss: Loss) -> Program:
         """The program of a new model: a checked copy of the user's, or the default one."""
-        program = self._given_program()
-        return default_program(samples.ramps, loss.n_outputs) if program is None else clone(program)
+        if (program := self._given_program()) is not None:
+            return clone(program)
+        return default_program(samples.ramps, loss.n_outputs, bool(self.monotonic_cst_))
 
     def _given_program(self) -> Program | None:
         if self.program is not None:

@@ -105,6 +105,8 @@ class Config(Section):
         ]
         if not self.constraints:
             del values["constraints"]
+        if not self.data.ordered:
+            del values["data"]["ordered"]
         return values
 
     def to_toml(self) -> str:

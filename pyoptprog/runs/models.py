@@ -13,6 +13,7 @@ from pyoptprog.estimators.policy import PolicyClassifier
 from pyoptprog.estimators.regressor import ProgramRegressor
 from pyoptprog.names import locate
 from pyoptprog.programs import registry
+from pyoptprog.programs.base import Program
 from pyoptprog.programs.description import build, describe
 from pyoptprog.runs.config import Config, Constraint, last_layer, parse_config, unknown_key
 from pyoptprog.training.defaults import default_program
@@ -96,7 +97,10 @@ def with_program(config: Config, data: Dataset) -> Config:
     if config.policy is not None:
         return config
     ramps = data.encoding is not None and data.encoding.ramps
-    return config.model_copy(update={"program": _program(config, ramps, data.outputs)})
+    levels = config.training.quantile
+    outputs = len(levels) if isinstance(levels, list) else data.outputs
+    default = default_program(ramps, outputs, bool(data.monotone))
+    return config.model_copy(update={"program": _program(config, default)})
 
 
 def score_parts(model: Any, data: Dataset) -> tuple[dict[str, outputs.Outputs], dict[str, Any]]:
@@ -109,10 +113,10 @@ def score_parts(model: Any, data: Dataset) -> tuple[dict[str, outputs.Outputs], 
     return results, figures
 
 
-def _program(config: Config, ramps: bool = False, outputs: int = 1) -> dict[str, Any]:
+def _program(config: Config, default: Program | None = None) -> dict[str, Any]:
     """A program without a kind is the default one, changed by the keys that are given."""
     given = copy.deepcopy(config.program or {})
-    return given if "kind" in given else describe(default_program(ramps, outputs)) | given
+    return given if "kind" in given else describe(default or default_program(False, 1)) | given
 
 
 def _constrained(

@@ -16,7 +16,8 @@ from pyoptprog.training.losses import Loss, Pinball, Tweedie
 from pyoptprog.training.model import Model, initial_state
 from pyoptprog.training.training_set import Splitter, TrainingSet
 
-_FOLDS = 5
+# With fewer folds the copies would learn from less than the model does, and ranges be too wide.
+_FOLDS = 10
 _LEAST_SAMPLES = 20
 # So many held-out samples fix the coverage of a 90% range to about 0.7%.
 _ENOUGH_HELD = 2000
@@ -54,8 +55,9 @@ def _cross_fitted(
     if len(folds) < 2:
         return model.loss
     folds = folds[: math.ceil(_ENOUGH_HELD * _FOLDS / len(data.rows))]
-    # Single precision finds the residuals as well, in less time.
-    data = data.astype(np.float32)
+    if data.source.ramps:
+        # For inputs of unit size, single precision finds the residuals as well, in less time.
+        data = data.astype(np.float32)
     outputs = []
     for fold in folds:
         scales, seed = model.state.input_scales, model.state.seed

@@ -12,11 +12,13 @@ from pyoptprog.training.options import SETTINGS, Options, Settings, without_none
 _FOR_LINE_SEARCH = {"epochs": 500, "learning_rate": 1.0, "weight_decay": 0.0, "dropout": 0.0}
 
 
-def default_program(ramps: bool, outputs: int) -> TermSum:
+def default_program(ramps: bool, outputs: int, monotone: bool = False) -> TermSum:
     """A table that is encoded with `ramps` needs fewer terms than an array does."""
     if ramps and outputs <= 10:
         return TermSum(100, "q", quadratic_rows=10)
-    return TermSum(500, "q", quadratic_rows=100)
+    # The outputs of a monotone program share no terms.
+    terms = max(500, 10 * outputs) if monotone else 500
+    return TermSum(terms, "q", quadratic_rows=100)
 
 
 def choose_settings(

@@ -101,7 +101,7 @@ def probe(runner: TrialRunner) -> tuple[np.ndarray, Trial]:
     runner = replace(runner, model=model, data=data)
     shape = (runner.full_count, data.X.shape[1])
     settings = choose_settings(check_options({}), shape, model.loss.classifies, ramps=True)
-    confidence = min(len(runner.held) / _ENOUGH_HELD, 1)
+    confidence = min(model.loss.informative(data.y[runner.held]) / _ENOUGH_HELD, 1)
     factors = _column_factors(runner, settings, confidence)
     factors = np.repeat(factors, [column.width for column in data.encoding.columns])
 

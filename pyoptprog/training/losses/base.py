@@ -36,6 +36,10 @@ class Loss(ABC):
         """Raise ValueError unless the loss is defined for these targets."""
         check_columns(y, self.n_outputs)
 
+    def informative(self, y: np.ndarray) -> float:
+        """How many samples these targets are worth, as evidence of how well a model fits."""
+        return len(y)
+
     def rising_directions(self) -> np.ndarray:
         """For each output 1 or -1: if all move that way, then no ordered prediction falls."""
         return np.ones(self.n_outputs)

@@ -56,6 +56,10 @@ class Tweedie(RegressionLoss):
                 f"the {self.name} needs targets that are not negative, and y has {np.nanmin(y):g}"
             )
 
+    def informative(self, y: np.ndarray) -> float:
+        """Where events are rare, it is their number that limits what can be learned."""
+        return float(np.count_nonzero(y > 0) / self.n_outputs)
+
     def errors(self, actual: np.ndarray, predicted: Any, k: int) -> np.ndarray:
         """Twice the integral of `(μ - actual) / μ**power`, from `actual` to `predicted`."""
         power = self.power
