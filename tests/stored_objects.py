@@ -44,6 +44,7 @@ DATA = {
     "named": (NAMED_X, NAMED_Y),
     "table": (TABLE, NAMED_Y),
     "birds": (TABLE, CLASSES),
+    "graded": (TABLE.astype({"town": pd.CategoricalDtype(["b", "a"], True)}), NAMED_Y["a"]),
 }
 
 
@@ -90,6 +91,17 @@ def estimators():
         ),
         "table": op.ProgramRegressor(limited(["a + b == total", "a >= 0"]), encode=True, **common),
         "birds": op.ProgramClassifier(small, encode=True, **common),
+        "matrix-poisson": op.ProgramRegressor(
+            limited("y0 <= x0"), loss="poisson", monotonic_cst={0: 1}, **common
+        ),
+        "graded": op.ProgramRegressor(
+            limited("a >= 0.4"),
+            loss="quantile",
+            quantile=[0.1, 0.9],
+            monotonic_cst={"total": 1, "town": -1},
+            encode=True,
+            **common,
+        ),
     }
 
 

@@ -61,11 +61,11 @@ def test_a_config_prices_monotone_counts(frame, capsys):
 
     model = op.load("run/model.npz")
     check_monotone(model, frame.iloc[:10])
-    assert main("evaluate run table.csv --engine numpy".split()) == 0
+    assert main(["evaluate", "run", "table.csv", "--engine", "numpy"]) == 0
     figures = dict(line.rsplit(": ", 1) for line in capsys.readouterr().out.splitlines())
     expected = d2_tweedie_score(frame["claims"], model.predict(frame), power=1)
     assert float(figures["d2"]) == pytest.approx(expected, rel=1e-5)
-    assert main("train table.csv --config run/config.toml --out again".split()) == 0
+    assert main(["train", "table.csv", "--config", "run/config.toml", "--out", "again"]) == 0
     assert np.array_equal(op.load("again/model.npz").predict(frame), model.predict(frame))
 
 
@@ -73,7 +73,7 @@ def test_quantiles_get_columns_baselines_and_their_coverage(frame):
     options = "--set training.loss=quantile --set training.quantile=[0.1,0.5,0.9]"
     options += " --target age --set training.monotonic_cst.claims=-1 --set data.test=table.csv"
     metrics, page = trained(f"{options} --set constraints=18<=age<=70")
-    assert main("predict run table.csv --out out.csv".split()) == 0
+    assert main(["predict", "run", "table.csv", "--out", "out.csv"]) == 0
     table = pd.read_csv("out.csv")
     assert list(table) == [*(f"age_quantile_{q}" for q in (0.1, 0.5, 0.9)), "converged"]
     low, _, high = table.iloc[:, :3].to_numpy().T
@@ -84,7 +84,7 @@ def test_quantiles_get_columns_baselines_and_their_coverage(frame):
     assert metrics["test_constraints"][0]["worst_violation"] == 0
     assert metrics["comparison"]["linear"]["train"] > 0 and "trees" in metrics["comparison"]
     assert "should cover 80.0% of the rows" in page and "age never rises with claims" in page
-    assert main("evaluate run table.csv".split()) == 0
+    assert main(["evaluate", "run", "table.csv"]) == 0
 
 
 def test_positions_count_the_inputs_and_a_finished_run_resumes(frame):

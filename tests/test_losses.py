@@ -214,7 +214,7 @@ def test_sensitivities_follow_the_link_the_order_and_the_bounds(options, encode)
     for column, step in enumerate(1e-6 * np.eye(2)):
         rise = model.predict(inputs + step) - model.predict(inputs - step)
         np.testing.assert_allclose(found[..., column], rise.reshape(30, -1) / 2e-6, atol=1e-4)
-    assert 0 < (model.solve(inputs).multipliers[:, 0] > 0).sum()
+    assert (model.solve(inputs).multipliers[:, 0] > 0).sum() > 0
 
 
 def test_the_error_bound_passes_through_the_log_link():

@@ -254,3 +254,14 @@ def test_more_classes_and_unordered_text_are_refused():
         op.ProgramClassifier(monotonic_cst=[1, 0, 0]).fit(X, np.arange(120) % 3)
     with pytest.raises(ValueError, match=r"'town'.* have no order: .*ordered=True"):
         regressor(monotonic_cst={"town": 1}, encode=True).fit(TABLE, WAVE)
+
+
+def test_a_wrapper_that_would_void_the_guarantee_is_refused():
+    with pytest.raises(ValueError, match="would move together"):
+        op.ConstrainedRegressor(regressor(), Bounds(0, 1)).fit(X, PAIR)
+    with pytest.raises(ValueError, match="moves against"):
+        op.ConstrainedRegressor(regressor(), "y0 <= -x0").fit(X, WAVE)
+    with pytest.raises(ValueError, match="a list of quantiles"):
+        op.ConstrainedRegressor(regressor(loss="quantile", quantile=[0.1, 0.9])).fit(X, WAVE)
+    wrapped = op.ConstrainedRegressor(regressor(epochs=3), "y0 <= x0", cv=2).fit(X, WAVE)
+    assert np.diff(along_first_column(wrapped.predict), axis=0).min() > -1e-7

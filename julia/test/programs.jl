@@ -53,6 +53,46 @@ end
     end
 end
 
+@testset "a training step keeps its signs, and allocates nothing" begin
+    rng, T, program = Xoshiro(2), Float32, TermSum()
+    params = OptProg.as_params(T, draw(rng, program, 70, 1, 40))
+    averages() = OptProg.Params{T}(name => zero(array) for (name, array) in params)
+    terms, inputs = rand(rng, T[-1, 1], 70), rand(rng, T[-1, 0, 1], 40)
+    signs = OptProg.SignRule{T}(OptProg.Params{T}(:A => reshape(-terms, :, 1)), terms, inputs)
+    moving = params, averages(), averages(), zeros(T, 0, 0), ones(T, 40)
+    state = OptProg.LayerState{T}(moving..., OptProg.ConstraintData(), signs)
+    X, loss = randn(rng, T, 40, 32), OptProg.SquaredError{T}(randn(rng, T, 1, 32), T[])
+    learners = OptProg.chain([program], [state], X, loss, 32, OptProg.Stopping{T}(0.01, 200))
+    step!(learner, pool) = OptProg.update!(learner, 1, pool)
+    OptProg.with_pool(1) do pool
+        OptProg.find_gradients!(learners, 1:32, pool)
+        step!(learners[1], pool)
+        @test @allocated(step!(learners[1], pool)) == 0
+    end
+    OptProg.write_back!(learners[1])
+    @test all(<=(0), params[:A] .* terms)
+    @test all(>=(0), params[:B] .* terms .* inputs')
+    @test all(!iszero, params[:B][:, iszero.(inputs)])
+end
+
+@testset "the slope of a loss matches central differences: $name" for (name, loss) in let
+        targets, none = [0.0 0.3 2.5; 1.5 0.0 0.7], Float64[]
+        tweedie(targets, power) = OptProg.Tweedie(targets, none, [0.4, 1.0], fill(power, 2))
+        [
+            "absolute error" => OptProg.AbsoluteError(targets, none),
+            "pinball" => OptProg.Pinball(targets, none, [0.1, 0.8]),
+            "Poisson" => tweedie(targets, 1.0),
+            "Tweedie" => tweedie(targets, 1.5),
+            "gamma" => tweedie(targets .+ 0.1, 2.0),
+            "inverse Gaussian" => tweedie(targets .+ 0.1, 3.0),
+        ]
+    end
+    Y, step = randn(Xoshiro(5), 2, 3), 1.0e-6 * randn(Xoshiro(6), 2, 3)
+    value(Y) = first(OptProg.mean_loss(loss, Y))
+    slope = dot(last(OptProg.mean_loss(loss, Y)), step)
+    @test slope ≈ (value(Y + step) - value(Y - step)) / 2 rtol = 1.0e-6
+end
+
 @testset "sample data: $program" for program in PROGRAMS
     rng = Xoshiro(3)
     each, Z = [draw(rng, program, 11, 3, 1) for _ in 1:40], randn(rng, 11, 40)

@@ -101,7 +101,7 @@ class Intervals:
         return self.regions.pullback(SampleBounds(d_lower, d_upper, d_coefficients))[0]
 
     def _to_constraints(self, at_least: np.ndarray, at_most: np.ndarray) -> np.ndarray:
-        """For each end, its values given to the first simple bound that sets it, over its weight."""
+        """Each end's values, given to the first simple bound that sets it, over its weight."""
         targets, weights, low, high = self._simple
         found = np.zeros((2, *weights.shape))
         sides = (at_least, self.least, low), (at_most, self.most, high)

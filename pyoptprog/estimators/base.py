@@ -267,6 +267,9 @@ class ProgramEstimator(BaseEstimator):
         if hasattr(self.monotonic_cst, "items"):
             # JSON would turn a position into text.
             options["monotonic_cst"] = {"pairs": list(self.monotonic_cst.items())}
+        for name in options.keys() & {"monotonic_cst", "quantile"}:
+            # These may be any sequence, such as a series.
+            options[name] = np.asarray(options[name]).tolist()
         header, arrays = self.model_.to_stored()
         header |= {"options": options, "program": describe(self.program_)}
         return type(self).__name__, header | inputs.describe_columns(self), arrays

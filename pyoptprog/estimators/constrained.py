@@ -13,15 +13,18 @@ from sklearn.utils import Tags, check_array, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
 from pyoptprog.constraints.columns import Columns
-from pyoptprog.constraints.compiled import Regions
+from pyoptprog.constraints.compiled import CompiledConstraints, Regions
 from pyoptprog.constraints.fitted import Fitted
+from pyoptprog.constraints.monotone import check_order
 from pyoptprog.constraints.stated import Constraints, listed
+from pyoptprog.data.monotone import column_signs
 from pyoptprog.data.samples import Samples
 from pyoptprog.data.splits import Split, folds
 from pyoptprog.engines.solution import Failures
 from pyoptprog.estimators.inputs import bind_by_name, bind_samples, check_weights, float_targets
 from pyoptprog.estimators.multioutput import fit_targets, held_out_predictions
 from pyoptprog.estimators.reconciler import Reconciler, residual_covariance
+from pyoptprog.estimators.regressor import ProgramRegressor
 from pyoptprog.names import check_row_order, column_names, fold, select_columns, select_targets
 from pyoptprog.training.losses import r2_where_present
 
@@ -72,6 +75,8 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
         fitted = Fitted((), rules, targets, inputs, mean, scale, True)
         # Mistakes show before the estimator takes its time.
         fitted.compiled.check(inputs.count or 0)
+        if isinstance(self.estimator, ProgramRegressor):
+            _check_guarantees(self.estimator, fitted.compiled)
 
         estimator = fit_targets(self.estimator, X, values, weights)
         splits = self._splits(X, values, groups)
@@ -149,6 +154,20 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
         tags.input_tags = inner.input_tags
         return tags
+
+
+def _check_guarantees(model: ProgramRegressor, compiled: CompiledConstraints) -> None:
+    """Refuse to move the predictions of `model` in a way that would void what it promises."""
+    remedy = "give the constraints to its program, and leave ConstrainedRegressor out"
+    if np.ndim(model.quantile):
+        raise ValueError(f"the estimator predicts a list of quantiles, not targets: {remedy}")
+    if signs := column_signs(model.monotonic_cst, compiled.inputs):
+        if len(compiled.mean) > 1:
+            raise ValueError(
+                "the targets would move together, which voids the estimator's monotonic_cst: "
+                f"{remedy}"
+            )
+        check_order(compiled, signs)
 
 
 def _width(X: Any) -> int:

@@ -240,8 +240,8 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
             items, targets = program.layers()[-1][1].constraints or (), estimator._targets(loss)
             rules = Fitted.from_json(header["constraints"], items, targets, *_units(loss))
             estimator._keep_rules(program, loss, rules)
-            # Compiling the rules now reports a damaged one as such.
-            len(rules.compiled)
+            # Compiled now, a damaged rule is reported as damage to the file.
+            _ = rules.compiled
         return estimator
 
     def _file(self) -> ModelFile:

@@ -1,7 +1,6 @@
 """The derivatives of a fitted model's predictions in its inputs, by one reverse pass an output."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -10,16 +9,17 @@ from pyoptprog.constraints.intervals import Intervals
 from pyoptprog.data.samples import Samples
 from pyoptprog.engines.arrays import Inputs
 from pyoptprog.engines.solution import Failures, clipped, warn_wrong_gradients
+from pyoptprog.training.model import Model
 
 _VALUES_AT_ONCE = 2**22
 
 
 def sensitivities(
-    model: Any, samples: Samples, X: Inputs, regions: Regions | None, bounds: Regions | None
+    model: Model, samples: Samples, X: Inputs, regions: Regions | None, bounds: Regions | None
 ) -> np.ndarray:
     """The derivatives by sample, prediction, and column of the raw table or else of `X`.
 
-    The program of the `Model` is solved within `regions`, and predictions are clipped to `bounds`.
+    The program is solved within `regions`, and predictions are clipped to `bounds`.
     """
     program = model.program
     X = X.astype(float, copy=False)

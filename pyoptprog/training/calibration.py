@@ -3,6 +3,7 @@
 Calibration adds one number to each output, so a monotone model stays so.
 """
 
+import logging
 import math
 import warnings
 from dataclasses import replace
@@ -22,14 +23,22 @@ _LEAST_SAMPLES = 20
 # So many held-out samples fix the coverage of a 90% range to about 0.7%.
 _ENOUGH_HELD = 2000
 
+_log = logging.getLogger(__name__)
+
 
 def calibrated_loss(
-    model: Model, data: TrainingSet, splitter: Splitter, validation: Validation | None
+    model: Model,
+    data: TrainingSet,
+    splitter: Splitter,
+    validation: Validation | None,
+    verbose: bool,
 ) -> Loss:
     """The loss of `model`, which was trained on `data` and `validation`, once calibrated."""
     if isinstance(model.loss, Tweedie):
         return _balanced(model, model.loss, data)
     if isinstance(model.loss, Pinball) and len(data.rows) >= _LEAST_SAMPLES:
+        if verbose:
+            _log.info("Calibrating the quantiles on held-out rows.")
         return _cross_fitted(model, data, splitter, validation)
     return model.loss
 

@@ -3,7 +3,7 @@
 import logging
 import warnings
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -110,7 +110,7 @@ class Trainer:
         if data.source.ramps:
             fit_trends(model, data)
         if options["calibrate"]:
-            model.loss = calibrated_loss(model, data, splitter, validation)
+            model.loss = calibrated_loss(model, data, splitter, validation, verbose)
 
     def fit_one_epoch(self) -> None:
         """Train once more on every sample, at a constant rate. The model's settings stay."""
@@ -152,8 +152,11 @@ def _feasible_part(model: Model, data: TrainingSet) -> TrainingSet:
     if failures.infeasible:
         failures.warn_infeasible("they are left out", 7, "training rows")
     rows = rows[~np.isnan(points[:, 0])] if varies else data.rows
+    targets = as_matrix(data.y)[rows]
+    # Under a log link a count of zero is no sign that a floor on its mean is wrong.
+    targets = np.where(targets > model.loss.least, targets, np.nan)
     # A hundredth of the targets' spread lets through values that were only rounded.
-    share = share_outside(regions[rows], as_matrix(data.y)[rows], 0.01)
+    share = share_outside(regions[rows], targets, 0.01)
     if share >= 0.05:
         warnings.warn(
             f"{share:.0%} of the training targets break the constraints, so no prediction "
@@ -163,7 +166,9 @@ def _feasible_part(model: Model, data: TrainingSet) -> TrainingSet:
     return replace(data, rows=rows)
 
 
-def _feasible_points(model: Any, data: TrainingSet, rows: Any) -> tuple[np.ndarray, Failures]:
+def _feasible_points(
+    model: Model, data: TrainingSet, rows: np.ndarray
+) -> tuple[np.ndarray, Failures]:
     """A point of the region of each of these samples, or NaN if it has none."""
     if data.bounds is None:
         regions = data.regions and data.regions[rows]

@@ -21,6 +21,8 @@ class Loss(ABC):
 
     classifies: ClassVar[bool] = False
     several_labels: ClassVar[bool] = False
+    least: ClassVar[float] = -np.inf
+    """No prediction lies below this."""
     training_tol: ClassVar[float]
     """The solver's default tolerance in training, which needs less accuracy than prediction."""
 

@@ -36,8 +36,6 @@ class RegressionLoss(Loss):
 
     affine: ClassVar[bool] = True
     """Whether predictions are an affine map of the outputs, so that the program holds any rules."""
-    least: ClassVar[float] = -math.inf
-    """No prediction lies below this."""
     training_tol = 1e-3
 
     @property
