@@ -113,9 +113,12 @@ def test_a_log_link_is_positive_and_matches_the_weighted_total(name, rule):
         assert (far > 0).all() and np.isfinite(far).all()
 
 
-def test_several_counts_with_empty_cells_each_match_their_total():
-    Y = np.column_stack([RNG.poisson(MEAN), np.where(X[:, 1] > 1.5, np.nan, 1e6 * COSTS)])
-    predicted = regressor(loss="poisson").fit(X.astype(np.float32), Y).predict(X.astype(np.float32))
+@pytest.mark.parametrize("engine", ["native", pytest.param("flux", marks=pytest.mark.flux)])
+@pytest.mark.parametrize("name", ["poisson", "gamma"])
+def test_several_targets_with_empty_cells_each_match_their_total(name, engine):
+    Y = np.column_stack([MEAN, np.where(X[:, 1] > 1.5, np.nan, 1e6 * COSTS)])
+    single = X.astype(np.float32)
+    predicted = regressor(loss=name, engine=engine, epochs=5).fit(single, Y).predict(single)
     np.testing.assert_allclose(np.nansum(predicted + 0 * Y, 0), np.nansum(Y, 0), rtol=1e-5)
 
 

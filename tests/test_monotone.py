@@ -89,6 +89,13 @@ def test_random_models_never_move_against_their_signs(
     check_monotone(model, inputs[:8], reach=1e6)
 
 
+def test_single_precision_inputs_keep_the_order_as_closely():
+    model = regressor().fit(X.astype(np.float32), WAVE)
+    predicted = along_first_column(lambda inputs: model.predict(inputs.astype(np.float32)))
+    assert np.diff(predicted, axis=0).min() > -1e-7
+    assert model.solve(X.astype(np.float32)).error_bound.max() < 1e-7
+
+
 def test_the_free_model_is_not_monotone_and_the_check_says_where():
     free = regressor(monotonic_cst=None, epochs=100).fit(X, WAVE)
     assert np.diff(along_first_column(free.predict), axis=0).min() < -0.01
@@ -103,7 +110,7 @@ def test_the_free_model_is_not_monotone_and_the_check_says_where():
 @pytest.mark.parametrize("engine", ["native", pytest.param("flux", marks=pytest.mark.flux)])
 def test_training_keeps_the_signs_and_still_learns(engine):
     rising = np.column_stack([np.tanh(2 * X[:, 0]) - X[:, 1] ** 2, WAVE])
-    model = regressor(small(), epochs=60, engine=engine, tol=1e-9).fit(X, rising)
+    model = regressor(epochs=60, learning_rate=0.03, engine=engine, tol=1e-9).fit(X, rising)
     assert np.diff(along_first_column(model.predict), axis=0).min() > -1e-7
     assert np.corrcoef(model.predict(X)[:, 0], rising[:, 0])[0, 1] > 0.9
     A, B = model.params_["A"], model.params_["B"]
@@ -145,7 +152,7 @@ def test_an_ordered_category_keeps_its_order_and_other_cells_are_outside_it():
     model.fit(TABLE[["grade"]], effect)
     *ordered, empty = model.predict(pd.DataFrame({"grade": [*GRADES.categories, None]}))
     assert np.diff(ordered).min() > -1e-7 and ordered[1] > 1 and empty < -2
-    with pytest.warns(UserWarning, match="unseen categories.*'superb'"):
+    with pytest.warns(UserWarning, match="outside its order.*'superb'"):
         assert model.predict(pd.DataFrame({"grade": ["superb"]})) == pytest.approx(empty)
     grades = pl.Series([None if pd.isna(grade) else grade for grade in TABLE["grade"]])
     frame = pl.DataFrame({"grade": grades.cast(pl.Enum([*GRADES.categories]))})

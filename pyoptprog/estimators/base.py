@@ -224,8 +224,10 @@ class ProgramEstimator(BaseEstimator):
         samples = self._samples(X)
         matrix = samples.matrix()
         regions = self._regions(self.program_, self.loss_, samples, known)
-        # Predictions are float64, and should meet their constraints to that precision.
-        return matrix if regions is None else matrix.astype(float, copy=False), regions
+        if regions is not None or self.monotonic_cst_:
+            # Predictions should meet their constraints, and keep their order, in float64.
+            matrix = matrix.astype(float, copy=False)
+        return matrix, regions
 
     def _samples(self, X: Any) -> Samples:
         self._require_fit()

@@ -50,12 +50,12 @@ entry_loss(::OptProg.BinaryCrossEntropy) = Flux.logitbinarycrossentropy
 "For a loss that Flux lacks, Zygote differentiates the tangent that `output_loss` gives."
 function entry_loss(loss::ElementwiseLoss)
     return function (Y, target; agg)
-        values, slopes = ignore_derivatives(() -> values_and_slopes(loss, Y, target))
+        values, slopes = ignore_derivatives(() -> tangents(loss, Y, target))
         return agg(values .+ slopes .* (Y .- ignore_derivatives(Y)))
     end
 end
 
-function values_and_slopes(loss::ElementwiseLoss, Y, target)
+function tangents(loss::ElementwiseLoss, Y, target)
     pairs = OptProg.output_loss.(Ref(loss), Y, target, axes(Y, 1))
     return first.(pairs), last.(pairs)
 end

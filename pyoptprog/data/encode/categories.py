@@ -4,7 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -57,7 +57,11 @@ class OneHot(Code):
     def encode(self, cells: Cells, dtype: str, gaps: Gaps) -> Single:
         indices, texts = cells.words
         found = match(texts, self.categories, cells.table.notation)
-        record_gaps(self.name, cells, found, "" in self.categories, gaps)
+        if unseen := [text for text, at in zip(texts, found, strict=True) if text and at < 0]:
+            gaps.unseen[self.name] = unseen
+        if "" in texts:
+            count = (indices == texts.index("")).sum()
+            gaps.count_empty(self.name, count, expected="" in self.categories)
         return Single(found[indices], np.ones(len(indices), dtype), self.shares)
 
     def pull(self, cells: Cells, d_inputs: np.ndarray) -> np.ndarray:
@@ -66,15 +70,6 @@ class OneHot(Code):
     def rates(self, samples: int, ramp_factor: float) -> np.ndarray:
         counts = samples * np.array(self.shares)
         return np.sqrt(counts / (counts + _FEW_SAMPLES))
-
-
-def record_gaps(name: str, cells: Cells, found: Any, expects_empty: bool, gaps: Gaps) -> None:
-    """Record a column's empty cells, and the texts for which `match` has `found` no category."""
-    indices, texts = cells.words
-    if unseen := [text for text, at in zip(texts, found, strict=True) if text and at < 0]:
-        gaps.unseen[name] = unseen
-    if "" in texts:
-        gaps.count_empty(name, (indices == texts.index("")).sum(), expects_empty)
 
 
 def check_count(cells: Cells, remedy: str) -> None:

@@ -10,13 +10,14 @@ class Gaps:
     """The empty and unfamiliar cells of a table, by column name.
 
     `empty` counts the empty cells, and `newly_empty` those in columns that had none in training.
-    `unseen` lists the categories that training did not see. `far` counts the numbers that lie far
-    outside the training range.
+    `unseen` lists the categories that training did not see, and `unordered` those that a column's
+    order lacks. `far` counts the numbers that lie far outside the training range.
     """
 
     empty: dict[str, int] = field(default_factory=dict)
     newly_empty: dict[str, int] = field(default_factory=dict)
     unseen: dict[str, list[str]] = field(default_factory=dict)
+    unordered: dict[str, list[str]] = field(default_factory=dict)
     far: dict[str, int] = field(default_factory=dict)
 
     def count_empty(self, name: str, count: int, expected: bool) -> None:
@@ -48,6 +49,11 @@ class Gaps:
             f"Column {name!r} has unseen categories in {where}, which count as the average "
             f"category: {listed(values)}."
             for name, values in self.unseen.items()
+        ]
+        notes += [
+            f"Column {name!r} has categories outside its order in {where}, which count as empty "
+            f"cells: {listed(values)}."
+            for name, values in self.unordered.items()
         ]
         if self.far:
             notes.append(

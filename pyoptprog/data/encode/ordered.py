@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 from pydantic import Field
 
 from pyoptprog.data import size_caps
-from pyoptprog.data.encode.categories import match, record_gaps
+from pyoptprog.data.encode.categories import match
 from pyoptprog.data.encode.code import Code
 from pyoptprog.data.encode.gaps import Gaps
 from pyoptprog.data.encode.matrices import Block
@@ -46,10 +47,9 @@ class Ordered(Code):
         return ranked(cells, self.categories).numbers()
 
     def encode(self, cells: Cells, dtype: str, gaps: Gaps) -> Block:
-        found = match(cells.texts, self.categories, cells.table.notation)
-        expects_empty = not isinstance(self.ranks, Ramps) or self.ranks.flagged
-        record_gaps(self.name, cells, found, expects_empty, gaps)
-        return self.ranks.encode(ranked(cells, self.categories), dtype, Gaps())
+        if (unlisted := _unlisted(cells, self.categories)).any():
+            gaps.unordered[self.name] = list(compress(cells.texts, unlisted))
+        return self.ranks.encode(ranked(cells, self.categories), dtype, gaps)
 
     def pull(self, cells: Cells, d_inputs: np.ndarray) -> np.ndarray:
         return np.full(d_inputs.shape[:-1], np.nan)
@@ -84,8 +84,12 @@ def find_order(cells: Cells, stated: Sequence[str] | None) -> list[str]:
     categories = [spell(category) for category in stated]
     if len(set(categories)) < len(categories):
         raise ValueError(f"the order of {cells.name!r} has a category twice: {listed(categories)}")
-    indices, texts = cells.words
-    unlisted = match(texts, categories, cells.table.notation) < 0
-    unlisted &= [text.lower() not in NO_NUMBER for text in texts]
-    cells.refuse(unlisted[indices], f"is not in the column's order, {listed(categories)}")
+    unlisted = _unlisted(cells, categories)[cells.words[0]]
+    cells.refuse(unlisted, f"is not in the column's order, {listed(categories)}")
     return categories
+
+
+def _unlisted(cells: Cells, categories: Sequence[str]) -> np.ndarray:
+    """A mask of the column's texts that are neither among the `categories` nor mean "empty"."""
+    is_filled = [text.lower() not in NO_NUMBER for text in cells.texts]
+    return (match(cells.texts, categories, cells.table.notation) < 0) & is_filled
