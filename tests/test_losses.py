@@ -130,6 +130,15 @@ def test_the_units_of_the_target_change_nothing(name):
         np.testing.assert_allclose(model.fit(X, unit * y).predict(X) / unit, expected, rtol=1e-6)
 
 
+def test_a_few_dozen_events_are_not_learned_by_heart():
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(30_000, 4))
+    mean = np.exp(inputs[:, 0] + 0.3 * inputs[:, 1] * inputs[:, 2])
+    costs = rng.gamma(0.5, mean) * (rng.random(30_000) < 0.02)
+    model = op.ProgramRegressor(loss="tweedie", encode=True, random_state=0)
+    assert model.fit(inputs[:3000], costs[:3000]).score(inputs[3000:], costs[3000:]) > 0
+
+
 def test_the_absolute_error_ignores_wild_targets():
     y = np.where(np.arange(400) % 50, X[:, 0], 1e9)
     predicted = regressor(loss="absolute_error", epochs=60).fit(X, y).predict(X)
