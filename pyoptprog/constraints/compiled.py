@@ -118,6 +118,17 @@ class CompiledConstraints:
             refuse_infeasible(self.scaled[shared], lower, upper, errors, self.origin)
             self._feasible = True
 
+    def simple_bounds(self, bounds: SampleBounds) -> "SimpleBounds":
+        """What the constraints on single targets ask of the samples that have these `bounds`."""
+        matrix, rows = self.matrix, self.simple
+        entries = matrix.indptr[rows]
+        weights = np.tile(matrix.data[entries], (len(bounds.lower), 1))
+        varies = np.isin(entries, self.varying)
+        places = np.searchsorted(self.varying, entries[varies])
+        weights[:, varies] = bounds.coefficients[:, places]
+        low, high = _interval(weights, bounds.lower[:, rows], bounds.upper[:, rows])
+        return SimpleBounds(matrix.indices[entries], weights, low, high)
+
     def bind(
         self, inputs: Any, known: Any = None, input_eps: Any = DOUBLE, known_eps: Any = None
     ) -> "Regions":
@@ -229,17 +240,6 @@ class Regions:
             return d_inputs, None
         return d_inputs, (d_bounds.lower + d_bounds.upper)[:, -self.known.shape[1] :]
 
-    def simple_bounds(self, bounds: SampleBounds) -> "SimpleBounds":
-        """What the constraints on single targets ask of each sample, which has these `bounds()`."""
-        compiled, matrix, rows = self.compiled, self.compiled.matrix, self.compiled.simple
-        entries = matrix.indptr[rows]
-        weights = np.tile(matrix.data[entries], (len(self), 1))
-        varies = np.isin(entries, compiled.varying)
-        places = np.searchsorted(compiled.varying, entries[varies])
-        weights[:, varies] = bounds.coefficients[:, places]
-        low, high = _interval(weights, bounds.lower[:, rows], bounds.upper[:, rows])
-        return SimpleBounds(matrix.indices[entries], weights, low, high)
-
     def to_stated_units(self, outputs: np.ndarray, exact: bool) -> np.ndarray:
         """`mean + scale * outputs`, clipped so that rounding breaks no bound on a single target.
 
@@ -249,7 +249,7 @@ class Regions:
         y = outputs * compiled.scale + compiled.mean
         for samples, chunk in self.chunks() if len(compiled.simple) else ():
             values = y[samples]
-            least, most = chunk.simple_bounds(chunk.bounds()).tightest(values.shape[1])
+            least, most = compiled.simple_bounds(chunk.bounds()).tightest(values.shape[1])
             tolerance = 8 * DOUBLE * (abs(values) + abs(compiled.mean)) if exact else 0
             np.copyto(values, most, where=values >= most - tolerance)
             np.copyto(values, least, where=values <= least + tolerance)

@@ -23,11 +23,11 @@ def check_intervals(compiled: CompiledConstraints, n_inputs: int, floor: float, 
     reason = f"and with the {loss} only bounds on single targets can hold"
     refuse_joined(compiled, f"{reason}: use the squared or the absolute error")
     compiled.check(n_inputs)
-    # A bound that reads inputs is infinite here.
-    shared = SampleBounds(
-        compiled.lower[None], compiled.upper[None], np.zeros(compiled.varying.shape)[None]
-    )
-    high = Regions(compiled, np.zeros((1, 0))).simple_bounds(shared).high[0]
+    # Only what all samples share counts here: a bound that reads inputs is infinite, and a
+    # coefficient that does is zero.
+    coefficients = np.zeros((1, len(compiled.varying)))
+    shared = SampleBounds(compiled.lower[None], compiled.upper[None], coefficients)
+    high = compiled.simple_bounds(shared).high[0]
     if (high <= floor).any():
         label = label_of(compiled, compiled.simple[high.argmin()])
         raise ValueError(
@@ -48,14 +48,14 @@ class Intervals:
         self.regions = regions
         compiled, bounds, errors = regions.compiled, regions.bounds(), regions.errors()
         n_targets = len(compiled.mean)
-        self._simple = regions.simple_bounds(bounds)
+        self._simple = compiled.simple_bounds(bounds)
         least, self.most = self._simple.tightest(n_targets)
         self.least = np.maximum(least, floor)
 
         widened = bounds._replace(
             lower=bounds.lower - errors.lower, upper=bounds.upper + errors.upper
         )
-        least, most = regions.simple_bounds(widened).tightest(n_targets)
+        least, most = compiled.simple_bounds(widened).tightest(n_targets)
         self._crossed = (np.maximum(least, floor) > most) | (least == np.inf) | (most == -np.inf)
         # A constraint without a coefficient holds for every value of the targets, or for none.
         has_weight = np.zeros(bounds.lower.shape, bool)

@@ -187,7 +187,8 @@ def score(outputs: Outputs, y: np.ndarray, targets: Sequence[str]) -> dict[str, 
         by_output = _loss_figures(outputs.loss, y, outputs.values)
         if outputs.loss.is_list:
             counts |= _quantile_figures(outputs.loss.levels, y[:, 0], outputs.values, by_output)
-            by_output = [{name: _mean(by_output)[name] for name in ("loss", "d2")}]
+            mean = _mean(by_output)
+            by_output = [{"loss": mean["loss"], "d2": mean["d2"]}]
         by_target = [own | other for own, other in zip(by_target, by_output, strict=True)]
     named = {target: _as_json(own) for target, own in zip(targets, by_target, strict=True)}
     return {**_as_json(_mean(by_target)), **counts, "by_target": named}
