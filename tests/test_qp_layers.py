@@ -244,17 +244,14 @@ def test_types_change_only_on_the_processor(make, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
-def test_sparse_arguments_are_made_dense_only_within_the_size_limit():
+def test_a_sparse_value_is_made_dense_only_within_the_size_limit():
     def as_tensor(matrix):
         return torch.sparse_coo_tensor(np.array(matrix.coords), matrix.data, matrix.shape)
 
     for convert in (sparse.csr_array, as_tensor):
-        shapes = (2, 2), (300_000, 300_000), (10**7, 10_000)
-        small, large, tall = (convert(sparse.eye_array(*s, format="coo")) for s in shapes)
+        small, large = (convert(sparse.eye_array(n, format="coo")) for n in (2, 300_000))
         assert solve_qp(small, [-3, 0.5], small, -1, 1).tolist() == [1, -0.5]
-        with pytest.raises(ValueError, match="P has 300,000 variables, above the limit"):
-            solve_qp(large, np.ones(300_000), large, -1, 1)
-        with pytest.raises(ValueError, match="A has shape .* above the limit"):
-            solve_qp(small, [-3, 0.5], tall, -1, 1)
+        with pytest.raises(ValueError, match="q has shape .* above the limit"):
+            solve_qp(large, large, large, -1, 1)
         with pytest.raises(ValueError, match=r"must end in \(3,\)"):
             cvxpy_box()(large)

@@ -1,12 +1,9 @@
 """`solve_qp` in other units and other floating types."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import sparse
 from test_solve_qp import assert_optimal, quietly, whole_numbers
 
 import pyoptprog as op
@@ -166,16 +163,6 @@ def test_one_triangle_of_p_is_refused(triangle):
             op.solve_qp(triangle(P), *arrays)
         # Finite differences nudge one entry of a diagonal matrix.
         assert op.solve_qp(np.diag(P.diagonal()) + 1e-6 * (np.eye(len(P), k=len(P) - 1)), *arrays)
-
-
-def test_a_sparse_matrix_past_the_limit_is_never_made_dense():
-    identity = sparse.identity(15_000, format="csr")
-    tracemalloc.start()
-    with pytest.raises(ValueError, match="15,000 variables, above the limit"):
-        op.solve_qp(identity, np.ones(15_000), identity, 0, 1)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 10**7
 
 
 @pytest.mark.parametrize(("dtype", "eps"), [(np.float16, HALF), (np.float32, SINGLE)])

@@ -41,6 +41,17 @@ def test_random_programs_agree_with_other_solvers(soak):
     assert "agrees" in soak("random_programs.py --problems 360")
 
 
+def test_random_programs_agree_on_the_sparse_route(soak):
+    pytest.importorskip("clarabel")
+    assert "agrees" in soak("random_programs.py --problems 240 --sparse")
+    assert "right" in soak("rounded_limits.py --problems 400 --sparse")
+
+
+def test_random_cone_programs_agree_with_clarabel(soak):
+    pytest.importorskip("clarabel")
+    assert "agrees" in soak("random_cones.py --problems 500")
+
+
 def test_other_units_change_no_verdict(soak):
     pytest.importorskip("clarabel")
     printed = soak("restated_programs.py --problems 1500")

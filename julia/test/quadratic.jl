@@ -45,7 +45,7 @@ end
     programs = (
         primal_dual = (Matrix(1.0I, 4, 4), -point, [0.5, 0.4, 0.1, 0]),
         reduced = (full, -full * point, [0.5, 0.4, 0.1, 0]),
-        proximal = (zeros(4, 4), [3.0, 1, 4, 2], [0, 0.5, 0, 0.5]),
+        crossover = (zeros(4, 4), [3.0, 1, 4, 2], [0, 0.5, 0, 0.5]),
     )
     function loaded(P, q)
         batch = OptProg.quadratic_batch(P, q, A, lower, upper, 0)
@@ -57,7 +57,7 @@ end
     methods = (
         primal_dual = s -> OptProg.suits_primal_dual(s.candidate) && OptProg.try_primal_dual!(s),
         reduced = OptProg.try_reduced!,
-        proximal = s -> OptProg.solve_proximally!(s) == OptProg.CONVERGED,
+        crossover = s -> OptProg.solve_by_crossover!(s) == OptProg.CONVERGED,
     )
     for (rank, (name, (P, q, expected))) in enumerate(pairs(programs))
         # A method solves its own program and the easier ones, and declines the harder ones.
@@ -66,10 +66,10 @@ end
             @test method(solver) == (place >= rank)
             place >= rank && @test solver.candidate.y[1:4] .* solver.units ≈ expected
         end
-        # Only the proximal method finds the centre, and only the reduced one builds its matrix.
+        # Only the crossover finds the centre, and only the reduced one builds its matrix.
         solver = loaded(P, q)
         @test OptProg.is_converged(OptProg.solve_sample!(solver))
-        @test solver.candidate.region.changed == (name != :proximal)
+        @test solver.candidate.region.changed == (name != :crossover)
         @test solver.reduced.has_matrix == (name == :reduced)
     end
 end

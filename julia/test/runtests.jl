@@ -19,6 +19,7 @@ using Test
     include("constraints.jl")
     include("ball.jl")
     include("quadratic.jl")
+    include("cones.jl")
     if Base.find_package("Flux") === nothing
         @warn "Flux is not installed, so its tests are skipped."
         @test_skip "flux.jl"

@@ -32,6 +32,10 @@ def _checked_on_host(value: jax.Array, operand: jax.Array, test: str, subject: s
     return value + zero
 
 
+def _take(array: jax.Array, places: jax.Array) -> jax.Array:
+    return array[..., places]
+
+
 def _add_at(array: jax.Array, places: jax.Array, terms: jax.Array) -> jax.Array:
     return array.at[..., places].add(terms)
 
@@ -39,5 +43,7 @@ def _add_at(array: jax.Array, places: jax.Array, terms: jax.Array) -> jax.Array:
 class CvxpyLayer(CvxpyLayerBase):
     """`pyoptprog.torch.CvxpyLayer` for JAX's arrays, under `jit`, `grad` and `vmap`."""
 
-    framework = Framework(jnp, as_array, given_eps, jnp.asarray, _add_at, _checked, solve_converted)
+    framework = Framework(
+        jnp, as_array, given_eps, jnp.asarray, _take, _add_at, _checked, solve_converted
+    )
     __call__ = CvxpyLayerBase.forward

@@ -7,15 +7,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.sparse import JAXSparse
+from jax.experimental.sparse import BCOO, BCSR, JAXSparse
+from scipy.sparse import issparse
 
 from pyoptprog.constraints.rounding_errors import eps_of
 from pyoptprog.engines.julia.states import quadratic_state_width
 from pyoptprog.jax.primitives import Call, apply
 from pyoptprog.programs.passes import Arrays
-from pyoptprog.quadratic import batches
+from pyoptprog.quadratic import batches, limits
+from pyoptprog.quadratic.matrices import StoredMatrix
 from pyoptprog.quadratic.passes import QuadraticPasses, check_smoothing
-from pyoptprog.quadratic.solving import as_floats
+from pyoptprog.quadratic.solving import as_argument, as_floats
 from pyoptprog.runtime.bridge import calls
 
 
@@ -38,22 +40,28 @@ def solve_qp(
     With `return_status`, the result is `(y, status)`, with the number of each sample's `Status`.
     """
     given = P, q, A, lower, upper
-    arrays = [as_array(*pair) for pair in zip(batches.AXES, given, strict=True)]
+    arrays = [_as_argument(*pair) for pair in zip(batches.ARGUMENTS, given, strict=True)]
     eps = [given_eps(*pair) for pair in zip(given, arrays, strict=True)]
     y, status = solve_converted(arrays, smoothing, eps, given)
     return (y, status) if return_status else y
 
 
 def solve_converted(
-    arrays: Sequence[Any], smoothing: float, eps: Sequence[float], given: Sequence[Any]
+    arrays: Sequence[Any],
+    smoothing: float,
+    eps: Sequence[float],
+    given: Sequence[Any],
+    cones: tuple[int, ...] = (),
+    duals: bool = False,
 ) -> tuple[jax.Array, jax.Array]:
     """`y` and the statuses, for `arrays` that come from the `given` values, of types with `eps`."""
-    flat, batch = batches.flatten(jnp, arrays)
+    flat, batch = batches.flatten(jnp, arrays, jnp.asarray)
     floats = [*filter(_is_float_array, given)]
     dtype = jnp.result_type(np.float32, *floats) if floats else jnp.result_type(float)
-    call = _QuadraticCall(check_smoothing(smoothing), tuple(eps), eps_of(dtype), batch, dtype)
+    fields = check_smoothing(smoothing), tuple(eps), eps_of(dtype), batch, cones, duals
+    call = _QuadraticCall(*fields, dtype=dtype)
     if 0 in batch:
-        found = jnp.zeros((0, flat[1].shape[-1] + 1), dtype)
+        found = jnp.zeros((0, call.result_width(flat) + 1), dtype)
     else:
         # Here a failure to set up raises its own error, which it could not in a callback.
         calls.require(("Quadratic",))
@@ -66,15 +74,28 @@ def _is_float_array(value: Any) -> bool:
     return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jnp.floating)
 
 
-def given_eps(value: Any, converted: jax.Array) -> float:
+def given_eps(value: Any, converted: Any) -> float:
     """The `eps` of the type in which the caller gave `value`, or to which JAX rounded it."""
     return float(jnp.finfo(value.dtype if _is_float_array(value) else converted.dtype).eps)
+
+
+def _as_argument(name: str, value: Any) -> jax.Array | StoredMatrix:
+    """`as_array`, but a sparse `P` or `A` stays sparse."""
+    if issparse(value) and isinstance(found := as_argument(name, value), StoredMatrix):
+        return found.converted(jnp.asarray)
+    entries = value.to_bcoo() if isinstance(value, BCSR) else value
+    is_stored = isinstance(entries, BCOO) and (entries.n_sparse, entries.n_dense) == (2, 0)
+    if not (is_stored and batches.AXES[name] == 2):
+        return as_array(name, value)
+    values = as_array(name, entries.data)[..., None]
+    values = jnp.broadcast_to(values, (*entries.shape[:-2], entries.nse, 1))
+    return StoredMatrix(values, entries.indices.astype(np.int32), entries.shape[-2:])
 
 
 def as_array(name: str, value: Any) -> jax.Array:
     """`value` in float32 if it is of a float type no wider, and otherwise in JAX's widest."""
     if isinstance(value, JAXSparse):
-        batches.check_dense_size(name, value.shape)
+        limits.check_dense_size(name, value.shape)
         value = value.todense()
     if not isinstance(value, jax.Array):
         return jnp.asarray(as_floats(name, value))
@@ -84,7 +105,7 @@ def as_array(name: str, value: Any) -> jax.Array:
     return value.astype(np.float32 if narrow else float)
 
 
-@dataclass(unsafe_hash=True)
+@dataclass(unsafe_hash=True, kw_only=True)
 class _QuadraticCall(QuadraticPasses, Call):
     """A primitive has one result, which here holds each sample's `y` and then its status.
 
@@ -97,9 +118,9 @@ class _QuadraticCall(QuadraticPasses, Call):
 
     def shapes(self, inputs: Sequence[Any], reversible: bool) -> list[jax.ShapeDtypeStruct]:
         samples = batches.sample_count(inputs)
-        m, n = inputs[2].shape[-2:]
+        n, m = batches.program_size(inputs)
         words = 2 * quadratic_state_width(n, m, self.smoothing)
-        result = jax.ShapeDtypeStruct((samples, n + 1), self.dtype)
+        result = jax.ShapeDtypeStruct((samples, self.result_width(inputs) + 1), self.dtype)
         return [result, jax.ShapeDtypeStruct((samples, words), np.uint32)]
 
     def solve(self, results: Arrays, inputs: Arrays) -> None:

@@ -8,16 +8,24 @@ from sklearn.exceptions import ConvergenceWarning
 
 from pyoptprog.engines.julia.requests import Named
 from pyoptprog.engines.solution import Status
+from pyoptprog.quadratic.matrices import dense_matrices
+
+_MOST_EIGENVALUES = 2_000
+"""Finding more for a message would take seconds."""
 
 
-def describe_fault(found: Named, array: np.ndarray, batch: Sequence[int]) -> str:
-    """The message for the argument `array`, with a batch axis, whose values Julia has refused."""
-    fault = found["fault"]
+def describe_fault(found: Named, data: Named, batch: Sequence[int]) -> str:
+    """The message for the argument whose values Julia has refused, among a request's `data`."""
+    fault, array = found["fault"], data[found["argument"]]
     message = f"{found['argument']} {fault}"
     if len(array) > 1:
         message += f" in {_sample_name(found['sample'], batch)}"
-    if "definite" in fault:
+    n = data["q"].shape[-1]
+    if "definite" in fault and n <= _MOST_EIGENVALUES:
         P = array[found["sample"] % len(array)]
+        coordinates = data.get("P_coordinates")
+        if coordinates is not None and coordinates.shape[-1]:
+            (P,) = dense_matrices(P, coordinates[found["sample"] % len(coordinates)], (n, n))
         least, most = np.linalg.eigvalsh(P / 2 + P.T / 2)[[0, -1]]
         message += f": its eigenvalues run from {least:.3g} to {most:.3g}"
     if "triangle" in fault:

@@ -8,7 +8,7 @@ import difflib
 from collections.abc import Mapping
 from typing import Any
 
-_LAYER_OPTIONS = ("solver", "verbose", "canon_backend", "solver_args", "gp")
+_LAYER_OPTIONS = ("solver", "verbose", "canon_backend", "solver_args")
 
 _SETTINGS_BY_SOLVER = {
     "diffcp": """
@@ -52,8 +52,6 @@ def check_layer_options(options: Mapping[str, Any]) -> None:
     """Check the keyword arguments of the layer's constructor that are not its own."""
     if unknown := options.keys() - _LAYER_OPTIONS:
         raise TypeError(f"CvxpyLayer has no option {min(unknown)!r}")
-    if options.get("gp"):
-        raise ValueError("a geometric program needs exponential cones: use cvxpylayers for it")
     check_solver_args(options.get("solver_args"))
 
 

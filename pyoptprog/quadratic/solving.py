@@ -8,7 +8,8 @@ from scipy.sparse import issparse
 
 from pyoptprog.constraints.rounding_errors import DOUBLE, eps_of
 from pyoptprog.engines.solution import STATUSES, Solution
-from pyoptprog.quadratic import batches
+from pyoptprog.quadratic import batches, limits
+from pyoptprog.quadratic.matrices import StoredMatrix, stored_matrix
 from pyoptprog.quadratic.passes import QuadraticPasses, check_smoothing
 
 
@@ -36,10 +37,12 @@ def solve_qp(
     broadcast. A bound may be one number, infinite, or equal to the other. A sample that is
     infeasible or unbounded has NaN for `y`, and changes no other.
 
-    With `smoothing`, the bounds act through a logarithmic barrier of that weight.
+    `P` and `A` may be SciPy's sparse arrays, and stay sparse. With `smoothing`, the bounds act
+    through a logarithmic barrier of that weight.
     """
-    given = [as_floats(*pair) for pair in zip(batches.AXES, (P, q, A, lower, upper), strict=True)]
-    arrays, batch = batches.flatten(np, given)
+    pairs = zip(batches.ARGUMENTS, (P, q, A, lower, upper), strict=True)
+    given = [as_argument(*pair) for pair in pairs]
+    arrays, batch = batches.flatten(np, given, np.asarray)
     argument_eps = [eps_of(array.dtype) for array in given]
     passes = QuadraticPasses(check_smoothing(smoothing), argument_eps, DOUBLE, batch)
     found = passes.forward(arrays, whole=True)
@@ -49,10 +52,21 @@ def solve_qp(
     return QuadraticSolution(**{k: a.reshape(batch + a.shape[1:]) for k, a in found.items()})
 
 
+def as_argument(name: str, value: Any) -> np.ndarray | StoredMatrix:
+    """`as_floats`, but a sparse `P` or `A` stays sparse."""
+    if not (issparse(value) and batches.AXES[name] == 2 and value.ndim >= 2):
+        return as_floats(name, value)
+    limits.check_program_size(name, value.shape[-1], value.shape[-2], value.nnz)
+    entries = value.tocoo(copy=value.ndim > 2)
+    if value.ndim > 2:
+        entries.sum_duplicates()
+    return stored_matrix(np, entries.coords, as_floats(name, entries.data), value.shape)
+
+
 def as_floats(name: str, value: Any) -> np.ndarray:
     """`value` as a dense array of float64, unless it is of a narrower float type."""
     if issparse(value):
-        batches.check_dense_size(name, value.shape)
+        limits.check_dense_size(name, value.shape)
         value = value.toarray()
     try:
         array = np.asarray(value)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from pyoptprog.constraints.compiled import CompiledConstraints, Regions
 from pyoptprog.storage.archive import FORMAT_VERSION, Arrays, Header
 from pyoptprog.storage.models import migrate_to_format_6, recover_constraints, with_added_keys
@@ -108,5 +110,23 @@ def migrate_theory(state: State) -> State:
 
 
 def migrate_reduced_problem(state: State) -> State:
-    """The pickled state of a `CvxpyLayer`'s problem. The first ones checked no declarations."""
-    return {"declarations": ()} | state
+    """The pickled state of a `CvxpyLayer`'s problem.
+
+    The first ones checked no declarations. Those without `cones` had dense matrices and no duals.
+    """
+    state = {"declarations": ()} | state
+    if "cones" in state:
+        return state
+    maps, coordinates = list(state["maps"]), []
+    for k in (0, 2):
+        constant, terms = maps[k]
+        stored = np.unique(
+            np.concatenate([np.flatnonzero(constant), *(t[0] for t in terms.values())])
+        )
+        terms = {
+            key: (stored.searchsorted(places), *rest) for key, (places, *rest) in terms.items()
+        }
+        maps[k] = constant.ravel()[stored, None], terms
+        coordinates.append(np.stack(np.divmod(stored, constant.shape[1]), -1).astype(np.int32))
+    outputs = [None] * len(state["places"])
+    return state | {"maps": maps, "coordinates": coordinates, "cones": (), "outputs": outputs}

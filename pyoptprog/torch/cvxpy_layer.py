@@ -49,21 +49,27 @@ def _checked(value: Tensor, operand: Tensor, test: str, subject: str) -> Tensor:
     return value + _check((test, subject), value.detach(), operand)[0]
 
 
+def _take(array: Tensor, places: Tensor) -> Tensor:
+    return array.gather(-1, places.to(array.device).expand(*array.shape[:-1], -1))
+
+
 def _add_at(array: Tensor, places: Tensor, terms: Tensor) -> Tensor:
-    return array.index_add(-1, places, terms)
+    return array.scatter_add(-1, places.expand_as(terms), terms)
 
 
 class CvxpyLayer(CvxpyLayerBase, torch.nn.Module):
     """The optimal `variables` of `problem`, as a function of its `parameters`.
 
-    The problem must follow CVXPY's rules for parameters (DPP), and reduce to a linear or quadratic
-    program. It needs the extra `pyoptprog[cvxpy]`. `smoothing` is that of `solve_qp`. The `options`
-    with which cvxpylayers chooses and tunes a solver are accepted, and have no effect. A value
-    that is not as its parameter was declared, such as a negative one for `nonneg`, is refused.
+    The problem must follow CVXPY's rules for parameters (DPP), and reduce to linear constraints
+    and second-order or exponential cones. `variables` may list its constraints' dual variables.
+    `gp` takes it as a geometric program, and `smoothing` is that of `solve_qp`. The `options` with
+    which cvxpylayers chooses and tunes a solver are accepted, and have no effect. A value that is
+    not as its parameter was declared, such as a negative one for `nonneg`, is refused. The layer
+    needs the extra `pyoptprog[cvxpy]`.
     """
 
     framework = Framework(
-        torch, as_tensor, given_eps, torch.from_numpy, _add_at, _checked, solve_converted
+        torch, as_tensor, given_eps, torch.from_numpy, _take, _add_at, _checked, solve_converted
     )
 
     def forward(self, *values: Any, **options: Any) -> tuple[Tensor, ...]:

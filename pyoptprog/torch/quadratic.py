@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.sparse import issparse
 from torch import Tensor
 
 from pyoptprog.engines.julia.states import quadratic_state_width
 from pyoptprog.programs.passes import Arrays
-from pyoptprog.quadratic import batches
+from pyoptprog.quadratic import batches, limits
+from pyoptprog.quadratic.matrices import StoredMatrix, stored_matrix
 from pyoptprog.quadratic.passes import QuadraticPasses, check_smoothing
-from pyoptprog.quadratic.solving import as_floats
+from pyoptprog.quadratic.solving import as_argument, as_floats
 from pyoptprog.torch import tensors, threads
 from pyoptprog.torch.autograd import Call, Solve, Tensors, define
 
@@ -30,6 +32,7 @@ def solve_qp(
     """The minimiser `y` of `y'P y / 2 + q'y` subject to `lower <= A y <= upper`.
 
     The arguments are those of `pyoptprog.solve_qp`, and each tensor among them gets a gradient.
+    That of a sparse tensor is on its pattern.
     `y` has the widest type of those tensors, and that one's device. A sample that is infeasible
     or unbounded is NaN, and adds nothing to any gradient.
 
@@ -37,19 +40,24 @@ def solve_qp(
     """
     tensors.refuse_tracing()
     given = P, q, A, lower, upper
-    arrays = [as_tensor(*pair) for pair in zip(batches.AXES, given, strict=True)]
+    arrays = [_as_argument(*pair) for pair in zip(batches.ARGUMENTS, given, strict=True)]
     eps = [given_eps(*pair) for pair in zip(given, arrays, strict=True)]
     y, status = solve_converted(arrays, smoothing, eps, given)
     return (y, status) if return_status else y
 
 
 def solve_converted(
-    arrays: Tensors, smoothing: float, eps: Sequence[float], given: Sequence[Any]
+    arrays: Sequence[Any],
+    smoothing: float,
+    eps: Sequence[float],
+    given: Sequence[Any],
+    cones: tuple[int, ...] = (),
+    duals: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """`y` and the statuses, for `arrays` that come from the `given` values, of types with `eps`."""
-    flat, batch = batches.flatten(torch, arrays)
+    flat, batch = batches.flatten(torch, arrays, torch.from_numpy)
     device, dtype = _result_form(given)
-    fields = check_smoothing(smoothing), tuple(eps), tensors.eps_of(dtype), batch
+    fields = check_smoothing(smoothing), tuple(eps), tensors.eps_of(dtype), batch, cones, duals
     y, status = _solve(fields, *flat)
     if len(batch) != 1:
         y, status = y.reshape(*batch, y.shape[1]), status.reshape(batch)
@@ -58,8 +66,22 @@ def solve_converted(
     return tensors.from_processor(y, device, dtype), status.to(device)
 
 
-def given_eps(value: Any, converted: Tensor) -> float:
+def given_eps(value: Any, converted: Any) -> float:
     return tensors.eps_of(value.dtype if isinstance(value, Tensor) else converted.dtype)
+
+
+def _as_argument(name: str, value: Any) -> Tensor | StoredMatrix:
+    """`as_tensor`, but a sparse `P` or `A` stays sparse."""
+    if issparse(value) and isinstance(found := as_argument(name, value), StoredMatrix):
+        return found.converted(lambda array: torch.from_numpy(array.copy()))
+    is_sparse = isinstance(value, Tensor) and value.layout != torch.strided
+    if not (is_sparse and batches.AXES[name] == 2 and value.ndim >= 2 and not value.dense_dim()):
+        return as_tensor(name, value)
+    # PyTorch cannot reverse the conversion of a batch of CSR matrices, but it keeps their order.
+    is_csr = value.layout == torch.sparse_csr
+    entries = (value.detach() if is_csr else value).to_sparse_coo().coalesce()
+    values = as_tensor(name, value.values().flatten() if is_csr else entries.values())
+    return stored_matrix(torch, entries.indices().cpu().unbind(), values, value.shape)
 
 
 def as_tensor(name: str, value: Any) -> Tensor:
@@ -75,7 +97,7 @@ def as_tensor(name: str, value: Any) -> Tensor:
         raise ValueError(f"{name} must hold real numbers, not {value.dtype}")
     narrow = value.is_floating_point() and value.dtype != torch.float64
     if not dense:
-        batches.check_dense_size(name, value.shape)
+        limits.check_dense_size(name, value.shape)
         value = value.to_dense()
     return tensors.to_processor(value, torch.float32 if narrow else torch.float64)
 
@@ -97,6 +119,7 @@ class _QuadraticCall(QuadraticPasses, Call):
 
     name = "solve_qp"
     schema = "float smoothing, float[] argument_eps, float result_eps, SymInt[] batch"
+    schema += ", int[] cones, bool duals"
     returned = 2
 
     def solve(self, inputs: Arrays) -> Arrays:
@@ -105,8 +128,8 @@ class _QuadraticCall(QuadraticPasses, Call):
 
     def empty_results(self, inputs: Tensors) -> list[Tensor]:
         A, samples = inputs[2], batches.sample_count(inputs)
-        m, n = A.shape[-2:]
-        widths = n, quadratic_state_width(n, m, self.smoothing)
+        n, m = batches.program_size(inputs)
+        widths = self.result_width(inputs), quadratic_state_width(n, m, self.smoothing)
         y, state = (A.new_empty(samples, width, dtype=torch.float64) for width in widths)
         return [y, A.new_empty(samples, dtype=torch.int64), state]
 

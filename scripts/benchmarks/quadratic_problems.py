@@ -92,13 +92,65 @@ def in_cvxpy(batch: Batch) -> tuple[Any, dict[str, Any], Any]:
     return cp.Problem(cp.Minimize(cp.quad_form(y, P) / 2 + q @ y), limits), parameters, y
 
 
-def controller(steps: int) -> tuple[Any, Any, Any]:
-    """A sparse problem of 12 variables a step, its start and dynamics, and its controls."""
+class ConeProblem(NamedTuple):
+    """A CVXPY problem with one parameter, and how to draw a batch of its values."""
+
+    problem: Any
+    parameter: Any
+    variable: Any
+    mean: float
+    spread: float
+    rows: int = ROWS
+
+    def draw(self, index: int) -> np.ndarray:
+        shape = self.rows, *self.parameter.shape
+        return np.random.default_rng(index).normal(self.mean, self.spread, shape)
+
+
+def risk() -> ConeProblem:
+    """The best return of 30 assets, under a bound on the standard deviation."""
     import cvxpy as cp
 
-    B = np.random.default_rng(0).normal(0, 0.3, (8, 4))
-    start, F = cp.Parameter(8), cp.Parameter((8, 8))
-    x, u = cp.Variable((8, steps)), cp.Variable((4, steps))
-    moves = [x[:, 0] == start + B @ u[:, 0], x[:, 1:] == F @ x[:, :-1] + B @ u[:, 1:]]
+    rng, weights, returns = np.random.default_rng(17), cp.Variable(30), cp.Parameter(30)
+    root = np.r_[rng.normal(0, 0.1, (5, 30)), np.diag(rng.uniform(0.05, 0.2, 30))]
+    rules = [cp.norm(root @ weights) <= 0.08, cp.sum(weights) == 1, weights >= 0]
+    return ConeProblem(
+        cp.Problem(cp.Maximize(returns @ weights), rules), returns, weights, 0.05, 0.03
+    )
+
+
+def entropy() -> ConeProblem:
+    """A softmax of 20 scores, with each share capped."""
+    import cvxpy as cp
+
+    shares, scores = cp.Variable(20), cp.Parameter(20)
+    gain = cp.Maximize(scores @ shares + cp.sum(cp.entr(shares)))
+    return ConeProblem(
+        cp.Problem(gain, [cp.sum(shares) == 1, shares <= 0.15]), scores, shares, 0, 1
+    )
+
+
+def balls() -> ConeProblem:
+    """A projection of 50 variables on 20 second-order cones and 10 equalities."""
+    import cvxpy as cp
+
+    rng, y, point = np.random.default_rng(17), cp.Variable(50), cp.Parameter(50)
+    rules = [
+        cp.norm(rng.normal(size=(10, 50)) @ y) <= rng.normal(size=50) @ y + 8 for _ in range(20)
+    ]
+    rules.append(rng.normal(size=(10, 50)) @ y == 0)
+    return ConeProblem(
+        cp.Problem(cp.Minimize(cp.sum_squares(y) / 2 - point @ y), rules), point, y, 0, 1
+    )
+
+
+def control(steps: int = 200) -> ConeProblem:
+    """A controller of 12 states and 4 bounded inputs, with 16 variables a step."""
+    import cvxpy as cp
+
+    rng = np.random.default_rng(17)
+    F, B = 0.98 * np.linalg.qr(rng.normal(size=(12, 12)))[0], rng.normal(0, 0.3, (12, 4))
+    x, u, start = cp.Variable((12, steps + 1)), cp.Variable((4, steps)), cp.Parameter(12)
+    rules = [x[:, 0] == start, x[:, 1:] == F @ x[:, :-1] + B @ u, u <= 0.5, u >= -0.5]
     cost = cp.Minimize(cp.sum_squares(x) + cp.sum_squares(u))
-    return cp.Problem(cost, [*moves, u <= 0.2, u >= -0.2]), [start, F], u
+    return ConeProblem(cp.Problem(cost, rules), start, u, 0, 2, rows=16)

@@ -85,25 +85,31 @@ def bounds(repeats: int) -> None:
     race("a cube, as bounds and turned", steps, pairs)
 
 
-def sizes(repeats: int) -> None:
-    def step(layer: Any, values: list[torch.Tensor]) -> np.ndarray:
-        (u,) = layer(values[0].clone().requires_grad_(), values[1])
-        u.backward(u.detach())
-        return u.detach().numpy()
+def layer_step(make: Callable[..., Any], stated: problems.ConeProblem) -> Callable[..., np.ndarray]:
+    layer = make(stated.problem, [stated.parameter], [stated.variable])
 
-    def draw(own: bool) -> list[torch.Tensor]:
-        """Starting states, and rotations for the dynamics, which change with each batch."""
-        turns = torch.linalg.qr(torch.randn(problems.ROWS, 8, 8, dtype=torch.float64))[0]
-        return [2 * torch.randn_like(turns[:, 0]), turns if own else turns[0]]
+    def step(values: np.ndarray) -> np.ndarray:
+        (found,) = layer(torch.tensor(values, requires_grad=True))
+        (found.square().sum() / 2).backward()
+        return found.detach().numpy()
 
-    torch.manual_seed(0)
+    return step
+
+
+def cones(repeats: int) -> None:
+    """Moreau's interior point is the fastest back end of cvxpylayers that solves these."""
     makers = {"CvxpyLayer": CvxpyLayer, "cvxpylayers, ipm": ways.cvxpylayers("ipm")}
-    for own, horizons in ((False, (5, 10, 20, 40, 60, 80)), (True, (5, 10, 15, 20))):
-        for horizon in horizons:
-            problem, parameters, u = problems.controller(horizon)
-            steps = {k: partial(step, make(problem, parameters, [u])) for k, make in makers.items()}
-            title = f"{12 * horizon} variables, dynamics {'for each row' if own else 'shared'}"
-            race(title, steps, [draw(own) for _ in range(min(repeats, 3) + 1)])
+    for make in (problems.risk, problems.entropy, problems.balls, problems.control):
+        stated = make()
+        steps = {name: layer_step(maker, stated) for name, maker in makers.items()}
+        race(make.__name__, steps, map(stated.draw, range(repeats + 1)))
+
+
+def horizons(repeats: int) -> None:
+    for steps in (50, 200, 800, 3200):
+        stated = problems.control(steps)
+        step = {"CvxpyLayer": layer_step(CvxpyLayer, stated)}
+        race(f"control over {steps} steps", step, map(stated.draw, range(min(repeats, 3) + 1)))
 
 
 def assignments(repeats: int) -> None:
@@ -119,7 +125,8 @@ def assignments(repeats: int) -> None:
 def main() -> None:
     parts = {name: partial(contest, name) for name in CONTESTS} | {
         "bounds": bounds,
-        "sizes": sizes,
+        "cones": cones,
+        "horizons": horizons,
         "assignments": assignments,
     }
     parser = argparse.ArgumentParser(description=__doc__)

@@ -9,6 +9,7 @@ import argparse
 import sys
 import warnings
 from collections import Counter
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import clarabel
@@ -19,11 +20,17 @@ from scipy.optimize import linprog
 import pyoptprog as op
 
 ROWS = 10
+PADDING = 150
 FAMILIES = ("integer", "linear", "deficient", "rotated", "scaled", "bounds")
 AGREED = 1e-6
 """Objectives agree to this share of the size of their terms."""
 CERTIFIED = 1e-9
 VERDICTS = {"CONVERGED": "solved", "DEGENERATE": "solved"}
+CLARABEL_VERDICTS = {
+    "Solved": "solved",
+    "PrimalInfeasible": "INFEASIBLE",
+    "DualInfeasible": "UNBOUNDED",
+}
 
 
 class Problem(NamedTuple):
@@ -98,25 +105,25 @@ def with_clarabel(problem: Problem, tol: float = 1e-10) -> tuple[str, np.ndarray
     cones = [clarabel.ZeroConeT(k), clarabel.NonnegativeConeT(len(h) - k)]
     P = sparse.csc_matrix(np.triu(problem.P))
     found = clarabel.DefaultSolver(P, problem.q, sparse.csc_matrix(G), h, cones, settings).solve()
-    verdicts = {"Solved": "solved", "PrimalInfeasible": "INFEASIBLE", "DualInfeasible": "UNBOUNDED"}
-    return verdicts.get(str(found.status).removeprefix("Almost"), "failed"), np.array(found.x)
+    status = str(found.status).removeprefix("Almost")
+    return CLARABEL_VERDICTS.get(status, "failed"), np.array(found.x)
 
 
 def with_highs(problem: Problem) -> tuple[str, np.ndarray]:
     """It solves a linear program, and of a quadratic one says only whether it has a solution."""
     (G, h, k), (P, q) = inequalities(problem), problem[:2]
 
-    def solve(cost: np.ndarray, h: np.ndarray, E: np.ndarray, most: float | None = None) -> Any:
+    def lowest(cost: np.ndarray, h: np.ndarray, E: np.ndarray, most: float | None = None) -> Any:
         equal, bounds = np.r_[h[:k], np.zeros(len(E))], (most and -most, most)
         return linprog(cost, G[k:], h[k:], np.r_[G[:k], E], equal, bounds)
 
-    if solve(0 * q, h, P[:0]).status == 2:
+    if lowest(0 * q, h, P[:0]).status == 2:
         return "INFEASIBLE", q
     values, vectors = np.linalg.eigh(P)
-    ray = solve(q, 0 * h, vectors.T[values > 1e-13 * values[-1]], 1)
+    ray = lowest(q, 0 * h, vectors.T[values > 1e-13 * values[-1]], 1)
     if ray.status == 0 and ray.fun < -1e-7 * np.linalg.norm(q):
         return "UNBOUNDED", q
-    found = None if P.any() else solve(q, h, P[:0])
+    found = None if P.any() else lowest(q, h, P[:0])
     return ("solved", found.x) if found and found.status == 0 else ("failed", q)
 
 
@@ -179,8 +186,26 @@ def judge(problem: Problem, solution: Any, row: int) -> tuple[str, str]:
     return verdict, outcome
 
 
-def parse_arguments(description: str | None, problems: int) -> argparse.Namespace:
+def solve(problem: Problem, is_sparse: bool) -> Any:
+    """With `is_sparse`, enough variables are added, and fixed at zero, to take the sparse route."""
+    if not is_sparse:
+        return op.solve_qp(*problem)
+    (m, n), zeros = problem.A.shape, np.zeros((len(problem.q), PADDING), np.float32)
+    P = sparse.block_diag([problem.P, sparse.coo_array((PADDING, PADDING))])
+    A = sparse.block_diag([problem.A, sparse.eye_array(PADDING, dtype=problem.A.dtype)])
+    q, lower, upper = (np.c_[array, zeros] for array in (problem.q, *problem[3:]))
+    found = op.solve_qp(P, q, A, lower, upper)
+    return replace(
+        found, y=found.y[:, :n], ray=found.ray[:, :n], multipliers=found.multipliers[:, :m]
+    )
+
+
+def parse_arguments(
+    description: str | None, problems: int, routes: bool = True
+) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
+    if routes:
+        parser.add_argument("--sparse", action="store_true", help="take the sparse route")
     parser.add_argument("--problems", type=int, default=problems)
     parser.add_argument("--variables", type=int, default=25)
     parser.add_argument("--seed", type=int, default=0)
@@ -201,7 +226,7 @@ def main() -> None:
     for index in range(arguments.problems // ROWS):
         family = FAMILIES[index % len(FAMILIES)]
         drawn = draw(np.random.default_rng([arguments.seed, index]), family, arguments.variables)
-        solution = op.solve_qp(*drawn)
+        solution = solve(drawn, arguments.sparse)
         for row in range(ROWS):
             one = Problem(drawn.P, drawn.q[row], drawn.A, drawn.lower[row], drawn.upper[row])
             verdict, outcome = judge(one, solution, row)

@@ -20,6 +20,7 @@ from random_programs import (
     objective,
     parse_arguments,
     report,
+    solve,
 )
 
 import pyoptprog as op
@@ -66,7 +67,7 @@ def main() -> None:
         )
         drawn = draw(rng, family, arguments.variables)
         rows, columns = (10 ** rng.uniform(-DECADES, DECADES, (size,)) for size in drawn.A.shape)
-        first, second = op.solve_qp(*drawn), op.solve_qp(*restated(drawn, columns, rows))
+        first, second = op.solve_qp(*drawn), solve(restated(drawn, columns, rows), arguments.sparse)
         for row in range(ROWS):
             one = Problem(drawn.P, drawn.q[row], drawn.A, drawn.lower[row], drawn.upper[row])
             expected, ray = (verdict_of(first, row), first.y[row]), second.ray[row] * columns

@@ -9,7 +9,7 @@ import warnings
 from collections import Counter
 
 import numpy as np
-from random_programs import report
+from random_programs import Problem, report, solve
 
 import pyoptprog as op
 
@@ -31,7 +31,7 @@ def flow(rng: np.random.Generator) -> np.ndarray:
     return np.array([np.eye(nodes)[tail] - np.eye(nodes)[head] for tail, head in arcs]).T
 
 
-def check(seed: int, counts: Counter[tuple[str, ...]]) -> None:
+def check(seed: int, counts: Counter[tuple[str, ...]], is_sparse: bool) -> None:
     rng, kind = np.random.default_rng(seed), (transport, flow)[seed % 2]
     balances = kind(rng)
     n, size = balances.shape[1], 10 ** rng.uniform(-6, 6)
@@ -46,7 +46,7 @@ def check(seed: int, counts: Counter[tuple[str, ...]]) -> None:
         given = totals + share * abs(totals).max(axis=1, keepdims=True) * off
         lower, upper = np.c_[given, 0 * amounts], np.c_[given, capacities]
         limits = lower.astype(np.float32), upper.astype(np.float32)
-        solution = op.solve_qp(P, q, A.astype(matrix_type), *limits)
+        solution = solve(Problem(P, q, A.astype(matrix_type), *limits), is_sparse)
         values = solution.y @ A.T
         missed = np.maximum(lower - values, values - upper).max(axis=1) / amounts.sum(axis=1)
         for row, status in enumerate(solution.status):
@@ -63,11 +63,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", type=int, default=10_000)
     parser.add_argument("--first", type=int, default=0, help="the seed of the first batch")
+    parser.add_argument("--sparse", action="store_true", help="take the sparse route")
     arguments = parser.parse_args()
     counts: Counter[tuple[str, ...]] = Counter()
     warnings.simplefilter("ignore")
     for seed in range(arguments.first, arguments.first + arguments.problems // ROWS):
-        check(seed, counts)
+        check(seed, counts, arguments.sparse)
     report(counts)
 
 

@@ -14,7 +14,7 @@ using LinearAlgebra: Transpose
 using ..OptProg: OptProg, Inputs, OpenMP, Params, Program, Solution, Status, Stopping, is_finite
 using ..OptProg: ConstraintData, LayerState, Samples, Shared, SignRule, Tally
 using ..OptProg: Prepared, PreparedFlux, PreparedProgram, PreparedStack
-using ..OptProg: PreparedQuadratic, QuadraticBatch, QuadraticData, RelativeErrors
+using ..OptProg: PreparedQuadratic, QuadraticData, RelativeErrors
 
 const Named = Dict{String, Any}
 
@@ -26,6 +26,16 @@ include("quadratic.jl")
 function include_file(path::String)
     Base.include(OptProg, path)
     empty!(KEPT)
+    return nothing
+end
+
+"""
+Julia's first collections mark all that it has loaded: once while that is young, and again after the
+full sweep that its ageing sets off. Each takes a hundred times as long as the later ones. A first call
+adds to its tables of methods, with a smaller effect. Collecting now keeps those pauses out of the solves.
+"""
+function settle_heap()
+    foreach(_ -> GC.gc(false), 1:6)
     return nothing
 end
 

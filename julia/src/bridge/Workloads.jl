@@ -7,7 +7,7 @@ and so keeps the machine code. A part builds on those whose names begin its own:
   - `("Float32",)` predicts and trains with `TermSum`;
   - `("Float32", "Reverse")` adds `pullback` and the line search;
   - `("Float32", "Reverse", "LogSumExp")` adds a family, `"Constrained"` or `"ManyVariables"`;
-  - each of `OTHERS` stands alone.
+  - each of `OTHERS` stands alone, and `("Quadratic", "Sparse")` adds sparse and conic programs.
 """
 module Workloads
 
@@ -49,7 +49,7 @@ const OTHERS = (
 
 "The names of all parts, some of them twice, but for those that others build on."
 function parts()
-    found = Any[]
+    found = Any[Any["Quadratic", "Sparse"]]
     for name in keys(OTHERS)
         push!(found, Any[name])
     end
@@ -64,7 +64,10 @@ function compile(name::String)
     return exercise_core(PRECISIONS[Symbol(name)], false)
 end
 
-compile(precision::String, ::String) = exercise_core(PRECISIONS[Symbol(precision)], true)
+function compile(base::String, ::String)
+    base == "Quadratic" && return exercise_quadratic(true)
+    return exercise_core(PRECISIONS[Symbol(base)], true)
+end
 
 function compile(precision::String, ::String, name::String)
     T = PRECISIONS[Symbol(precision)]

@@ -97,14 +97,25 @@ function keep_kernels(subject::Type, kernels::Vector{Symbol})
     return nothing
 end
 
-function exercise_quadratic()
-    data() = filled(type -> ones(fill(1, ndims(type))...), OptProg.QuadraticData)
-    request = Named("key" => "", "data" => data(), "gradients" => data(), "dy" => ones(1, 1))
-    push!(request, "all" => true, "samples" => 1, "smoothing" => 0.5)
+"With `is_sparse`, the program has as many variables as the sparse factorization needs."
+function exercise_quadratic(is_sparse::Bool = false)
+    n = is_sparse ? 2 * OptProg.FEW_VARIABLES : 1
+    function data()
+        arrays = Named("P" => ones(1, n, 1), "A" => ones(1, n, 1))
+        push!(arrays, "q" => ones(n, 1), "lower" => zeros(n, 1), "upper" => ones(n, 1))
+        diagonal = Int32[k - 1 for _ in 1:2, k in 1:n, _ in 1:1]
+        return push!(arrays, "P_coordinates" => diagonal, "A_coordinates" => diagonal)
+    end
+    request = Named("key" => "$n", "data" => data(), "gradients" => data(), "dy" => ones(n, 1))
+    push!(request, "all" => true, "samples" => 1, "smoothing" => 0.0)
     push!(request, "errors" => fill(eps(), 5), "narrow" => true)
-    request["data"]["lower"][1] = 0
+    push!(request, "duals" => is_sparse, "sparse_part" => true)
     request["state"] = keep(Calls.solve_qp, request)["state"]
     keep(Calls.pullback_qp, request)
-    keep_kernels(Tuple{OptProg.QuadraticBatch, OptProg.QuadraticSolution}, [:solve_programs!])
-    return keep_kernels(OptProg.QuadraticReversal, [:reverse_programs!, :sum_gradients!])
+    solver = is_sparse ? OptProg.ConicSolver : OptProg.QuadraticSolver
+    keep_kernels(
+        Tuple{OptProg.QuadraticBatch{solver}, OptProg.QuadraticSolution},
+        [:solve_programs!],
+    )
+    return keep_kernels(OptProg.QuadraticReversal{solver}, [:reverse_programs!, :sum_gradients!])
 end

@@ -3,12 +3,11 @@
 
 The feasible region of one sample: its `set`, with the sample's own bounds and coefficients, and
 with each row of `G` scaled to length one or left at zero. The errors are the set's, in these units.
-
-The rows of `G` that are mostly full are kept in `dense` too, for quicker products.
 """
 Base.@kwdef mutable struct Region
     const set::FeasibleSet
     const G::SparseRows{Float64}
+    const rows::HybridRows = HybridRows(G)
     const lower::Vector{Float64} = zero(set.lower)
     const upper::Vector{Float64} = zero(lower)
     const lower_error::Vector{Float64} = zero(lower)
@@ -18,12 +17,6 @@ Base.@kwdef mutable struct Region
     const origin_terms::Vector{Float64} = zero(lower) # |G| |origin|, for the rounding error of that
     const varying::Vector{Int} # the constraints in which a sample has coefficients of its own
     const simple::Vector{Int} # the simple bounds, which are constraints on a single variable
-    const sparse_rows::Vector{Int}
-    const dense_rows::Vector{Int}
-    const places::Vector{Int} # of each row among the dense ones, or 0
-    const dense::Matrix{Float64} = zeros(padded(Float64, length(dense_rows)), size(G, 1))
-    const transposed::Matrix{Float64} = zeros(padded(Float64, size(G, 1)), length(dense_rows))
-    const gathered::Vector{Float64} = zeros(size(dense, 1))
     matrix_error::Float64 = relative_error(Float64) # of the entries of G, relative to each
     changed::Bool = true # whether bounds were loaded since its centre was found
     relaxed::Bool = false # whether bounds that conflict by rounding have been moved
@@ -37,16 +30,11 @@ function Region(set::FeasibleSet, n::Int)
         all(==(m) ∘ length, (set.lower, set.upper, set.lower_error, set.upper_error)) &&
         all(j -> 0 <= j < size(A, 1), A.indices)
     fits || throw(DimensionMismatch("the constraints do not fit $n variables"))
-    is_dense(i) = length(entries(A, i)) > max(n ÷ 4, 1)
-    dense_rows = filter(is_dense, 1:m)
     region = Region(;
         set,
         G = SparseRows(n, A.offsets, A.indices, copy(A.values)),
         varying = unique!(Int[searchsortedlast(A.offsets, k) for k in set.varying]),
         simple = filter(i -> length(entries(A, i)) == 1, 1:m),
-        sparse_rows = filter(!is_dense, 1:m),
-        dense_rows,
-        places = Int[is_dense(i) ? searchsortedfirst(dense_rows, i) : 0 for i in 1:m]
     )
     foreach(i -> normalise!(region, i), 1:m)
     return load_sample!(region, ConstraintData(), 0)
@@ -90,8 +78,8 @@ end
 
 "Scale row `i` of `G` to length one, and renew what is derived from it."
 function normalise!(region::Region, i::Int)
-    (; G, set, dense, transposed) = region
-    checkpoint(length(dense))
+    (; G, set) = region
+    checkpoint(length(G.values))
     values = view(G.values, entries(G, i))
     size = safe_length(inner(values, values), values)
     region.lengths[i] = size == 0 ? 1.0 : size
@@ -100,13 +88,7 @@ function normalise!(region::Region, i::Int)
         region.origin_values[i] = multiply_row(G, i, set.origin)
         region.origin_terms[i] = row_size(G, i, set.origin)
     end
-    place = region.places[i]
-    place == 0 && return nothing
-    @inbounds for k in entries(G, i)
-        j = G.indices[k] + 1
-        dense[place, j] = transposed[j, place] = G.values[k]
-    end
-    return nothing
+    return refresh_row!(region.rows, i)
 end
 
 "Take all entries of the set's pattern from the columns of `A`, which is transposed, times `unit(j)`."
@@ -154,70 +136,18 @@ function set_bounds!(region::Region, lower::Vector{Float64}, upper::Vector{Float
     return region
 end
 
-"`Gᵢ y`"
-@inline function multiply_row(region::Region, i::Int, y::Vector{Float64})
-    place = @inbounds region.places[i]
-    place == 0 && return multiply_row(region.G, i, y)
-    return @inbounds inner(view(region.transposed, 1:variables(region), place), y)
-end
-
-"`x += α Gᵢ'`"
-@inline function add_row!(x::Vector{Float64}, region::Region, i::Int, α::Float64)
-    place = @inbounds region.places[i]
-    place == 0 && return add_row!(x, region.G, i, α)
-    @inbounds @simd ivdep for j in 1:variables(region)
-        x[j] = muladd(α, region.transposed[j, place], x[j])
-    end
-    return x
-end
+# The products with `G` are those of its `HybridRows`.
+@inline multiply_row(region::Region, i::Int, y::Vector{Float64}) = multiply_row(region.rows, i, y)
+@inline add_row!(x::Vector{Float64}, region::Region, i::Int, α::Float64) = add_row!(
+    x,
+    region.rows,
+    i,
+    α,
+)
+multiply_rows!(out::Vector, region::Region, y::Vector) = multiply_rows!(out, region.rows, y)
+add_rows!(x::Vector, region::Region, w::Vector) = add_rows!(x, region.rows, w)
 
 "`a = sign Gᵢ'`, for a padded `a`."
 function normal!(a::Vector{Float64}, region::Region, i::Int, sign::Float64 = 1.0)
     return add_row!(fill!(a, 0), region, i, sign)
-end
-
-"`out = G y`"
-function multiply_rows!(out::Vector{Float64}, region::Region, y::Vector{Float64})
-    (; G, gathered) = region
-    checkpoint(length(G.values))
-    isempty(gathered) || product!(gathered, region.dense, y)
-    @inbounds for (place, i) in enumerate(region.dense_rows)
-        out[i] = gathered[place]
-    end
-    @inbounds for i in region.sparse_rows
-        out[i] = multiply_row(G, i, y)
-    end
-    return out
-end
-
-"The entries of `w` that belong to the dense rows, padded with zeros."
-function gather!(region::Region, w::Vector{Float64})
-    @inbounds for (place, i) in enumerate(region.dense_rows)
-        region.gathered[place] = w[i]
-    end
-    fill!(view(region.gathered, (length(region.dense_rows) + 1):length(region.gathered)), 0)
-    return region.gathered
-end
-
-"`x += G'w`"
-function add_rows!(x::Vector{Float64}, region::Region, w::Vector{Float64})
-    checkpoint(length(region.G.values))
-    foreach(i -> add_row!(x, region.G, i, w[i]), region.sparse_rows)
-    return isempty(region.dense_rows) ? x : add_transposed!(x, region.dense, gather!(region, w))
-end
-
-"`H += G' diag(D) G`, on and below the diagonal."
-function add_gram!(H::Matrix{Float64}, region::Region, D::Vector{Float64})
-    (; G, transposed) = region
-    for i in region.sparse_rows, k in entries(G, i)
-        checkpoint(length(entries(G, i)))
-        add_row!(view(H, :, G.indices[k] + 1), G, i, D[i] * G.values[k])
-    end
-    any(i -> D[i] != 0, region.dense_rows) || return H
-    weights = gather!(region, D)
-    for first in 1:PANEL:size(H, 2)
-        checkpoint(length(transposed))
-        add_outers!(H, transposed, k -> @inbounds(weights[k]), size(transposed, 2), first)
-    end
-    return H
 end

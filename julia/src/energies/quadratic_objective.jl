@@ -54,19 +54,26 @@ function metric!(scratch::Metric, objective::QuadraticObjective, shift::Real, sh
 end
 
 """
-Whether `P` is positive semi-definite but for rounding. Its entries have the `relative` error, so
-each diagonal entry may be too small by a share of itself. Then it is raised by that share.
+The entries of a matrix of size `n` have the `relative` error, so each diagonal entry may be too
+small by a share of itself. This is about the least share that makes it `is_definite`, or `nothing`.
 """
+function least_raise(is_definite::F, n::Int, relative::Float64) where {F}
+    share = 0.0
+    while !is_definite(share)
+        share = max(2 * share, noise_share(n))
+        share > max(1.0e-10, 8 * sqrt(n) * relative) && return nothing
+    end
+    return share
+end
+
+"Whether `P` is positive semi-definite but for rounding. Its diagonal gets the `least_raise`."
 function make_convex!(objective::QuadraticObjective, scratch::Metric, relative::Float64)
     (; P, diagonal) = objective
     objective.size == 0 && return true
     n = size(P, 2)
     noise = max(noise_share(n) * objective.size, floatmin())
-    share = 0.0
-    while metric!(scratch, objective, noise, share) === nothing
-        share = max(2 * share, noise_share(n))
-        share > max(1.0e-10, 8 * sqrt(n) * relative) && return false
-    end
+    share = least_raise(trial -> metric!(scratch, objective, noise, trial) !== nothing, n, relative)
+    share === nothing && return false
     for j in 1:n
         diagonal[j] = P[j, j] += share * diagonal[j]
     end

@@ -27,3 +27,11 @@ end
 
 "A copy of `array` as a matrix with padded columns."
 pad(array::VecOrMat{T}) where {T} = pad!(zeros(T, padded(T, size(array, 1)), size(array, 2)), array)
+
+"Copy the first `count` entries. For short vectors a loop is quicker than the call in `copyto!`."
+@inline function copy_start!(to::Vector{T}, from::Vector{T}, count::Int) where {T}
+    @inbounds @simd ivdep for k in 1:count
+        to[k] = from[k]
+    end
+    return to
+end

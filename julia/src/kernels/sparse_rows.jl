@@ -12,6 +12,7 @@ struct SparseRows{T}
 end
 
 Base.size(X::SparseRows, dimension::Int) = (X.features, length(X.offsets) - 1)[dimension]
+Base.axes(X::SparseRows, dimension::Int) = Base.OneTo(size(X, dimension))
 
 Base.@propagate_inbounds entries(G::SparseRows, i::Int) = (G.offsets[i] + 1):G.offsets[i + 1]
 
@@ -66,4 +67,38 @@ function select_rows(X::SparseRows, rows::Vector{Int})
     kept = Int[k for row in rows for k in entries(X, row)]
     offsets = cumsum([0; [length(entries(X, row)) for row in rows]])
     return SparseRows(X.features, offsets, X.indices[kept], X.values[kept])
+end
+
+"A matrix of zeros with `columns` columns, whose row `i` has room for the sorted `indices(i)`."
+function sparse_pattern(indices::F, count::Int, columns::Int) where {F}
+    offsets, stored = zeros(Int, count + 1), Int32[]
+    for i in 1:count
+        append!(stored, indices(i))
+        offsets[i + 1] = length(stored)
+    end
+    return SparseRows(columns, offsets, stored, zeros(length(stored)))
+end
+
+"The columns in which row `i` has entries, counted from zero."
+row_indices(G::SparseRows, i::Int) = view(G.indices, entries(G, i))
+
+"A matrix of zeros that shares the pattern of `G`."
+zeroed(G::SparseRows) = SparseRows(G.features, G.offsets, G.indices, zero(G.values))
+
+"The position in `G.values` of the entry in row `i` and column `j`, which the pattern must have."
+function position_of(G::SparseRows, i::Int, j::Int)
+    return G.offsets[i] + searchsortedfirst(row_indices(G, i), j - 1)
+end
+
+"A matrix of zeros with room for each of the `keys`, which number the entries by rows from zero."
+function pattern_of_keys(keys::Vector{Int}, count::Int, columns::Int)
+    issorted(keys) || sort!(keys)
+    offsets, indices = zeros(Int, count + 1), Int32[]
+    for (k, key) in enumerate(keys)
+        k > 1 && key == keys[k - 1] && continue
+        row, column = divrem(key, columns)
+        offsets[row + 2] += 1
+        push!(indices, column)
+    end
+    return SparseRows(columns, cumsum!(offsets, offsets), indices, zeros(length(indices)))
 end

@@ -88,7 +88,7 @@ function factorise_soft!(solver::CholeskySystem, system::SchurComplement)
         end
     end
     foreach(a -> add_outer!(K, a, a), system.coupled)
-    return factor_cholesky!(add_gram!(K, system.region, system.soft))
+    return factor_cholesky!(add_gram!(K, system.region.rows, system.soft))
 end
 
 # The scaling is Jacobi's preconditioner for `I` plus the simple bounds.

@@ -72,6 +72,32 @@ const MOST_INWARD_MOVE = 1.0e-4
 "A bound of this size or more that allows zero stands for infinity."
 const VAST_BOUND = 1.0e19
 
+# The interior-point method for those programs. Sizes are those of the scaled program.
+
+"This is added to the diagonal of the KKT equations of a step, and raised if a pivot is lost."
+const REGULARISATION = 1.0e-8
+const MOST_REGULARISATION = 1.0e-2
+const LEAST_REGULARISATION = 1.0e-16
+"Singular equations keep this much, so that rounding adds little along their null space."
+const SINGULAR_REGULARISATION = 1.0e-6
+"A step's equations are solved to this share of the residual that it is to remove."
+const STEP_ACCURACY = 1.0e-3
+"The errors of a point or of multipliers that tend to zero are measured against this size."
+const SMALLEST_SIZE = 1.0e-3
+"The method gives up after this many steps, after this many without progress, or at so short a one."
+const MOST_INTERIOR_STEPS = 200
+const MOST_IDLE_INTERIOR_STEPS = (early = 40, late = 6)
+const SHORTEST_INTERIOR_STEP = 1.0e-8
+"Polishing is first tried at this relative error, and again whenever that has shrunk by this factor."
+const FIRST_POLISH = (linear = 1.0e-4, conic = 1.0e-2, refutation = 1.0e-2)
+const POLISH_INTERVAL = 1.0e-2
+"The interior-point method stops at this relative error."
+const LAST_POLISH = 1.0e-13
+"The largest relative error that counts as solved where no polishing succeeds."
+const UNPOLISHED_ERROR = 1.0e-7
+"A proof of infeasibility must exclude every point up to this many times the variables' sizes."
+const PROVED_DISTANCE = 1.0e7
+
 # The thesis's piecewise programs
 
 "A plane's violation below this share of its terms is rounding."

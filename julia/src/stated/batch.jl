@@ -30,35 +30,12 @@ end
 
 converged(solution::QuadraticSolution) = is_converged.(solution.status)
 
-"The threads' solvers, for matrices `A` with the entries of `pattern`. No result depends on their past."
-mutable struct PreparedQuadratic
-    const smoothing::Float64
-    const solvers::Vector{QuadraticSolver}
-    pattern::Matrix{Bool}
-end
-
-PreparedQuadratic(smoothing::Float64) = PreparedQuadratic(smoothing, [], zeros(Bool, 0, 0))
-
-"Which entries are not zero in some sample's matrix."
-function pattern_of(A::Array{Float64, 3})
-    pattern = zeros(Bool, size(A, 1), size(A, 2))
-    for sample in axes(A, 3)
-        before = (sample - 1) * length(pattern)
-        full = true
-        @inbounds @simd for k in eachindex(pattern)
-            full &= pattern[k] |= A[before + k] != 0
-        end
-        full && break
-    end
-    return pattern
-end
-
 """
-One call on `count` samples. `begun` says which solvers have loaded one of them. With `narrow`, each
+One call on `count` samples. `begun` says which `solvers` have loaded one of them. With `narrow`, each
 solution is rounded to Float32.
 """
-struct QuadraticBatch
-    solvers::Vector{QuadraticSolver}
+struct QuadraticBatch{S}
+    solvers::Vector{S}
     data::QuadraticData
     count::Int
     errors::RelativeErrors
@@ -67,28 +44,19 @@ struct QuadraticBatch
     faults::Vector{Fault}
 end
 
+"A batch for as many threads as its `work` pays for. `solvers` grows to that number by `new_solver()`."
 function QuadraticBatch(
-    prepared::PreparedQuadratic,
-    data::QuadraticData,
-    count::Int,
-    errors::RelativeErrors,
-    narrow::Bool,
-)
-    (; solvers, smoothing) = prepared
-    n, m = size(data.A)
-    fits(array::Array, shape::Tuple) = size(array) in ((shape..., 1), (shape..., count))
-    if n == 0 || !all(map(fits, arrays(data), ((n, n), (n,), (n, m), (m,), (m,))))
-        throw(DimensionMismatch(
-            "the arrays do not fit $n variables, $m constraints and $count samples",
-        ))
-    end
-    pattern = pattern_of(data.A)
-    pattern == prepared.pattern || empty!(solvers)
-    prepared.pattern = pattern
-    workers = clamp(min(pool_size(count * 4 * n * (n + m)), count), 1, Threads.nthreads())
+    new_solver::F,
+    solvers::Vector,
+    work::Real,
+    data,
+    count,
+    errors,
+    narrow,
+) where {F}
+    workers = clamp(min(pool_size(count * round(Int, work)), count), 1, Threads.nthreads())
     while length(solvers) < workers
-        set = isempty(solvers) ? FeasibleSet(pattern) : solvers[1].candidate.region.set
-        push!(solvers, QuadraticSolver(set, smoothing))
+        push!(solvers, new_solver())
     end
     faults = fill(SOUND, count)
     return QuadraticBatch(solvers, data, count, errors, narrow, zeros(Bool, workers), faults)
@@ -115,7 +83,7 @@ end
 
 "Solve every sample. The result is of no use if `batch.faults` then has one."
 function solve(batch::QuadraticBatch)
-    n, m = size(batch.data.A)
+    n, m = size(batch.data)
     y = Matrix{Float64}(undef, n, batch.count)
     state = Matrix{Float64}(undef, state_size(batch.solvers[1]), batch.count)
     solution = QuadraticSolution(; y, state, constraints = m)
@@ -125,13 +93,13 @@ function solve(batch::QuadraticBatch)
     return solution
 end
 
-function solve_programs!(job::Tuple{QuadraticBatch, QuadraticSolution}, block::Int, worker::Int)
+function solve_programs!(job::Tuple{<:QuadraticBatch, QuadraticSolution}, block::Int, worker::Int)
     batch, solution = job
     return each_sample(batch, block, worker) do solver, sample
         scale_sample!(solver) || return batch.faults[sample] = NOT_CONVEX
         record!(solution, sample, solver, solve_sample!(solver))
         if batch.narrow && !isnan(solution.y[1, sample]) && round_solution!(solver)
-            view(solution.y, :, sample) .= solver.narrow .* solver.units
+            record_rounded!(view(solution.y, :, sample), solver)
         end
     end
 end
@@ -182,3 +150,6 @@ function record!(solution::QuadraticSolution, sample::Int, solver::QuadraticSolv
     solution.gap[sample] = gap
     return nothing
 end
+
+"Write the solution that `round_solution!` has found."
+record_rounded!(y::AbstractVector, solver::QuadraticSolver) = y .= solver.narrow .* solver.units

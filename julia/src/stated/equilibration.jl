@@ -40,14 +40,14 @@ function add_entry!(fit::Equilibration, column::Int, value::Float64)
 end
 
 """
-Fill the matrix from each variable's `curvature(j)`, the `costs` and the transposed `A`, whose
-entries are among those of `pattern`. `bound(i)` is the entry of row `i` in the last column.
+Fill the matrix from each variable's `curvature(j)`, the `costs` and `A`. That is the `pattern`
+itself, or dense and transposed. `bound(i)` is the entry of row `i` in the last column.
 """
 function load_entries!(
     fit::Equilibration,
     curvature::C,
     costs::Vector{Float64},
-    A::Matrix{Float64},
+    A::Union{Matrix{Float64}, SparseRows{Float64}},
     pattern::SparseRows{Float64},
     bound::F,
 ) where {C, F}
@@ -62,7 +62,7 @@ function load_entries!(
         begin_row!()
         for k in entries(pattern, i)
             j = pattern.indices[k] + 1
-            add_entry!(fit, j, A[j, i])
+            add_entry!(fit, j, A isa Matrix ? A[j, i] : A.values[k])
         end
         add_entry!(fit, length(fit.sizes), bound(i))
     end

@@ -1,8 +1,8 @@
 # The reverse pass of `solve_qp`.
 
 "Each sample's adjoint goes into `x`, `ν` and `upper_shares`, and then into the `gradients`."
-struct QuadraticReversal
-    batch::QuadraticBatch
+struct QuadraticReversal{S}
+    batch::QuadraticBatch{S}
     gradients::QuadraticData
     state::Matrix{Float64}
     dY::Matrix{Float64}
@@ -11,13 +11,17 @@ struct QuadraticReversal
     upper_shares::Matrix{Float64}
 end
 
-"Fill the `gradients` that are not empty. A sample without a point adds nothing, whatever its `dY`."
+"""
+Fill the `gradients` that are not empty. A sample without a point adds nothing, whatever its `dY`.
+For a `ConicSolver`, the cotangents of the multipliers may follow those of `y`.
+"""
 function pullback!(gradients::QuadraticData, batch::QuadraticBatch, state::Matrix, dY::Matrix)
-    n, m = size(batch.data.A)
+    n, m = size(batch.data)
     size(state) == (state_size(batch.solvers[1]), batch.count) ||
         throw(DimensionMismatch("the solution does not belong to these programs"))
-    size(dY) == (n, batch.count) || throw(DimensionMismatch("dY must have the shape of y"))
-    names = fieldnames(QuadraticData)
+    size(dY, 2) == batch.count && size(dY, 1) in (n, n + m) ||
+        throw(DimensionMismatch("dY must have the shape of y"))
+    names = fieldnames(RelativeErrors)
     foreach(names, arrays(gradients), arrays(batch.data)) do name, gradient, array
         isempty(gradient) ||
             size(gradient) == size(array) ||
@@ -34,21 +38,27 @@ end
 
 function reverse_programs!(job::QuadraticReversal, block::Int, worker::Int)
     (; batch, state, dY, x, ν, upper_shares) = job
-    shared = size(batch.data.P, 3) == size(batch.data.A, 3) == 1
     foreach(array -> fill!(view(array, :, samples_of(batch, block)), 0), (x, ν, upper_shares))
     return each_sample(batch, block, worker) do solver, sample
         (isnan(state[1, sample]) || iszero(view(dY, :, sample))) && return nothing
-        adjoint!(solver, view(state, :, sample), view(dY, :, sample), shared)
-        (; constrained, candidate) = solver
-        (; τ, region, kkt) = constrained
-        view(x, :, sample) .= view(kkt.x, axes(dY, 1)) .* solver.units
-        @inbounds for i in eachindex(kkt.ν)
-            ν[i, sample] = kkt.ν[i] / region.lengths[i]
-            upper_shares[i, sample] = τ > 0 ?
-                upper_share(constrained, i) :
-                upper_share(candidate.λ[i])
-        end
+        adjoint!(job, solver, sample)
     end
+end
+
+"Solve the adjoint's equations at the solution of `sample`, and write their solution to `job`."
+function adjoint!(job::QuadraticReversal, solver::QuadraticSolver, sample::Int)
+    (; state, dY, x, ν, upper_shares) = job
+    (; P, A, P_coordinates, A_coordinates) = job.batch.data
+    shared = is_shared(P, P_coordinates) && is_shared(A, A_coordinates)
+    adjoint!(solver, view(state, :, sample), view(dY, :, sample), shared)
+    (; constrained, candidate) = solver
+    (; τ, region, kkt) = constrained
+    view(x, :, sample) .= view(kkt.x, axes(dY, 1)) .* solver.units
+    @inbounds for i in eachindex(kkt.ν)
+        ν[i, sample] = kkt.ν[i] / region.lengths[i]
+        upper_shares[i, sample] = τ > 0 ? upper_share(constrained, i) : upper_share(candidate.λ[i])
+    end
+    return nothing
 end
 
 """
@@ -100,18 +110,37 @@ function sum_gradients!(job::QuadraticReversal, part::Int, ::Int)
             isnan(state[1, sample]) || add!(gradient, own, slot, sample)
         end
     end
-    function subtract_pair!(gradient, i::Int, slot::Int, sample::Int, of_x::Float64, of_y::Float64)
-        of_x == of_y == 0 && return nothing
-        @inbounds @simd ivdep for j in 1:n
-            gradient[j, i, slot] -= of_x * x[j, sample] + of_y * state[j, sample]
+    # Row `i` of a matrix loses `of_x(i, sample) x' + of_y(i, sample) y'`.
+    function subtract_pairs!(
+        gradient::Array,
+        coordinates::Coordinates,
+        rows::Int,
+        of_x::X,
+        of_y::Y,
+    ) where {X, Y}
+        return each_term(gradient) do d, own, slot, sample
+            for i in (is_dense(coordinates) ? own : (1:0))
+                a, b = of_x(i, sample), of_y(i, sample)
+                a == b == 0 && continue
+                @inbounds @simd ivdep for j in 1:n
+                    d[j, i, slot] -= a * x[j, sample] + b * state[j, sample]
+                end
+            end
+            each_stored(coordinates, sample, rows, n) do k, i, j
+                k in own || return nothing
+                d[1, k, slot] -= of_x(i, sample) * x[j, sample] + of_y(i, sample) * state[j, sample]
+            end
         end
     end
-    each_term(gradients.P) do dP, own, slot, k
-        foreach(i -> subtract_pair!(dP, i, slot, k, state[i, k] / 2, x[i, k] / 2), own)
-    end
-    each_term(gradients.A) do dA, own, slot, k
-        foreach(i -> subtract_pair!(dA, i, slot, k, state[n + i, k], ν[i, k]), own)
-    end
+    (; P_coordinates, A_coordinates) = batch.data
+    subtract_pairs!(gradients.P, P_coordinates, n, (i, k) -> state[i, k] / 2, (i, k) -> x[i, k] / 2)
+    subtract_pairs!(
+        gradients.A,
+        A_coordinates,
+        size(ν, 1),
+        (i, k) -> state[n + i, k],
+        (i, k) -> ν[i, k],
+    )
     each_term((dq, own, slot, k) -> @views(dq[own, slot] .-= x[own, k]), gradients.q)
     each_term(gradients.lower) do d, own, slot, k
         @views d[own, slot] .+= (1 .- upper_shares[own, k]) .* ν[own, k]

@@ -51,14 +51,14 @@ end
 function estimate_sizes!(
     sizes::Vector{Float64},
     fit::Equilibration,
-    program::StatedProgram,
+    program::Union{StatedProgram, SparseProgram},
     errors::RelativeErrors,
     pattern::SparseRows{Float64},
     smoothing::Float64,
 )
     (; P, q, A, lower, upper) = program
     # A negative curvature is rounding or a fault, and only the other arrays can tell which.
-    curvature(j::Int) = max(P[j, j], 0)
+    curvature(j::Int) = max(matrix_entry(P, j, j), 0)
     load_entries!(fit, curvature, q, A, pattern, i -> informative_bound(lower[i], upper[i], errors))
     return store_sizes!(sizes, equilibrate!(fit, smoothing > 0 ? log2(smoothing) : 0.0))
 end

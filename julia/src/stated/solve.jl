@@ -34,7 +34,7 @@ function solve_exactly!(solver::QuadraticSolver)
     # The fast paths fail on bounds that conflict by rounding, until those are relaxed.
     is_relaxed = find_centre!(solver) == CONVERGED && candidate.region.relaxed
     is_relaxed && try_fast_paths!(solver) && return solved(), true
-    status = solve_proximally!(solver)
+    status = solve_by_crossover!(solver)
     status == CONVERGED && return solved(), true
     status == INFEASIBLE && return status, holds(s -> proves_infeasible(candidate, s), solver)
     return status, status == UNBOUNDED && is_unbounded(solver)
@@ -49,10 +49,9 @@ function try_fast_paths!(solver::QuadraticSolver)
 end
 
 "Whether `test(scales)` holds without any, which is quick and usual, or else with the sample's `Scales`."
-function holds(test::F, solver::QuadraticSolver) where {F}
-    test(nothing) && return true
-    return test(Scales(solver.candidate, own_sizes!(solver) ./ solver.units))
-end
+holds(test::F, solver) where {F} = test(nothing) || test(Scales(solver))
+
+Scales(solver::QuadraticSolver) = Scales(solver.candidate, own_sizes!(solver) ./ solver.units)
 
 "Whether the candidate passes the componentwise test of a minimiser."
 function is_optimal(solver::QuadraticSolver)

@@ -6,6 +6,7 @@ const FAULTS = Dict(
     BAD_A => ("A", "contains NaN or infinity"),
     BAD_LOWER => ("lower", "contains NaN"),
     BAD_UPPER => ("upper", "contains NaN"),
+    BAD_CONE => ("lower", "contains infinity in a cone"),
     NOT_CONVEX => ("P", "is not positive semi-definite"),
     TRIANGULAR => ("P", "has only one triangle, and must be the whole symmetric matrix"),
 )
@@ -72,5 +73,7 @@ function quadratic_batch(P, q, A, lower, upper, smoothing::Real)
         batched("upper", upper, m),
     )
     errors = RelativeErrors(map(relative_error ∘ eltype, (P, q, A, lower, upper))...)
-    return QuadraticBatch(PreparedQuadratic(Float64(smoothing)), data, count, errors, false)
+    prepared = PreparedQuadratic(; smoothing)
+    batch = choose_route!(prepared, data, count, false) ? conic_batch : dense_batch
+    return invokelatest(batch, prepared, data, count, errors, false)
 end

@@ -21,7 +21,15 @@ Base.@kwdef mutable struct QuadraticSolver
     const own_sizes::Vector{Float64} = copy(units)
     const stored_units::Vector{Float64} = copy(units)
     const narrow::Vector{Float32} = zeros(Float32, length(units)) # the solution in Float32
-    loaded::Bool = false # whether the last sample was loaded without a fault
+    const sides::Vector{Side} = Side[]
+    P::SparseRows{Float64} = sparse_pattern(
+        Returns(()),
+        0,
+        0,
+    ) # as the interior-point method takes it
+    method::Union{Nothing, Embedding} = nothing
+    const unpacked::Vector{Float64} = Float64[] # scratch for a matrix that comes as stored entries
+    loaded::Bool = false                        # whether the last sample was loaded without a fault
     has_shared_units::Bool = false
     has_own_sizes::Bool = false
     # Which of the program's arrays have changed since they were last scaled:
@@ -54,8 +62,13 @@ function load_sample!(solver::QuadraticSolver, data::QuadraticData, sample, erro
         known && again && last(size(from)) == 1 && return false
         return replace_with!(to, from, sample) || !known
     end
-    new_P = is_new!(program.P, data.P)
-    new_A = is_new!(program.A, data.A)
+    function is_new!(to::Matrix{Float64}, from::Array{Float64, 3}, coordinates::Coordinates)
+        is_dense(coordinates) && return is_new!(to, from)
+        known && again && is_shared(from, coordinates) && return false
+        return replace_with!(to, from, coordinates, sample, solver.unpacked) || !known
+    end
+    new_P = is_new!(program.P, data.P, data.P_coordinates)
+    new_A = is_new!(program.A, data.A, data.A_coordinates)
     new_bounds = is_new!(program.lower, data.lower) | is_new!(program.upper, data.upper)
     is_new!(program.q, data.q)
     new_P && !is_finite(program.P) && return BAD_P

@@ -59,6 +59,10 @@ def require(*parts: "Part") -> None:
         _loaded.update(parts)
 
 
+def is_loaded(part: "Part") -> bool:
+    return part in _loaded
+
+
 def require_all() -> None:
     """Start Julia with every part compiled."""
     # These take longest to compile, so a first set-up begins them before Julia can list the rest.

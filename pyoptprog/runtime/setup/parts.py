@@ -29,7 +29,7 @@ def subject(part: Part) -> str:
     if part[0].startswith("Float"):
         what = ("the layers and the trainer", "the reverse pass", part[-1])[len(part) - 1]
         return f"{what} in {part[0].lower()}"
-    return f"the {part[0].lower()} programs"
+    return f"the {part[-1].lower()} programs"
 
 
 def write(part: Part, packages: Path) -> None:

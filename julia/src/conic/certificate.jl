@@ -1,0 +1,223 @@
+# The test that every verdict on a sparse or conic program passes. It is that of
+# `stated/certificate.jl`, with the entries of a cone held to the largest terms among them.
+
+function Scales(solver::ConicSolver)
+    program = solver.program
+    linear, G = linear_cones(program), program.G.G
+    labels = connected_components(program)
+    is_forced = zeros(Bool, length(labels))
+    sizes = own_sizes!(solver) ./ program.column_scales ./ program.point_size
+    reach = value_terms!(program.row_scratch, program, sizes)
+    # Where most bounds are only rounding, the estimate falls short of what the others force.
+    shortfall = 1.0
+    for (k, edge) in enumerate(program.h)
+        label = component_of(G, k, labels)
+        forces = k in eachindex(linear) && linear.is_inequality[k] ? edge < 0 : edge != 0
+        label > 0 && forces || continue
+        is_forced[label] = true
+        shortfall = max(shortfall, abs(edge) / reach[k] / 1024)
+    end
+    return Scales(sizes .*= shortfall, labels, is_forced)
+end
+
+"`out = |G| |x|`, and in each cone the largest of those."
+function value_terms!(out::Vector{Float64}, program::ConicProgram, x::Vector{Float64})
+    return share_largest!(map!(k -> row_size(program.G.G, k, x), out, eachindex(out)), program)
+end
+
+"`out = |G|' |z|`, where each entry of a cone counts as its largest."
+function force_terms!(out::Vector{Float64}, program::ConicProgram, z::Vector{Float64})
+    weights = share_largest!(program.row_scratch .= abs.(z), program)
+    return add_row_terms!(fill!(out, 0), program.G.G, weights)
+end
+
+"Entry `j` of `|P| |x|`."
+function curvature_terms(program::ConicProgram, j::Int, x::Vector{Float64})
+    return program.curvature * row_size(program.P.G, j, x)
+end
+
+"`|x|' |P| |x|`"
+function curvature_terms(program::ConicProgram, x::Vector{Float64})
+    return sum(j -> abs(x[j]) * curvature_terms(program, j, x), eachindex(x))
+end
+
+"""
+How closely a condition must hold: to a `share` of its terms, plus `noise` times what the solver's
+rounding leaves. The errors of the caller's numbers come on top.
+"""
+struct Tolerance
+    share::Float64
+    noise::Float64
+end
+
+const POLISHED = Tolerance(ACCEPTED_ERROR, 1)
+
+"An interior point is as far from each bound as from any other, whatever the size of its terms."
+const UNPOLISHED = Tolerance(UNPOLISHED_ERROR, UNPOLISHED_ERROR / 100 / INHERITED_ERROR)
+
+constraint_error(errors::RelativeErrors) = max(errors.A, errors.lower, errors.upper)
+
+"Whether the polisher's primal residual is negligible."
+function is_feasible(solver::ConicSolver, tolerance::Tolerance, scales)
+    (; program, polisher, errors) = solver
+    (; x, s) = polisher.point
+    linear, residual = eachindex(linear_cones(program)), polisher.primal_residual
+    # A linear constraint that has a slack may have another.
+    miss(k::Int) = k in linear && s[k] > 0 ? max(-(s[k] + residual[k]), 0) : abs(residual[k])
+    allowed = value_terms!(solver.primal_terms, program, x) .+= abs.(program.h)
+    share_largest!(allowed, program) .*= tolerance.share + errors.A
+    scales === nothing && return all(k -> miss(k) <= allowed[k], eachindex(s))
+
+    noise = value_terms!(program.row_scratch, program, point_noise(x, scales))
+    allowed .+= tolerance.noise .* noise .+ scaled_bound_error.(Ref(solver), eachindex(s))
+    # Bounds that conflict by rounding leave a least-squares residual, which the small ones share.
+    # It is itself the proof of the conflict, and must not prove more than rounding explains.
+    spread = constraint_error(errors) / INHERITED_ERROR
+    all(k -> miss(k) <= allowed[k] + spread * noise[k], eachindex(s)) || return false
+    return sum(k -> miss(k) * (allowed[k] - miss(k)), eachindex(s); init = 0.0) >= 0
+end
+
+"How far rounding may have moved `h[k]` before it was given."
+function scaled_bound_error(solver::ConicSolver, k::Int)
+    (; program, stated, errors) = solver
+    side = program.sides[k]
+    error = bound_error(bound(stated, side), side.sign > 0 ? errors.upper : errors.lower)
+    return error * abs(bound_scale(program, k))
+end
+
+"Whether the polisher's dual residual is negligible."
+function is_stationary(solver::ConicSolver, tolerance::Tolerance, scales)
+    (; program, polisher) = solver
+    (; x, z) = polisher.point
+    # Along a flat direction, the rounding of the caller's numbers leaves a slope that nothing cancels.
+    slope = max(solver.errors.P, solver.errors.q)
+    share = tolerance.share + slope
+    residual, terms = polisher.dual_residual, force_terms!(solver.dual_terms, program, z)
+    variables = eachindex(terms)
+    foreach(j -> terms[j] += abs(program.q[j]) + curvature_terms(program, j, x), variables)
+    all(j -> abs(residual[j]) <= share * terms[j], variables) && return true
+    scales === nothing && return false
+    # At a perfect fit the terms vanish too, and the gradient is left with the rounding of `x`.
+    in_x = point_noise(x, scales)
+    widened = [terms[j] + curvature_terms(program, j, in_x) / INHERITED_ERROR for j in variables]
+    noise = tolerance.noise .* gradient_noise(widened, scales)
+    noise .+= slope / INHERITED_ERROR .* gradient_noise(terms, scales)
+    return all(j -> abs(residual[j]) <= share * terms[j] + noise[j], variables)
+end
+
+"Whether the polisher's point is a minimiser. It first goes exactly within its simple bounds."
+function is_optimal(solver::ConicSolver, tolerance::Tolerance)
+    (; errors, polisher) = solver
+    meet_simple_bounds!(solver)
+    has_objective(solver.program) || fill!(polisher.point.z, 0)
+    share = tolerance.share + max(constraint_error(errors), errors.P, errors.q)
+    measure!(polisher) <= 10 * share || return false
+    balance_simple_bounds!(solver)
+    has_small_gap(solver, share) || return false
+    return holds(solver) do scales
+        is_feasible(solver, tolerance, scales) && is_stationary(solver, tolerance, scales)
+    end
+end
+
+"Call `f(k, j, coefficient)` for each side `k` that bounds the single variable `j`."
+function each_simple_bound(f::F, solver::ConicSolver) where {F}
+    G, linear = solver.program.G.G, linear_cones(solver.program)
+    @inbounds for k in solver.simple
+        position = first(entries(G, k))
+        coefficient = G.values[position]
+        coefficient == 0 || linear.is_absent[k] || f(k, G.indices[position] + 1, coefficient)
+    end
+    return nothing
+end
+
+function meet_simple_bounds!(solver::ConicSolver)
+    (; x, s), h = solver.polisher.point, solver.program.h
+    return each_simple_bound(solver) do k, j, coefficient
+        if s[k] == 0 || coefficient * x[j] > h[k]
+            x[j] = h[k] / coefficient + 0.0
+        end
+    end
+end
+
+"Let the multiplier of each active simple bound cancel what it can of its variable's residual."
+function balance_simple_bounds!(solver::ConicSolver)
+    (; s, z), residual = solver.polisher.point, solver.polisher.dual_residual
+    is_inequality = linear_cones(solver.program).is_inequality
+    return each_simple_bound(solver) do k, j, coefficient
+        s[k] == 0 || return nothing
+        change = max(-residual[j] / coefficient, is_inequality[k] ? -z[k] : -Inf)
+        z[k] += change
+        residual[j] += change * coefficient
+    end
+end
+
+"Whether the slacks and the residuals leave the objective within this `share` of its least value."
+function has_small_gap(solver::ConicSolver, share::Float64)
+    (; program, polisher, errors) = solver
+    (; x, s, z) = polisher.point
+    gap = abs(inner(s, z)) +
+        abs(inner(z, polisher.primal_residual)) +
+        abs(inner(x, polisher.dual_residual))
+    terms = inner(x, polisher.curved) + sum(j -> abs(program.q[j] * x[j]), eachindex(x))
+    terms += SMALLEST_SIZE^2
+    # Far enough along a flat direction, the rounding of `P x` would hide any slope.
+    eps() * curvature_terms(program, x) <= 1.0e-3 * terms || return false
+    allowed = share * terms
+    gap <= allowed && return true
+    rounding = sum(k -> abs(z[k]) * row_size(program.G.G, k, x), eachindex(z); init = 0.0)
+    return gap <= allowed + constraint_error(errors) * rounding
+end
+
+"""
+Whether the polisher's multipliers prove that no point meets the constraints: their normals cancel,
+and their bounds do not, by more than the errors of those bounds.
+"""
+function proves_infeasible(solver::ConicSolver)
+    (; program, polisher) = solver
+    z = polisher.point.z
+    linear = eachindex(linear_cones(program))
+    faint = FAINT_WEIGHT * max_norm(z)
+    foreach(k -> z[k] = abs(z[k]) > faint ? z[k] : 0.0, linear)
+    margin = -inner(program.h, z)
+    for (k, weight) in enumerate(z)
+        margin -= weight == 0 ? 0.0 : abs(weight) * scaled_bound_error(solver, k)
+    end
+    residual = add_rows!(fill!(polisher.dual_residual, 0), program.G, z)
+    terms = force_terms!(solver.dual_terms, program, z)
+    max_norm(residual) <= ACCEPTED_ERROR * max_norm(terms) || return false
+    sizes = Scales(solver).sizes
+    left = rounding = 0.0
+    for j in eachindex(sizes)
+        rounding += (solver.errors.A + INHERITED_ERROR) * terms[j] * sizes[j]
+        left += max(abs(residual[j]) - INHERITED_ERROR * terms[j], 0) * sizes[j]
+    end
+    return margin > rounding + PROVED_DISTANCE * left
+end
+
+"""
+Whether the objective falls for ever along the polisher's `x`: `P` does not bend it, its slacks `s`
+stay in their cones, and its slope is negative.
+"""
+function is_ray(solver::ConicSolver)
+    (; program, polisher, errors) = solver
+    (; x, s) = polisher.point
+    scales = Scales(solver)
+    # The method leaves a trace of the same relative size in every variable.
+    noise = PARALLEL * maximum(relative_sizes(x, scales)) .* scales.sizes
+    residual = slacks!(polisher.primal_residual, program, x, 0.0)
+    allowed = ACCEPTED_ERROR .* abs.(x) .+ noise
+    terms = value_terms!(solver.primal_terms, program, allowed)
+    linear = linear_cones(program)
+    for k in eachindex(s)
+        miss = k in eachindex(linear) && linear.is_inequality[k] ?
+            -residual[k] :
+            abs(residual[k] - s[k])
+        miss <= terms[k] || terms[k] == 0 && k in eachindex(linear) || return false
+    end
+    curved = multiply_curvature!(polisher.curved, program, x)
+    all(j -> abs(curved[j]) <= curvature_terms(program, j, allowed), eachindex(x)) || return false
+    rounding = (INHERITED_ERROR + errors.P) * curvature_terms(program, x)
+    inner(x, curved) <= rounding + curvature_terms(program, noise) || return false
+    slope_noise = sum(j -> abs(program.q[j]) * (errors.q * abs(x[j]) + noise[j]), eachindex(x))
+    return inner(program.q, x) < -slope_noise
+end
