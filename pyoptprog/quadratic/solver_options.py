@@ -13,7 +13,7 @@ _LAYER_OPTIONS = ("solver", "verbose", "canon_backend", "solver_args")
 _SETTINGS_BY_SOLVER = {
     "diffcp": """
         derivative_kwargs eps mode n_jobs_backward n_jobs_forward raise_on_error solve_method
-        warm_start warm_starts
+        tol warm_start warm_starts
     """,
     "SCS": """
         acceleration_interval acceleration_lookback acceleration_regularization

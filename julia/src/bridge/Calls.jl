@@ -31,8 +31,9 @@ end
 
 """
 Julia's first collections mark all that it has loaded: once while that is young, and again after the
-full sweep that its ageing sets off. Each takes a hundred times as long as the later ones. A first call
-adds to its tables of methods, with a smaller effect. Collecting now keeps those pauses out of the solves.
+full sweep that its ageing sets off. Each takes a hundred times as long as the later ones. A first
+call adds to the tables of methods, with a smaller effect. Collecting now keeps those pauses out of
+the solves.
 """
 function settle_heap()
     foreach(_ -> GC.gc(false), 1:6)

@@ -13,6 +13,7 @@ frames, the `ConicKKT` equations have a diagonal in place of `R`.
 | `start!(s, z, block, h)` | Set a point on the central path of weight one |
 | `scale!(r, block, s, z)` | Set the frames and compliances at an interior point, with `R z = s` |
 | `project!(s, z, r, block, v)` | Split `v = s - z` into complementary parts, and set the frames and compliances of that projection's derivative. Returns about how far `v` is from a point that has none |
+| `load_rows!(E, block, G)` | Do the part of the next that no frame changes |
 | `rotate_rows!(E, block, G)` | Write the rows `eₖ'G` of the KKT equations |
 | `to_frame!(out, block, v)` | `outₖ = eₖ'v` |
 | `from_frame!(Δs, Δz, block, ν, r)` | `Δz = Σ νₖ eₖ` and `Δs = -R Δz` |

@@ -9,7 +9,7 @@ const AXES = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
 """
 Exponential cones, each over the three constraints from one of `heads` on, with the scaling and the
 corrector of Dahl and Andersen (2022). `ratios` are the last values of `s₁ / s₂`, from which a
-projection starts.
+projection starts. `columns` are those of each cone's rows of `G` that have an entry.
 """
 Base.@kwdef struct ExponentialCones <: ConeBlock
     heads::StepRange{Int, Int}
@@ -21,7 +21,7 @@ Base.@kwdef struct ExponentialCones <: ConeBlock
     central_slacks::Vector{Triple} = fill(EXPONENTIAL_CENTRE, length(heads))
     compliances::Vector{Triple} = copy(central_slacks)
     ratios::Vector{Float64} = zeros(length(heads))
-    scratch::Vector{Triple} # by variable
+    columns::Vector{Triple} = Triple[]
 end
 
 @inline triple(v::Vector{Float64}, head::Int) = @inbounds (v[head], v[head + 1], v[head + 2])
@@ -136,8 +136,8 @@ function project!(
             s, z, compliances = 0 .* v, .-v, 0 .* v
             margin = min(margin, ExponentialBarrier(as_primal(z)).margin)
         else
-            ρ = block.ratios[c] = boundary_ratio(v, block.ratios[c])
-            s, z, basis, across = boundary_projection(v, ρ)
+            block.ratios[c], decay = boundary_ratio(v, block.ratios[c])
+            s, z, basis, across = boundary_projection(v, block.ratios[c], decay)
             compliances = (0.0, across, SLACK_COMPLIANCE)
             margin = min(margin, sqrt(min(dot3(s, s), dot3(z, z))))
         end
@@ -153,41 +153,49 @@ end
 The parts `s` and `z` of `v` on the curved boundaries, at the ratio `ρ`. Also the orthonormal basis
 of the normal, the direction across and the ray through `s`, and the compliance across.
 """
-@inline function boundary_projection(v::Triple, ρ::Float64)
-    (; a, b, decay) = boundary_parts(v, ρ)
+@inline function boundary_projection(v::Triple, ρ::Float64, decay::Float64)
+    a, b, denominator = boundary_weights(v, ρ)
     # Of `a` and `b`, the one that cancellation spoils is found again from the third entry.
     if ρ >= 0
         ray, normal = (ρ * decay, decay, 1.0), (-1.0, ρ - 1, decay)
-        of_normal = max(b, 0.0)
+        of_normal = max(b / denominator, 0.0)
         of_ray = max(v[3] + of_normal * decay, 0.0)
         a, b = of_ray * decay, of_normal
     else
         ray, normal = (ρ, 1.0, decay), (-decay, (ρ - 1) * decay, 1.0)
-        of_ray = max(a, 0.0)
+        of_ray = max(a / denominator, 0.0)
         of_normal = max(of_ray * decay - v[3], 0.0)
         a, b = of_ray, of_normal * decay
     end
-    across = cross3(unit3(normal), unit3(ray))
+    unit_normal, unit_ray = unit3(normal), unit3(ray)
+    across = cross3(unit_normal, unit_ray)
     compliance = a / max(b * (across[1] - ρ * across[2])^2, floatmin())
-    basis = (unit3(normal), across, unit3(ray))
+    basis = (unit_normal, across, unit_ray)
     return of_ray .* ray, of_normal .* normal, basis, min(compliance, SLACK_COMPLIANCE)
 end
 
-function rotate_rows!(E::HybridRows, block::ExponentialCones, G::HybridRows)
-    scratch = block.scratch
-    (; indices, values) = E.G
+function load_rows!(E::HybridRows, block::ExponentialCones, G::HybridRows)
+    empty!(block.columns)
+    for head in block.heads
+        before = length(block.columns) - E.G.offsets[head]
+        foreach(_ -> push!(block.columns, (0.0, 0.0, 0.0)), entries(E.G, head))
+        for i in 1:3, k in entries(G.G, head + i - 1)
+            place = before + position_of(E.G, head, G.G.indices[k] + 1)
+            block.columns[place] = block.columns[place] .+ G.G.values[k] .* AXES[i]
+        end
+    end
+    return nothing
+end
+
+function rotate_rows!(E::HybridRows, block::ExponentialCones, ::HybridRows)
+    values, place = E.G.values, 0
     @inbounds for (head, frame) in zip(block.heads, block.frames)
         own = entries(E.G, head)
-        foreach(k -> scratch[indices[k] + 1] = (0.0, 0.0, 0.0), own)
-        for i in 1:3, k in entries(G.G, head + i - 1)
-            j = G.G.indices[k] + 1
-            scratch[j] = scratch[j] .+ G.G.values[k] .* AXES[i]
-        end
         for k in own
-            rotated = coordinates(frame.basis, scratch[indices[k] + 1])
+            rotated = coordinates(frame.basis, block.columns[place += 1])
             values[k], values[k + length(own)], values[k + 2 * length(own)] = rotated
         end
-        foreach(i -> refresh_row!(E, i), head:(head + 2))
+        E.places[head] > 0 && foreach(i -> refresh_row!(E, i), head:(head + 2))
     end
     return nothing
 end

@@ -87,26 +87,27 @@ const FARTHEST_RATIO = 1.0e14
 
 """
 The parts of `v = s - z` on the curved boundaries are `s = a (ρ, 1, exp ρ)` and
-`z = b (-1, ρ - 1, exp -ρ)`. The first two entries of `v` give `a` and `b` for any `ρ`, and the third
-then decides `ρ` (Friberg, 2023). This returns `a`, `b`, and the third entry's excess with its
-derivative. The excess is scaled by a positive factor, so that nothing overflows.
+`z = b (-1, ρ - 1, exp -ρ)`. The first two entries of `v` give `a` and `b` for any `ρ` (Friberg,
+2023). This returns them times their common denominator, and that.
 """
-@inline function boundary_parts(v::Triple, ρ::Float64)
-    norm = muladd(ρ, ρ - 1, 1.0)
-    a, b = muladd(ρ - 1, v[1], v[2]), muladd(-ρ, v[2], v[1])
-    decay = exp(-abs(ρ))
-    third, third_slope = v[3] * norm * decay, v[3] * (2ρ - 1) * decay
-    if ρ >= 0
-        excess = a - b * decay^2 - third
-        slope = v[1] + (v[2] + 2b) * decay^2 - third_slope + third
-    else
-        excess = a * decay^2 - b - third
-        slope = (v[1] + 2a) * decay^2 + v[2] - third_slope - third
-    end
-    return (; a = a / norm, b = b / norm, decay, excess, slope)
+@inline function boundary_weights(v::Triple, ρ::Float64)
+    return muladd(ρ - 1, v[1], v[2]), muladd(-ρ, v[2], v[1]), muladd(ρ, ρ - 1, 1.0)
 end
 
-"The `ρ` of `boundary_parts`, by Newton's method from `guess`, in a bracket on which `a, b > 0`."
+"""
+The third entry of `v` decides `ρ`. This is its excess, scaled so that nothing overflows, with the
+derivative of that. `decay` is `exp(-|ρ|)`.
+"""
+@inline function boundary_excess(v::Triple, ρ::Float64, decay::Float64)
+    a, b, denominator = boundary_weights(v, ρ)
+    third, third_slope = v[3] * denominator * decay, v[3] * (2ρ - 1) * decay
+    if ρ >= 0
+        return a - b * decay^2 - third, v[1] + (v[2] + 2b) * decay^2 - third_slope + third
+    end
+    return a * decay^2 - b - third, (v[1] + 2a) * decay^2 + v[2] - third_slope - third
+end
+
+"That `ρ` and its decay, by Newton's method from `guess`, in a bracket on which `a, b > 0`."
 function boundary_ratio(v::Triple, guess::Float64)
     limited(ρ::Float64) = clamp(ρ, -FARTHEST_RATIO, FARTHEST_RATIO)
     low = v[1] > 0 ? limited(1 - v[2] / v[1]) : -FARTHEST_RATIO
@@ -114,10 +115,13 @@ function boundary_ratio(v::Triple, guess::Float64)
     ρ = clamp(guess, low, max(low, high))
     last_move = Inf
     for _ in 1:200
-        (; excess, slope) = boundary_parts(v, ρ)
+        decay = exp(-abs(ρ))
+        excess, slope = boundary_excess(v, ρ, decay)
         low, high = excess > 0 ? (low, ρ) : (ρ, high)
         move = -excess / slope
-        abs(move) <= 3.0e-8 && slope > 0 && return ρ + move
+        if abs(move) <= 3.0e-8 && slope > 0
+            return ρ + move, decay * (1 + (abs(ρ) - abs(ρ + move)))
+        end
         if !(low <= ρ + move <= high && abs(move) < last_move / 2)
             # The bracket may span many orders of magnitude.
             move = sinh((asinh(low) + asinh(high)) / 2) - ρ
@@ -126,5 +130,5 @@ function boundary_ratio(v::Triple, guess::Float64)
         last_move = abs(move)
         ρ += move
     end
-    return ρ
+    return ρ, exp(-abs(ρ))
 end

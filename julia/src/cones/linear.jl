@@ -45,6 +45,7 @@ function project!(s::Vector, z::Vector, r::Vector, block::LinearCones, v::Vector
     return margin
 end
 
+load_rows!(E::HybridRows, block::LinearCones, G::HybridRows) = copy_rows!(E, G, eachindex(block))
 rotate_rows!(::HybridRows, ::LinearCones, ::HybridRows) = nothing
 to_frame!(::Vector, ::LinearCones, ::Vector) = nothing
 each_cone(::F, ::LinearCones) where {F} = nothing

@@ -114,6 +114,10 @@ function project!(s::Vector, z::Vector, r::Vector, block::SecondOrderCones, v::V
     return margin
 end
 
+function load_rows!(E::HybridRows, block::SecondOrderCones, G::HybridRows)
+    return foreach(range -> copy_rows!(E, G, tail(range)), block.ranges)
+end
+
 function rotate_rows!(E::HybridRows, block::SecondOrderCones, G::HybridRows)
     (; u, scratch) = block
     (; indices, values) = E.G

@@ -1,4 +1,4 @@
-# The test that every verdict on a sparse or conic program passes. It is that of
+# The test that every solution of a sparse or conic program passes. It is that of
 # `stated/certificate.jl`, with the entries of a cone held to the largest terms among them.
 
 function Scales(solver::ConicSolver)
@@ -166,58 +166,4 @@ function has_small_gap(solver::ConicSolver, share::Float64)
     gap <= allowed && return true
     rounding = sum(k -> abs(z[k]) * row_size(program.G.G, k, x), eachindex(z); init = 0.0)
     return gap <= allowed + constraint_error(errors) * rounding
-end
-
-"""
-Whether the polisher's multipliers prove that no point meets the constraints: their normals cancel,
-and their bounds do not, by more than the errors of those bounds.
-"""
-function proves_infeasible(solver::ConicSolver)
-    (; program, polisher) = solver
-    z = polisher.point.z
-    linear = eachindex(linear_cones(program))
-    faint = FAINT_WEIGHT * max_norm(z)
-    foreach(k -> z[k] = abs(z[k]) > faint ? z[k] : 0.0, linear)
-    margin = -inner(program.h, z)
-    for (k, weight) in enumerate(z)
-        margin -= weight == 0 ? 0.0 : abs(weight) * scaled_bound_error(solver, k)
-    end
-    residual = add_rows!(fill!(polisher.dual_residual, 0), program.G, z)
-    terms = force_terms!(solver.dual_terms, program, z)
-    max_norm(residual) <= ACCEPTED_ERROR * max_norm(terms) || return false
-    sizes = Scales(solver).sizes
-    left = rounding = 0.0
-    for j in eachindex(sizes)
-        rounding += (solver.errors.A + INHERITED_ERROR) * terms[j] * sizes[j]
-        left += max(abs(residual[j]) - INHERITED_ERROR * terms[j], 0) * sizes[j]
-    end
-    return margin > rounding + PROVED_DISTANCE * left
-end
-
-"""
-Whether the objective falls for ever along the polisher's `x`: `P` does not bend it, its slacks `s`
-stay in their cones, and its slope is negative.
-"""
-function is_ray(solver::ConicSolver)
-    (; program, polisher, errors) = solver
-    (; x, s) = polisher.point
-    scales = Scales(solver)
-    # The method leaves a trace of the same relative size in every variable.
-    noise = PARALLEL * maximum(relative_sizes(x, scales)) .* scales.sizes
-    residual = slacks!(polisher.primal_residual, program, x, 0.0)
-    allowed = ACCEPTED_ERROR .* abs.(x) .+ noise
-    terms = value_terms!(solver.primal_terms, program, allowed)
-    linear = linear_cones(program)
-    for k in eachindex(s)
-        miss = k in eachindex(linear) && linear.is_inequality[k] ?
-            -residual[k] :
-            abs(residual[k] - s[k])
-        miss <= terms[k] || terms[k] == 0 && k in eachindex(linear) || return false
-    end
-    curved = multiply_curvature!(polisher.curved, program, x)
-    all(j -> abs(curved[j]) <= curvature_terms(program, j, allowed), eachindex(x)) || return false
-    rounding = (INHERITED_ERROR + errors.P) * curvature_terms(program, x)
-    inner(x, curved) <= rounding + curvature_terms(program, noise) || return false
-    slope_noise = sum(j -> abs(program.q[j]) * (errors.q * abs(x[j]) + noise[j]), eachindex(x))
-    return inner(program.q, x) < -slope_noise
 end

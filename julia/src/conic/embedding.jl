@@ -43,7 +43,7 @@ Base.@kwdef mutable struct Embedding
     κ::Float64 = 1
     Δτ::Float64 = 0
     Δκ::Float64 = 0
-    conflict::Float64 = 0 # the relative residual that conflicting bounds may leave, which no step chases
+    conflict::Float64 = 0 # the relative residual that conflicting bounds may leave
     δ::Float64 = REGULARISATION
     growth::Float64 = 1 # of the objective's unit since the start
     iterations::Int = 0
@@ -148,7 +148,7 @@ function advance!(method::Embedding, target::Float64, refutation_target::Float64
         method.solution_error <= target && return CONVERGED
         method.proof_error <= refutation_target && return INFEASIBLE
         method.ray_error <= refutation_target && return UNBOUNDED
-        method.lagging < 2 || return DEGENERATE
+        method.lagging < LAGGING_STEPS.first || return DEGENERATE
         method.iterations < MOST_INTERIOR_STEPS || return MAX_ITER
         patience = MOST_IDLE_INTERIOR_STEPS[method.least_error < 1.0e-7 ? :late : :early]
         method.idle < patience && step!(method) || return STALLED

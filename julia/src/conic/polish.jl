@@ -59,7 +59,8 @@ function polish!(polisher::Polisher, start::ConicPoint, δ::Float64, τ::Float64
     polisher.τ = τ
     scale = τ > 0 ? 1.0 : inv(max(max_norm(start.x), max_norm(start.z)))
     x .= scale .* start.x
-    v .= scale .* (start.s .- (τ == 0 || has_objective(program)) .* start.z)
+    needs_multipliers = τ == 0 || has_objective(program)
+    v .= scale .* (start.s .- needs_multipliers .* start.z)
     guess_ratios!(last(program.cones), start.s)
     error = measure!(project!(polisher))
     least = Inf
@@ -76,13 +77,15 @@ function polish!(polisher::Polisher, start::ConicPoint, δ::Float64, τ::Float64
         polisher.iterations += 1
         isfinite(inner(v, v)) || return false
         before, error = error, measure!(project!(polisher))
-        error <= 5 * AIMED_ERROR && return true
-        # Rounding, or that of the caller's numbers, has stopped it.
-        before / 2 < error < 1.0e-5 && error < 2 * before && return true
+        # Rounding, or that of the caller's numbers, can stop it short of its aim.
+        has_stopped = before / 2 < error < min(2 * before, 1.0e-5)
+        (error <= 5 * AIMED_ERROR || has_stopped) && break
         step > 1 && error > max(2 * least, 1.0e-3) && return false
         least = min(least, error)
     end
-    return true
+    # A wrong active set can leave vast multipliers that cancel, under which any point would pass.
+    is_near(now::Vector, then::Vector) = max_norm(now) <= 1.0e4 * (1 + scale * max_norm(then))
+    return is_near(x, start.x) && is_near(z, start.z)
 end
 
 """
@@ -91,7 +94,7 @@ right-hand side then has a part of the size `1 / δ`.
 """
 function was_singular(polisher::Polisher)
     (; program, kkt) = polisher
-    irregular(k::Int) = (k * 0x9e3779b97f4a7c15 % UInt32)^2 / 2^31 - 1
+    irregular(k::Int) = hash(k) % 2048 / 1024 - 1
     map!(irregular, fill!(kkt.x, 0), eachindex(program.q))
     map!(k -> irregular(-k), kkt.ν, eachindex(kkt.ν))
     solve_factored!(kkt.x, kkt.ν, kkt.factor, kkt.E)

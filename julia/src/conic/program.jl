@@ -79,7 +79,7 @@ function ConicProgram(P::SparseRows, A::SparseRows, sides::Vector{Side}, sizes::
     cones = (
         LinearCones(linear),
         SecondOrderCones(; ranges, extra_rows, u = zeros(m), scratch = zeros(n)),
-        ExponentialCones(; heads = (m - 3 * sizes.exponential + 1):3:m, scratch = fill(AXES[1], n)),
+        ExponentialCones(; heads = (m - 3 * sizes.exponential + 1):3:m),
     )
     return ConicProgram(; sides = copy(sides), P = HybridRows(zeroed(P)), G = HybridRows(G), cones)
 end

@@ -26,6 +26,19 @@ Base.@kwdef mutable struct ConicSolver
     has_own_sizes::Bool = false
 end
 
+"A solver for matrices with the patterns of `P` and `A`, whose factor comes from `new_factor`."
+function ConicSolver(
+    new_factor::F,
+    P::SparseRows,
+    A::SparseRows,
+    sides::Vector,
+    cones::ConeSizes,
+) where {F}
+    n, m = size(A, 1), size(A, 2)
+    stated = SparseProgram(zeroed(P), zeros(n), zeroed(A), zeros(m), zeros(m))
+    return ConicSolver(; stated, method = Embedding(new_factor, ConicProgram(P, A, sides, cones)))
+end
+
 "The linear sides that bound a single variable."
 function simple_sides(program::ConicProgram)
     return filter(k -> length(entries(program.G.G, k)) == 1, eachindex(linear_cones(program)))

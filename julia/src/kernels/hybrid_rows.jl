@@ -62,6 +62,16 @@ end
     return nothing
 end
 
+"Copy the values of some `rows` to the start of the same rows of `to`."
+function copy_rows!(to::HybridRows, from::HybridRows, rows::AbstractUnitRange{Int})
+    for i in rows
+        own = entries(from.G, i)
+        copyto!(to.G.values, to.G.offsets[i] + 1, from.G.values, first(own), length(own))
+        refresh_row!(to, i)
+    end
+    return nothing
+end
+
 refresh!(rows::HybridRows) = foreach(i -> refresh_row!(rows, i), rows.dense_rows)
 
 "`Gᵢ y`"

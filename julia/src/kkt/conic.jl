@@ -2,7 +2,8 @@
 A factorization of the quasi-definite matrix `[P + δI  E'; E  -diag(r) - δI]`. Each defines:
 
 - `factorise!(factor, program, E, r, δ)`, which returns whether every pivot has the right sign;
-- `solve_factored!(x, ν, factor, E)`, which overwrites the right-hand side with the solution.
+- `solve_factored!(x, ν, factor, E)`, which overwrites the right-hand side with the solution;
+- `length(factor)`, the number of its entries.
 """
 abstract type ConicFactor end
 
@@ -60,16 +61,9 @@ function rotated_pattern(program::ConicProgram)
     return sparse_pattern(i -> rows[i], length(rows), n + length(second_order.ranges))
 end
 
-"Copy to `E` the rows of `G` that no frame changes."
+"Take the rows of `G`, once they have changed."
 function load_rows!(kkt::ConicKKT)
-    G, E = kkt.program.G.G, kkt.E.G
-    linear, second_order, _ = kkt.program.cones
-    function copy_row!(i::Int)
-        copyto!(E.values, E.offsets[i] + 1, G.values, G.offsets[i] + 1, length(entries(G, i)))
-        return refresh_row!(kkt.E, i)
-    end
-    foreach(copy_row!, eachindex(linear))
-    each_cone(range -> foreach(copy_row!, tail(range)), second_order)
+    each_block(block -> load_rows!(kkt.E, block, kkt.program.G), kkt.program)
     return kkt
 end
 

@@ -23,7 +23,12 @@ Base.@kwdef struct NormalFactor <: ConicFactor
     x::Vector{Float64} = zeros(size(L, 1))
 end
 
-"Choose separate variables greedily, those in the fewest rows first, unless they are few. Returns each one's rows."
+Base.length(factor::NormalFactor) = length(factor.L)
+
+"""
+Choose separate variables greedily, those in the fewest rows first, and return each with its rows.
+Too few would not pay for copying `E`.
+"""
 function separate_variables(P::SparseRows, E::SparseRows)
     rows = [Int[] for _ in 1:size(E, 1)]
     for i in 1:size(E, 2), j in row_indices(E, i)

@@ -107,6 +107,8 @@ Base.@kwdef struct SparseFactor <: ConicFactor
     flags::Vector{Int32} = zero(counts)
 end
 
+Base.length(factor::SparseFactor) = length(factor.L_values)
+
 function factorise!(
     factor::SparseFactor,
     program::ConicProgram,

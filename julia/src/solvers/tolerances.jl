@@ -88,6 +88,8 @@ const SMALLEST_SIZE = 1.0e-3
 const MOST_INTERIOR_STEPS = 200
 const MOST_IDLE_INTERIOR_STEPS = (early = 40, late = 6)
 const SHORTEST_INTERIOR_STEP = 1.0e-8
+"The equations are suspected to be singular after this many steps lag, and again after this many more."
+const LAGGING_STEPS = (first = 2, later = 10)
 "Polishing is first tried at this relative error, and again whenever that has shrunk by this factor."
 const FIRST_POLISH = (linear = 1.0e-4, conic = 1.0e-2, refutation = 1.0e-2)
 const POLISH_INTERVAL = 1.0e-2

@@ -44,17 +44,23 @@ struct QuadraticBatch{S}
     faults::Vector{Fault}
 end
 
-"A batch for as many threads as its `work` pays for. `solvers` grows to that number by `new_solver()`."
+"The number of threads that `count` samples of this much `work` each pay for."
+worker_count(count::Int, work::Int) = clamp(
+    min(pool_size(count * work), count),
+    1,
+    Threads.nthreads(),
+)
+
+"A batch for so many `workers`. `solvers` grows to that number by `new_solver()`."
 function QuadraticBatch(
     new_solver::F,
     solvers::Vector,
-    work::Real,
+    workers::Int,
     data,
     count,
     errors,
     narrow,
 ) where {F}
-    workers = clamp(min(pool_size(count * round(Int, work)), count), 1, Threads.nthreads())
     while length(solvers) < workers
         push!(solvers, new_solver())
     end

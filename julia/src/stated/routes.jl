@@ -96,7 +96,8 @@ function dense_batch(
     pattern = pattern_of(data.A, data.A_coordinates, m, n)
     pattern == prepared.pattern || empty!(solvers)
     prepared.pattern = pattern
-    return QuadraticBatch(solvers, 4 * n * (n + m), data, count, errors, narrow) do
+    workers = worker_count(count, 4 * n * (n + m))
+    return QuadraticBatch(solvers, workers, data, count, errors, narrow) do
         set = isempty(solvers) ? FeasibleSet(pattern) : solvers[1].candidate.region.set
         QuadraticSolver(set, smoothing)
     end
@@ -117,21 +118,24 @@ function conic_batch(
     has_same_cones && sides == prepared.sides && prepared.next_keys == prepared.keys ||
         empty!(solvers)
     prepared.keys, prepared.sides, prepared.cones = prepared.next_keys, sides, cones
-    work = 400 * (n + m + sum(length, prepared.keys))
-    return QuadraticBatch(solvers, work, data, count, errors, narrow) do
-        if isempty(solvers)
-            P_keys, A_keys = prepared.keys
-            mirrored = [key % n * n + key ÷ n for key in P_keys]
-            P = pattern_of_keys([P_keys; mirrored; 0:(n + 1):(n * n - 1)], n, n)
-            A = pattern_of_keys(copy(A_keys), m, n)
-            new_factor = choose_factor
-        else
-            (; P, A) = solvers[1].stated
-            new_factor = (patterns...) -> another_factor(solvers[1].method.kkt.factor, patterns...)
-        end
-        stated = SparseProgram(zeroed(P), zeros(n), zeroed(A), zeros(m), zeros(m))
-        ConicSolver(; stated, method = Embedding(new_factor, ConicProgram(P, A, sides, cones)))
+    isempty(solvers) && push!(solvers, first_solver(prepared, n, m))
+    (; stated, method) = solvers[1]
+    factor = method.kkt.factor
+    # The threads' factors together stay within the limit of one.
+    most_workers = max(MAX_FACTOR_ENTRIES ÷ max(length(factor)::Int, 1), 1)
+    workers = min(worker_count(count, 400 * (n + m + sum(length, prepared.keys))), most_workers)
+    return QuadraticBatch(solvers, workers, data, count, errors, narrow) do
+        ConicSolver((P, E) -> another_factor(factor, P, E), stated.P, stated.A, sides, cones)
     end
+end
+
+"The solver that analyses the patterns. That of `P` is made symmetric, with all of its diagonal."
+function first_solver(prepared::PreparedQuadratic, n::Int, m::Int)
+    P_keys, A_keys = prepared.keys
+    mirrored = [key % n * n + key ÷ n for key in P_keys]
+    P = pattern_of_keys([P_keys; mirrored; 0:(n + 1):(n * n - 1)], n, n)
+    A = pattern_of_keys(copy(A_keys), m, n)
+    return ConicSolver(choose_factor, P, A, prepared.sides, prepared.cones)
 end
 
 "A multiplication in the dense kernels takes this share of the time of one in the sparse factor."
