@@ -387,3 +387,10 @@ def test_a_layer_that_was_pickled_without_declarations_still_solves():
     """It minimises `sum_squares(x - c) + weight * norm1(x)`."""
     layer = pickle.loads((Path(__file__).parent / "formats/cvxpy-layer-1.pickle").read_bytes())
     np.testing.assert_allclose(layer([2, -0.25], 1)[0], [1.5, 0], atol=1e-12)
+
+
+def test_a_layer_that_was_pickled_with_a_cone_and_a_dual_still_solves():
+    """It minimises `c @ x` under `norm(x) <= 1`, and returns that constraint's dual too."""
+    layer = pickle.loads((Path(__file__).parent / "formats/cvxpy-layer-2.pickle").read_bytes())
+    x, dual = layer([3, 4])
+    np.testing.assert_allclose([*x, dual], [-0.6, -0.8, 5], atol=1e-12)

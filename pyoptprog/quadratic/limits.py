@@ -41,3 +41,11 @@ def check_dense_size(name: str, shape: Sequence[int]) -> None:
             f"{name} has shape {tuple(shape)}, and is used as a dense array: that is above the "
             f"limit of {MAX_VALUES:,} entries"
         )
+
+
+def check_batch_size(samples: int, variables: int, constraints: int) -> None:
+    if samples * (variables + constraints) > MAX_VALUES:
+        raise ValueError(
+            f"{samples:,} samples of {variables:,} variables and {constraints:,} constraints are "
+            f"above the limit of {MAX_VALUES:,} values for one call: solve them in smaller batches"
+        )

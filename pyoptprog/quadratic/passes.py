@@ -16,7 +16,7 @@ from pyoptprog.engines.numpy.rounding import round_results
 from pyoptprog.programs import validation
 from pyoptprog.programs.passes import Arrays
 from pyoptprog.quadratic.batches import ARGUMENTS, AXES, program_size, sample_count
-from pyoptprog.quadratic.limits import check_dense_program
+from pyoptprog.quadratic.limits import check_batch_size, check_dense_program
 from pyoptprog.quadratic.matrices import dense_matrices
 from pyoptprog.quadratic.messages import describe_fault, warn_unsolved
 from pyoptprog.runtime.bridge import calls
@@ -57,9 +57,7 @@ class QuadraticPasses:
         """`y`, the number of each `status`, the `state`, and if `whole` the rest of a solution."""
         n, m = program_size(arrays)
         samples = sample_count(arrays)
-        validation.check_count(
-            "the size of the results", samples * (n + m), 0, validation.MAX_VALUES
-        )
+        check_batch_size(samples, n, m)
         if self.smoothing or self.result_eps > SINGLE:
             check_dense_program("smoothing" if self.smoothing else "half precision", n, m)
         request = self._request(arrays, samples, openmp)
@@ -94,10 +92,9 @@ class QuadraticPasses:
         return [gradients[name].astype(array.dtype, copy=False) for name, array in asked.items()]
 
     def _request(self, arrays: Arrays, samples: int, openmp: Named | None) -> Named:
+        form = f"{arrays[2].shape[-2]} {len(self.cones)} {self.smoothing}"
         return {
-            "key": str(
-                (program_size(arrays), arrays[2].shape[-2], self.smoothing, len(self.cones))
-            ),
+            "key": f"{arrays[1].shape[-1]} {arrays[3].shape[-1]} {form}",
             "data": {k: _batched(k, a) for k, a in zip(AXES, arrays, strict=False)},
             "samples": samples,
             "smoothing": self.smoothing,

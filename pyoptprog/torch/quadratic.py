@@ -72,10 +72,16 @@ def given_eps(value: Any, converted: Any) -> float:
 
 def _as_argument(name: str, value: Any) -> Tensor | StoredMatrix:
     """`as_tensor`, but a sparse `P` or `A` stays sparse."""
+    if isinstance(value, Tensor) and value.layout == torch.strided:
+        return as_tensor(name, value)
     if issparse(value) and isinstance(found := as_argument(name, value), StoredMatrix):
         return found.converted(lambda array: torch.from_numpy(array.copy()))
-    is_sparse = isinstance(value, Tensor) and value.layout != torch.strided
-    if not (is_sparse and batches.AXES[name] == 2 and value.ndim >= 2 and not value.dense_dim()):
+    if not (
+        isinstance(value, Tensor)
+        and batches.AXES[name] == 2
+        and value.ndim >= 2
+        and not value.dense_dim()
+    ):
         return as_tensor(name, value)
     # PyTorch cannot reverse the conversion of a batch of CSR matrices, but it keeps their order.
     is_csr = value.layout == torch.sparse_csr

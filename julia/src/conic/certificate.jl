@@ -96,7 +96,12 @@ function is_stationary(solver::ConicSolver, tolerance::Tolerance, scales)
     variables = eachindex(terms)
     foreach(j -> terms[j] += abs(program.q[j]) + curvature_terms(program, j, x), variables)
     all(j -> abs(residual[j]) <= share * terms[j], variables) && return true
-    scales === nothing && return false
+    if scales === nothing
+        # In balanced scales, the last bit of the largest term is negligible for every variable.
+        last_bit = eps() * max_norm(terms)
+        is_small(j::Int) = abs(residual[j]) <= share * terms[j] + last_bit
+        return all(is_small, variables) && is_balanced(program)
+    end
     # At a perfect fit the terms vanish too, and the gradient is left with the rounding of `x`.
     in_x = point_noise(x, scales)
     widened = [terms[j] + curvature_terms(program, j, in_x) / INHERITED_ERROR for j in variables]

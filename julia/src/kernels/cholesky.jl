@@ -10,7 +10,7 @@ function factor_cholesky!(H::Matrix{T}) where {T}
     for first in 1:PANEL:size(H, 2)
         checkpoint(length(H))
         diagonal = ntuple(c -> diagonal_size(H, first + c - 1), Val(PANEL))
-        first > 1 && add_outers!(H, H, Returns(-one(T)), first - 1, first)
+        first > 1 && add_outers!(H, H, Returns(-one(T)), 1:(first - 1), first)
         left = size(H, 2) - first + 1
         definite &= @nif 4 (k -> left == k) (k -> factor_panel!(H, first, diagonal, Val(k)))
     end

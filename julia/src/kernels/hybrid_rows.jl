@@ -182,7 +182,7 @@ function add_gram!(H::Matrix{Float64}, rows::HybridRows, D::Vector{Float64})
     weights = gather!(rows, D)
     for first in 1:PANEL:size(H, 2)
         checkpoint(length(transposed))
-        add_outers!(H, transposed, k -> @inbounds(weights[k]), size(transposed, 2), first)
+        add_outers!(H, transposed, k -> @inbounds(weights[k]), axes(transposed, 2), first)
     end
     return H
 end

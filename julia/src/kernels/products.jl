@@ -118,18 +118,18 @@ end
 const PANEL = 4
 
 """
-`H += Σₖ weight(k) Uₖ Uₖ'` over the first `count` columns of `U`, in the `PANEL` columns of `H` from
+`H += Σₖ weight(k) Uₖ Uₖ'` over the columns `terms` of `U`, in the `PANEL` columns of `H` from
 `first` on, and on and below the diagonal. Unlike `add_gram!` it never sums across a register.
 """
-@inline function add_outers!(H::Matrix{T}, U, weight::F, count::Int, first::Int) where {T, F}
+@inline function add_outers!(H::Matrix{T}, U, weight::F, terms, first::Int) where {T, F}
     W = width(T)
     left = size(H, 2) - first + 1
     top = (first - 1) ÷ W * W + 1
     while top <= size(H, 1)
         if top + 2W - 1 <= size(H, 1)
-            add_outer_tile!(H, U, weight, count, Lanes{2W}(top), first, left)
+            add_outer_tile!(H, U, weight, terms, Lanes{2W}(top), first, left)
         else
-            add_outer_tile!(H, U, weight, count, Lanes{W}(top), first, left)
+            add_outer_tile!(H, U, weight, terms, Lanes{W}(top), first, left)
         end
         top += 2W
     end
@@ -137,11 +137,12 @@ const PANEL = 4
 end
 
 "`add_outers!` in rows `i`. If only `left < 4` columns remain, the extra sums are discarded."
-@inline function add_outer_tile!(H::Matrix{T}, U, weight, count, i::Lanes, first, left) where {T}
+@inline function add_outer_tile!(H::Matrix{T}, U, weight, terms, i::Lanes, first, left) where {T}
     @nexprs 4 c -> total_c = zero(Vec{length(i), T})
-    @inbounds for k in 1:count
+    @nexprs 4 c -> row_c = first + min(c, left) - 1
+    @raw U @rolled for k in terms
         column = U[i, k] * weight(k)
-        @nexprs 4 c -> total_c = muladd(column, U[first + min(c, left) - 1, k], total_c)
+        @nexprs 4 c -> total_c = muladd(column, U[row_c, k], total_c)
     end
     @nexprs 4 c -> c <= left && (H[i, first + c - 1] += total_c)
     return nothing

@@ -71,6 +71,21 @@ function NormalFactor(P::SparseRows, rows::HybridRows)
     return NormalFactor(; core, separate, places, K = HybridRows(K), sources, links)
 end
 
+"Copy the core's part of `E` to `K`. Most rows have not changed, and need no refreshing."
+function copy_core!(factor::NormalFactor, E::HybridRows)
+    (; K, sources) = factor
+    from, to = E.G.values, K.G.values
+    @raw from to sources for i in axes(E.G, 2)
+        is_same = true
+        for k in @inbounds entries(K.G, i)
+            is_same &= to[k] === from[sources[k]]
+            to[k] = from[sources[k]]
+        end
+        is_same || refresh_row!(K, i)
+    end
+    return nothing
+end
+
 function factorise!(
     factor::NormalFactor,
     program::ConicProgram,
@@ -78,7 +93,7 @@ function factorise!(
     r::Vector,
     δ::Float64,
 )
-    (; separate, places, K, sources, links, weights, pivots, L, x) = factor
+    (; separate, places, K, links, weights, pivots, L, x) = factor
     P, m = program.P.G, length(r)
     fill!(L, 0)
     fill!(pivots, δ)
@@ -94,11 +109,7 @@ function factorise!(
         end
     end
     view(weights, 1:m) .= inv.(r .+ δ)
-    from, to = E.G.values, K.G.values
-    @raw from to for (k, source) in enumerate(sources)
-        to[k] = from[source]
-    end
-    K === E || foreach(i -> i <= m && refresh_row!(K, i), K.dense_rows)
+    K === E || copy_core!(factor, E)
     fill!(x, 0)
     # The links come variable by variable, and `x` sums each one's row of `H`.
     @inbounds for (k, (; row, variable, position)) in enumerate(links)

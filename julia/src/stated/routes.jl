@@ -23,11 +23,12 @@ end
 function check_sizes(data::QuadraticData, count::Int)
     n, m = size(data)
     fits(array::Array, shape::Tuple) = size(array) in ((shape..., 1), (shape..., count))
-    function fits(array::Array, coordinates::Coordinates, rows::Int)
+    function matrix_fits(array::Array, coordinates::Coordinates, rows::Int)
         is_dense(coordinates) && return fits(array, (n, rows))
         return fits(array, (1, size(coordinates, 2))) && fits(coordinates, (2, size(array, 2)))
     end
-    matrices_fit = fits(data.P, data.P_coordinates, n) && fits(data.A, data.A_coordinates, m)
+    matrices_fit = matrix_fits(data.P, data.P_coordinates, n) &&
+        matrix_fits(data.A, data.A_coordinates, m)
     vectors_fit = fits(data.q, (n,)) && fits(data.lower, (m,)) && fits(data.upper, (m,))
     cones_fit = length(data.cones) <= m && all(>(1), data.cones.second_order)
     n > 0 && matrices_fit && vectors_fit && cones_fit && return nothing
@@ -63,11 +64,16 @@ function choose_route!(prepared::PreparedQuadratic, data::QuadraticData, count::
     return must || !suits_active_sets(data, P, A)
 end
 
+"Of a dense matrix, this counts only the first sample's entries."
 function is_mostly_zeros(data::QuadraticData)
     n, m = size(data)
     function entry_count(array::Array{Float64, 3}, coordinates::Coordinates)
         is_dense(coordinates) || return size(coordinates, 2)
-        return count(!iszero, @view array[:, :, 1:min(end, 1)])
+        total = 0
+        @inbounds @simd for k in 1:min(size(array, 1) * size(array, 2), length(array))
+            total += array[k] != 0
+        end
+        return total
     end
     entries = entry_count(data.P, data.P_coordinates) + entry_count(data.A, data.A_coordinates)
     return entries <= SPARSE_SHARE * n * (n + m)

@@ -62,13 +62,13 @@ function load_sample!(solver::QuadraticSolver, data::QuadraticData, sample, erro
         known && again && last(size(from)) == 1 && return false
         return replace_with!(to, from, sample) || !known
     end
-    function is_new!(to::Matrix{Float64}, from::Array{Float64, 3}, coordinates::Coordinates)
+    function is_new_matrix!(to::Matrix{Float64}, from::Array{Float64, 3}, coordinates::Coordinates)
         is_dense(coordinates) && return is_new!(to, from)
         known && again && is_shared(from, coordinates) && return false
         return replace_with!(to, from, coordinates, sample, solver.unpacked) || !known
     end
-    new_P = is_new!(program.P, data.P, data.P_coordinates)
-    new_A = is_new!(program.A, data.A, data.A_coordinates)
+    new_P = is_new_matrix!(program.P, data.P, data.P_coordinates)
+    new_A = is_new_matrix!(program.A, data.A, data.A_coordinates)
     new_bounds = is_new!(program.lower, data.lower) | is_new!(program.upper, data.upper)
     is_new!(program.q, data.q)
     new_P && !is_finite(program.P) && return BAD_P
