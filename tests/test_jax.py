@@ -159,14 +159,15 @@ def test_a_changed_option_reaches_the_next_call_without_jit(x64):
         np.testing.assert_allclose(after, program.solve(params, X, **stopping).y, atol=1e-12)
 
 
-def test_sparse_arguments_are_made_dense_only_within_the_size_limit():
+def test_a_large_sparse_argument_is_never_made_dense():
     from jax.experimental.sparse import BCOO
 
     for convert in (sparse.csr_array, BCOO.from_scipy_sparse):
         small, large = (convert(sparse.eye_array(n)) for n in (2, 300_000))
         assert solve_qp(small, [-3, 0.5], small, -1, 1).tolist() == [1, -0.5]
-        with pytest.raises(ValueError, match="P has 300,000 variables, above the limit"):
-            solve_qp(large, np.ones(300_000), large, -1, 1)
+        assert (solve_qp(large, np.full(300_000, 2.0), large, -1, 1) == -1).all()
+        with pytest.raises(ValueError, match="q has shape .* above the limit"):
+            solve_qp(large, large, large, -1, 1)
 
 
 ON_TWO_DEVICES = """

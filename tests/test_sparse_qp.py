@@ -85,6 +85,11 @@ def test_samples_differ_in_their_verdicts_and_in_the_sides_that_they_have():
     assert found.ray[2].min() >= 0 and found.ray[2] @ q < 0
 
 
+def test_an_empty_batch_has_empty_results():
+    P, q, A, _, upper = chain(90, np.random.default_rng(0))
+    assert op.solve_qp(P, q[0], A, np.zeros((0, 89)), upper).y.shape == (0, 90)
+
+
 def test_bad_sparse_arguments_are_named():
     P, q, A, lower, upper = chain(90, np.random.default_rng(0))
     for curvature, constraints, message in [

@@ -137,9 +137,8 @@ class ReducedProblem:
             array = constant(np.asarray(start.ravel() if terms else start, float))
             for k, (places, sources, weights) in terms.items():
                 entries = flat[k] if k >= 0 else xp.log(flat[-1 - k])
-                added = framework.take(entries, constant(sources)) * constant(
-                    np.asarray(weights, float)
-                )
+                factors = constant(np.asarray(weights, float))
+                added = framework.take(entries, constant(sources)) * factors
                 if added.ndim > 1:
                     array = xp.broadcast_to(array, (*batch, start.size))
                 if added.shape[:-1] != array.shape[:-1]:

@@ -189,10 +189,16 @@ def test_a_new_process_compiles_nothing_of_optprog(fresh_python, script, threads
         op.ProgramRegressor(epochs=1, optimizer="line_search").fit(X, labels)
         LeastSquares().fit(X, labels).predict(X)
         Theory(steps=1).fit([("p", "a", "b"), ("p", "b", "c")])
-        for P, smoothing in [(np.eye(20), 0), (np.ones((20, 20)), 0), (np.eye(20), 0.1)]:
-            arrays = [P, np.ones((64, 20)), np.tri(20), -np.ones(20), np.ones(20)]
+        for P, A, smoothing, cones in [
+            (np.eye(20), np.tri(20), 0, ()),
+            (np.ones((20, 20)), np.tri(20), 0, ()),
+            (np.eye(20), np.tri(20), 0.1, ()),
+            (np.eye(20), np.tri(20), 0, (4, 1)),
+            (np.zeros((200, 200)), np.eye(200), 0, ()),
+        ]:
+            arrays = [P, np.ones((64, len(P))), A, -np.ones(len(P)), np.ones(len(P))]
             op.solve_qp(*arrays, smoothing=smoothing)
-            passes = QuadraticPasses(float(smoothing), (2.0**-52,) * 5, 2.0**-23, (64,))
+            passes = QuadraticPasses(float(smoothing), (2.0**-52,) * 5, 2.0**-23, (64,), cones)
             found = passes.forward(arrays)
             passes.backward([*arrays, found["state"]], found["y"], [True] * 5)
     """

@@ -107,7 +107,7 @@ function exercise_quadratic(is_sparse::Bool = false)
         return push!(arrays, "P_coordinates" => diagonal, "A_coordinates" => diagonal)
     end
     request = Named("key" => "$n", "data" => data(), "gradients" => data(), "dy" => ones(n, 1))
-    push!(request, "all" => true, "samples" => 1, "smoothing" => 0.0)
+    push!(request, "all" => true, "samples" => 1, "smoothing" => is_sparse ? 0.0 : 0.5)
     push!(request, "errors" => fill(eps(), 5), "narrow" => true)
     push!(request, "duals" => is_sparse, "sparse_part" => true)
     request["state"] = keep(Calls.solve_qp, request)["state"]

@@ -41,4 +41,4 @@ end
 const NO_CONES = ConeSizes(Int[], 0)
 
 "The number of constraints that the cones take."
-Base.length(cones::ConeSizes) = sum(cones.second_order) + 3 * cones.exponential
+row_count(cones::ConeSizes) = sum(cones.second_order) + 3 * cones.exponential

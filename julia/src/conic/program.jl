@@ -50,7 +50,7 @@ upper side. The last `cone_rows` constraints have their lower sides only.
 """
 function list_sides!(sides::Vector{Side}, lower::VecOrMat, upper::VecOrMat, cone_rows::Int)
     m = size(lower, 1)
-    samples = 1:max(size(lower, 2), size(upper, 2))
+    samples = 1:(size(lower, 2) == 1 ? size(upper, 2) : size(lower, 2))
     at(bounds::VecOrMat, i::Int, sample::Int) = @inbounds bounds[i, min(sample, end)]
     has_upper(i::Int, k::Int) = is_present(at(upper, i, k), 1.0) ||
         at(lower, i, k) >= at(upper, i, k)
@@ -69,7 +69,7 @@ end
 function ConicProgram(P::SparseRows, A::SparseRows, sides::Vector{Side}, sizes::ConeSizes)
     n, m = size(A, 1), length(sides)
     G = sparse_pattern(k -> row_indices(A, sides[k].index), m, n)
-    linear = m - length(sizes)
+    linear = m - row_count(sizes)
     stops = linear .+ cumsum(sizes.second_order)
     ranges = UnitRange{Int}[
         (stop - size + 1):stop

@@ -22,7 +22,10 @@ Base.@kwdef struct HybridRows
     dense::Matrix{Float64} = zeros(padded(Float64, length(dense_rows)), is_tall ? size(G, 1) : 0)
     transposed::Matrix{Float64} = zeros(padded(Float64, size(G, 1)), length(dense_rows))
     gathered::Vector{Float64} = zeros(size(dense, 1))
-    scratch::Vector{Float64} = zeros(isempty(dense_rows) ? 0 : size(transposed, 1))
+    point::Vector{Float64} = zeros(
+        isempty(dense_rows) ? 0 : size(transposed, 1),
+    )                                   # padded with zeros
+    sums::Vector{Float64} = zero(point) # whose padding may hold anything
 end
 
 function HybridRows(G::SparseRows{Float64})
@@ -98,11 +101,7 @@ function multiply_rows!(out::Vector{Float64}, rows::HybridRows, y::Vector{Float6
     if rows.is_tall
         product!(gathered, rows.dense, y)
     elseif !isempty(gathered)
-        add_transposed!(
-            fill!(gathered, 0),
-            rows.transposed,
-            copy_start!(rows.scratch, y, size(G, 1)),
-        )
+        add_transposed!(fill!(gathered, 0), rows.transposed, copy_start!(rows.point, y, size(G, 1)))
     end
     @inbounds for (place, i) in enumerate(rows.dense_rows)
         out[i] = gathered[place]
@@ -150,7 +149,7 @@ function add_rows!(x::Vector{Float64}, rows::HybridRows, w::Vector{Float64})
     end
     isempty(rows.dense_rows) && return x
     rows.is_tall && return add_transposed!(x, rows.dense, gather!(rows, w))
-    sums = copy_start!(rows.scratch, x, size(rows.G, 1))
+    sums = copy_start!(rows.sums, x, size(rows.G, 1))
     return copy_start!(x, affine!(sums, sums, rows.transposed, gather!(rows, w)), size(rows.G, 1))
 end
 

@@ -30,7 +30,7 @@ function check_sizes(data::QuadraticData, count::Int)
     matrices_fit = matrix_fits(data.P, data.P_coordinates, n) &&
         matrix_fits(data.A, data.A_coordinates, m)
     vectors_fit = fits(data.q, (n,)) && fits(data.lower, (m,)) && fits(data.upper, (m,))
-    cones_fit = length(data.cones) <= m && all(>(1), data.cones.second_order)
+    cones_fit = row_count(data.cones) <= m && all(>(1), data.cones.second_order)
     n > 0 && matrices_fit && vectors_fit && cones_fit && return nothing
     throw(DimensionMismatch(
         "the arrays do not fit $n variables, $m constraints and $count samples",
@@ -51,7 +51,7 @@ const ACTIVE_SET_VARIABLES = (shared = 128, simple = 400)
 function choose_route!(prepared::PreparedQuadratic, data::QuadraticData, count::Int, duals::Bool)
     check_sizes(data, count)
     n, m = size(data)
-    must = duals || length(data.cones) > 0
+    must = duals || row_count(data.cones) > 0
     if prepared.smoothing > 0
         must &&
             throw(ArgumentError("smoothing is only for linear constraints, without their duals"))
@@ -118,7 +118,7 @@ function conic_batch(
 )
     solvers, cones = prepared.conic_solvers, data.cones
     n, m = size(data)
-    sides = list_sides!(Side[], data.lower, data.upper, length(cones))
+    sides = list_sides!(Side[], data.lower, data.upper, row_count(cones))
     has_same_cones = cones.second_order == prepared.cones.second_order &&
         cones.exponential == prepared.cones.exponential
     has_same_cones && sides == prepared.sides && prepared.next_keys == prepared.keys ||
