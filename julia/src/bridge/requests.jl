@@ -97,17 +97,27 @@ function keep_kernels(subject::Type, kernels::Vector{Symbol})
     return nothing
 end
 
-"With `is_sparse`, the program has as many variables as the sparse factorization needs."
 function exercise_quadratic(is_sparse::Bool = false)
-    n = is_sparse ? 2 * OptProg.FEW_VARIABLES : 1
+    exercise_quadratic(1, 0.0, is_sparse)
+    # These reach the sparse factorization, and the barrier.
+    is_sparse && return exercise_quadratic(2 * OptProg.FEW_VARIABLES, 0.0, true)
+    return exercise_quadratic(1, 0.5, false)
+end
+
+function exercise_quadratic(n::Int, smoothing::Float64, is_sparse::Bool)
     function data()
         arrays = Named("P" => ones(1, n, 1), "A" => ones(1, n, 1))
         push!(arrays, "q" => ones(n, 1), "lower" => zeros(n, 1), "upper" => ones(n, 1))
         diagonal = Int32[k - 1 for _ in 1:2, k in 1:n, _ in 1:1]
         return push!(arrays, "P_coordinates" => diagonal, "A_coordinates" => diagonal)
     end
-    request = Named("key" => "$n", "data" => data(), "gradients" => data(), "dy" => ones(n, 1))
-    push!(request, "all" => true, "samples" => 1, "smoothing" => is_sparse ? 0.0 : 0.5)
+    request = Named(
+        "key" => "$n $smoothing",
+        "data" => data(),
+        "gradients" => data(),
+        "dy" => ones(n, 1),
+    )
+    push!(request, "all" => true, "samples" => 1, "smoothing" => smoothing)
     push!(request, "errors" => fill(eps(), 5), "narrow" => true)
     push!(request, "duals" => is_sparse, "sparse_part" => true)
     request["state"] = keep(Calls.solve_qp, request)["state"]
