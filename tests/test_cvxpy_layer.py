@@ -191,6 +191,14 @@ def test_a_cone_holds_in_float32():
     assert found.double()[:, :2].sum(1).max() <= 0.3
 
 
+def test_bounds_hold_in_float32_beside_a_cone():
+    y, scores = cp.Variable(12), cp.Parameter(12)
+    root = np.random.default_rng(0).normal(0, 0.1, (12, 12))
+    rules = [cp.norm(root @ y) <= 0.15, cp.sum(y) == 1, y >= 0]
+    layer = CvxpyLayer(cp.Problem(cp.Maximize(scores @ y), rules), [scores], [y])
+    assert layer(torch.randn(50, 12, generator=torch.manual_seed(0)))[0].min() == 0
+
+
 def test_gradients_are_finite_where_a_cone_has_none():
     """The projections of the tip itself, and of the edges of the cone and of its polar."""
     y, point = cp.Variable(3), cp.Parameter(3)

@@ -14,6 +14,7 @@ function round_solution!(solver::ConicSolver)
     solution, bounds = x .* program.point_size, program.h .* program.point_size
     for attempt in 1:MOST_TIGHTENINGS
         stated_bounds = bounds ./ program.point_size
+        meet_simple_bounds!(solver)
         round_within_bounds!(solver, stated_bounds)
         tighten!(solver, stated_bounds, attempt > 2) || return true
         start = copy_scaled!(solver.method.best, polisher.point, 1.0)
