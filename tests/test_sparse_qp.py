@@ -85,6 +85,33 @@ def test_samples_differ_in_their_verdicts_and_in_the_sides_that_they_have():
     assert found.ray[2].min() >= 0 and found.ray[2] @ q < 0
 
 
+def on_the_sparse_route(q, A, lower, upper, rows, columns):
+    """A linear program in other units, beside many variables that are fixed at zero."""
+    A = sparse.block_diag([np.multiply(A, np.outer(rows, columns)), sparse.eye_array(300)])
+    vectors = np.multiply(q, columns), np.multiply(lower, rows), np.multiply(upper, rows)
+    q, lower, upper = (np.r_[vector, np.zeros(300)] for vector in vectors)
+    return op.solve_qp(sparse.coo_array((len(q), len(q))), q, A, lower, upper)
+
+
+def test_multipliers_that_cancel_do_not_pass_a_far_point_for_a_solution():
+    A = [[1, 0, -2, 0], [-1, 2, 1, 2], [1, 0, -2, 0], [0, 1, 0, 0], [1, -1, 1, 1], [1, 0, 0, 0]]
+    bounds = [-np.inf, -np.inf, -4, -np.inf, -3, -np.inf], [2, 3, np.inf, 2, -2, -1]
+    rows = [24996.135, 7216.3969, 2725602.1, 0.29750395, 0.88182562, 481172030]
+    columns = [5.6329903e-9, 1.0807906e-8, 5.5048508e-4, 7.1032489e-6]
+    with pytest.warns(UserWarning, match="unbounded"):
+        found = on_the_sparse_route([1, -1, 2, 1], A, *bounds, rows, columns)
+    assert found.status == op.Status.UNBOUNDED
+
+
+@pytest.mark.parametrize("bounds", [(2, np.inf), (2, 3), (2, 2), (-3, -2), (-2, -2)])
+def test_a_row_of_zeros_is_its_own_proof(bounds):
+    lower, upper = [-8, -np.inf, bounds[0]], [-6, 10, bounds[1]]
+    A, units = [[-2, 2], [2, 0], [0, 0]], ([8e-3, 1e-2, 2e7], [1e-8, 0.4])
+    with pytest.warns(UserWarning, match="infeasible"):
+        weights = on_the_sparse_route([0, 0], A, lower, upper, *units).multipliers
+    assert np.flatnonzero(weights).tolist() == [2] and weights[2] * bounds[0] < 0
+
+
 def test_an_empty_batch_has_empty_results():
     P, q, A, _, upper = chain(90, np.random.default_rng(0))
     assert op.solve_qp(P, q[0], A, np.zeros((0, 89)), upper).y.shape == (0, 90)

@@ -74,6 +74,15 @@ end
     end
 end
 
+@testset "only a linear program of many variables takes interior-point steps" begin
+    for n in (4, 20)
+        costs = Float64.(n:-1:1)
+        batch = OptProg.quadratic_batch(zeros(n, n), costs, [ones(1, n); I(n)], [1; zeros(n)], 1, 0)
+        @test OptProg.solve(batch).y[:] ≈ (costs .== 1)
+        @test (first(batch.solvers).method !== nothing) == (n == 20)
+    end
+end
+
 @testset "bounds are judged in the type that they have" begin
     A, totals = [1 1 0 0; 0 0 1 1; 1 0 1 0; 0 1 0 1; I(4)], Float32[0.1, 0.9, 0.4, 0.6]
     lower, upper = [totals; zeros(Float32, 4)], [totals; fill(Inf32, 4)]

@@ -25,15 +25,9 @@ function on_batch(action::F, request::Named) where {F}
     errors = RelativeErrors(ntuple(k -> relative[k], fieldcount(RelativeErrors))...)
     renew(@nospecialize(kept)) = kept === nothing ? PreparedQuadratic(; smoothing) : kept
     return with_kept(renew, request["key"]::String) do prepared
-        is_conic = OptProg.choose_route!(
-            prepared::PreparedQuadratic,
-            data,
-            count,
-            request["duals"]::Bool,
-        )
-        is_conic && !(request["sparse_part"]::Bool) && return nothing
-        route = is_conic ? OptProg.conic_batch : OptProg.dense_batch
-        batch = invokelatest(route, prepared, data, count, errors, narrow)
+        keys = OptProg.conic_keys(prepared::PreparedQuadratic, data, count, request["duals"]::Bool)
+        keys === nothing || request["sparse_part"]::Bool || return nothing
+        batch = invokelatest(OptProg.routed_batch, prepared, keys, data, count, errors, narrow)
         on_threads(() -> invokelatest(action, batch), request)
     end
 end

@@ -3,7 +3,7 @@
 
 function Scales(solver::ConicSolver)
     program = solver.program
-    linear, G = linear_cones(program), program.G.G
+    G = program.G.G
     labels = connected_components(program)
     is_forced = zeros(Bool, length(labels))
     sizes = own_sizes!(solver) ./ program.column_scales ./ program.point_size
@@ -12,7 +12,7 @@ function Scales(solver::ConicSolver)
     shortfall = 1.0
     for (k, edge) in enumerate(program.h)
         label = component_of(G, k, labels)
-        forces = k in eachindex(linear) && linear.is_inequality[k] ? edge < 0 : edge != 0
+        forces = is_inequality(program, k) ? edge < 0 : edge != 0
         label > 0 && forces || continue
         is_forced[label] = true
         shortfall = max(shortfall, abs(edge) / reach[k] / 1024)
@@ -85,16 +85,26 @@ function scaled_bound_error(solver::ConicSolver, k::Int)
     return error * abs(bound_scale(program, k))
 end
 
-"Whether the polisher's dual residual is negligible."
-function is_stationary(solver::ConicSolver, tolerance::Tolerance, scales)
+"Whether the polisher's dual residual is negligible. It may keep the share `slope` of its terms."
+function is_stationary(solver::ConicSolver, tolerance::Tolerance, slope::Float64, scales)
     (; program, polisher) = solver
     (; x, z) = polisher.point
-    # Along a flat direction, the rounding of the caller's numbers leaves a slope that nothing cancels.
-    slope = max(solver.errors.P, solver.errors.q)
     share = tolerance.share + slope
     residual, terms = polisher.dual_residual, force_terms!(solver.dual_terms, program, z)
     variables = eachindex(terms)
-    foreach(j -> terms[j] += abs(program.q[j]) + curvature_terms(program, j, x), variables)
+    costs = map!(
+        j -> abs(program.q[j]) + curvature_terms(program, j, x),
+        program.column_scratch,
+        variables,
+    )
+    # Constraints that oppose each other can have vast multipliers, under which any point would pass.
+    if max_norm(terms) > MOST_FORCE * max_norm(costs)
+        scales === nothing && return false
+        most = MOST_FORCE * max_norm(costs .* scales.sizes) ./ scales.sizes
+        all(eps() .* terms .<= share .* most) || return false
+        terms .= min.(terms, most)
+    end
+    terms .+= costs
     all(j -> abs(residual[j]) <= share * terms[j], variables) && return true
     if scales === nothing
         # In balanced scales, the last bit of the largest term is negligible for every variable.
@@ -102,11 +112,7 @@ function is_stationary(solver::ConicSolver, tolerance::Tolerance, scales)
         is_small(j::Int) = abs(residual[j]) <= share * terms[j] + last_bit
         return all(is_small, variables) && is_balanced(program)
     end
-    # At a perfect fit the terms vanish too, and the gradient is left with the rounding of `x`.
-    in_x = point_noise(x, scales)
-    widened = [terms[j] + curvature_terms(program, j, in_x) / INHERITED_ERROR for j in variables]
-    noise = tolerance.noise .* gradient_noise(widened, scales)
-    noise .+= slope / INHERITED_ERROR .* gradient_noise(terms, scales)
+    noise = stationarity_noise(program, x, terms, scales, slope, tolerance.noise)
     return all(j -> abs(residual[j]) <= share * terms[j] + noise[j], variables)
 end
 
@@ -119,9 +125,12 @@ function is_optimal(solver::ConicSolver, tolerance::Tolerance)
     measure!(polisher) <= 10 * share || return false
     balance_simple_bounds!(solver)
     has_small_gap(solver, share) || return false
-    return holds(solver) do scales
-        is_feasible(solver, tolerance, scales) && is_stationary(solver, tolerance, scales)
-    end
+    holds(scales -> is_feasible(solver, tolerance, scales), solver) || return false
+    holds(scales -> is_stationary(solver, tolerance, 0.0, scales), solver) && return true
+    # Along a flat direction, the rounding of the caller's numbers leaves a slope that nothing cancels.
+    may_be_flat = tolerance == UNPOLISHED || was_singular(polisher)
+    slope = max(errors.P, errors.q)
+    return may_be_flat && holds(scales -> is_stationary(solver, tolerance, slope, scales), solver)
 end
 
 "Call `f(k, j, coefficient)` for each side `k` that bounds the single variable `j`."
@@ -147,10 +156,9 @@ end
 "Let the multiplier of each active simple bound cancel what it can of its variable's residual."
 function balance_simple_bounds!(solver::ConicSolver)
     (; s, z), residual = solver.polisher.point, solver.polisher.dual_residual
-    is_inequality = linear_cones(solver.program).is_inequality
     return each_simple_bound(solver) do k, j, coefficient
         s[k] == 0 || return nothing
-        change = max(-residual[j] / coefficient, is_inequality[k] ? -z[k] : -Inf)
+        change = max(-residual[j] / coefficient, is_inequality(solver.program, k) ? -z[k] : -Inf)
         z[k] += change
         residual[j] += change * coefficient
     end

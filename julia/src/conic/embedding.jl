@@ -97,6 +97,15 @@ function keep_in_scale!(method::Embedding)
     return measure!(method)
 end
 
+"The largest entry of a primal `residual`, beside the point's `size` and the slack in `s`."
+@inline function relative_residual(residual::Vector{Float64}, s::Vector{Float64}, size::Float64)
+    largest = 0.0
+    @inbounds @fastmath for k in eachindex(s)
+        largest = max(largest, abs(residual[k]) / (size + abs(s[k])))
+    end
+    return largest
+end
+
 "Set the residuals and the errors at the present point."
 function measure!(method::Embedding)
     (; program, curved, dual_residual, primal_residual, τ, κ) = method
@@ -121,10 +130,7 @@ function measure!(method::Embedding)
     forces = max(max_norm(dual_residual), max_norm(curved), τ * max_norm(q))
     dual_residual .+= curved .+ τ .* q
     size = τ * SMALLEST_SIZE + max_norm(x)
-    primal_error = 0.0
-    @inbounds @fastmath for k in eachindex(s)
-        primal_error = max(primal_error, abs(primal_residual[k]) / (size + abs(s[k])))
-    end
+    primal_error = relative_residual(primal_residual, s, size)
     dual_error = max_norm(dual_residual) / (τ * SMALLEST_SIZE + forces)
     objective = τ * SMALLEST_SIZE^2 + abs(cost) + abs(bound_cost) + bending
     gap = max(inner(s, z) / τ, κ) / objective
@@ -138,17 +144,20 @@ function measure!(method::Embedding)
     return method
 end
 
+"Whether steps lag, as they do if singular equations have no solution."
+is_lagging(method::Embedding) = method.lagging >= LAGGING_STEPS.first
+
 """
 Step until one of the errors is at most `target`, and say which: `CONVERGED`, `INFEASIBLE` or
-`UNBOUNDED`. `DEGENERATE` means that steps are `lagging`, as they do if singular equations have no
-solution. Any other status means that the method can go no further.
+`UNBOUNDED`. Any other status means that the method can go no further. It pauses with `nothing` if it
+`is_lagging`.
 """
 function advance!(method::Embedding, target::Float64, refutation_target::Float64 = target)
     while true
         method.solution_error <= target && return CONVERGED
         method.proof_error <= refutation_target && return INFEASIBLE
         method.ray_error <= refutation_target && return UNBOUNDED
-        method.lagging < LAGGING_STEPS.first || return DEGENERATE
+        is_lagging(method) && return nothing
         method.iterations < MOST_INTERIOR_STEPS || return MAX_ITER
         patience = MOST_IDLE_INTERIOR_STEPS[method.least_error < 1.0e-7 ? :late : :early]
         method.idle < patience && step!(method) || return STALLED

@@ -40,10 +40,7 @@ function measure!(polisher::Polisher)
     add_rows!(dual_residual .= curved .+ τ .* program.q, program.G, z)
     slacks!(primal_residual, program, x, τ) .-= s
     size = max(max_norm(x), SMALLEST_SIZE^2, 1 - τ)
-    primal_error = 0.0
-    @inbounds @fastmath for k in eachindex(s)
-        primal_error = max(primal_error, abs(primal_residual[k]) / (size + abs(s[k])))
-    end
+    primal_error = relative_residual(primal_residual, s, size)
     forces = max(
         program.curvature * program.largest_curvature * size,
         max_norm(program.q),

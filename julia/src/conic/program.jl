@@ -92,6 +92,12 @@ end
 
 linear_cones(program::ConicProgram) = first(program.cones)
 
+"Whether side `k` is a linear inequality that the sample has."
+function is_inequality(program::ConicProgram, k::Int)
+    linear = linear_cones(program)
+    return k in eachindex(linear) && linear.is_inequality[k]
+end
+
 "Without an objective any feasible point is a solution, with multipliers of zero."
 function has_objective(program::ConicProgram)
     return program.curvature * program.largest_curvature > 0 || !iszero(program.q)

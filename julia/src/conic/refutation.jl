@@ -82,9 +82,7 @@ function proves_ray(solver::ConicSolver)
     terms = value_terms!(solver.primal_terms, program, allowed)
     linear = linear_cones(program)
     for k in eachindex(s)
-        miss = k in eachindex(linear) && linear.is_inequality[k] ?
-            -residual[k] :
-            abs(residual[k] - s[k])
+        miss = is_inequality(program, k) ? -residual[k] : abs(residual[k] - s[k])
         miss <= terms[k] || terms[k] == 0 && k in eachindex(linear) || return false
     end
     curved = multiply_curvature!(polisher.curved, program, x)

@@ -73,7 +73,7 @@ function adjoint!(job::QuadraticReversal, solver::ConicSolver, sample::Int)
     slacks!(v, program, point.x, 1.0)
     linear = linear_cones(program)
     for (k, z) in enumerate(point.z)
-        is_inactive = k in eachindex(linear) && linear.is_inequality[k] && z <= 0
+        is_inactive = is_inequality(program, k) && z <= 0
         v[k] = is_inactive ? 1.0 : v[k] - z
     end
     guess_ratios!(last(program.cones), slacks!(Δs, program, point.x, 1.0))

@@ -124,11 +124,10 @@ carry it as far as the curvature or a typical bound allows.
 """
 function likely_size(program::ConicProgram)
     (; q, h) = program
-    linear = linear_cones(program)
     forced = exponents = 0.0
     count = 0
     for (k, edge) in enumerate(h)
-        if edge > 0 && k in eachindex(linear) && linear.is_inequality[k]
+        if edge > 0 && is_inequality(program, k)
             exponents += exponent(power_of_two(edge))
             count += 1
         else

@@ -10,7 +10,8 @@ function solve_sample!(solver::ConicSolver)
     solver.method.conflict = 0
     has_crossed_bounds!(solver) && return INFEASIBLE
     status = solve_scaled!(solver)
-    is_certified(status) && !has_visible_residual(solver, status) && return status
+    is_sound = is_certified(status) && !has_visible_residual(solver, status)
+    is_sound && !wants_polishing(solver, status) && return status
 
     first_sizes = copy(solver.sizes)
     other_sizes = first_sizes == own_sizes!(solver) ? solver.ones : solver.own_sizes
@@ -19,7 +20,8 @@ function solve_sample!(solver::ConicSolver)
         # Scales that are far from the variables' own can let a vast point pass for a solution.
         distance = maximum(relative_sizes(solver.polisher.point.x, Scales(solver)))
         may_be_vast = other_sizes === solver.ones && is_converged(second) && !is_converged(status)
-        is_certified(second) && !(may_be_vast && distance > HOPELESS_DISTANCE) && return second
+        is_better = is_sound ? is_converged(second) && solver.is_polished : is_certified(second)
+        is_better && !(may_be_vast && distance > HOPELESS_DISTANCE) && return second
     end
     use_sizes!(solver, first_sizes)
     if !is_certified(status)
@@ -38,21 +40,41 @@ function has_visible_residual(solver::ConicSolver, status::Status)
     return in_units(solver.polisher.dual_residual) > UNPOLISHED_ERROR * in_units(solver.dual_terms)
 end
 
+"Up to this many variables and sides, an exact result is worth solving twice more."
+const MOST_REPOLISHED = 2000
+
+"Whether a small program without cones has only an interior point, whose multipliers are inexact."
+function wants_polishing(solver::ConicSolver, status::Status)
+    program = solver.program
+    is_small = length(program.q) + length(program.h) <= MOST_REPOLISHED
+    return is_converged(status) && !solver.is_polished && is_linear(program) && is_small
+end
+
 is_certified(status::Status) = is_converged(status) || status in (INFEASIBLE, UNBOUNDED)
 
 "Whether one constraint's own bounds leave it no value. Its multiplier is then the proof."
 function has_crossed_bounds!(solver::ConicSolver)
-    (; program, stated, errors) = solver
-    for k in eachindex(linear_cones(program))
-        i = program.sides[k].index
-        lower, upper = stated.lower[i], stated.upper[i]
-        lower < upper && continue
-        allowed = bound_error(lower, errors.lower) + bound_error(upper, errors.upper)
-        lower - upper <= allowed && continue
-        fill!(solver.polisher.point.z, 0)[k] = 1
+    for k in eachindex(linear_cones(solver.program))
+        weight = crossing_weight(solver, solver.program.sides[k])
+        weight == 0 && continue
+        fill!(solver.polisher.point.z, 0)[k] = weight
         return true
     end
     return false
+end
+
+"The multiplier with which `side` alone proves that there is no point, or else zero."
+function crossing_weight(solver::ConicSolver, side::Side)
+    (; stated, errors) = solver
+    lower, upper = stated.lower[side.index], stated.upper[side.index]
+    lower <= 0 <= upper && return 0.0
+    lower_error, upper_error = bound_error(lower, errors.lower), bound_error(upper, errors.upper)
+    lower - upper <= lower_error + upper_error || return 1.0
+    # A row of zeros has the value zero. An equality has only its upper side.
+    iszero(view(stated.A.values, entries(stated.A, side.index))) || return 0.0
+    side.sign > 0 && upper < -upper_error && return 1.0
+    lower > lower_error && (side.sign < 0 || lower >= upper) && return -side.sign
+    return 0.0
 end
 
 function solve_scaled!(solver::ConicSolver)
@@ -72,6 +94,7 @@ function follow_path!(solver::ConicSolver)
     (; method, polisher) = solver
     start!(method)
     polisher.iterations = 0
+    solver.is_polished = false
     status = next_verdict!(solver)
     solver.iterations += method.iterations + polisher.iterations
     return status
@@ -91,6 +114,7 @@ function next_verdict!(solver::ConicSolver)
         if status == CONVERGED || is_last && has_better_point
             polished_error = method.best_error
             if polish!(polisher, method.best, method.δ) && is_optimal(solver, POLISHED)
+                solver.is_polished = true
                 return is_degenerate(solver) ? DEGENERATE : CONVERGED
             end
             target = max(POLISH_INTERVAL * polished_error, LAST_POLISH)
@@ -101,7 +125,7 @@ function next_verdict!(solver::ConicSolver)
             verdict == STALLED || return verdict
             refutation_target = max(POLISH_INTERVAL * refutation_error, LAST_POLISH)
         end
-        if status == DEGENERATE || is_last
+        if status === nothing || is_last
             verdict = refute_by_null_space!(solver)
             verdict == STALLED || return verdict
             method.lagging = -LAGGING_STEPS.later

@@ -23,6 +23,7 @@ Base.@kwdef mutable struct ConicSolver
     iterations::Int = 0
     loaded::Bool = false # whether the last sample was loaded without a fault
     is_scaled::Bool = false
+    is_polished::Bool = false
     has_own_sizes::Bool = false
 end
 

@@ -65,6 +65,8 @@ const AIMED_ERROR = 2.0e-13
 const ACCEPTED_ERROR = 1.0e-9
 "A number that was computed from larger ones inherits this share of them as its error."
 const INHERITED_ERROR = 128 * eps()
+"Multipliers count among the terms of a gradient up to this many times the objective's own."
+const MOST_FORCE = 100.0
 "A ray that meets a constraint at a smaller angle than this runs along it."
 const PARALLEL = 1.0e-10
 "Rounding a solution to Float32 may move it into its region by this share of its length."

@@ -59,7 +59,7 @@ function gradient_scale(candidate::Candidate)
     least = LEAST_SHARE * objective.size
     curved = sqrt(objective.size) * sqrt(sum_lanes(j -> max(diagonal[j], least) * y[j] * y[j], y))
     size = padded_length(objective.q) + curved
-    return size + min(magnitude(candidate.λ), 100 * size)
+    return size + min(magnitude(candidate.λ), MOST_FORCE * size)
 end
 
 "How much of the objective's slope along `direction` may come of rounding the caller's numbers."

@@ -79,6 +79,21 @@ function gradient_noise(terms::Vector{Float64}, scales::Scales)
     return noise_levels(Returns(false), magnitudes, labels, maximum(magnitudes)) ./ sizes
 end
 
+"""
+What may be left of each entry of the gradient of an `objective`, whose entries have the given `terms`
+at `y`: `factor` times the solver's rounding, and the share `slope` of the component's largest terms.
+"""
+function stationarity_noise(objective, y, terms, scales::Scales, slope::Float64, factor::Float64)
+    # At a perfect fit the terms vanish too, and the gradient is left with the rounding of `y`.
+    in_y = point_noise(y, scales)
+    widened = [
+        terms[j] + curvature_terms(objective, j, in_y) / INHERITED_ERROR
+        for j in eachindex(in_y)
+    ]
+    noise = factor .* gradient_noise(widened, scales)
+    return noise .+= slope / INHERITED_ERROR .* gradient_noise(terms, scales)
+end
+
 "The rounding in the value of constraint `i`, from the `noise` in each variable."
 value_noise(region::Region, i::Int, noise::Vector{Float64}) = row_size(region.G, i, noise)
 value_noise(::Region, ::Int, ::Nothing) = 0.0
@@ -135,11 +150,7 @@ function is_stationary(candidate::Candidate, multiplier_terms::Vector{Float64}, 
     slope = candidate.flat ? max(errors.P, errors.q) : 0.0
     share = ACCEPTED_ERROR + slope
     scales === nothing && return all(j -> abs(residual[j]) <= share * terms[j], variables)
-    # At a perfect fit the terms vanish too, and the gradient is left with the rounding of `y`.
-    in_y = point_noise(y, scales)
-    widened = [terms[j] + curvature_terms(objective, j, in_y) / INHERITED_ERROR for j in variables]
-    noise = gradient_noise(widened, scales)
-    noise .+= slope / INHERITED_ERROR .* gradient_noise(terms, scales)
+    noise = stationarity_noise(objective, y, terms, scales, slope, 1.0)
     return all(j -> abs(residual[j]) <= share * terms[j] + noise[j], variables)
 end
 

@@ -1,6 +1,10 @@
 # The method for any small or dense convex program, linear ones included. The interior-point method
 # suggests which constraints are active, and the minimiser under those is then found exactly, in
 # their null space. Where the suggestion is not quite right, primal active-set steps finish the work.
+# With few variables those steps are first tried alone.
+
+"Up to this many variables, active-set steps alone are quicker than the interior-point method."
+const FEW_FOR_EXCHANGES = 16
 
 """
     solve_by_crossover!(solver) -> Status
@@ -10,13 +14,18 @@ proof in `candidate.λ`, and `UNBOUNDED` its ray in `candidate.step`.
 """
 function solve_by_crossover!(solver::QuadraticSolver)
     candidate = solver.candidate
-    (; projector, centre) = solver.constrained
+    projector = solver.constrained.projector
     y = fill!(clear_active!(candidate).y, 0)
     status = find_centre!(solver)
     if status != CONVERGED
         status == INFEASIBLE && store_proof!(candidate.λ, projector)
         y[1] = NaN
         return status
+    end
+    if variables(candidate.region) <= FEW_FOR_EXCHANGES
+        status = exchange_from_centre!(solver, 4 * variables(candidate.region))
+        status == CONVERGED && return status
+        clear_active!(candidate)
     end
     method = start_interior_point!(solver)
     target = has_objective(method.program) ? FIRST_POLISH.linear : 0.0
@@ -33,10 +42,15 @@ function solve_by_crossover!(solver::QuadraticSolver)
     candidate.degenerate |= count(!iszero, candidate.sides) > length(solver.space.active)
     status == CONVERGED && return status
     # A ray, or a program that defeats the interior-point method, is followed from the centre.
-    copyto!(clear_active!(candidate).y, centre.y)
+    return exchange_from_centre!(solver, 20 + 10 * (length(y) + length(candidate.λ)))
+end
+
+function exchange_from_centre!(solver::QuadraticSolver, rounds::Int)
+    candidate = solver.candidate
+    copyto!(clear_active!(candidate).y, solver.constrained.centre.y)
     candidate.largest_norm = 0
     set_active!(solver.space, candidate.equalities)
-    return exchange_constraints!(solver, 20 + 10 * (length(y) + length(candidate.λ)))
+    return exchange_constraints!(solver, rounds)
 end
 
 "Load the scaled sample, with any bounds that were relaxed, into the solver's `Embedding`."

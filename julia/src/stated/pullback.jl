@@ -21,7 +21,7 @@ function pullback!(gradients::QuadraticData, batch::QuadraticBatch, state::Matri
         throw(DimensionMismatch("the solution does not belong to these programs"))
     size(dY, 2) == batch.count && size(dY, 1) in (n, n + m) ||
         throw(DimensionMismatch("dY must have the shape of y"))
-    names = fieldnames(RelativeErrors)
+    names = ("P", "q", "A", "lower", "upper")
     foreach(names, arrays(gradients), arrays(batch.data)) do name, gradient, array
         isempty(gradient) ||
             size(gradient) == size(array) ||

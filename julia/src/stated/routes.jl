@@ -7,7 +7,7 @@ const MAX_FACTOR_ENTRIES = default("quadratic", "max_factor_entries")::Int
 """
 The threads' solvers for one form of request. No result depends on their past. The dense ones have
 room for the entries of `A` in `pattern`, and the conic ones for those of `P` and `A` that have the
-`keys`, and for the `sides`. `next_keys` are those of the batch whose route was chosen last.
+`keys`, and for the `sides`.
 """
 Base.@kwdef mutable struct PreparedQuadratic
     const smoothing::Float64
@@ -15,7 +15,6 @@ Base.@kwdef mutable struct PreparedQuadratic
     pattern::Matrix{Bool} = zeros(Bool, 0, 0)
     const conic_solvers::Vector{ConicSolver} = []
     keys::NTuple{2, Vector{Int}} = (Int[], Int[])
-    next_keys::NTuple{2, Vector{Int}} = keys
     sides::Vector{Side} = []
     cones::ConeSizes = NO_CONES
 end
@@ -47,21 +46,23 @@ if the samples share their matrices, or if `P` is diagonal and nearly all constr
 """
 const ACTIVE_SET_VARIABLES = (shared = 128, simple = 400)
 
-"Check the batch, and return whether it takes the conic route. Only that differentiates `duals`."
-function choose_route!(prepared::PreparedQuadratic, data::QuadraticData, count::Int, duals::Bool)
+"""
+Check the batch. If it takes the conic route, which alone differentiates `duals`, return the keys of
+the entries of `P` and `A`. For the dense route return `nothing`.
+"""
+function conic_keys(prepared::PreparedQuadratic, data::QuadraticData, count::Int, duals::Bool)
     check_sizes(data, count)
     n, m = size(data)
     must = duals || row_count(data.cones) > 0
     if prepared.smoothing > 0
         must &&
             throw(ArgumentError("smoothing is only for linear constraints, without their duals"))
-        return false
+        return nothing
     end
     must |= n > MAX_DENSE_VARIABLES
-    must || n > FEW_VARIABLES && is_mostly_zeros(data) || return false
+    must || n > FEW_VARIABLES && is_mostly_zeros(data) || return nothing
     P, A = keys_of(data.P, data.P_coordinates, n, n), keys_of(data.A, data.A_coordinates, m, n)
-    prepared.next_keys = P, A
-    return must || !suits_active_sets(data, P, A)
+    return must || !suits_active_sets(data, P, A) ? (P, A) : nothing
 end
 
 "Of a dense matrix, this counts only the first sample's entries."
@@ -90,8 +91,10 @@ function suits_active_sets(data::QuadraticData, P::Vector{Int}, A::Vector{Int})
     return shared && n <= ACTIVE_SET_VARIABLES.shared
 end
 
-function dense_batch(
+"The batch on the route that `conic_keys` chose."
+function routed_batch(
     prepared::PreparedQuadratic,
+    ::Nothing,
     data::QuadraticData,
     count::Int,
     errors,
@@ -109,8 +112,9 @@ function dense_batch(
     end
 end
 
-function conic_batch(
+function routed_batch(
     prepared::PreparedQuadratic,
+    keys::NTuple{2, Vector{Int}},
     data::QuadraticData,
     count::Int,
     errors,
@@ -121,9 +125,8 @@ function conic_batch(
     sides = list_sides!(Side[], data.lower, data.upper, row_count(cones))
     has_same_cones = cones.second_order == prepared.cones.second_order &&
         cones.exponential == prepared.cones.exponential
-    has_same_cones && sides == prepared.sides && prepared.next_keys == prepared.keys ||
-        empty!(solvers)
-    prepared.keys, prepared.sides, prepared.cones = prepared.next_keys, sides, cones
+    has_same_cones && sides == prepared.sides && keys == prepared.keys || empty!(solvers)
+    prepared.keys, prepared.sides, prepared.cones = keys, sides, cones
     isempty(solvers) && push!(solvers, first_solver(prepared, n, m))
     (; stated, method) = solvers[1]
     factor = method.kkt.factor

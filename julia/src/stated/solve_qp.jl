@@ -74,6 +74,6 @@ function quadratic_batch(P, q, A, lower, upper, smoothing::Real)
     )
     errors = RelativeErrors(map(relative_error ∘ eltype, (P, q, A, lower, upper))...)
     prepared = PreparedQuadratic(; smoothing)
-    batch = choose_route!(prepared, data, count, false) ? conic_batch : dense_batch
-    return invokelatest(batch, prepared, data, count, errors, false)
+    keys = conic_keys(prepared, data, count, false)
+    return invokelatest(routed_batch, prepared, keys, data, count, errors, false)
 end
