@@ -67,10 +67,10 @@ def select_inputs(model: Any, X: Any) -> Any:
     return select_columns(X, getattr(model, "feature_names_in_", None), "X")
 
 
-def select_targets(y: Any, names: Sequence[str] | None) -> Any:
+def select_targets(y: Any, names: Sequence[str] | None, what: str = "y") -> Any:
     """The columns of `y` in the order of a model's targets. A single target may have any name."""
     single = len(names or ()) == 1 and len(column_names(y) or ()) == 1
-    return y if single else select_columns(y, names, "y")
+    return y if single else select_columns(y, names, what)
 
 
 def select_entries(values: Any, names: Iterable[str] | None, what: str) -> Any:

@@ -44,6 +44,7 @@ DATA = {
     "named": (NAMED_X, NAMED_Y),
     "table": (TABLE, NAMED_Y),
     "birds": (TABLE, CLASSES),
+    "forecasts": (NAMED_Y + X / 9, NAMED_Y),
     "graded": (TABLE.astype({"town": pd.CategoricalDtype(["b", "a"], True)}), NAMED_Y["a"]),
 }
 
@@ -91,6 +92,9 @@ def estimators():
         ),
         "table": op.ProgramRegressor(limited(["a + b == total", "a >= 0"]), encode=True, **common),
         "birds": op.ProgramClassifier(small, encode=True, **common),
+        "forecasts": op.Reconciler(
+            [op.hierarchy(pd.DataFrame([[0.5], [1]], ["b", "a"], ["a"])), Bounds(0, 1.2)]
+        ),
         "matrix-poisson": op.ProgramRegressor(
             limited("y0 <= x0"), loss="poisson", monotonic_cst={0: 1}, **common
         ),
@@ -122,6 +126,9 @@ def estimator_results(name, model):
     results = {"predictions": predict(inputs)}
     if getattr(model, "covariance_", None) is not None:
         results["known"] = predict(inputs, known=KNOWN)
+    # Only a model of format 7 or later has residuals, and one of quantiles has none.
+    with suppress(AttributeError, ValueError):
+        results["scenarios"] = model.sample(inputs, 2, random_state=0)
     if hasattr(model, "partial_fit"):
         model.partial_fit(*data_of(name))
         results["after partial_fit"] = predict(inputs)

@@ -25,7 +25,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import pyoptprog as op
 from pyoptprog.cli import main
-from pyoptprog.estimators.reconciler import residual_covariance
 from pyoptprog.testing import check_feasible, check_gradients, check_optimal
 
 pytestmark = pytest.mark.usefixtures("julia")
@@ -201,7 +200,7 @@ def test_the_bound_with_known_outputs_covers_what_is_returned(constraints, stopp
 def test_correlations_are_shrunk_as_scikit_learn_does():
     residuals = np.random.default_rng(0).normal(size=(30, 4)).cumsum(axis=1)
     residuals /= np.sqrt((residuals**2).mean(axis=0))
-    found = residual_covariance(np.zeros((30, 4)), residuals, np.ones(30))
+    found = op.Reconciler().fit(np.zeros((30, 4)), residuals).covariance_
     # Theirs also counts the doubt about the diagonal, which is known here.
     assert abs(found - ledoit_wolf(residuals, assume_centered=True)[0]).max() < 0.05
     assert 0.5 < found[2, 3] < (residuals[:, 2] * residuals[:, 3]).mean()

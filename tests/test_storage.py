@@ -28,7 +28,7 @@ def test_numpy_alone_opens_a_model_file(content):
     with np.load(io.BytesIO(content), allow_pickle=False) as archive:
         header = json.loads(archive["header"].tobytes())
         np.testing.assert_array_equal(archive["file"], ARRAYS["file"])
-    assert (header["format_version"], header["classes"]) == (6, ["é", "b"])
+    assert (header["format_version"], header["classes"]) == (7, ["é", "b"])
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, content):

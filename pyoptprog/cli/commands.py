@@ -34,6 +34,18 @@ AllowCode = Annotated[
 Engine = Annotated[
     str, Option(metavar="NAME", help="julia, or numpy to predict without setting Julia up.")
 ]
+Out = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="A .csv, .tsv, .parquet or .xlsx file to write instead."),
+]
+Levels = Annotated[
+    list[float] | None,
+    Option("--quantile", metavar="LEVEL", help="Also write this quantile, as 0.9. Repeatable."),
+]
+ScenarioCount = Annotated[
+    int, Option("--scenarios", metavar="N", min=1, help="Scenarios behind each row's quantiles.")
+]
+Seed = Annotated[int, Option(metavar="N", min=0, help="Seed of those scenarios.")]
 
 _SUMMARY = ("train_accuracy", "test_accuracy", "train_r2", "test_r2", "test_rmse")
 _SUMMARY_OF_A_LOSS = ("loss", "train_d2", "test_d2", "test_loss", "test_coverage")
@@ -86,16 +98,16 @@ def train(
 def predict(
     model: Model,
     data: Data,
-    out: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="A .csv, .tsv, .parquet or .xlsx file to write instead."),
-    ] = None,
+    out: Out = None,
     assignments: Reading = None,
     allow_code: AllowCode = False,
     known: Annotated[
         bool,
         Option("--known", help="Keep the filled cells of DATA's targets, and predict the rest."),
     ] = False,
+    levels: Levels = None,
+    scenarios: ScenarioCount = 1000,
+    seed: Seed = 0,
     engine: Engine = "julia",
 ) -> None:
     """Print a prediction for each row, as CSV."""
@@ -106,7 +118,75 @@ def predict(
     options = parse_reading_options(assignments or [])
     if out:
         export.check_destination(out, Path(data))
-    table = runs.predict(runs.open_model(model, allow_code, engine), data, options, known)
+    quantiles = runs.Quantiles(levels or (), scenarios, seed)
+    opened = runs.open_model(model, allow_code, engine)
+    _write(runs.predict(opened, data, options, known, quantiles), out)
+
+
+def _file(text: str) -> Any:
+    return Option(metavar="FILE", help=text)
+
+
+@command
+def reconcile(
+    forecasts: Annotated[
+        Path, Argument(metavar="FORECASTS", help="A table with a column for each series.")
+    ],
+    past: Annotated[Path | None, _file("Earlier forecasts of those series.")] = None,
+    actuals: Annotated[Path | None, _file("The values that then came.")] = None,
+    hierarchy: Annotated[
+        Path | None, _file("A summing matrix, with the series' names in its first column.")
+    ] = None,
+    rules: Annotated[
+        list[str] | None,
+        Option("--rule", metavar="TEXT", help="A constraint, as 'a + b == total'. Repeatable."),
+    ] = None,
+    nonnegative: Annotated[bool, Option("--nonnegative", help="Keep all at 0 or more.")] = False,
+    series: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="A series, beside any of a hierarchy. Repeatable."),
+    ] = None,
+    save: Annotated[Path | None, _file("Write the fitted reconciler to this .npz file.")] = None,
+    model: Annotated[Path | None, _file("A saved reconciler, in place of all the above.")] = None,
+    known: Annotated[Path | None, _file("Values of some series to hold fixed.")] = None,
+    levels: Levels = None,
+    scenarios: ScenarioCount = 1000,
+    seed: Seed = 0,
+    out: Out = None,
+    assignments: Reading = None,
+    engine: Engine = "julia",
+) -> None:
+    """Print forecasts that meet every constraint, as CSV."""
+    from pyoptprog.data import export
+    from pyoptprog.runs import reconcile as runs
+    from pyoptprog.runs.config import parse_reading_options
+    from pyoptprog.runs.predict import Quantiles
+
+    options = parse_reading_options(assignments or [])
+    quantiles = Quantiles(levels or (), scenarios, seed)
+    for source in forecasts, past, actuals, hierarchy, known:
+        if out and source:
+            export.check_destination(out, source)
+    if save and (save.suffix != ".npz" or save.is_dir()):
+        raise ValueError(f"cannot write a model to {save}: name a .npz file")
+    if model:
+        if past or actuals or hierarchy or rules or nonnegative or series or save:
+            raise ValueError("--model has its own errors and constraints: leave their options out")
+        reconciler = runs.open_reconciler(model, engine)
+    elif past and actuals:
+        constraints = runs.read_rules(hierarchy, rules or (), nonnegative, options)
+        reconciler = runs.fit(past, actuals, constraints, series or (), options, engine)
+    else:
+        raise ValueError("give --past and --actuals to learn the errors from, or a saved --model")
+    table = runs.reconcile(reconciler, forecasts, known, quantiles, options)
+    if save:
+        reconciler.save(save)
+    _write(table, out)
+
+
+def _write(table: Any, out: Path | None) -> None:
+    from pyoptprog.data import export
+
     if out:
         export.write_table(table, out)
     else:

@@ -100,6 +100,10 @@ def describe_conflict(regions: Regions, sample: int, multipliers: np.ndarray) ->
             return f"{where}, where {name!r} is empty and {label!r} needs it"
         return f"{where}, where {label!r} divides by zero or overflows"
     involved = np.flatnonzero(multipliers)
+    if len(involved) > _MAX_LINES:
+        # Known values are the likeliest cause, so they must not be cut off.
+        is_rule = involved < compiled.parts[-1].constraints.start
+        involved = involved[np.argsort(is_rule, kind="stable")]
     labels = dict.fromkeys(label_of(compiled, row) for row in involved[:_MAX_LINES])
     more = f"; and {len(involved) - _MAX_LINES:,} more" if len(involved) > _MAX_LINES else ""
     return f"{where}, where these cannot all hold: {'; '.join(labels)}{more}"
@@ -119,13 +123,17 @@ def label_of(compiled: CompiledConstraints, row: int) -> str:
     if isinstance(rule := compiled.stated[index], str):
         return rule
     entries = compiled.matrix[[row]]
+    lower, upper = compiled.lower[row], compiled.upper[row]
+    is_sum = lower == upper == 0 and sorted(entries.data) == [-1] * (entries.nnz - 1) + [1]
+    if is_sum and entries.nnz > _MAX_TERMS_SHOWN:
+        whole = compiled.targets.name(entries.indices[entries.data.argmax()])
+        return f"{quoted(whole)} == the sum of its {entries.nnz - 1:,} parts"
     if len(part.inputs) or not 0 < entries.nnz <= _MAX_TERMS_SHOWN:
         return f"row {place} of constraint {index}"
     total = " + ".join(
         ("" if weight == 1 else f"{weight:g} * ") + quoted(compiled.targets.name(target))
         for weight, target in zip(entries.data, entries.indices, strict=True)
     ).replace("+ -", "- ")
-    lower, upper = compiled.lower[row], compiled.upper[row]
     if lower == upper:
         return f"{total} == {upper:g}"
     if upper == np.inf:

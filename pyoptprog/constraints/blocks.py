@@ -12,7 +12,8 @@ from pyoptprog.constraints.expressions import Scope
 from pyoptprog.constraints.formulas import Formulas, Result, Value, read, read_error
 from pyoptprog.constraints.parser import parse
 from pyoptprog.constraints.rounding_errors import BoundErrors, error_of
-from pyoptprog.constraints.stated import Constraint, InputConstraint
+from pyoptprog.constraints.stated import Constraint, InputConstraint, NamedConstraint
+from pyoptprog.names import locate
 
 _NOT_FINITE = "a constraint holds NaN, or an infinite coefficient"
 _USE_INPUTS = (
@@ -148,8 +149,9 @@ class TextBlock(Block):
 
 def block_of(rule: Constraint, targets: Columns, inputs: Columns) -> Block:
     """The block of one rule, or ValueError if the rule is malformed or contradicts itself."""
-    n = targets.count or 0
-    block = TextBlock(rule, targets, inputs) if isinstance(rule, str) else _array_block(rule, n)
+    block = (
+        TextBlock(rule, targets, inputs) if isinstance(rule, str) else _array_block(rule, targets)
+    )
     lower, upper = block.lower, block.upper
     if not np.isfinite(block.matrix.data).all() or np.isnan([lower, upper]).any():
         raise ValueError(_NOT_FINITE)
@@ -162,7 +164,8 @@ def block_of(rule: Constraint, targets: Columns, inputs: Columns) -> Block:
     return ShiftedBlock(block, rule.E, inputs) if isinstance(rule, InputConstraint) else block
 
 
-def _array_block(rule: Any, outputs: int) -> Block:
+def _array_block(rule: Any, targets: Columns) -> Block:
+    outputs = targets.count or 0
     if isinstance(rule, Bounds):
         shape = np.broadcast_shapes(np.shape(rule.lb), np.shape(rule.ub))
         if (width := math.prod(shape)) not in (1, outputs):
@@ -171,6 +174,10 @@ def _array_block(rule: Any, outputs: int) -> Block:
                 problem = f"Bounds are the same for every row, and these have the shape {shape}"
             raise ValueError(f"{problem}. {_USE_INPUTS}")
         matrix = _canonical(sparse.identity(outputs))
+    elif isinstance(rule, NamedConstraint) and targets.names:
+        places = np.array(locate(rule.names, targets.names, "the table of series"))
+        entries = rule.A.data, places[rule.A.indices], rule.A.indptr
+        matrix = _canonical(sparse.csr_array(entries, (rule.A.shape[0], outputs)))
     elif rule.A.shape[1] == outputs:
         matrix = _canonical(rule.A)
     else:

@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pyoptprog.names import fold, listed
@@ -15,6 +16,13 @@ class Columns:
     prefix: str
     count: int | None
     names: tuple[str, ...] | None = None
+
+    @classmethod
+    def from_json(cls, prefix: str, stored: Sequence[str] | int | None) -> "Columns":
+        """From the columns' names, or else their number."""
+        if isinstance(stored, Sequence):
+            return cls(prefix, len(stored), tuple(stored))
+        return cls(prefix, stored)
 
     def name(self, place: int) -> str:
         return self.names[place] if self.names else f"{self.prefix}{place}"

@@ -12,7 +12,7 @@ from pyoptprog.constraints.rounding_errors import BoundErrors
 def consistent_equalities(E: Any, values: np.ndarray) -> np.ndarray:
     """The `values` of `E y = values`, made consistent if they agree to ten digits and no more."""
     lengths = _row_lengths(E)
-    if len(values) < 2 or not lengths.all() or min(E.shape) > 1000:
+    if len(values) < 2 or not values.any() or not lengths.all() or min(E.shape) > 1000:
         return values
     U, singular, _ = np.linalg.svd(E.toarray() / lengths[:, None], full_matrices=False)
     U = U[:, singular > 1e-11 * singular.max()]
@@ -28,6 +28,8 @@ def refuse_infeasible(
     A: Any, lower: np.ndarray, upper: np.ndarray, errors: BoundErrors, origin: np.ndarray
 ) -> None:
     """Raise ValueError if `lower <= A (y + origin) <= upper` clearly has no solution."""
+    if (lower <= 0).all() and (upper >= 0).all():
+        return
     lengths = _row_lengths(A)
     equal = lower == upper
     lower, upper = lower - errors.lower, upper + errors.upper

@@ -103,9 +103,7 @@ class Fitted(list[Constraint]):
         scale: np.ndarray,
     ) -> Self:
         stated = [build(rule) for rule in values["stated"]]
-        inputs = values["inputs"]
-        named = isinstance(inputs, list)
-        columns = Columns("x", len(inputs), tuple(inputs)) if named else Columns("x", inputs)
+        columns = Columns.from_json("x", values["inputs"])
         return cls(items, stated, targets, columns, mean, scale, bool(values["tabular"]))
 
 

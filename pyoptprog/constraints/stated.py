@@ -40,10 +40,26 @@ class InputConstraint:
         return f"<InputConstraint of {rows} rows, on {outputs} outputs and {inputs} inputs>"
 
 
-Constraint: TypeAlias = str | Bounds | LinearConstraint | InputConstraint
+class NamedConstraint:
+    """`lb <= A @ y <= ub`, where the columns of `A` belong to the targets with these `names`.
+
+    Targets that have no names are taken in that order. `hierarchy` makes such a constraint.
+    """
+
+    def __init__(self, A: Any, names: Sequence[str], lb: Any, ub: Any) -> None:
+        self.A, self.names = sparse.csr_array(A, dtype=float), tuple(map(str, names))
+        self.lb, self.ub = (np.full(self.A.shape[0], bound, float) for bound in (lb, ub))
+        if self.A.shape[1:] != (len(self.names),):
+            raise ValueError(f"a matrix of the shape {self.A.shape} has {len(names)} names")
+
+    def __repr__(self) -> str:
+        return f"<NamedConstraint of {self.A.shape[0]} rows, on {len(self.names)} series>"
+
+
+Constraint: TypeAlias = str | Bounds | LinearConstraint | InputConstraint | NamedConstraint
 Constraints: TypeAlias = Constraint | Sequence[Constraint] | None
 
-_KEYS = ("lower", "upper", "matrix", "inputs")
+_KEYS = ("lower", "upper", "matrix", "inputs", "names")
 _MAX_ROWS = 10_000_000
 _ARRAYS = ("A", "E", "lb", "ub")
 _SPARSE_ARRAYS = ("data", "indices", "indptr", "coords", "offsets")
@@ -58,8 +74,8 @@ def listed(constraints: Any) -> list[Constraint]:
     for item in items:
         if not isinstance(item, Constraint):
             raise ValueError(
-                "a constraint is text, an InputConstraint, or SciPy's Bounds or LinearConstraint, "
-                f"not {item!r}"
+                "a constraint is text, an InputConstraint, a hierarchy(S), or SciPy's Bounds or "
+                f"LinearConstraint, not {item!r}"
             )
         found += separate(item) if isinstance(item, str) else [item]
     return found
@@ -67,10 +83,11 @@ def listed(constraints: Any) -> list[Constraint]:
 
 def fingerprint(rules: Sequence[Constraint]) -> list[Any]:
     """A copy of the values in `rules`, to tell whether they change, as arrays can in place."""
-    return [
-        rule if isinstance(rule, str) else [_contents(getattr(rule, key, None)) for key in _ARRAYS]
-        for rule in rules
-    ]
+    return [rule if isinstance(rule, str) else _values(rule) for rule in rules]
+
+
+def _values(rule: Any) -> list[Any]:
+    return [getattr(rule, "names", None), *(_contents(getattr(rule, key, None)) for key in _ARRAYS)]
 
 
 def _contents(array: Any) -> tuple | None:
@@ -96,6 +113,8 @@ def describe(constraint: Constraint) -> str | dict[str, Any]:
         described["matrix"] = _describe_matrix(constraint.A)
     if isinstance(constraint, InputConstraint):
         described["inputs"] = _describe_matrix(constraint.E)
+    if isinstance(constraint, NamedConstraint):
+        described["names"] = list(constraint.names)
     return described
 
 
@@ -110,10 +129,16 @@ def build(description: Any) -> Constraint:
     lower = np.array(description.get("lower", -np.inf), float)
     upper = np.array(description.get("upper", np.inf), float)
     if "matrix" not in description:
-        if "inputs" in description:
-            raise ValueError("a constraint with inputs needs a matrix for the outputs")
+        if description.keys() & {"inputs", "names"}:
+            raise ValueError("a constraint with inputs or names needs a matrix for the outputs")
         return Bounds(lower, upper)
     A = build_matrix(description["matrix"])
+    if "names" in description:
+        if "inputs" in description:
+            raise ValueError(
+                "a constraint with inputs takes its outputs in order, and has no names"
+            )
+        return NamedConstraint(A, description["names"], lower, upper)
     if "inputs" in description:
         return InputConstraint(A, build_matrix(description["inputs"]), lower, upper)
     return LinearConstraint(A, lower, upper)

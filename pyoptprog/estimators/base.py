@@ -23,7 +23,7 @@ from pyoptprog.programs.description import build, describe
 from pyoptprog.training.checkpoints import Checkpoint, ModelFile
 from pyoptprog.training.defaults import default_program
 from pyoptprog.training.losses import LOSSES, Loss
-from pyoptprog.training.model import Model, State
+from pyoptprog.training.model import HeldOut, Model, State
 from pyoptprog.training.options import check_options, without_none
 from pyoptprog.training.trainer import Trainer
 from pyoptprog.training.training_set import TrainingSet
@@ -282,7 +282,8 @@ class ProgramEstimator(BaseEstimator):
         """Take the model and the columns that a file or a pickle describes."""
         loss = LOSSES[header["loss"]].from_stored(header, arrays)
         settings, trials = dict(header["settings"]), list(header["trials"])
-        self.model_ = Model(program, loss, header["engine"], settings, state, trials)
+        held_out = HeldOut.from_stored(arrays)
+        self.model_ = Model(program, loss, header["engine"], settings, state, trials, held_out)
         inputs.restore_columns(self, header, len(state.input_scales))
 
     @classmethod

@@ -1,29 +1,25 @@
 """Any regressor, with its predictions moved to the nearest point that constraints allow."""
 
-import copy
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, MultiOutputMixin, RegressorMixin
 from sklearn.model_selection import GroupKFold, check_cv
 from sklearn.utils import Tags, check_array, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
+from pyoptprog import storage
 from pyoptprog.constraints.columns import Columns
-from pyoptprog.constraints.compiled import CompiledConstraints, Regions
-from pyoptprog.constraints.fitted import Fitted
+from pyoptprog.constraints.compiled import CompiledConstraints
 from pyoptprog.constraints.monotone import check_order
 from pyoptprog.constraints.stated import Constraints, listed
 from pyoptprog.data.monotone import column_signs
-from pyoptprog.data.samples import Samples
 from pyoptprog.data.splits import Split, folds
-from pyoptprog.engines.solution import Failures
-from pyoptprog.estimators.inputs import bind_by_name, bind_samples, check_weights, float_targets
+from pyoptprog.estimators.inputs import check_weights, columns_of, float_targets
 from pyoptprog.estimators.multioutput import fit_targets, held_out_predictions
-from pyoptprog.estimators.reconciler import Reconciler, residual_covariance
+from pyoptprog.estimators.reconciler import Reconciler
 from pyoptprog.estimators.regressor import ProgramRegressor
 from pyoptprog.names import check_row_order, column_names, fold, select_columns, select_targets
 from pyoptprog.training.losses import r2_where_present
@@ -32,8 +28,7 @@ from pyoptprog.training.losses import r2_where_present
 class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin, BaseEstimator):
     """`estimator`, with each prediction moved to the nearest point that `constraints` allow.
 
-    Distance is measured by the inverse covariance of held-out residuals, so the targets that are
-    least certain move most, and together. With equalities alone this is MinT reconciliation.
+    A `Reconciler` does that, fitted to the estimator's cross-validated predictions.
 
     Parameters
     ----------
@@ -46,13 +41,17 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
     Attributes
     ----------
     estimator_ : the estimator, fitted to all samples.
-    covariance_ : that of the residuals, with its correlations shrunk by Ledoit and Wolf's rule.
+    covariance_ : that of the held-out residuals, with its correlations shrunk.
     """
 
     def __init__(self, estimator: Any, constraints: Constraints = None, *, cv: Any = 5) -> None:
         self.estimator = estimator
         self.constraints = constraints
         self.cv = cv
+
+    @property
+    def covariance_(self) -> np.ndarray:
+        return self._reconciler.covariance_
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Fit the estimator to each fold, and then to all samples. A group stays in one fold."""
@@ -63,20 +62,17 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
         check_row_order(X=X, y=y, sample_weight=sample_weight, groups=groups)
         X, values, groups = indexable(X, float_targets(y), groups)
         Y = values.reshape(len(values), -1)
-        names = column_names(X)
-        targets = Columns("y", Y.shape[1], column_names(y))
-        inputs = Columns("x", len(names) if names else _width(X), names)
+        targets, inputs = Columns("y", Y.shape[1], column_names(y)), columns_of(X)
         weights = None if sample_weight is None else check_weights(sample_weight, len(Y))
         if (empty := np.isnan(Y).all(axis=0)).any():
             raise ValueError(f"the target {targets.name(empty.argmax())!r} is empty in every row")
         mean, spread = np.nanmean(Y, axis=0), np.nanstd(Y, axis=0)
         scale = np.where(spread > 1e-14 * abs(mean), spread, 1.0)
-        rules = copy.deepcopy(listed(self.constraints))
-        fitted = Fitted((), rules, targets, inputs, mean, scale, True)
         # Mistakes show before the estimator takes its time.
-        fitted.compiled.check(inputs.count or 0)
+        compiled = CompiledConstraints(listed(self.constraints), targets, inputs, mean, scale, True)
+        compiled.check(0)
         if isinstance(self.estimator, ProgramRegressor):
-            _check_guarantees(self.estimator, fitted.compiled)
+            _check_guarantees(self.estimator, compiled)
 
         estimator = fit_targets(self.estimator, X, values, weights)
         splits = self._splits(X, values, groups)
@@ -86,17 +82,16 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
                 f"no split of cv has values of the target {targets.name(empty.argmax())!r} both to "
                 "train on and to hold out, so its error cannot be measured: choose another cv"
             )
-        shares = np.ones(len(Y)) if weights is None else weights
-        self.covariance_ = residual_covariance(Y, held_out, shares)
+        predicted = held_out.reshape(values.shape)
+        actual = y if targets.names else values
+        self._reconciler = Reconciler(self.constraints).fit(predicted, actual, weights, X=X)
         self.estimator_ = estimator
-        self._fitted = fitted
-        self._vector_target = values.ndim == 1
         for name in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
         if inputs.count:
             self.n_features_in_ = inputs.count
-        if names:
-            self.feature_names_in_ = np.array(names, object)
+        if inputs.names:
+            self.feature_names_in_ = np.array(inputs.names, object)
         return self
 
     def _splits(self, X: Any, y: np.ndarray, groups: Any) -> Iterable[Split]:
@@ -116,39 +111,35 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
 
     def predict(self, X: Any, *, known: Any = None) -> np.ndarray:
         """Each sample's targets, with `known` and infeasible samples as in `ProgramRegressor`."""
+        X, predicted = self._unconstrained(X, known)
+        return self._reconciler.predict(predicted, known=known, X=X)
+
+    def sample(
+        self, X: Any, n_samples: int = 1, *, known: Any = None, random_state: Any = None
+    ) -> np.ndarray:
+        """Scenarios of each sample's targets, as `Reconciler.sample` draws them."""
+        X, predicted = self._unconstrained(X, known)
+        return self._reconciler.scenarios(predicted, known=known, X=X).draw(n_samples, random_state)
+
+    def _unconstrained(self, X: Any, known: Any) -> tuple[Any, np.ndarray]:
+        """`X` with its columns in order, and the estimator's own predictions."""
         check_is_fitted(self)
         check_row_order(X=X, known=known)
         X = self._in_order(X)
-        y = np.asarray(self.estimator_.predict(X), float).reshape(-1, len(self.covariance_))
-        if self._fitted.stated or known is not None:
-            regions = self._regions(X, len(y), known)
-            y = check_array(y, input_name="the predictions")
-            solution = Reconciler(self.covariance_).project(y, regions)
-            Failures.of(solution).warn()
-            y = solution.y
-        return y[:, 0] if self._vector_target else y
-
-    def _regions(self, X: Any, count: int, known: Any) -> Regions:
-        compiled = self._fitted.compiled
-        if not compiled.reads_table:
-            return bind_by_name(compiled, np.empty((count, 0)), known)
-        if sparse.issparse(X):
-            return bind_by_name(compiled, sparse.csr_array(X)[:, compiled.columns], known)
-        inputs = compiled.inputs
-        by_name = bool(inputs.names and column_names(X))
-        names = None if by_name else [*map(inputs.name, range(inputs.count or 0))]
-        # Tables need pandas, which takes long to import.
-        from pyoptprog.data.read.table import as_table
-
-        samples = Samples(np.empty((count, 0)), table=as_table(X, names, by_name))
-        return bind_samples(compiled, samples, known)
+        predicted = np.reshape(
+            self.estimator_.predict(X), (-1, self._reconciler.series_.count or 0)
+        )
+        return X, check_array(predicted, input_name="the predictions")
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The mean R² of the targets, without empty ones and infeasible samples."""
         check_row_order(X=X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X)
-        y = select_targets(y, self._fitted.compiled.targets.names)
+        y = select_targets(y, self._reconciler.series_.names)
         return r2_where_present(float_targets(y), predicted, sample_weight)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(storage.migrate_constrained_regressor(state))
 
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
@@ -168,8 +159,3 @@ def _check_guarantees(model: ProgramRegressor, compiled: CompiledConstraints) ->
                 f"{remedy}"
             )
         check_order(compiled, signs)
-
-
-def _width(X: Any) -> int:
-    shape = getattr(X, "shape", None) or np.asarray(X, object).shape
-    return shape[1] if len(shape) == 2 else 0

@@ -101,6 +101,14 @@ def input_columns(model: Any) -> Columns:
     return Columns("x", len(names) or model.n_features_in_, tuple(names) or None)
 
 
+def columns_of(X: Any) -> Columns:
+    """The columns of any `X` as it is passed. One that is no table or matrix has none."""
+    if names := column_names(X):
+        return Columns("x", len(names), names)
+    shape = getattr(X, "shape", None) or np.asarray(X, object).shape
+    return Columns("x", shape[1] if len(shape) == 2 else 0)
+
+
 def _directions(model: Any, reset: bool) -> np.ndarray | None:
     """The sign of each of the program's inputs, if any is monotone. `reset` learns the columns'."""
     columns = input_columns(model)

@@ -1,134 +1,309 @@
-"""Moving predictions to the nearest allowed point, in the metric of their errors' covariance."""
+"""Forecasts that the user already has, moved to the nearest point that constraints allow."""
 
-from collections.abc import Callable
+import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted
 
-from pyoptprog.constraints.compiled import Regions
-from pyoptprog.engines.solution import Solution, Status
-from pyoptprog.programs.base import Program
-
-# Residuals that meet an equality have a singular covariance, and a constant target has none.
-_MIN_SHRINKAGE = 1e-4
-_MIN_SPREAD = 1e-6
-# The first step is exact, and the second mends its rounding.
-_STEPS = 2
-_NUMERIC_FIELDS = ("y", "objective", "iterations", "error_bound", "multipliers")
-
-
-class _Projection(Program, abstract=True):
-    """`argmin_y (y - x)' A (y - x) / 2` in each sample's region, if `B` is minus the identity."""
-
-    julia_type = "Projection"
-
-
-class Reconciler:
-    """It measures distance by the inverse of `covariance`. All values are in the targets' units."""
-
-    def __init__(self, covariance: np.ndarray, engine: str = "auto") -> None:
-        self.covariance = covariance
-        self.engine = engine
-        self.spread = np.sqrt(covariance.diagonal())
-        # Inverting the correlations loses nothing to targets of very different sizes.
-        self.correlation = covariance / self.spread / self.spread[:, None]
-
-    def project(self, predictions: np.ndarray, regions: Regions) -> Solution:
-        """The nearest point to each sample's prediction in its region.
-
-        With known outputs alone, that is the conditional mean of a normal distribution.
-        """
-        compiled = regions.compiled.rescaled(self.spread)
-        program = _Projection()
-        variances, axes = np.linalg.eigh(self.correlation)
-        params = {"A": axes * (variances.max() / variances) @ axes.T, "B": -np.eye(len(axes))}
-        X = np.ascontiguousarray((predictions - compiled.mean) / self.spread)
-        parts = []
-        for samples, chunk in replace(regions, compiled=compiled).chunks():
-            part = program.solve_checked(params, X[samples], chunk, 0.0, _STEPS, engine=self.engine)
-            parts.append(replace(part, y=chunk.to_stated_units(part.y, exact=True), _states=()))
-        joined: dict[str, Any] = {
-            name: np.concatenate([getattr(part, name) for part in parts])
-            for name in (*_NUMERIC_FIELDS, "status")
-        }
-        # The method is direct, so there is no tolerance to miss.
-        converged = np.isfinite(joined["y"]).all(axis=1) & np.isfinite(joined["objective"])
-        joined["status"][converged] = Status.CONVERGED
-        joined["error_bound"] *= self.spread.max()
-        joined["objective"] /= variances.max()
-        joined["multipliers"] /= variances.max()
-        return Solution(**joined, converged=converged, _regions=regions)
-
-    def condition(
-        self, solve: Callable[[float | None], Solution], regions: Regions, tol: float | None
-    ) -> Solution:
-        """A regressor's solution, projected in each sample that has known outputs.
-
-        `solve(tol)` gives the solution without them. The energy itself could fix known outputs. But
-        its curvature serves to follow the input, and even when trained on known outputs it moves
-        the others much less well than the residuals do.
-        """
-        assert regions.known is not None
-        # Projecting can magnify an error, so the solution is first found that much more closely.
-        gain = self._error_gain(regions.compiled.scale)
-        free = solve(None if tol is None else tol / max(gain, 1))
-        finite = np.isfinite(free.y)
-        moved = self.project(np.where(finite, free.y, regions.compiled.mean), regions)
-        moved.error_bound[:] += gain * free.error_bound
-
-        stays = np.isnan(regions.known).all(axis=1) | ~finite.all(axis=1)
-        free = replace(free, multipliers=np.c_[free.multipliers, np.zeros(free.y.shape)])
-        for name in _NUMERIC_FIELDS:
-            getattr(moved, name)[stays] = getattr(free, name)[stays]
-        keeps_status = stays | (moved.converged & ~free.converged)
-        moved.status[keeps_status] = free.status[keeps_status]
-        moved.converged[keeps_status] = free.converged[keeps_status]
-        if tol is not None:
-            # The bound decides, also for a sample that stopped short of the closer tolerance.
-            met = (moved.error_bound <= tol) & np.isfinite(moved.y).all(axis=1)
-            moved.status[met], moved.converged[met] = Status.CONVERGED, True
-        return moved
-
-    def _error_gain(self, scale: np.ndarray) -> float:
-        """The most by which `project` can multiply a bound on the error of its `predictions`.
-
-        That error is `S e`, with `S = diag(scale)`, and its bound is `max(scale) ‖e‖`. A projection
-        on a convex set lengthens no distance in its own metric, the inverse of the covariance `C`.
-        So the error after it is at most `‖C^(1/2)‖ ‖C^(-1/2) S‖ ‖e‖`.
-        """
-        ratios = np.outer(scale / self.spread, scale / self.spread)
-        into_metric = np.linalg.eigvalsh(np.linalg.inv(self.correlation) * ratios).max()
-        out_of_metric = np.linalg.eigvalsh(self.covariance / scale.max() / scale.max()).max()
-        return float(np.sqrt(into_metric * out_of_metric))
+from pyoptprog import storage
+from pyoptprog.constraints import stated
+from pyoptprog.constraints.columns import Columns
+from pyoptprog.constraints.compiled import CompiledConstraints, Regions
+from pyoptprog.constraints.stated import Constraint, Constraints, NamedConstraint
+from pyoptprog.data.samples import Samples
+from pyoptprog.engines.arrays import check_finite
+from pyoptprog.estimators.inputs import bind_by_name, bind_samples, check_weights, columns_of
+from pyoptprog.names import check_row_order, column_names, listed, locate, select_targets
+from pyoptprog.reconciliation.covariance import largest_values
+from pyoptprog.reconciliation.projection import Projector
+from pyoptprog.reconciliation.residuals import Residuals
+from pyoptprog.reconciliation.scenarios import Scenarios
 
 
-def residual_covariance(Y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The covariance of `predicted - Y`, with its correlations shrunk by Ledoit and Wolf's rule.
+class Reconciler(BaseEstimator):
+    """Moves forecasts to the nearest point that `constraints` allow, and draws scenarios there.
 
-    Each pair of targets is measured on the samples in which neither is NaN.
+    Distance is measured by the inverse covariance of past errors, so the series that are least
+    certain move most, and together. With equalities alone this is MinT reconciliation.
+
+    Forecasts and actual values are tables or arrays with a column for each series. Tables are
+    matched by name, and a result has its columns in the order of the forecasts that were passed.
+
+    Parameters
+    ----------
+    constraints : as in `TermSum`, such as `[hierarchy(S), Bounds(0, np.inf)]`. They name the
+        series, and the columns of any `X`.
+    engine : "julia" or "numpy". It takes only the rows that NumPy's quick method leaves, so Julia
+        seldom starts.
+
+    Attributes
+    ----------
+    covariance_ : that of the past errors, with its correlations shrunk. Reading it builds the
+        square matrix, which nothing else needs.
     """
-    present = np.isfinite(predicted - Y) & (weights > 0)[:, None]
-    residuals = np.where(present, predicted - Y, 0)
-    shares = present * (weights / weights.max())[:, None]
-    # Measured against the largest value, so that squares neither overflow nor vanish.
-    unit = np.maximum(abs(np.where(present, Y, 0)), abs(residuals)).max(axis=0)
-    unit = np.where(unit > 0, unit, unit.max() or 1.0)
-    residuals = residuals / unit * np.sqrt(shares)
-    mass = np.maximum(shares.T @ present, np.finfo(float).tiny)
-    spread = np.maximum(np.sqrt((residuals**2).sum(axis=0) / mass.diagonal()), _MIN_SPREAD)
-    residuals /= spread
-    correlation = residuals.T @ residuals / mass
-    np.fill_diagonal(correlation, 0)
 
-    # The shrinkage is the correlations' sampling variance, as a share of their squares.
-    squares = residuals**2
-    pairs = np.maximum(present.T.astype(float) @ present, 1)
-    variance = squares.T @ squares / mass**2 - correlation**2 / pairs
-    noise = variance[~np.eye(len(unit), dtype=bool)].sum()
-    signal = (correlation**2).sum() if len(Y) > 1 else 0
-    shrinkage = np.clip(noise / signal, _MIN_SHRINKAGE, 1) if signal else 1
-    # Pairs that were measured on different samples need not give a positive definite matrix.
-    variances, axes = np.linalg.eigh((1 - shrinkage) * correlation + np.eye(len(unit)))
-    correlation = axes * np.maximum(variances, shrinkage) @ axes.T
-    return correlation * np.outer(spread * unit, spread * unit)
+    _compiled: CompiledConstraints | None
+
+    def __init__(self, constraints: Constraints = None, *, engine: str = "julia") -> None:
+        self.constraints = constraints
+        self.engine = engine
+
+    def fit(
+        self, forecasts: Any, actuals: Any, sample_weight: Any = None, *, X: Any = None
+    ) -> Self:
+        """Learn from past `forecasts` and the values that came. Either may have empty cells.
+
+        `X` only shows the columns that constraints may read, so that their mistakes show at once.
+        """
+        check_row_order(forecasts=forecasts, actuals=actuals, sample_weight=sample_weight)
+        storage.check_engine(self.engine)
+        rules = copy.deepcopy(stated.listed(self.constraints))
+        past = _numbers(forecasts, "forecasts")
+        Y = _numbers(select_targets(actuals, column_names(forecasts), "actuals"), "actuals")
+        vector = past.ndim == 1
+        past, Y = past.reshape(len(past), -1), Y.reshape(len(Y), -1)
+        if past.shape != Y.shape:
+            raise ValueError(f"forecasts has the shape {past.shape}, and actuals has {Y.shape}")
+        names = column_names(forecasts) or column_names(actuals) or _names_in(rules, Y.shape[1])
+        series = Columns("y", Y.shape[1], names)
+        weights = check_weights(1 if sample_weight is None else sample_weight, len(Y))
+        if (empty := np.isnan(Y - past)[weights > 0].all(axis=0)).any():
+            unmeasured = [*map(series.name, np.flatnonzero(empty).tolist())]
+            raise ValueError(
+                "no row with a weight above zero has both a forecast and an actual value of "
+                f"{listed(unmeasured)}, so its error cannot be measured"
+            )
+        mean, inputs = np.nanmean(Y, axis=0), None if X is None else columns_of(X)
+        residuals = Residuals.of(Y - past, weights, largest_values(Y))
+        # Without X, nothing tells yet which names in a text are those of inputs.
+        checked = rules if inputs or all(map(_is_shared, rules)) else [*filter(_is_shared, rules)]
+        compiled = _compile(
+            checked, series, inputs or _NO_INPUTS, mean, residuals.covariance.spread
+        )
+        self._keep(rules, series, inputs, mean, residuals, vector)
+        self._compiled = compiled if checked is rules else None
+        return self
+
+    def _keep(
+        self,
+        rules: list[Constraint],
+        series: Columns,
+        inputs: Columns | None,
+        mean: np.ndarray,
+        residuals: Residuals,
+        vector: bool,
+    ) -> None:
+        self.series_, self.residuals_ = series, residuals
+        self._rules, self._inputs, self._mean, self._vector = rules, inputs, mean, vector
+        self._projector = Projector(
+            residuals.covariance, "numpy" if self.engine == "numpy" else "auto"
+        )
+        self._compiled = None
+
+    @property
+    def covariance_(self) -> np.ndarray:
+        return self.residuals_.covariance.matrix()
+
+    def predict(self, forecasts: Any, *, known: Any = None, X: Any = None) -> np.ndarray:
+        """The nearest allowed point to each row of `forecasts`.
+
+        `known` is shaped like them, or is a table of some series, and holds them fixed where it is
+        not NaN. `X` has the inputs that constraints read. A row whose feasible region is empty gets
+        NaN, with a warning.
+        """
+        values, regions, order = self._read(forecasts, known, X)
+        y, failures = self._projector.project(values, regions)
+        failures.warn()
+        return y[:, order]
+
+    def sample(
+        self,
+        forecasts: Any,
+        n_samples: int = 1,
+        *,
+        known: Any = None,
+        X: Any = None,
+        random_state: Any = None,
+    ) -> np.ndarray:
+        """Scenarios of each row, as `(rows, n_samples, series)`. Each meets its row's constraints.
+
+        A scenario is the forecasts plus one past row of errors, moved as in `predict`.
+        """
+        return self.scenarios(forecasts, known=known, X=X).draw(n_samples, random_state)
+
+    def scenarios(self, forecasts: Any, *, known: Any = None, X: Any = None) -> Scenarios:
+        """The distribution that `sample` draws from."""
+        values, regions, order = self._read(forecasts, known, X)
+        if not len(self.residuals_.rows):
+            raise ValueError(
+                "an earlier release fitted this model, and kept no errors: fit it again"
+            )
+        return Scenarios(values, regions, self.residuals_, self._projector, order)
+
+    def _read(self, forecasts: Any, known: Any, X: Any) -> tuple[np.ndarray, Regions, Any]:
+        """The forecasts in the fitted order, their regions, and the index that undoes it."""
+        check_is_fitted(self)
+        check_row_order(forecasts=forecasts, known=known, X=X)
+        series, given = self.series_, column_names(forecasts)
+        values = _numbers(forecasts, "forecasts")
+        values = values.reshape(len(values), -1)
+        places = np.arange(values.shape[1])
+        if given and series.names and given != series.names and len(given) + len(series.names) > 2:
+            places = np.array(locate(series.names, given, "forecasts"))
+            if others := [given[place] for place in np.setdiff1d(range(len(given)), places)]:
+                raise ValueError(f"forecasts has {listed(others)}, which were not fitted as series")
+        if values.shape[1] != series.count:
+            raise ValueError(
+                f"forecasts has the shape {np.shape(forecasts)}, and needs a column for each of "
+                f"the {series.count:,} series"
+            )
+        if not column_names(known) and np.shape(known) == values.shape:
+            known = (
+                known.iloc[:, places] if hasattr(known, "iloc") else np.asarray(known)[:, places]
+            )
+        regions = self._regions(X, len(values), known)
+        if hasattr(forecasts, "iloc"):
+            regions = replace(regions, places=forecasts.index.to_numpy(object))
+        values = values[:, places]
+        if regions.known is not None:
+            values = np.where(np.isnan(values), regions.known, values)
+        if len(gaps := np.argwhere(np.isnan(values))):
+            row, column = gaps[0]
+            label = row if regions.places is None else regions.places[row]
+            raise ValueError(
+                f"the forecast of {series.name(column)!r} in row {label} is empty, and it is not "
+                "known either: every series needs one or the other"
+            )
+        return values, regions, 0 if self._vector else np.argsort(places)
+
+    def _regions(self, X: Any, count: int, known: Any) -> Regions:
+        compiled = self._compiled_for(X)
+        if not compiled.reads_table:
+            return bind_by_name(compiled, np.empty((count, 0)), known)
+        inputs = compiled.inputs
+        if X is None:
+            names = listed([*map(inputs.name, compiled.columns)])
+            raise ValueError(f"the constraints read the inputs {names}: pass them as X")
+        if (rows := X.shape[0] if hasattr(X, "shape") else len(X)) != count:
+            raise ValueError(f"X has {rows:,} rows, and the forecasts have {count:,}")
+        if sparse.issparse(X):
+            return bind_by_name(compiled, sparse.csr_array(X)[:, compiled.columns], known)
+        by_name = bool(inputs.names and column_names(X))
+        # Tables need pandas, which takes long to import.
+        from pyoptprog.data.read.table import as_table
+
+        table = as_table(
+            X, None if by_name else [*map(inputs.name, range(inputs.count or 0))], by_name
+        )
+        return bind_samples(compiled, Samples(np.empty((count, 0)), table=table), known)
+
+    def _compiled_for(self, X: Any) -> CompiledConstraints:
+        """The rules, with the inputs that `fit` saw, or else those of `X`."""
+        reads_inputs = X is not None and not all(map(_is_shared, self._rules))
+        inputs = self._inputs or (columns_of(X) if reads_inputs else _NO_INPUTS)
+        compiled = self._compiled
+        if compiled is None or compiled.inputs != inputs:
+            spread = self.residuals_.covariance.spread
+            try:
+                compiled = _compile(self._rules, self.series_, inputs, self._mean, spread)
+            except ValueError as error:
+                if inputs is _NO_INPUTS:
+                    error.add_note("Pass the inputs that constraints read as X.")
+                raise
+            self._compiled = compiled
+        return compiled
+
+    def save(self, path: storage.StrPath) -> None:
+        """Write the fitted reconciler to `path`, atomically. `pyoptprog.load` opens it."""
+        check_is_fitted(self)
+        storage.write(path, "Reconciler", *self._stored())
+
+    def _stored(self) -> tuple[dict[str, Any], storage.Arrays]:
+        inputs = self._inputs
+        header = {
+            "rules": [*map(stated.describe, self._rules)],
+            "series": self.series_.names,
+            "inputs": inputs and (inputs.names or inputs.count),
+            "vector_target": self._vector,
+        }
+        return header, self.residuals_.to_arrays() | {"mean": self._mean}
+
+    def _restore(self, header: dict[str, Any], arrays: storage.Arrays) -> None:
+        residuals = Residuals.from_arrays(arrays)
+        mean = check_finite("the means", arrays["mean"], np.dtype(float))
+        names = tuple(header["series"] or ()) or None
+        if not len(names or mean) == len(mean) == len(residuals.covariance.spread):
+            raise ValueError("its residuals do not match its series")
+        inputs = None if header["inputs"] is None else Columns.from_json("x", header["inputs"])
+        rules = [*map(stated.build, header["rules"])]
+        series, vector = Columns("y", len(mean), names), bool(header["vector_target"])
+        self._keep(rules, series, inputs, mean, residuals, vector)
+
+    @classmethod
+    def from_stored(
+        cls,
+        header: dict[str, Any],
+        arrays: storage.Arrays,
+        *,
+        allow_code: bool = False,
+        on_numpy: bool = False,
+    ) -> Self:
+        """The reconciler that a model file holds. `pyoptprog.load` calls this."""
+        rules = [*map(stated.build, header["rules"])]
+        reconciler = cls(rules or None, engine="numpy" if on_numpy else "julia")
+        reconciler._restore(header, arrays)
+        return reconciler
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A model file's state, so that a pickle names no inner class."""
+        state = {"format_version": storage.FORMAT_VERSION, "options": self.get_params()}
+        if not hasattr(self, "residuals_"):
+            return state
+        header, arrays = self._stored()
+        return state | {"header": header, "arrays": arrays}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        storage.check_pickle_version(state)
+        self.__dict__.update(state["options"])
+        if "header" in state:
+            self._restore(state["header"], state["arrays"])
+
+
+_NO_INPUTS = Columns("x", None)
+
+
+def _is_shared(rule: Constraint) -> bool:
+    """Whether the rule's type shows that it reads no input."""
+    return not isinstance(rule, str | stated.InputConstraint)
+
+
+def _compile(
+    rules: list[Constraint], series: Columns, inputs: Columns, mean: np.ndarray, spread: np.ndarray
+) -> CompiledConstraints:
+    compiled = CompiledConstraints(rules, series, inputs, mean, spread, tabular=True)
+    compiled.check(0)
+    return compiled
+
+
+def _names_in(rules: list[Constraint], count: int) -> tuple[str, ...] | None:
+    """Series without names of their own take those of a hierarchy that has them all."""
+    named = (rule.names for rule in rules if isinstance(rule, NamedConstraint))
+    return next((names for names in named if len(names) == count), None)
+
+
+def _numbers(table: Any, name: str) -> np.ndarray:
+    """A table, matrix or vector as float64, with NaN for an empty cell."""
+    try:
+        return check_array(
+            table, dtype=float, ensure_2d=False, ensure_all_finite="allow-nan", input_name=name
+        )
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{name} must hold only numbers, with a column for each series and any dates in its "
+            f"index: {error}"
+        ) from None

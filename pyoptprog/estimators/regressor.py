@@ -17,12 +17,16 @@ from pyoptprog.constraints.intervals import Intervals, check_intervals
 from pyoptprog.constraints.monotone import check_order
 from pyoptprog.data.samples import Samples
 from pyoptprog.engines.arrays import Params
-from pyoptprog.engines.solution import Failures, Solution, clipped
+from pyoptprog.engines.solution import Failures, Solution, Status, clipped
 from pyoptprog.estimators import inputs
 from pyoptprog.estimators.base import ProgramEstimator, fitted_attribute
-from pyoptprog.estimators.reconciler import Reconciler, residual_covariance
 from pyoptprog.names import check_row_order, select_targets
 from pyoptprog.programs.base import Program
+from pyoptprog.reconciliation.covariance import Covariance, largest_values, pairwise_covariance
+from pyoptprog.reconciliation.exact import condition
+from pyoptprog.reconciliation.projection import Projector
+from pyoptprog.reconciliation.residuals import Residuals
+from pyoptprog.reconciliation.scenarios import Scenarios
 from pyoptprog.training.checkpoints import ModelFile
 from pyoptprog.training.losses import Loss, RegressionLoss, choose_loss
 from pyoptprog.training.options import check_options
@@ -57,6 +61,7 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         is a dict by name or position, or a list with 0 for a free column.
     calibrate : shift quantiles so that held-out samples fall below each as often as they should.
         With a log link, scale the predictions so that their weighted total is the targets'.
+        It also measures the residuals for `sample`, which may take one more fit.
 
     Attributes
     ----------
@@ -111,6 +116,54 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         solution = self._solve(self.params_, samples, known, tol, max_iter)
         Failures.of(solution).warn()
         return solution
+
+    def sample(
+        self, X: Any, n_samples: int = 1, *, known: Any = None, random_state: Any = None
+    ) -> np.ndarray:
+        """Scenarios of each sample's targets, as `(rows, n_samples, targets)`.
+
+        A scenario is the prediction plus a row of held-out residuals, moved to the nearest point
+        that the constraints and `known` allow. A model of a vector gives `(rows, n_samples)`.
+        """
+        return self.scenarios(X, known=known).draw(n_samples, random_state)
+
+    def scenarios(self, X: Any, *, known: Any = None) -> Scenarios:
+        """The distribution that `sample` draws from."""
+        check_row_order(X=X, known=known)
+        samples, loss = self._samples(X), self.loss_
+        residuals = self._held_out_residuals()
+        solution = self.solve_quietly(samples)
+        if loss.affine:
+            compiled = self.program_.target_constraints(self._targets(loss), loss.mean, loss.scale)
+            covariance = residuals.covariance
+        else:
+            # These rules are on single targets, and each is clipped by itself.
+            assert self._bounds is not None
+            compiled = self._bounds.compiled
+            covariance = replace(residuals.covariance, spread=loss.spread).uncorrelated()
+        # The scenarios' own warning tells of the infeasible samples.
+        Failures.of(solution)._replace(infeasible=0).warn(stacklevel=4)
+        empty = (solution.status == Status.INFEASIBLE)[:, None]
+        return Scenarios(
+            np.where(empty, loss.mean, solution.y),
+            inputs.bind_samples(compiled, samples, known),
+            residuals,
+            Projector(covariance, self._solves_with),
+            0 if loss.vector else slice(None),
+            loss.error_exponent,
+        )
+
+    def _held_out_residuals(self) -> Residuals:
+        held, loss = self.model_.held_out, self.loss_
+        if not loss.has_scenarios:
+            raise ValueError("a model of quantiles has no scenarios: `predict` gives its ranges")
+        if held is None or not np.isfinite(held.residuals).any(axis=0).all():
+            raise ValueError(
+                "this model kept no held-out residuals of some target to draw from. Call `fit` on "
+                "at least 20 rows, with calibrate=True or a validation_fraction"
+            )
+        sizes = abs(loss.mean) + loss.spread if loss.affine else np.zeros(loss.n_targets)
+        return Residuals.of(held.residuals, held.weights, sizes)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of a constant's loss that the model removes: R² for the squared error, or D².
@@ -198,7 +251,8 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         outputs, _ = self.program_.outputs(self.params_, some.X, some.regions, tol)
         weights = some.weights.astype(float) if len(some.weights) else np.ones(len(some.y))
         with np.errstate(over="ignore"):
-            found = residual_covariance(some.y, self.loss_.predict(outputs), weights)
+            residuals = self.loss_.residuals(some.y, outputs)
+            found = pairwise_covariance(residuals, weights, largest_values(some.y))
         if np.isfinite(found).all() and (found.diagonal() > 0).all():
             share = min(len(some.y) / _ENOUGH_RESIDUALS, 1)
             self.covariance_ = found if earlier is None else earlier + share * (found - earlier)
@@ -209,10 +263,12 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         if known is not None and self.covariance_ is not None:
             regions = self._regions(self.program_, self.loss_, samples, known)
             assert regions is not None
-            return Reconciler(self.covariance_, self._solves_with).condition(
+            return condition(
+                Covariance.from_matrix(self.covariance_),
                 lambda closer_tol: self._solve(params, samples, None, closer_tol, max_iter),
                 regions,
                 self.tol if tol is None else tol,
+                self._solves_with,
             )
         inner = super()._solve(params, samples, known, tol, max_iter)
         y = self._in_target_units(inner.y, inner.regions)

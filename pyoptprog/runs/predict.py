@@ -1,7 +1,9 @@
 """`pyoptprog predict` and `pyoptprog evaluate`: a saved model on other data."""
 
 import logging
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +20,42 @@ from pyoptprog.data.read.table import Table
 from pyoptprog.data.samples import encode_table
 from pyoptprog.estimators import outputs
 from pyoptprog.estimators.inputs import target_names
+from pyoptprog.estimators.reconciler import Reconciler
 from pyoptprog.names import fold, listed, pair_names
+from pyoptprog.reconciliation.scenarios import Scenarios
 
 Columns = list[tuple[str, np.ndarray]]
 
 _log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Quantiles:
+    """The `levels` that a command is to write, of `count` scenarios drawn with this `seed`."""
+
+    levels: Sequence[float] = ()
+    count: int = 1000
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if wrong := [level for level in self.levels if not 0 < level < 1]:
+            raise ValueError(
+                f"a quantile lies between 0 and 1, as 0.9 does, and {wrong[0]:g} does not"
+            )
+
+    def columns(self, scenarios: Scenarios, names: Sequence[str]) -> Columns:
+        """A column for each level of each of the targets that have these `names`."""
+        levels = sorted(set(self.levels))
+        with warnings.catch_warnings():
+            # The predictions have told of those rows already.
+            warnings.filterwarnings("ignore", ".* are infeasible")
+            found = scenarios.quantiles(levels, self.count, self.seed)
+        found = found.reshape(len(found), len(levels), len(names))
+        return [
+            (_quantile_name(name, level), found[:, k, place])
+            for place, name in enumerate(names)
+            for k, level in enumerate(levels)
+        ]
 
 
 def open_model(path: Path, allow_code: bool, engine: str = "julia") -> Any:
@@ -36,13 +69,17 @@ def open_model(path: Path, allow_code: bool, engine: str = "julia") -> Any:
             f"{path} holds Julia source, which runs when the model is used: "
             "pass --allow-code if you trust the file"
         ) from None
+    if isinstance(model, Reconciler):
+        raise ValueError(f"{path} holds a Reconciler: use `reconcile FORECASTS --model {path}`")
     if not hasattr(model, "predict"):
         raise ValueError(f"{path} holds a {type(model).__name__}, which does not predict rows")
     return model
 
 
-def predict(model: Any, source: str, options: DataOptions, known: bool = False) -> pd.DataFrame:
-    """A row for each sample of `source`: its prediction, any probabilities, and convergence.
+def predict(
+    model: Any, source: str, options: DataOptions, known: bool, quantiles: Quantiles
+) -> pd.DataFrame:
+    """A row for each sample: its prediction, probabilities or quantiles, and convergence.
 
     With `known`, the cells that the table has in its target columns are held fixed, and are
     written back even for a sample that has no prediction.
@@ -51,14 +88,16 @@ def predict(model: Any, source: str, options: DataOptions, known: bool = False) 
     fixed = None
     if known and (is_classifier(model) or idx.holds_images(source)):
         raise ValueError("--known holds the targets of a regression on a table")
+    if quantiles.levels and is_classifier(model):
+        raise ValueError("--quantile is for a regression, and this model is a classifier")
     if idx.holds_images(source):
         images = idx.read_images(idx.files_to_test(source)["images"])
         X = _image_inputs(model, images, source)
     else:
-        read = _read(source, options)
-        X = _table_inputs(model, read, options)
+        table = read(Path(source), options)
+        X = _table_inputs(model, table, options)
         if known:
-            fixed = _known(read, _targets_to_read(model, options), _missing(model, options))
+            fixed = _known(table, _targets_to_read(model, options), _missing(model, options))
     result = outputs.compute(model, X, "rows", fixed)
     if is_classifier(model) and not model.loss_.several_labels:
         columns = [((names or ["label"])[0], model.classes_[result.values.argmax(axis=1)])]
@@ -66,8 +105,18 @@ def predict(model: Any, source: str, options: DataOptions, known: bool = False) 
     else:
         values = result.values if fixed is None else np.where(np.isnan(fixed), result.values, fixed)
         columns = _target_columns(model, names, values)
+    if quantiles.levels:
+        with warnings.catch_warnings(action="ignore"):
+            # The predictions have given these warnings already.
+            scenarios = model.scenarios(X, known=fixed)
+        columns += quantiles.columns(scenarios, [name for name, _ in columns])
+    return as_frame([*columns, ("converged", result.converged)])
+
+
+def as_frame(columns: Columns) -> pd.DataFrame:
+    """The columns as a table. A name that comes again gets an underscore."""
     table: dict[str, np.ndarray] = {}
-    for name, values in [*columns, ("converged", result.converged)]:
+    for name, values in columns:
         while name in table:
             name += "_"
         table[name] = values
@@ -79,7 +128,7 @@ def _target_columns(model: Any, names: list[str], values: np.ndarray) -> Columns
     count = values.shape[1]
     if not is_classifier(model) and model.loss_.is_list:
         target = names[0] if len(names) == 1 else "prediction"
-        names = [f"{target}_quantile_{level}" for level in model.loss_.quantile]
+        names = [_quantile_name(target, level) for level in model.loss_.quantile]
     elif len(names) != count:
         names = [f"prediction_{place + 1}" for place in range(count)]
     if not is_classifier(model):
@@ -87,6 +136,10 @@ def _target_columns(model: Any, names: list[str], values: np.ndarray) -> Columns
     words = np.array(getattr(_encoding(model), "answers", None) or [[0, 1]] * count, object)
     answers = np.where(values > 0.5, words[:, 1], words[:, 0])
     return [*zip(names, answers.T, strict=True), *_probability_columns(names, values)]
+
+
+def _quantile_name(target: str, level: float) -> str:
+    return f"{target}_quantile_{level}"
 
 
 def _probability_columns(names: Iterable[Any], values: np.ndarray) -> Columns:
@@ -103,7 +156,7 @@ def evaluate(model: Any, source: str, options: DataOptions) -> dict[str, Any]:
         names = ["label"]
         y = labels if task == "classification" else labels[:, None]
     else:
-        table = _read(source, options)
+        table = read(Path(source), options)
         if not names:
             raise ValueError("the model does not know its target: use --set data.target=COLUMN")
         classes = getattr(model, "classes_", None)
@@ -167,8 +220,9 @@ def _targets_to_read(model: Any, options: DataOptions) -> list[str]:
     return names
 
 
-def _read(source: str, options: DataOptions) -> Table:
-    table = read_table(Path(source), options)
+def read(path: Path, options: DataOptions, index_name: str = "") -> Table:
+    """The table of a file, whose notes go to the log."""
+    table = read_table(path, options, index_name)
     _log_notes(table.notes)
     return table
 

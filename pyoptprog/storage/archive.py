@@ -12,7 +12,7 @@ import numpy as np
 from pyoptprog._version import __version__
 from pyoptprog.files import StrPath, atomic_write
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 MAX_FILE_BYTES = 16 * 2**30
 
 Arrays = dict[str, np.ndarray]

@@ -39,6 +39,7 @@ _MODULES = {
     "PolicyClassifier": "estimators.policy",
     "ProgramClassifier": "estimators.classifier",
     "ProgramRegressor": "estimators.regressor",
+    "Reconciler": "estimators.reconciler",
     "Theory": "logic",
 }
 
@@ -60,22 +61,34 @@ def load(path: StrPath, *, allow_code: bool = False, engine: str = "julia") -> A
     With `engine="numpy"` the model predicts and solves without Julia, and cannot train or give
     derivatives. A model that this engine does not cover is refused here.
     """
-    if engine not in ("julia", "numpy"):
-        raise ValueError(f"engine must be 'julia' or 'numpy', not {engine!r}")
+    check_engine(engine)
     header, arrays = read(path)
     try:
         kind = header["kind"]
         if kind not in _MODULES:
             raise ValueError(f"this release has no model of the kind {kind!r}")
-        if engine == "numpy" and kind not in ("ProgramClassifier", "ProgramRegressor"):
+        if engine == "numpy" and kind not in (
+            "ProgramClassifier",
+            "ProgramRegressor",
+            "Reconciler",
+        ):
             raise UnsupportedError(f"only Julia runs a {kind}: load it without the NumPy engine")
-        model_class = getattr(import_module(f"pyoptprog.{_MODULES[kind]}"), kind)
         options = {"on_numpy": True} if engine == "numpy" else {}
-        return model_class.from_stored(header, arrays, allow_code=allow_code, **options)
+        return model_class(kind).from_stored(header, arrays, allow_code=allow_code, **options)
     except (UnsupportedError, UntrustedCodeError):
         raise
     except INVALID_CONTENT as error:
         raise archive.damaged(path, error) from error
+
+
+def check_engine(engine: str) -> None:
+    if engine not in ("julia", "numpy"):
+        raise ValueError(f"engine must be 'julia' or 'numpy', not {engine!r}")
+
+
+def model_class(kind: str) -> Any:
+    """The class that opens a model of this `kind`."""
+    return getattr(import_module(f"pyoptprog.{_MODULES[kind]}"), kind)
 
 
 def read(path: StrPath) -> tuple[Header, Arrays]:

@@ -6,7 +6,12 @@ import numpy as np
 
 from pyoptprog.constraints.compiled import CompiledConstraints, Regions
 from pyoptprog.storage.archive import FORMAT_VERSION, Arrays, Header
-from pyoptprog.storage.models import migrate_to_format_6, recover_constraints, with_added_keys
+from pyoptprog.storage.models import (
+    migrate_to_format_6,
+    model_class,
+    recover_constraints,
+    with_added_keys,
+)
 from pyoptprog.storage.moved import Record
 
 State = dict[str, Any]
@@ -32,11 +37,15 @@ _ARRAY_KEYS = {
 }
 
 
+def check_pickle_version(state: State) -> None:
+    if state["format_version"] > FORMAT_VERSION:
+        raise ValueError("this estimator was pickled by a later release: upgrade pyoptprog")
+
+
 def migrate_estimator(state: State) -> State:
     """The pickled state of a classifier or a regressor. An absent option has the class default."""
     if "format_version" in state:
-        if state["format_version"] > FORMAT_VERSION:
-            raise ValueError("this estimator was pickled by a later release: upgrade pyoptprog")
+        check_pickle_version(state)
     else:
         state = _migrate_attributes(state)
     if state["format_version"] < 6 and "header" in state:
@@ -84,6 +93,28 @@ def _take_fitted_state(attributes: State) -> tuple[Header, Arrays]:
     header = with_added_keys({"feature_names": None, "seed": training.seed} | header)
     header["table"] = encoding and encoding.model_dump()
     return header, arrays
+
+
+def migrate_constrained_regressor(state: State) -> State:
+    """The pickled state of a `ConstrainedRegressor`. Before format 7 it kept no residuals."""
+    if "covariance_" not in state:
+        return state
+    state = dict(state)
+    covariance, fitted = state.pop("covariance_"), state.pop("_fitted")
+    spread = np.sqrt(covariance.diagonal())
+    correlation = covariance / spread / spread[:, None]
+    diagonal = np.full(len(spread), np.linalg.eigvalsh(correlation)[0] / 2)
+    factor = np.linalg.cholesky(correlation - np.diag(diagonal))
+    arrays = {"mean": fitted.mean, "spread": spread, "diagonal": diagonal, "factor": factor}
+    arrays |= {"residuals": factor[:0], "weights": spread[:0], "strength": np.zeros(())}
+    described = fitted.to_json()
+    header = {
+        "rules": described["stated"],
+        "series": fitted.compiled.targets.names,
+        "inputs": described["inputs"],
+        "vector_target": state.pop("_vector_target"),
+    }
+    return state | {"_reconciler": model_class("Reconciler").from_stored(header, arrays)}
 
 
 def migrate_solution(state: State) -> State:

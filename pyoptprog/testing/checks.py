@@ -255,7 +255,7 @@ def _regions(subject: Subject, X: Any, n: int, constraint: Any, index: int) -> R
     """The feasible region that one `constraint` gives each sample in `X`, for `n` outputs."""
     if not isinstance(constraint, Constraint):
         raise TypeError(
-            "a constraint is text, an InputConstraint, a Bounds or a LinearConstraint, "
+            "a constraint is text, an InputConstraint, a hierarchy, Bounds or a LinearConstraint, "
             f"not {constraint!r}"
         )
     if isinstance(subject, ProgramEstimator):

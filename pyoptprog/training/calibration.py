@@ -1,4 +1,4 @@
-"""Calibrating a trained regressor: its quantiles on held-out samples, and its totals.
+"""Calibrating a trained regressor: its quantiles and residuals on held-out samples, and its totals.
 
 Calibration adds one number to each output, so a monotone model stays so.
 """
@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from pyoptprog.constraints.intervals import Intervals
 from pyoptprog.training.epochs import Validation, run_epochs
 from pyoptprog.training.losses import Loss, Pinball, Tweedie
-from pyoptprog.training.model import Model, initial_state
+from pyoptprog.training.model import MOST_RESIDUALS, HeldOut, Model, initial_state
 from pyoptprog.training.training_set import Splitter, TrainingSet
 
 # With fewer folds the copies would learn from less than the model does, and ranges be too wide.
@@ -22,6 +22,10 @@ _FOLDS = 10
 _LEAST_SAMPLES = 20
 # So many held-out samples fix the coverage of a 90% range to about 0.7%.
 _ENOUGH_HELD = 2000
+# A small training set spares up to a third of its samples to have so many residuals.
+_ENOUGH_RESIDUALS = 200
+# The copy that gives them trains on no more samples, so it adds little to a long fit.
+_MOST_IN_COPY = 20_000
 
 _log = logging.getLogger(__name__)
 
@@ -64,16 +68,47 @@ def _cross_fitted(
     if len(folds) < 2:
         return model.loss
     folds = folds[: math.ceil(_ENOUGH_HELD * _FOLDS / len(data.rows))]
-    if data.source.ramps:
-        # For inputs of unit size, single precision finds the residuals as well, in less time.
-        data = data.astype(np.float32)
-    outputs = []
-    for fold in folds:
-        scales, seed = model.state.input_scales, model.state.seed
-        copy = replace(model, state=initial_state(model.program, model.loss, data, scales, seed))
-        copy.keep_solutions(data)
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            run_epochs(copy, replace(data, rows=np.setdiff1d(data.rows, fold)), validation)
-        outputs.append(copy.outputs(data.take(fold)))
+    data = _in_quick_precision(data)
+    outputs = [_without(fold, model, data, validation).outputs(data.take(fold)) for fold in folds]
     held = data.take(np.concatenate(folds))
     return model.loss.calibrated(np.concatenate(outputs), held.y, held.weights)
+
+
+def held_out_residuals(
+    model: Model, data: TrainingSet, splitter: Splitter, verbose: bool
+) -> HeldOut | None:
+    """The residuals of a copy of the model that is trained without some of the samples."""
+    count = len(data.rows)
+    if count < _LEAST_SAMPLES or isinstance(model.loss, Pinball):
+        return None
+    size = min(max(count // 5, _ENOUGH_RESIDUALS), count // 3, MOST_RESIDUALS)
+    if not len(held := splitter.hold_out(data, data.rows, size)):
+        return None
+    if verbose:
+        _log.info("Measuring the errors on held-out rows.")
+    others = np.setdiff1d(data.rows, held)
+    others = splitter.draw(data, others, min(len(others), _MOST_IN_COPY))
+    part = _in_quick_precision(data.take(np.r_[held, others]))
+    held = part.rows[: len(held)]
+    try:
+        return _without(held, model, part, None).measure(part, held)
+    except FloatingPointError:
+        # The model itself is sound, and only its scenarios are lost.
+        return None
+
+
+def _in_quick_precision(data: TrainingSet) -> TrainingSet:
+    """For inputs of unit size, single precision finds the residuals as well, in less time."""
+    return data.astype(np.float32) if data.source.ramps and data.regions is None else data
+
+
+def _without(
+    held: np.ndarray, model: Model, data: TrainingSet, validation: Validation | None
+) -> Model:
+    """A copy of the model that is trained afresh, without the samples `held`."""
+    scales, seed = model.state.input_scales, model.state.seed
+    copy = replace(model, state=initial_state(model.program, model.loss, data, scales, seed))
+    copy.keep_solutions(data)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        run_epochs(copy, replace(data, rows=np.setdiff1d(data.rows, held)), validation)
+    return copy

@@ -10,7 +10,7 @@ import numpy as np
 from pyoptprog import storage
 from pyoptprog.constraints import stated
 from pyoptprog.engines.julia import requests
-from pyoptprog.training.model import Model, State
+from pyoptprog.training.model import HeldOut, Model, State
 from pyoptprog.training.options import Options
 from pyoptprog.training.training_set import TrainingSet
 
@@ -74,7 +74,7 @@ class Checkpoint:
             )
         if _layout(state) != _layout(model.state):
             raise ValueError(f"the checkpoint {self.path} is damaged: its arrays do not fit")
-        model.state = state
+        model.state, model.held_out = state, HeldOut.from_stored(self._arrays)
         model.loss = model.loss.with_calibration(header)
 
 

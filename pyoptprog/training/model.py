@@ -1,20 +1,22 @@
 """What training makes and changes: a model, and the state that Julia updates in place."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from pyoptprog.engines.arrays import Params, under
 from pyoptprog.programs.base import Program
 from pyoptprog.storage import Arrays
-from pyoptprog.training.losses import Loss
+from pyoptprog.training.losses import Loss, RegressionLoss
 from pyoptprog.training.options import Settings
 from pyoptprog.training.signs import SignRule
 from pyoptprog.training.training_set import TrainingSet
 
 # Julia's running totals, in the order in which checkpoints and pickles hold them.
 TALLY = ("steps", "batches", "weight", "loss", "correct", "iterations", "unconverged", "flat")
+# So many residuals fix the coverage of a 90% range to about 1%.
+MOST_RESIDUALS = 1000
 _GROUPS = ("params", "first", "second", "starts", "best")
 
 
@@ -88,6 +90,18 @@ def initial_state(
     return State.begin(seed, params, scales)
 
 
+class HeldOut(NamedTuple):
+    """A regressor's `residuals` on samples that it did not train on, and their `weights`."""
+
+    residuals: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def from_stored(cls, arrays: Arrays) -> Self | None:
+        own = under("held_out/", arrays)
+        return cls(**own) if own else None
+
+
 @dataclass
 class Model:
     """A program with its loss and its parameters, and the `engine` and settings that train it."""
@@ -98,6 +112,7 @@ class Model:
     settings: Settings
     state: State
     trials: list[dict[str, Any]] = field(default_factory=list)
+    held_out: HeldOut | None = None
 
     def outputs(self, data: TrainingSet) -> np.ndarray:
         """The program's outputs for every sample, solved as closely as predictions are."""
@@ -106,6 +121,15 @@ class Model:
 
     def prediction_loss(self, data: TrainingSet) -> float:
         return self.loss.of_predictions(self.outputs(data), data.y, data.weights)
+
+    def measure(self, data: TrainingSet, rows: np.ndarray) -> HeldOut | None:
+        """The residuals of some of the `rows`, which did not train, if the loss has scenarios."""
+        if not (isinstance(self.loss, RegressionLoss) and self.loss.has_scenarios and len(rows)):
+            return None
+        held = data.take(np.sort(np.random.default_rng(0).permutation(rows)[:MOST_RESIDUALS]))
+        weights = held.weights.astype(float) if len(held.weights) else np.ones(len(held.y))
+        with np.errstate(all="ignore"):
+            return HeldOut(self.loss.residuals(held.y, self.outputs(held)), weights)
 
     def julia_loss(self, data: TrainingSet) -> dict[str, Any]:
         """The loss that training minimises on `data`, as a request to Julia states it."""
@@ -132,4 +156,6 @@ class Model:
             "trials": self.trials,
         }
         arrays |= {f"params/{name}": array for name, array in self.state.params.items()}
+        if self.held_out:
+            arrays |= {f"held_out/{name}": array for name, array in self.held_out._asdict().items()}
         return header, arrays | {"input_scales": self.state.input_scales}

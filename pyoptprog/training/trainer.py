@@ -12,7 +12,7 @@ from pyoptprog.constraints.intervals import Intervals
 from pyoptprog.engines.solution import Failures
 from pyoptprog.programs.base import Program
 from pyoptprog.training import trials
-from pyoptprog.training.calibration import calibrated_loss
+from pyoptprog.training.calibration import calibrated_loss, held_out_residuals
 from pyoptprog.training.checkpoints import Checkpoint
 from pyoptprog.training.defaults import choose_settings, input_scales
 from pyoptprog.training.epochs import Validation, run_epochs
@@ -111,6 +111,10 @@ class Trainer:
             fit_trends(model, data)
         if options["calibrate"]:
             model.loss = calibrated_loss(model, data, splitter, validation, verbose)
+        if validation and (found := model.measure(data, validation.rows)):
+            model.held_out = found
+        elif options["calibrate"] and not model.held_out:
+            model.held_out = held_out_residuals(model, data, splitter, verbose)
 
     def fit_one_epoch(self) -> None:
         """Train once more on every sample, at a constant rate. The model's settings stay."""
@@ -132,7 +136,8 @@ class Trainer:
         runner = trials.TrialRunner.of(model, self.data, rows, splitter)
         scales, probed = trials.probe(runner)
         if free or calibrate:
-            model.trials = trials.search(runner, scales, free, probed)
+            model.trials, fitted = trials.search(runner, scales, free, probed)
+            model.held_out = fitted.measure(runner.data, runner.held)
         if calibrate:
             model.loss = model.loss.with_calibration(trials.best(model.trials))
         model.state = initial_state(model.program, model.loss, self.data, scales, model.state.seed)

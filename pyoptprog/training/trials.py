@@ -133,19 +133,23 @@ def _column_factors(runner: TrialRunner, settings: Settings, confidence: float) 
 
 def search(
     runner: TrialRunner, scales: np.ndarray, free: Collection[str], probed: Trial
-) -> list[Trial]:
-    """Up to five trials, each of which changes one `free` setting of the best so far."""
+) -> tuple[list[Trial], Model]:
+    """Up to five trials, and the best one's model. Each changes one `free` setting of the best."""
     start = runner.model.settings
-    trials = [runner.fit(start, scales)[0]]
+    first, best_model = runner.fit(start, scales)
+    trials = [first]
 
     def attempt(decay_factor: float = 1, **changed: Any) -> None:
+        nonlocal best_model
         settings = start | {name: best(trials)[name] for name in VARIED}
         total = decay_factor * settings["weight_decay"] * total_rate(settings, runner.full_count)
         settings |= changed
         if "weight_decay" in free:
             settings["weight_decay"] = weight_decay_for(total, settings, runner.full_count)
         if not any(all(trial[name] == settings[name] for name in VARIED) for trial in trials):
-            trials.append(runner.fit(settings, scales)[0])
+            trial, model = runner.fit(settings, scales)
+            trials.append(trial)
+            best_model = model if best(trials) is trial else best_model
 
     # The rate suits the default program. If another loses to the probe, it may need a lower one.
     if "learning_rate" in free and _loss(trials[0]) > 1.1 * _loss(probed):
@@ -165,7 +169,7 @@ def search(
             attempt(epochs=longer)
         elif 2 * runner.epochs(shorter) <= usual:
             attempt(epochs=shorter)
-    return trials
+    return trials, best_model
 
 
 def best(trials: Sequence[Trial]) -> Trial:

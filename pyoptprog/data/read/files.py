@@ -19,12 +19,15 @@ from pyoptprog.data.read.table import TEXT, Table, spell
 _TEXT = {".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".train", ".test", ".trn", ".tst"}
 
 
-def read_table(path: Path, options: DataOptions) -> Table:
-    """Read a table. The cells of a text file or a sheet stay text until a column is used."""
+def read_table(path: Path, options: DataOptions, index_name: str = "") -> Table:
+    """Read a table. The cells of a text file or a sheet stay text until a column is used.
+
+    A first column without a heading is left out, unless it gets an `index_name`.
+    """
     size_caps.check_bytes(path, path.stat().st_size)
     suffix = path.suffix.lower()
     if suffix in (".xlsx", ".xlsm"):
-        return layout.trim(_read_excel(path, options), options)
+        return layout.trim(_read_excel(path, options), options, index_name)
     if suffix in (".parquet", ".pq"):
         table = _read_parquet(path, options)
     elif suffix in _TEXT or options.separator:
@@ -34,7 +37,7 @@ def read_table(path: Path, options: DataOptions) -> Table:
             f"cannot read {path} as a table: save it as .csv, .tsv, .parquet or .xlsx, or if it "
             "is text, name its separator with --set data.separator=CHARACTER"
         )
-    table = layout.trim(table, options)
+    table = layout.trim(table, options, index_name)
     return replace(table, notation=_notation(table, options))
 
 

@@ -97,9 +97,14 @@ def arrange(rows: Iterable[Row], options: DataOptions, source: str, separator: s
     return table
 
 
-def trim(table: Table, options: DataOptions) -> Table:
-    """Leave out the columns without a name, and refuse a last row that calls itself a total."""
+def trim(table: Table, options: DataOptions, index_name: str) -> Table:
+    """Leave out the columns without a name, and refuse a last row that calls itself a total.
+
+    With an `index_name`, a first column that has cells and no name is kept under that one.
+    """
     frame, notes = table.frame, []
+    if index_name and not frame.columns[0] and frame.iloc[:, 0].dropna().ne("").any():
+        frame = frame.set_axis([index_name, *frame.columns[1:]], axis=1)
     where = f"{table.name}, {table.row_word}"
     named = np.array([bool(name) for name in frame.columns])
     for position in np.flatnonzero(~named):

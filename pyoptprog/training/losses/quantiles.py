@@ -50,6 +50,7 @@ class Pinball(AbsoluteError):
     quantile: float | list[float] = 0.5
 
     affine = False
+    has_scenarios = False
 
     @classmethod
     def of(cls, quantile: Any) -> Self:

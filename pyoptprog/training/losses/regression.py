@@ -36,6 +36,8 @@ class RegressionLoss(Loss):
 
     affine: ClassVar[bool] = True
     """Whether predictions are an affine map of the outputs, so that the program holds any rules."""
+    has_scenarios: ClassVar[bool] = True
+    """Whether predictions are the centres of outcomes, to which residuals can be added."""
     training_tol = 1e-3
 
     @property
@@ -79,6 +81,16 @@ class RegressionLoss(Loss):
 
     def predict(self, outputs: np.ndarray) -> np.ndarray:
         return outputs * self.scale + self.mean
+
+    @property
+    def error_exponent(self) -> float | None:
+        """Errors grow as this power of the prediction. It is None if they do not grow."""
+        return None
+
+    def residuals(self, y: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """The targets less their predictions, divided by any growth of the errors."""
+        predicted = self.predict(outputs.astype(float))
+        return (as_matrix(y) - predicted) / predicted ** (self.error_exponent or 0)
 
     def in_order(self, unsorted: np.ndarray) -> np.ndarray:
         """Each sample's predictions, sorted if they are quantiles of one target."""

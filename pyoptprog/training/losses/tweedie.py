@@ -41,6 +41,10 @@ class Tweedie(RegressionLoss):
     def spread(self) -> np.ndarray:
         return self.mean * self.scale
 
+    @property
+    def error_exponent(self) -> float:
+        return self.power / 2
+
     def check_targets(self, y: np.ndarray) -> None:
         super().check_targets(y)
         self._check_signs(y)
