@@ -22,8 +22,8 @@ def tables(tmp_path, monkeypatch):
     forecasts, actuals = forecasts.set_axis(months), actuals.set_axis(months)
     S.iloc[::-1].to_csv("sums.csv")
     forecasts[:20].to_csv("past.csv")
-    # These are in another order, and lack the first month.
-    actuals[1:].iloc[::-1, ::-1].to_csv("actuals.csv")
+    # These are in another order, lack the first month, and have no heading for their dates.
+    actuals[1:].iloc[::-1, ::-1].rename_axis(None).to_csv("actuals.csv")
     forecasts[20:].assign(note="=1+1", cap=2.5).to_csv("next.csv")
     model = op.Reconciler([op.hierarchy(S), POSITIVE]).fit(forecasts[1:20], actuals[1:20])
     return model, forecasts[20:]

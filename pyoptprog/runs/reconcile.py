@@ -111,48 +111,55 @@ def _inputs(
 
 def _known(known: Table, table: Table, names: list[str], options: DataOptions) -> np.ndarray:
     """The known value of each series in each row of `table`, or NaN."""
-    key = _key(known, table, names)
-    given = [name for name in known.names if fold(name) != fold(key)]
+    keys = _key_columns(known, table, names)
+    given = [name for name in known.names if not (keys and name == keys[0].name)]
     places = locate(given, names, f"{known.name} can hold only series, and the list of series")
     values = np.full((len(known), len(names)), np.nan)
     values[:, places] = known.numbers(given, options.missing)
-    if key:
-        own, wanted = _keys(known, table, key)
-        _column(known, key).refuse(~own.isin(wanted), f"is in no row of {table.name}")
+    if keys:
+        own, wanted = _labels(keys)
+        keys[0].refuse(~own.isin(wanted), f"is in no row of {table.name}")
     return _paired(values, known, table, names)
 
 
 def _paired(values: np.ndarray, source: Table, target: Table, names: list[str]) -> np.ndarray:
     """The `values` of the rows of `source`, for each row of `target`. They are NaN without one."""
-    if not (key := _key(source, target, names)):
+    if not (keys := _key_columns(source, target, names)):
         if len(source) != len(target):
             raise ValueError(
                 f"{source.name} has {len(source):,} rows, and {target.name} has {len(target):,}: "
-                "begin both with the same column of dates, by which to pair them"
+                "begin both with a column of dates, by which to pair them"
             )
         return values
-    own, wanted = _keys(source, target, key)
-    _column(source, key).refuse(own.duplicated(), "is in an earlier row too")
+    own, wanted = _labels(keys)
+    keys[0].refuse(own.duplicated(), "is in an earlier row too")
     places = own.get_indexer(wanted)
     if (places < 0).all():
-        raise ValueError(f"{source.name} and {target.name} share no value of {key!r}")
+        raise ValueError(f"{source.name} and {target.name} share no value of {keys[1].name!r}")
     return np.where(places[:, None] < 0, np.nan, values[places])
 
 
-def _key(source: Table, target: Table, names: list[str]) -> str:
-    """The first column of `target`, if it is no series and `source` has it too. Otherwise ""."""
-    first = fold(target.names[0])
-    is_key = first in map(fold, source.names) and first not in map(fold, names)
-    return target.names[0] if is_key else ""
+def _key_columns(source: Table, target: Table, names: list[str]) -> list[Cells]:
+    """Each table's column by which their rows are paired, or none.
+
+    That of `target` is its first, unless that is a series. That of `source` has the same heading,
+    or is its first if both hold dates.
+    """
+    key = _column(target, target.names[0])
+    if fold(key.name) in map(fold, names):
+        return []
+    if fold(key.name) in map(fold, source.names):
+        return [_column(source, key.name), key]
+    first = _column(source, source.names[0])
+    return [first, key] if first.kind() == key.kind() == "date" else []
 
 
-def _keys(source: Table, target: Table, key: str) -> list[pd.Index]:
-    """Each table's cells in the column `key`. Dates that are written differently count as days."""
-    columns = _column(source, key), _column(target, key)
-    keys = [pd.Index(_texts(cells)) for cells in columns]
-    if not keys[0].isin(keys[1]).any() and all(cells.kind() == "date" for cells in columns):
-        return [pd.Index(cells.days()) for cells in columns]
-    return keys
+def _labels(keys: list[Cells]) -> list[pd.Index]:
+    """The cells of both columns. Dates that are written differently count as days."""
+    texts = [pd.Index(_texts(cells)) for cells in keys]
+    if not texts[0].isin(texts[1]).any() and all(cells.kind() == "date" for cells in keys):
+        return [pd.Index(cells.days()) for cells in keys]
+    return texts
 
 
 def _shared_numbers(past: Table, actuals: Table, options: DataOptions) -> list[str]:
