@@ -98,7 +98,7 @@ def describe_conflict(regions: Regions, sample: int, multipliers: np.ndarray) ->
         if len(empty := inputs[np.isnan(dense(region.inputs)[0, inputs])]):
             name = compiled.inputs.name(compiled.columns[empty[0]])
             return f"{where}, where {name!r} is empty and {label!r} needs it"
-        return f"{where}, where {label!r} divides by zero or overflows"
+        return f"{where}, where {label!r} divides by zero, overflows or has no real value"
     involved = np.flatnonzero(multipliers)
     if len(involved) > _MAX_LINES:
         # Known values are the likeliest cause, so they must not be cut off.

@@ -8,11 +8,11 @@ from scipy import sparse
 from scipy.optimize import Bounds
 
 from pyoptprog.constraints.columns import Columns
-from pyoptprog.constraints.expressions import Scope
 from pyoptprog.constraints.formulas import Formulas, Result, Value, read, read_error
 from pyoptprog.constraints.parser import parse
 from pyoptprog.constraints.rounding_errors import BoundErrors, error_of
 from pyoptprog.constraints.stated import Constraint, InputConstraint, NamedConstraint
+from pyoptprog.constraints.terms import Scope
 from pyoptprog.names import locate
 
 _NOT_FINITE = "a constraint holds NaN, or an infinite coefficient"

@@ -39,6 +39,18 @@ class Columns:
         found = re.fullmatch(f"{self.prefix}(0|[1-9][0-9]{{0,9}})", name)
         return [int(found[1])] if found and int(found[1]) < (self.count or math.inf) else []
 
+    def find_matching(self, pattern: str) -> list[tuple[int, tuple[str, ...]]]:
+        """The columns whose folded names match `pattern`, each with what its wildcards stand for.
+
+        `*` stands for any text, and `?` for one character.
+        """
+        fixed = [re.escape(part).replace(r"\?", "(.)") for part in fold(pattern).split("*")]
+        # Taking the first place that fits for each middle part loses no match, and cannot explode.
+        middle = "".join(f"(?>(.*?){part})" for part in fixed[1:-1])
+        expression = re.compile(fixed[0] + middle + (f"(.*){fixed[-1]}" if fixed[1:] else ""))
+        matches = (expression.fullmatch(fold(self.name(at))) for at in range(self.count or 0))
+        return [(place, match.groups()) for place, match in enumerate(matches) if match]
+
     @functools.cached_property
     def _places(self) -> dict[str, list[int]]:
         places: dict[str, list[int]] = {}

@@ -1,78 +1,27 @@
-"""The expression tree of a rule, and its reduction to constraints that are linear in the targets.
-
-Each node reduces itself to an `Affine` function of the targets. The coefficients may depend on the
-inputs, and the arithmetic that computes them is recorded in the scope's `Formulas`.
-"""
+"""The expression tree of a rule. Each node reduces itself to an `Envelope` of affine functions."""
 
 import difflib
-import itertools
+import functools
 import math
-import re
-from typing import NamedTuple, NoReturn, Protocol
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
 from pyoptprog.constraints.columns import Columns, quoted
-from pyoptprog.constraints.formulas import Formulas, Value
+from pyoptprog.constraints.formulas import Value
+from pyoptprog.constraints.terms import NOT_CONVEX, Affine, Envelope, Scope, Token, fail
 
-Token = re.Match[str]
-
-
-def fail(token: Token, problem: str) -> NoReturn:
-    """Raise ValueError, with the rule's text and a mark under `token`."""
-    start, stop = token.span()
-    shown = re.sub(r"\s", " ", token.string)
-    raise ValueError(
-        f"in the constraint {token.string!r}, at character {start + 1}: {problem}\n"
-        f"    {shown}\n    {' ' * start}{'^' * max(stop - start, 1)}"
-    )
-
-
-class Affine(NamedTuple):
-    """`Σ weights[j] y[j] + constant`"""
-
-    weights: dict[int, Value]
-    constant: Value
-
-
-class Linear(NamedTuple):
-    """`lower <= Σ weights[j] y[j] <= upper`"""
-
-    weights: dict[int, Value]
-    lower: Value
-    upper: Value
-
-
-class Scope(NamedTuple):
-    """The columns that a rule may name, and the formulas of its coefficients and bounds."""
-
-    targets: Columns
-    inputs: Columns
-    formulas: Formulas
-
-    def add(self, left: Affine, operator: str, right: Affine) -> Affine:
-        """`left + right` or `left - right`"""
-        apply = self.formulas.apply
-        weights = dict(left.weights)
-        for target, weight in right.weights.items():
-            weights[target] = apply(operator, weights.get(target, 0.0), weight)
-        return Affine(weights, apply(operator, left.constant, right.constant))
-
-    def scale(self, term: Affine, operator: str, factor: Value) -> Affine:
-        """`term * factor` or `term / factor`"""
-        apply = self.formulas.apply
-        weights = {j: apply(operator, weight, factor) for j, weight in term.weights.items()}
-        constant = 0.0 if term.constant == 0 else apply(operator, term.constant, factor)
-        return Affine(weights, constant)
+_LINEAR = "and a constraint must be linear in the targets"
 
 
 class Expression(Protocol):
-    def reduce(self, scope: Scope) -> Affine: ...
+    def reduce(self, scope: Scope) -> Envelope: ...
 
 
 class Number(NamedTuple):
     value: float
 
-    def reduce(self, scope: Scope) -> Affine:
-        return Affine({}, self.value)
+    def reduce(self, scope: Scope) -> Envelope:
+        return Envelope.of(self.value)
 
 
 class Name(NamedTuple):
@@ -81,29 +30,61 @@ class Name(NamedTuple):
     name: str
     token: Token
 
-    def reduce(self, scope: Scope) -> Affine:
-        targets, inputs, formulas = scope
+    def reduce(self, scope: Scope) -> Envelope:
+        targets, inputs = scope.targets, scope.inputs
         for find in (Columns.find_exact, Columns.find_folded, Columns.find_numbered):
             among_targets, among_inputs = find(targets, self.name), find(inputs, self.name)
             if len(among_targets + among_inputs) > 1:
                 fail(self.token, f"several columns are named {self.name!r}: rename one")
             if among_targets:
-                return Affine({among_targets[0]: 1.0}, 0.0)
+                return _target(among_targets[0])
             if among_inputs:
-                return Affine({}, formulas.input(among_inputs[0]))
+                return Envelope.of(scope.formulas.input(among_inputs[0]))
         names = (targets.names or ()) + (inputs.names or ())
         similar = difflib.get_close_matches(self.name, names, n=1)
         hint = f" (did you mean {quoted(similar[0])}?)" if similar else ""
-        known = f"The targets are {targets}, and the inputs {inputs}"
-        fail(self.token, f"no column is named {self.name!r}{hint}. {known}")
+        return fail(self.token, f"no column is named {self.name!r}{hint}. {_all_columns(scope)}")
+
+
+class Pattern(NamedTuple):
+    """The targets, or else the inputs, whose names match `text`."""
+
+    text: str
+    token: Token
+
+    def columns(self, scope: Scope) -> list[tuple[tuple[str, ...], Envelope]]:
+        """Each column that matches, after the parts of its name that the wildcards stand for."""
+        targets = scope.targets.find_matching(self.text)
+        inputs = [] if self.text == "*" else scope.inputs.find_matching(self.text)
+        scope.count((scope.targets.count or 0) + (scope.inputs.count or 0), self.token)
+        if targets and inputs:
+            fail(
+                self.token,
+                f"this matches the target {scope.targets.name(targets[0][0])!r} and the input "
+                f"{scope.inputs.name(inputs[0][0])!r}: narrow it, or name the columns one by one",
+            )
+        if not (targets or inputs):
+            fail(self.token, f"no column matches {self.text!r}. {_all_columns(scope)}")
+        found = [(parts, _target(place)) for place, parts in targets]
+        return found or [(parts, Envelope.of(scope.formulas.input(at))) for at, parts in inputs]
+
+
+class Each(NamedTuple):
+    """One of the pattern's columns. The whole rule holds for each of them."""
+
+    pattern: Pattern
+
+    def reduce(self, scope: Scope) -> Envelope:
+        assert scope.members is not None
+        return scope.members[self.pattern.token]
 
 
 class Signed(NamedTuple):
-    sign: float
+    token: Token
     operand: Expression
 
-    def reduce(self, scope: Scope) -> Affine:
-        return scope.scale(self.operand.reduce(scope), "*", self.sign)
+    def reduce(self, scope: Scope) -> Envelope:
+        return scope.scale(self.operand.reduce(scope), "*", float(f"{self.token[0]}1"), self.token)
 
 
 Operands = list[tuple[Token, Expression]]
@@ -114,59 +95,109 @@ class Sum(NamedTuple):
     first: Expression
     rest: Operands
 
-    def reduce(self, scope: Scope) -> Affine:
-        total = self.first.reduce(scope)
-        for operator, term in self.rest:
-            total = scope.add(total, operator[0], term.reduce(scope))
-        return total
+    def reduce(self, scope: Scope) -> Envelope:
+        rest = ((operator, operator[0], term.reduce(scope)) for operator, term in self.rest)
+        first = self.first.reduce(scope)
+        return scope.add(first, rest) if self.rest else first
 
 
 class Product(NamedTuple):
     first: Expression
     rest: Operands
 
-    def reduce(self, scope: Scope) -> Affine:
+    def reduce(self, scope: Scope) -> Envelope:
         left = self.first.reduce(scope)
         for operator, factor in self.rest:
             right = factor.reduce(scope)
             divides = operator[0] == "/"
-            if right.weights and (divides or left.weights):
+            if right.has_targets and (divides or left.has_targets):
                 what = "divides by a target" if divides else "multiplies two targets"
-                fail(operator, f"this {what}, and a constraint must be linear in the targets")
-            if divides and right.constant == 0:
+                fail(operator, f"this {what}, {_LINEAR}")
+            if divides and right.value == 0:
                 fail(operator, "this divides by zero")
-            if right.weights:
+            if right.has_targets:
                 left, right = right, left
-            left = scope.scale(left, operator[0], right.constant)
+            left = scope.scale(left, operator[0], right.value, operator)
         return left
 
 
-class Comparisons(NamedTuple):
-    """A whole rule: a chain such as `a <= b <= c`."""
+class Power(NamedTuple):
+    token: Token
+    base: Expression
+    exponent: Expression
 
-    first: Expression
-    rest: Operands
+    def reduce(self, scope: Scope) -> Envelope:
+        return _of_inputs(scope, self.token, [self.base.reduce(scope), self.exponent.reduce(scope)])
 
-    def constraints(self, scope: Scope) -> list[Linear]:
-        """One for each comparison, except that the two halves of `a <= y <= b` make one."""
-        sides = [self.first.reduce(scope), *(side.reduce(scope) for _, side in self.rest)]
-        found: list[Linear] = []
-        for (token, _), (left, right) in zip(self.rest, itertools.pairwise(sides), strict=True):
-            sign = token[0]
-            if not left.weights:
-                left, right = right, left
-                sign = {"<=": ">=", ">=": "<=", "==": "=="}[sign]
-            if not left.weights:
-                fail(token, f"this compares no target. The targets are {scope.targets}")
-            weights = scope.add(left, "-", right).weights if right.weights else left.weights
-            bound = scope.formulas.apply("-", right.constant, left.constant)
-            continues = found and found[-1].weights is weights
-            if continues and sign == "<=" and found[-1].upper == math.inf:
-                found[-1] = found[-1]._replace(upper=bound)
-            elif continues and sign == ">=" and found[-1].lower == -math.inf:
-                found[-1] = found[-1]._replace(lower=bound)
+
+class Call(NamedTuple):
+    """One of the `FUNCTIONS`. A pattern among its arguments stands for all of its columns."""
+
+    token: Token
+    arguments: list[Expression | Pattern]
+
+    def reduce(self, scope: Scope) -> Envelope:
+        values: list[Envelope] = []
+        for argument in self.arguments:
+            if isinstance(argument, Pattern):
+                values += [column for _, column in argument.columns(scope)]
             else:
-                lower = -math.inf if sign == "<=" else bound
-                upper = math.inf if sign == ">=" else bound
-                found.append(Linear(weights, lower, upper))
-        return found
+                values.append(argument.reduce(scope))
+        scope.count(len(values), self.token)
+        return FUNCTIONS[self.token[0]].reduce(scope, self.token, values)
+
+
+def _target(place: int) -> Envelope:
+    return Envelope([Affine({place: 1.0}, 0.0)])
+
+
+def _all_columns(scope: Scope) -> str:
+    return f"The targets are {scope.targets}, and the inputs {scope.inputs}"
+
+
+def _of_inputs(scope: Scope, token: Token, arguments: list[Envelope]) -> Envelope:
+    """The operation that `token` names, on arguments that must be free of targets."""
+    if any(argument.has_targets for argument in arguments):
+        fail(token, f"this applies {token[0]} to a target, {_LINEAR}")
+    value: Value = scope.formulas.apply(token[0], *(argument.value for argument in arguments))
+    if isinstance(value, float) and not math.isfinite(value):
+        fail(token, "this has no finite value")
+    return Envelope.of(value)
+
+
+def _sum(scope: Scope, token: Token, arguments: list[Envelope]) -> Envelope:
+    return scope.add(arguments[0], ((token, "+", argument) for argument in arguments[1:]))
+
+
+def _extreme(sign: int, scope: Scope, token: Token, arguments: list[Envelope]) -> Envelope:
+    """The largest of the `arguments` if `sign` is 1, and the least if it is -1."""
+    if len(arguments) == 1 or not any(argument.has_targets for argument in arguments):
+        return functools.reduce(lambda *pair: _of_inputs(scope, token, list(pair)), arguments)
+    if any(argument.sign == -sign for argument in arguments):
+        fail(token, f"this mixes a largest and a least value of targets, {NOT_CONVEX}")
+    return Envelope([piece for argument in arguments for piece in argument.pieces], sign)
+
+
+def _abs(scope: Scope, token: Token, arguments: list[Envelope]) -> Envelope:
+    (argument,) = arguments
+    if not argument.has_targets:
+        return _of_inputs(scope, token, arguments)
+    return _extreme(1, scope, token, [argument, scope.scale(argument, "*", -1.0, token)])
+
+
+class Function(NamedTuple):
+    """`takes_several` arguments, and patterns among them, or else just one expression."""
+
+    reduce: Callable[[Scope, Token, list[Envelope]], Envelope]
+    takes_several: bool = False
+
+
+FUNCTIONS = {
+    "sum": Function(_sum, True),
+    "min": Function(functools.partial(_extreme, -1), True),
+    "max": Function(functools.partial(_extreme, 1), True),
+    "abs": Function(_abs),
+    "sqrt": Function(_of_inputs),
+    "log": Function(_of_inputs),
+    "exp": Function(_of_inputs),
+}

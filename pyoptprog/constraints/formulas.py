@@ -6,8 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import xlogy
 
 from pyoptprog.constraints.rounding_errors import error_of
+
+
+def _step(difference: Any) -> Any:
+    """The slope of a maximum. A tie shares it, and an unknown difference leaves it unknown."""
+    return np.heaviside(difference, 0.5)
+
 
 # For each operation: its function, and its derivatives from its result and its operands.
 _OPERATIONS: dict[str, tuple[Callable[..., Any], Callable[..., tuple]]] = {
@@ -15,7 +22,16 @@ _OPERATIONS: dict[str, tuple[Callable[..., Any], Callable[..., tuple]]] = {
     "-": (operator.sub, lambda result, a, b: (1, -1)),
     "*": (operator.mul, lambda result, a, b: (b, a)),
     "/": (operator.truediv, lambda result, a, b: (1 / b, -result / b)),
+    "**": (np.power, lambda result, a, b: (b * np.power(a, b - 1), xlogy(result, abs(a)))),
+    "min": (np.minimum, lambda result, a, b: (_step(b - a), _step(a - b))),
+    "max": (np.maximum, lambda result, a, b: (_step(a - b), _step(b - a))),
+    "abs": (np.abs, lambda result, a: (np.sign(a),)),
+    "sqrt": (np.sqrt, lambda result, a: (0.5 / result,)),
+    "log": (np.log, lambda result, a: (np.reciprocal(a),)),
+    "exp": (np.exp, lambda result, a: (result,)),
 }
+# The right operand with which an operation has no effect.
+_NEUTRAL = {"+": 0, "-": 0, "*": 1, "/": 1, "**": 1}
 
 
 class Result(NamedTuple):
@@ -42,25 +58,31 @@ class Formulas:
 
     steps: list[tuple[str, Any]] = field(default_factory=list)
     columns: list[int] = field(default_factory=list)
+    _inputs: dict[int, Result] = field(default_factory=dict)
 
     def input(self, column: int) -> Result:
-        if column not in self.columns:
+        if column not in self._inputs:
+            self._inputs[column] = Result(len(self.steps))
+            self.steps.append(("input", len(self.columns)))
             self.columns.append(column)
-        self.steps.append(("input", self.columns.index(column)))
+        return self._inputs[column]
+
+    def apply(self, name: str, *operands: Value) -> Value:
+        """Record a step, unless all operands are numbers or one has no effect."""
+        if all(isinstance(operand, float) for operand in operands):
+            return _constant(name, operands)
+        if operands[-1] == _NEUTRAL.get(name):
+            return operands[0]
+        if name in ("+", "*") and operands[0] == _NEUTRAL[name]:
+            return operands[1]
+        self.steps.append((name, operands))
         return Result(len(self.steps) - 1)
 
-    def apply(self, name: str, left: Value, right: Value) -> Value:
-        """Record a step, unless both operands are numbers or one has no effect."""
+    def apply_to_weight(self, name: str, left: Value, right: Value) -> Value:
+        """The same for a target's coefficient. Its rounding error is not needed, and takes long."""
         if isinstance(left, float) and isinstance(right, float):
-            constant = Constant(_OPERATIONS[name][0](left, right))
-            constant.error = float(_inherited_error(name, (left, right), constant, [], []))
-            return constant
-        if right == (0 if name in "+-" else 1):
-            return left
-        if (name, left) in (("+", 0), ("*", 1)):
-            return right
-        self.steps.append((name, (left, right)))
-        return Result(len(self.steps) - 1)
+            return float(_OPERATIONS[name][0](left, right))
+        return self.apply(name, left, right)
 
     def run(self, inputs: np.ndarray) -> list[np.ndarray]:
         """The result of each step."""
@@ -92,7 +114,7 @@ class Formulas:
         def add(value: Value, adjoint: np.ndarray, slope: Any = 1) -> None:
             if isinstance(value, Result):
                 # A bound that has no effect may be infinite, and so may its slope.
-                adjoints[value.step] += np.where(adjoint == 0, 0, adjoint * slope)
+                adjoints[value.step] += np.where((adjoint == 0) | (slope == 0), 0, adjoint * slope)
 
         for value, seed in seeds:
             add(value, seed)
@@ -118,6 +140,14 @@ class Formulas:
                     total += slope * found[operand.step]
             found.append(total)
         return found
+
+
+def _constant(name: str, operands: Sequence[Value]) -> Constant:
+    with np.errstate(all="ignore"):
+        result = _OPERATIONS[name][0](*operands)
+        constant = Constant(result)
+        constant.error = float(_inherited_error(name, operands, result, [], []))
+    return constant
 
 
 def read(value: Value, results: list[np.ndarray]) -> Any:

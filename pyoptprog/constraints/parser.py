@@ -8,14 +8,17 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from pyoptprog.constraints import expressions as tree
-from pyoptprog.constraints.expressions import Expression, Operands, Token, fail
+from pyoptprog.constraints.comparisons import Comparisons
+from pyoptprog.constraints.expressions import FUNCTIONS, Expression, Operands, Pattern
+from pyoptprog.constraints.terms import Token, fail
 
 _TOKEN = re.compile(
     r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|(?P<name>[^\W\d][\w.]*)"
-    r"|`(?P<quoted>(?:[^`]|``)*)`|(?P<sign><=|>=|==|!=|=<|=>|\*\*|\S)|(?P<end>\Z)"
+    r"|`(?P<quoted>(?:[^`]|``)*)`|(?P<pattern>'[^'\n]*'|\"[^\"\n]*\")"
+    r"|(?P<sign><=|>=|==|!=|=<|=>|\*\*|\S)|(?P<end>\Z)"
 )
 _COMPARISONS = ("<=", ">=", "==")
-_POWER = "there are no powers: write a product"
+_BACKTICKS = "quote a name with backticks, as in `cash left`"
 _ADVICE = {
     "<": "write <=, since a strict inequality has no nearest point",
     ">": "write >=, since a strict inequality has no nearest point",
@@ -25,18 +28,17 @@ _ADVICE = {
     "=>": "write >=",
     "≥": "write >=",
     "!=": "!= is no constraint: use <=, >= or ==",
-    "**": _POWER,
-    "^": _POWER,
+    "^": "write ** for a power",
     "`": "this backtick is not closed",
-    ",": "give each constraint as a text of its own, and write a decimal mark as a point",
-    '"': "quote a name with backticks, as in `cash left`",
-    "'": "quote a name with backticks, as in `cash left`",
+    '"': "this quote is not closed",
+    "'": "this quote is not closed",
 }
 _MAX_DEPTH = 50
+MAX_LENGTH = 500_000
 
 
-def parse(text: str) -> tree.Comparisons:
-    """The tree of one rule, or ValueError."""
+def parse(text: str) -> Comparisons:
+    """The tree of one rule, or ValueError. `separate` has bounded its length."""
     return _Parser(text).rule()
 
 
@@ -46,9 +48,10 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self.tokens = list(_TOKEN.finditer(text))
         self.at = 0
+        self.patterns: list[Pattern] = []
 
-    def rule(self) -> tree.Comparisons:
-        rule = tree.Comparisons(*self.chain(_COMPARISONS, self.sum, 0))
+    def rule(self) -> Comparisons:
+        rule = Comparisons(*self.chain(_COMPARISONS, self.sum, 0), self.patterns)
         if self.tokens[self.at].lastgroup != "end":
             self.unexpected("an operator")
         if not rule.rest:
@@ -67,20 +70,56 @@ class _Parser:
     def factor(self, depth: int) -> Expression:
         token = self.tokens[self.at]
         if depth > _MAX_DEPTH:
-            fail(token, "this is nested too deeply")
+            fail(token, f"this is nested too deeply: the limit is {_MAX_DEPTH} levels")
         if self.take("+", "-"):
-            return tree.Signed(float(f"{token[0]}1"), self.factor(depth + 1))
+            return tree.Signed(token, self.factor(depth + 1))
+        base = self.atom(depth)
+        if operator := self.take("**"):
+            return tree.Power(operator, base, self.factor(depth + 1))
+        return base
+
+    def atom(self, depth: int) -> Expression:
+        token = self.tokens[self.at]
         if self.take("("):
-            inner = self.sum(depth + 1)
-            return inner if self.take(")") else self.unexpected("a closing bracket")
-        if token.lastgroup in ("sign", "end"):
+            return self.closed(self.sum(depth + 1))
+        if token.lastgroup in ("sign", "pattern", "end"):
             self.unexpected("a number or a name")
         self.at += 1
+        if token["name"] and self.take("("):
+            return self.closed(self.call(token, depth + 1))
         if not token["number"]:
             return tree.Name(token["name"] or token["quoted"].replace("``", "`"), token)
         if math.isinf(number := float(token["number"])):
             fail(token, "this number is too large")
         return tree.Number(number)
+
+    def call(self, name: Token, depth: int) -> Expression:
+        if name[0] == "each":
+            if not (pattern := self.pattern()):
+                fail(name, "each takes a pattern in quotes, as in each('share_*')")
+            self.patterns.append(pattern)
+            return tree.Each(pattern)
+        if name[0] not in FUNCTIONS:
+            fail(name, f"there is no such function, only each, {', '.join(FUNCTIONS)}")
+        if not FUNCTIONS[name[0]].takes_several:
+            argument = self.sum(depth)
+            if self.take(","):
+                fail(name, f"{name[0]} takes one argument")
+            return tree.Call(name, [argument])
+        arguments = [self.pattern() or self.sum(depth)]
+        while self.take(","):
+            arguments.append(self.pattern() or self.sum(depth))
+        return tree.Call(name, arguments)
+
+    def pattern(self) -> Pattern | None:
+        """Consume the next token if it is a pattern."""
+        if not (token := self.tokens[self.at])["pattern"]:
+            return None
+        self.at += 1
+        return Pattern(token[0][1:-1], token)
+
+    def closed(self, inner: Expression) -> Expression:
+        return inner if self.take(")") else self.unexpected("a closing bracket")
 
     def chain(
         self, operators: tuple[str, ...], operand: Callable[[int], Expression], depth: int
@@ -105,8 +144,13 @@ class _Parser:
         before, token = self.tokens[self.at - 1], self.tokens[self.at]
         if token.lastgroup == "end":
             fail(token, f"{expected} is missing")
-        if before["name"] and token["sign"] == "(":
-            fail(before, "there are no functions: a constraint has only + - * /")
+        if token["sign"] == ",":
+            fail(
+                token,
+                "give each constraint as a text of its own, and write a decimal mark as a point",
+            )
+        if token["pattern"]:
+            fail(token, f"{_BACKTICKS}. A pattern is a whole argument of each, sum, min or max")
         hint = ". Quote a name that has spaces or signs with backticks" if before["name"] else ""
         fail(token, f"expected {expected}, not {token[0]!r}{hint}")
 
@@ -123,6 +167,11 @@ def separate(text: str) -> tuple[str, ...]:
     and has no comparison continues the one above. If it has a comparison, it begins a new one only
     if the sign is plainly that of its first term, as in `-1 <= y1`.
     """
+    if len(text) > MAX_LENGTH:
+        raise ValueError(
+            f"the constraint {text[:40]!r}... has {len(text):,} characters, above the limit of "
+            f"{MAX_LENGTH:,}: use a pattern, as in sum('share_*'), a list of texts, or a matrix"
+        )
     starts = [0]
     complete = continued = False
     for line in _lines(text):

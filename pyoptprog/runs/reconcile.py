@@ -102,7 +102,9 @@ def _inputs(
         " ".join(rule for rule in stated.listed(reconciler.constraints) if isinstance(rule, str))
     )
     taken = {*map(fold, series)}
-    named = [name for name in table.names if fold(name) not in taken and fold(name) in rules]
+    has_pattern = "'" in rules or '"' in rules
+    others = [name for name in table.names if fold(name) not in taken]
+    named = [name for name in others if has_pattern or fold(name) in rules]
     names = [name for name in named if _is_numeric(_column(table, name, options))]
     return (
         pd.DataFrame(table.numbers(names, options.missing), table.places, names) if names else None
