@@ -64,7 +64,7 @@ class Envelope(NamedTuple):
 class Scope:
     """The columns that a rule may name, and the formulas of its coefficients and bounds.
 
-    A rule with `each` is reduced once for each member. `members` then has, for each of its patterns,
+    A rule with `each` is reduced once for each member. `members` then has, for each pattern,
     the column that it stands for. `terms` counts the work so far.
     """
 
