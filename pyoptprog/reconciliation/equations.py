@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import solve_triangular
 from scipy.sparse.linalg import splu
 
 from pyoptprog.reconciliation.covariance import Covariance
@@ -76,21 +75,20 @@ class DenseEquations(Equations):
         loadings = self._loadings[order]
         gram = self._sparse_part(order).toarray() + loadings @ loadings.T
         count = len(self._always)
-        self._factor = np.linalg.cholesky(gram[:count, :count])
-        self._coupling = self._substitute(gram[:count, count:].T, "N")
-        self._schur = gram[count:, count:] - self._coupling @ self._coupling.T
-
-    def _substitute(self, rows: np.ndarray, transposed: str) -> np.ndarray:
-        return solve_triangular(self._factor, rows.T, transposed, lower=True, check_finite=False).T
+        # NumPy has no triangular solve, and SciPy's threads would compete with NumPy's.
+        right_sides = np.c_[np.eye(count), gram[:count, count:]]
+        solved = np.linalg.solve(np.linalg.cholesky(gram[:count, :count]), right_sides)
+        self._inverse_factor, self._coupling = np.hsplit(solved, [count])
+        self._schur = gram[count:, count:] - self._coupling.T @ self._coupling
 
     def solve(self, active: np.ndarray, excess: np.ndarray, softness: Any = 0.0) -> np.ndarray:
-        eliminated = self._substitute(excess[:, self._always], "N")
-        left = excess[:, self._others] - eliminated @ self._coupling.T
+        eliminated = excess[:, self._always] @ self._inverse_factor.T
+        left = excess[:, self._others] - eliminated @ self._coupling
         softness = np.broadcast_to(softness, excess.shape)[:, self._others]
         own = self._solve_others(active[:, self._others], left, softness)
         multipliers = np.empty(excess.shape)
         multipliers[:, self._others] = own
-        multipliers[:, self._always] = self._substitute(eliminated - own @ self._coupling, "T")
+        multipliers[:, self._always] = (eliminated - own @ self._coupling.T) @ self._inverse_factor
         return multipliers
 
     def _solve_others(

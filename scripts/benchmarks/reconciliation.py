@@ -18,6 +18,7 @@ import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -171,7 +172,7 @@ def seconds(function: Callable[[], object]) -> float:
 
 
 def speed(arguments: argparse.Namespace) -> None:
-    """A row's time with bounds is what further rows add, so it leaves each method's fit out."""
+    """Every time includes the method's fit. The further rows are scenarios of the 12 months."""
     S, origins = read(HIERARCHIES["Tourism-L"], arguments)
     origin = origins[-1]
     past, actuals, forecasts, _ = origin
@@ -185,12 +186,15 @@ def speed(arguments: argparse.Namespace) -> None:
         return mint(S, origin._replace(forecasts=rows), bool(rules))["mean"]
 
     def both(method: Callable[..., np.ndarray]) -> list[float]:
-        free = seconds(lambda: method(forecasts))
-        few = seconds(lambda: method(forecasts, POSITIVE))
-        return [free, few, (seconds(lambda: method(more, POSITIVE)) - few) / len(errors)]
+        calls = (forecasts,), (forecasts, POSITIVE), (more, POSITIVE)
+        return [seconds(partial(method, *call)) for call in calls]
 
     times = np.array([[both(ours), both(theirs)] for _ in range(8)])[1:]
-    titles = "equalities, fit and 12 rows", "not negative, fit and 12 rows", "each further row"
+    titles = (
+        "equalities, fit and 12 rows",
+        "not negative, fit and 12 rows",
+        "not negative, fit and 60 rows",
+    )
     for title, (own, peer) in zip(titles, times.T, strict=True):
         low, middle, high = np.quantile(peer / own, [0, 0.5, 1])
         print(
