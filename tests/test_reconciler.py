@@ -229,6 +229,13 @@ def test_series_go_by_name_and_come_back_in_the_order_given():
     assert (model.predict(forecasts, known=known)[:, 0] == 5).all()
 
 
+def test_series_that_are_numbered_from_zero_go_by_their_numbers():
+    S = pd.DataFrame([[1, 1], [1, 0], [0, 1]], index=[2, 0, 1])
+    forecasts, actuals = map(pd.DataFrame, history(S.sort_index().to_numpy(), 9))
+    y = op.Reconciler(op.hierarchy(S)).fit(forecasts, actuals).predict(forecasts)
+    np.testing.assert_allclose(y[:, 2], y[:, 0] + y[:, 1])
+
+
 def test_a_hierarchy_serves_a_regressor_and_its_file(julia, tmp_path):
     S, forecasts, actuals = named()
     program = op.TermSum(5, constraints=op.hierarchy(S))

@@ -133,6 +133,9 @@ def test_errors_grow_with_the_prediction_under_a_log_link(julia):
     assert drawn.shape == (600, 200) and drawn.min() >= 0
     for half in X[900:, 0] < 0, X[900:, 0] > 0:
         assert 0.83 < coverage(drawn[half], y[900:][half]) < 0.96
+    with pytest.warns(UserWarning, match="1 of 2 rows are infeasible"):
+        told = model.sample(X[:2], 1, known=[-1, 3])
+    np.testing.assert_array_equal(told, [[np.nan], [3]])
 
 
 def test_a_resumed_fit_keeps_the_residuals_of_its_trials(julia, tmp_path):

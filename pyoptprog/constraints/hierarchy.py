@@ -44,6 +44,10 @@ def hierarchy(S: Any) -> LinearConstraint | NamedConstraint:
     sums = np.setdiff1d(np.arange(matrix.shape[0]), bottom)
     selection = sparse.csr_array((np.ones(width), (np.arange(width), bottom)), (width, count))
     A = sparse.eye_array(count, format="csr")[sums] - matrix[sums] @ selection
+    if names and set(names) == set(map(str, range(count))):
+        # Columns that are numbered in order count as unnamed, and so go by position.
+        order = np.argsort([*map(int, names)])
+        A, names = A[:, order], [names[place] for place in order]
     return NamedConstraint(A, names, 0, 0) if names else LinearConstraint(A, 0, 0)
 
 

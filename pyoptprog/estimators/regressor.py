@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.optimize import Bounds
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags
 
 from pyoptprog import storage
 from pyoptprog.constraints.columns import Columns
-from pyoptprog.constraints.compiled import Regions
+from pyoptprog.constraints.compiled import CompiledConstraints, Regions
 from pyoptprog.constraints.compiler import rules_in
 from pyoptprog.constraints.fitted import Fitted
 from pyoptprog.constraints.intervals import Intervals, check_intervals
@@ -139,7 +140,11 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         else:
             # These rules are on single targets, and each is clipped by itself.
             assert self._bounds is not None
-            compiled = self._bounds.compiled
+            own = self._bounds.compiled
+            rules = [*own.stated, Bounds(loss.least, np.inf)]
+            compiled = CompiledConstraints(
+                rules, own.targets, own.inputs, own.mean, own.scale, own.tabular
+            )
             covariance = replace(residuals.covariance, spread=loss.spread).uncorrelated()
         # The scenarios' own warning tells of the infeasible samples.
         Failures.of(solution)._replace(infeasible=0).warn(stacklevel=4)

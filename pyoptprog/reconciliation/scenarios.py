@@ -25,8 +25,8 @@ MAX_VALUES = 10**9
 class Scenarios:
     """The distribution of each sample's outcome, around its row of `predictions`.
 
-    Under a log link, each error is a residual times its prediction to the power `exponent`, and no
-    outcome is below zero. `order` indexes the series as the caller wants them.
+    Under a log link, each error is a residual times its prediction to the power `exponent`.
+    `order` indexes the series as the caller wants them.
     """
 
     predictions: np.ndarray
@@ -107,7 +107,7 @@ class Scenarios:
         """Each centre plus the row of residuals that was `drawn` for it, within the equalities."""
         errors = self.residuals.rows[drawn]
         if self.exponent is not None:
-            return np.maximum(centres + errors * np.maximum(centres, 0) ** self.exponent, 0)
+            return centres + errors * np.maximum(centres, 0) ** self.exponent
         # The covariance was fitted to these rows, so it removes more of them than of a new error.
         # By Sherman and Morrison's formula, this is the error with the drawn row left out of it.
         errors, distances = self.projector.onto_equalities(errors, regions)
