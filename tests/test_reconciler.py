@@ -136,9 +136,9 @@ def test_known_series_stay_fixed_and_a_conflict_is_named(without_engine):
 
 def test_a_conflict_in_a_large_hierarchy_names_the_known_value_and_the_sum():
     S = np.r_[np.ones((1, 30)), np.eye(30)]
-    model = op.Reconciler([op.hierarchy(S), POSITIVE]).fit(*history(S, 9))
+    model = op.Reconciler([op.hierarchy(S), Bounds(1, np.inf)]).fit(*history(S, 9))
     with pytest.warns(UserWarning, match="known value of y0; y0 == the sum of its 30 parts; y1 >="):
-        model.predict(np.ones((1, 31)), known=[[-1] + [np.nan] * 30])
+        model.predict(np.ones((1, 31)), known=[[5] + [np.nan] * 30])
 
 
 @pytest.mark.parametrize("few_series", [0, 100])

@@ -42,8 +42,8 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, content):
 
 def test_a_newer_or_foreign_file_is_refused(tmp_path):
     path = tmp_path / "model.npz"
-    storage.write(path, "ProgramClassifier", {"format_version": 7}, {})
-    with pytest.raises(ValueError, match="version 7.*upgrade"):
+    storage.write(path, "ProgramClassifier", {"format_version": 8}, {})
+    with pytest.raises(ValueError, match="version 8.*upgrade"):
         storage.load(path)
     storage.write(path, "Forest", {}, {})
     with pytest.raises(ValueError, match="no model of the kind 'Forest'"):

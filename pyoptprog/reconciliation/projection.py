@@ -5,6 +5,7 @@ bounds that conflict by rounding, goes to the engine's exact solver, which works
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,8 @@ _MOST_ENGINE_SERIES = 1000
 # coefficients vary, where there is nothing to share.
 _FEW_SERIES = 100
 _KEPT_EQUATIONS = 4
+# A value this many standard deviations from a simple bound goes on it: always, and if it can.
+_NEAR_BOUND = (16 * DOUBLE, 1e-10)
 
 
 class Projector:
@@ -99,16 +102,16 @@ class Projector:
         lower, upper = lower[:, used], upper[:, used]
 
         found = pivot(equations, predictions, lower, upper)
-        y = self._clipped(found.y, regions, bounds)
-        rounding = Rounding.at(equations, y)
-        values = y @ equations.matrix.T
-        miss = np.maximum(lower - values, values - upper)
-        allowed = np.where(lower == upper, 4 * rounding.tolerance, -rounding.reordering)
-        solved = found.settled & (miss <= allowed).all(axis=1)
+        y, closer = self._clipped(found.y, regions, bounds)
+        # Under a total of zero, the last part that is free is left with the rounding of the others.
+        moved = np.flatnonzero((closer != y).any(axis=1))
+        moved = moved[_meets(equations, closer[moved], lower[moved], upper[moved])]
+        y[moved] = closer[moved]
+        solved = found.settled & _meets(equations, y, lower, upper)
 
         empty, proofs = ~defined[:, 0], undefined.astype(float)
         if not solved.all():
-            errors = np.maximum(*regions.errors())[:, used]
+            rounding, errors = Rounding.at(equations, y), np.maximum(*regions.errors())[:, used]
             allowed = 2 * errors + 16 * rounding.tolerance
             proofs[:, used] += _proofs(equations, found.growth, y, lower, upper, allowed)
             empty |= ~solved & proofs.any(axis=1)
@@ -116,18 +119,21 @@ class Projector:
                 # A region that is too thin for its margins is met to the rounding of its numbers.
                 eps = np.max([np.max(regions.input_eps, initial=0), regions.known_eps])
                 allowed += 2 * relative_error(eps) * (rounding.terms + equations.deviations)
-                solved |= found.at_rest & (miss <= allowed).all(axis=1)
+                solved |= found.at_rest & _meets(equations, y, lower, upper, allowed)
         y[empty | ~solved] = np.nan
         status = np.select([empty, solved], [Status.INFEASIBLE, Status.CONVERGED], Status.STALLED)
         return y, status, proofs
 
-    def _clipped(self, y: np.ndarray, regions: Regions, bounds: SampleBounds) -> np.ndarray:
-        """`y` exactly on each simple bound that it breaks or all but meets, and on known values."""
-        if len(regions.compiled.simple):
-            least, most = regions.compiled.simple_bounds(bounds).tightest(y.shape[1])
-            near = 16 * DOUBLE * (abs(y) + self.covariance.spread)
-            y = np.where(y <= least + near, least, np.where(y >= most - near, most, y))
-        return y if regions.known is None else np.where(np.isnan(regions.known), y, regions.known)
+    def _clipped(self, y: np.ndarray, regions: Regions, bounds: SampleBounds) -> list[np.ndarray]:
+        """`y` on its known values and within its simple bounds, for each of `_NEAR_BOUND`."""
+        least, most = regions.compiled.simple_bounds(bounds).tightest(y.shape[1])
+        known = np.nan if regions.known is None else regions.known
+        found = []
+        for share in _NEAR_BOUND:
+            near = 16 * DOUBLE * abs(y) + share * self.covariance.spread
+            clipped = np.where(y <= least + near, least, np.where(y >= most - near, most, y))
+            found.append(np.where(np.isnan(known), clipped, known))
+        return found
 
     def _equations(
         self,
@@ -148,6 +154,20 @@ class Projector:
         equations = equations_for(matrix[used], self.covariance, always[used])
         self._kept = [(key, equations), *self._kept][:_KEPT_EQUATIONS]
         return equations
+
+
+def _meets(
+    equations: Equations, y: np.ndarray, lower: np.ndarray, upper: np.ndarray, allowed: Any = None
+) -> np.ndarray:
+    """Whether each point misses no bound by more than is `allowed`.
+
+    By default an equality must hold to rounding, and an inequality in any order of its terms.
+    """
+    if allowed is None:
+        rounding = Rounding.at(equations, y)
+        allowed = np.where(lower == upper, 4 * rounding.tolerance, -rounding.reordering)
+    values = y @ equations.matrix.T
+    return np.all(np.maximum(lower - values, values - upper) <= allowed, axis=1)
 
 
 def _proofs(
