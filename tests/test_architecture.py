@@ -4,6 +4,7 @@ import ast
 import graphlib
 import os
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -158,3 +159,13 @@ def test_python_foresees_the_size_of_each_state(program):
     params, X = problem(program)
     states = program.solve(params, X)._states
     assert [state.shape[1] for state in states] == program.engine(params).state_widths
+
+
+def test_no_julia_constant_is_defined_twice():
+    """Julia 1.12 lets the later definition win, without a warning."""
+    source = Path(__file__).parents[1] / "julia" / "src"
+    own_modules = ("bridge", "linear", "logic")
+    files = [file for file in source.rglob("*.jl") if file.parent.name not in own_modules]
+    texts = (file.read_text(encoding="utf-8") for file in files)
+    names = Counter(re.findall(r"^const (\w+)", "\n".join(texts), re.MULTILINE))
+    assert len(names) > 50 and [name for name, count in names.items() if count > 1] == []

@@ -100,7 +100,7 @@ end
 function exercise_quadratic(is_sparse::Bool = false)
     exercise_quadratic(1, 0.0, is_sparse)
     # These reach the sparse factorization, and the barrier.
-    is_sparse && return exercise_quadratic(2 * OptProg.FEW_VARIABLES, 0.0, true)
+    is_sparse && return exercise_quadratic(2 * OptProg.ALWAYS_DENSE_VARIABLES, 0.0, true)
     return exercise_quadratic(1, 0.5, false)
 end
 

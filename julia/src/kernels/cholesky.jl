@@ -35,10 +35,12 @@ triangle is eliminated in registers, without square roots, and the rest follows 
                     end
                     inverse = inv(a_c_c)
                     scale_c = @fastmath sqrt(inverse)
-                    @nexprs $K k -> if k > c
-                        factor_k_c = -a_k_c * inverse
-                        @nexprs $K r -> r >= k && (a_r_k = muladd(a_r_c, factor_k_c, a_r_k))
-                    end
+                    # Here Julia 1.10 cannot expand an `if` without an `else`.
+                    @nexprs $K k -> k > c &&
+                        begin
+                            factor_k_c = -a_k_c * inverse
+                            @nexprs $K r -> r >= k && (a_r_k = muladd(a_r_c, factor_k_c, a_r_k))
+                        end
                 end
                 for top in ((first - 1) ÷ $W * $W + 1):$W:length(H)
                     i = Lanes{$W}(top)

@@ -37,7 +37,7 @@ function check_sizes(data::QuadraticData, count::Int)
 end
 
 "Up to this many variables, dense algebra is the quicker whatever the pattern."
-const FEW_VARIABLES = 64
+const ALWAYS_DENSE_VARIABLES = 64
 "A matrix with more than this share of its entries gains nothing from being sparse."
 const SPARSE_SHARE = 0.1
 """
@@ -60,7 +60,7 @@ function conic_keys(prepared::PreparedQuadratic, data::QuadraticData, count::Int
         return nothing
     end
     must |= n > MAX_DENSE_VARIABLES
-    must || n > FEW_VARIABLES && is_mostly_zeros(data) || return nothing
+    must || n > ALWAYS_DENSE_VARIABLES && is_mostly_zeros(data) || return nothing
     P, A = keys_of(data.P, data.P_coordinates, n, n), keys_of(data.A, data.A_coordinates, m, n)
     return must || !suits_active_sets(data, P, A) ? (P, A) : nothing
 end
@@ -154,7 +154,7 @@ const DENSE_COST = 0.1
 function choose_factor(P::SparseRows, rows::HybridRows)
     E = rows.G
     n = size(E, 1)
-    n <= FEW_VARIABLES && return NormalFactor(P, rows)
+    n <= ALWAYS_DENSE_VARIABLES && return NormalFactor(P, rows)
     analysis = SparseAnalysis(P, E)
     function row_work(i::Int)
         entry_count = length(entries(E, i))
