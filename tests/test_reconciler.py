@@ -229,6 +229,16 @@ def test_series_go_by_name_and_come_back_in_the_order_given():
     assert (model.predict(forecasts, known=known)[:, 0] == 5).all()
 
 
+def test_a_sum_of_one_series_binds_it_where_the_bottom_rows_are_left_out():
+    S, forecasts, actuals = named()
+    sums = S[:2].rename({"ab": "only_c"}).assign(a=[1, 0], b=[1, 0], c=[1, 1])
+    forecasts, actuals = (table.rename(columns={"ab": "only_c"}) for table in (forecasts, actuals))
+    y = op.Reconciler(op.hierarchy(sums)).fit(forecasts, actuals).predict(forecasts)
+    np.testing.assert_allclose(y[:, :2], y[:, 2:] @ sums.T)
+    relabelled = op.hierarchy(S.add_prefix("part_"))
+    assert relabelled.names == tuple(S.index)
+
+
 def test_series_that_are_numbered_from_zero_go_by_their_numbers():
     S = pd.DataFrame([[1, 1], [1, 0], [0, 1]], index=[2, 0, 1])
     forecasts, actuals = map(pd.DataFrame, history(S.sort_index().to_numpy(), 9))

@@ -25,12 +25,13 @@ def hierarchy(S: Any) -> LinearConstraint | NamedConstraint:
     width = matrix.shape[1]
     names = list(rows or ())
     bottom = _unit_rows(matrix)
-    if rows and columns:
+    # Headings that name no row are only labels, if every column has a row of its own.
+    if rows and columns and ((bottom < 0).any() or set(rows) & set(columns)):
         places = {name: place for place, name in enumerate(rows)}
         for column, name in enumerate(columns):
             if name in places:
                 bottom[column] = _checked_bottom(matrix, places[name], column, name)
-            elif bottom[column] < 0:
+            else:
                 # A matrix of the aggregates alone names the bottom series by its columns.
                 bottom[column] = len(names)
                 names.append(name)
