@@ -308,6 +308,9 @@ def test_a_signal_stops_a_call_that_would_last_minutes(fresh_python, endless):
 
         X = np.random.default_rng(0).normal(size=(10**6, 2))
         before = solve(op.TermSum(5), 2, rows=9)
+        # The signal must find every import done. If it interrupts one that runs `exec`, Python
+        # exits as if the KeyboardInterrupt had not been caught.
+        op.ProgramRegressor(op.UnrolledDescent(20, 1), epochs=1).fit(X[:30], X[:30, 0])
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         signal.setitimer(signal.ITIMER_REAL, 0.7)
         try:
