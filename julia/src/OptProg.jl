@@ -78,6 +78,13 @@ include("solvers/sequential_qp.jl")
 include("solvers/error_bound.jl")
 include("solvers/adjoint.jl")
 
+include("products/region.jl")
+include("products/restoration.jl")
+include("products/solver.jl")
+include("products/steps.jl")
+include("products/rounding.jl")
+include("products/adjoint.jl")
+
 include("piecewise/planes.jl")
 include("piecewise/dual_simplex.jl")
 include("piecewise/dual_projection.jl")

@@ -20,15 +20,19 @@ def violations(regions: Regions, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     Both are negative inside a constraint, and NaN where it needs an output that is NaN.
     """
     compiled, bounds = regions.compiled, regions.bounds()
-    values = _multiply(compiled, bounds, y, np.positive)
-    squares = _multiply(compiled, bounds, compiled.scale[None] ** 2, np.square)
+    values = _multiply(compiled, bounds, compiled.lifted(y), np.positive)
+    variances = np.broadcast_to(compiled.scale**2, y.shape)
+    # To first order, a product varies by each factor's spread times the other factor.
+    of_products = (variances[:, compiled.products] * y[:, compiled.products[:, ::-1]] ** 2).sum(2)
+    squares = _multiply(compiled, bounds, np.hstack([variances, of_products]), np.square)
     excess = np.maximum(bounds.lower - values, values - bounds.upper)
     return excess, excess / np.sqrt(np.where(squares == 0, 1, squares))
 
 
 def term_sizes(regions: Regions, y: np.ndarray) -> np.ndarray:
-    """`|a| @ |y|` for each constraint on `a @ y`."""
-    return _multiply(regions.compiled, regions.bounds(), abs(y), np.abs)
+    """The sum of the absolute values of each constraint's terms."""
+    compiled = regions.compiled
+    return _multiply(compiled, regions.bounds(), compiled.lifted(abs(y)), np.abs)
 
 
 def _multiply(
@@ -38,7 +42,7 @@ def _multiply(
     shared = compiled.matrix.copy()
     shared.data = function(shared.data)
     shared.data[compiled.varying] = 0
-    terms = function(bounds.coefficients) * y[:, compiled.varying_targets]
+    terms = function(bounds.coefficients) * y[:, compiled.varying_columns]
     count = len(compiled.varying)
     to_constraints = np.ones(count), compiled.varying_rows, np.arange(count + 1)
     return y @ shared.T + terms @ sparse.csr_array(to_constraints, (count, len(compiled)))

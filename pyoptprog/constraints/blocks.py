@@ -12,7 +12,7 @@ from pyoptprog.constraints.formulas import Formulas, Result, Value, read, read_e
 from pyoptprog.constraints.parser import parse
 from pyoptprog.constraints.rounding_errors import BoundErrors, error_of
 from pyoptprog.constraints.stated import Constraint, InputConstraint, NamedConstraint
-from pyoptprog.constraints.terms import Scope
+from pyoptprog.constraints.terms import Monomial, Scope
 from pyoptprog.names import locate
 
 _NOT_FINITE = "a constraint holds NaN, or an infinite coefficient"
@@ -35,13 +35,15 @@ class Block:
 
     In a subclass, the inputs in `columns` decide some bounds, and the matrix's stored entries at
     `varying`. Such a bound is infinite here, and such an entry is 1. The methods take `inputs` that
-    have only those columns, and are called only if there are any.
+    have only those columns, and are called only if there are any. After the targets' columns, the
+    matrix has one for the product of each pair of targets in `products`.
     """
 
     def __init__(self, matrix: sparse.csr_array, lower: np.ndarray, upper: np.ndarray) -> None:
         self.matrix, self.lower, self.upper = matrix, lower, upper
         self.columns: list[int] = []
         self.varying: list[int] = []
+        self.products: list[Monomial] = []
 
     def errors(self) -> BoundErrors:
         """The rounding errors of `lower` and `upper`."""
@@ -68,7 +70,7 @@ class ShiftedBlock(Block):
     """An `InputConstraint`: the bounds of the block `unshifted`, less `E @ x`."""
 
     def __init__(self, unshifted: Block, given: Any, inputs: Columns) -> None:
-        E = _canonical(given)
+        E = canonical(given)
         if inputs.count not in (None, width := E.shape[1]):
             raise ValueError(f"a constraint is on {width} inputs, but there are {inputs.count}")
         if not np.isfinite(E.data).all():
@@ -106,14 +108,18 @@ class TextBlock(Block):
         self.formulas = Formulas()
         constraints = parse(text).constraints(Scope(targets, inputs, self.formulas))
         weights, lower, upper = zip(*constraints, strict=True)
-        rows = [sorted(pair for pair in row.items() if pair[1] != 0) for row in weights]
+        n = targets.count or 0
+        kept = [[pair for pair in row.items() if pair[1] != 0] for row in weights]
+        products = sorted({term for row in kept for term, _ in row if len(term) == 2})
+        places = {term: n + place for place, term in enumerate(products)}
+        rows = [sorted((places.get(term, term[0]), x) for term, x in row) for row in kept]
         entries = [weight for row in rows for _, weight in row]
-        indices = np.array([target for row in rows for target, _ in row], int)
+        indices = np.array([column for row in rows for column, _ in row], int)
         offsets = np.cumsum([0, *map(len, rows)])
-        shape = len(rows), targets.count
+        shape = len(rows), n + len(products)
         matrix = sparse.csr_array((_shared(entries, 1), indices, offsets), shape)
         super().__init__(matrix, _shared(lower, -np.inf), _shared(upper, np.inf))
-        self.columns = self.formulas.columns
+        self.columns, self.products = self.formulas.columns, products
         self.varying = [place for place, entry in enumerate(entries) if isinstance(entry, Result)]
         self.values = lower, upper, tuple(entries[place] for place in self.varying)
 
@@ -173,13 +179,13 @@ def _array_block(rule: Any, targets: Columns) -> Block:
             if len(shape) > 1:
                 problem = f"Bounds are the same for every row, and these have the shape {shape}"
             raise ValueError(f"{problem}. {_USE_INPUTS}")
-        matrix = _canonical(sparse.identity(outputs))
+        matrix = canonical(sparse.identity(outputs))
     elif isinstance(rule, NamedConstraint) and targets.names:
         places = np.array(locate(rule.names, targets.names, "the table of series"))
         entries = rule.A.data, places[rule.A.indices], rule.A.indptr
-        matrix = _canonical(sparse.csr_array(entries, (rule.A.shape[0], outputs)))
+        matrix = canonical(sparse.csr_array(entries, (rule.A.shape[0], outputs)))
     elif rule.A.shape[1] == outputs:
-        matrix = _canonical(rule.A)
+        matrix = canonical(rule.A)
     else:
         raise ValueError(f"a constraint is on {rule.A.shape[1]} outputs, but there are {outputs}")
     lower = np.broadcast_to(np.ravel(rule.lb).astype(float), matrix.shape[:1])
@@ -192,7 +198,7 @@ def _shared(values: Any, placeholder: float) -> np.ndarray:
     return np.array([placeholder if isinstance(x, Result) else x for x in values], float)
 
 
-def _canonical(given: Any) -> sparse.csr_array:
+def canonical(given: Any) -> sparse.csr_array:
     matrix = sparse.csr_array(given, dtype=float, copy=True)
     matrix.sum_duplicates()
     matrix.eliminate_zeros()

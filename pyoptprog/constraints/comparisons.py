@@ -1,4 +1,4 @@
-"""A whole rule in text, and its reduction to constraints that are linear in the targets."""
+"""A whole rule in text, and its reduction to bounds on polynomials in the targets."""
 
 import itertools
 import math
@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from pyoptprog.constraints.expressions import Expression, Operands, Pattern
 from pyoptprog.constraints.formulas import Value
-from pyoptprog.constraints.terms import NOT_CONVEX, Affine, Envelope, Scope, Token, fail
+from pyoptprog.constraints.terms import NOT_CONVEX, Monomial, Polynomial, Envelope, Scope, Token, fail
 
 _REVERSED = {"<=": ">=", ">=": "<=", "==": "=="}
 
 
-class Linear(NamedTuple):
-    """`lower <= Σ weights[j] y[j] <= upper`"""
+class Bounded(NamedTuple):
+    """Bounds on the sum of the targets' monomials, each times its weight."""
 
-    weights: dict[int, Value]
+    weights: dict[Monomial, Value]
     lower: Value
     upper: Value
 
@@ -27,9 +27,9 @@ class Comparisons(NamedTuple):
     rest: Operands
     patterns: list[Pattern]
 
-    def constraints(self, scope: Scope) -> list[Linear]:
+    def constraints(self, scope: Scope) -> list[Bounded]:
         """Those of each member in turn."""
-        found: list[Linear] = []
+        found: list[Bounded] = []
         for members in self._members(scope):
             scope.members = members
             found += self._chain(scope)
@@ -53,10 +53,10 @@ class Comparisons(NamedTuple):
                 members.setdefault(parts, {})[pattern.token] = column
         return list(members.values()) or [{}]
 
-    def _chain(self, scope: Scope) -> list[Linear]:
+    def _chain(self, scope: Scope) -> list[Bounded]:
         """One for each comparison of two pieces, but the two halves of `a <= y <= b` make one."""
         sides = [self.first.reduce(scope), *(side.reduce(scope) for _, side in self.rest)]
-        found: list[Linear] = []
+        found: list[Bounded] = []
         for (token, _), pair in zip(self.rest, itertools.pairwise(sides), strict=True):
             scope.count(len(pair[0].pieces) * len(pair[1].pieces), token)
             for left, sign, right in _pieces(scope, token, *pair):
@@ -74,13 +74,13 @@ class Comparisons(NamedTuple):
                 else:
                     lower = -math.inf if sign == "<=" else bound
                     upper = math.inf if sign == ">=" else bound
-                    found.append(Linear(weights, lower, upper))
+                    found.append(Bounded(weights, lower, upper))
         return found
 
 
 def _pieces(
     scope: Scope, token: Token, left: Envelope, right: Envelope
-) -> Iterator[tuple[Affine, str, Affine]]:
+) -> Iterator[tuple[Polynomial, str, Polynomial]]:
     """The comparisons of pieces that together say what `token` does. Targets come on the left."""
     sign = token[0]
     if not (left.has_targets or right.has_targets):

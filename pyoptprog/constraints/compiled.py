@@ -40,7 +40,10 @@ class CompiledConstraints:
     The inputs in `columns` decide some bounds, and the matrix's stored entries at `varying`. If
     `tabular`, these are columns of a raw table, and not of the program's input. If `known`, the
     last constraints are the rows of the identity, whose bounds can fix any output. `simple` lists
-    the constraints that are on a single target.
+    the linear constraints that are on a single target.
+
+    After the targets' columns, both matrices have one for each pair of targets in `products`, and
+    multiply the vector that `lifted` gives. The constraints with such entries are `curved`.
     """
 
     def __init__(
@@ -66,20 +69,22 @@ class CompiledConstraints:
         blocks.append(Block(sparse.eye_array(n, format="csr")[: len(free)], -free, free))
         self.columns = np.array(sorted({c for block in blocks for c in block.columns}), int)
         self.parts, self.varying = _lay_out(blocks, self.columns)
-        self.matrix = sparse.vstack([block.matrix for block in blocks], format="csr")
+        self.products = np.array([p for b in blocks for p in b.products], np.int64).reshape(-1, 2)
+        self.matrix = _stacked(blocks, n)
         self.lower = np.concatenate([block.lower for block in blocks])
         self.upper = np.concatenate([block.upper for block in blocks])
         self.errors = BoundErrors(*np.hstack([block.errors() for block in blocks]))
         self.varying_rows = np.searchsorted(self.matrix.indptr, self.varying, "right") - 1
-        self.varying_targets = self.matrix.indices[self.varying]
-        self.simple = np.flatnonzero(np.diff(self.matrix.indptr) == 1)
+        self.varying_columns = self.matrix.indices[self.varying]
+        self.curved = np.diff(self.matrix[:, n:].indptr) > 0
+        self.simple = np.flatnonzero((np.diff(self.matrix.indptr) == 1) & ~self.curved)
         self.reads_table = tabular and len(self.columns) > 0
         self.varies_by_sample = known or len(self.columns) > 0
 
         self.scaled = self.matrix.copy()
-        self.scaled.data *= self.scale[self.matrix.indices]
+        self.scaled.data *= self.lifted(self.scale)[self.matrix.indices]
         self.origin = self.mean / self.scale
-        self._shared = np.isfinite(self.lower) | np.isfinite(self.upper)
+        self._shared = (np.isfinite(self.lower) | np.isfinite(self.upper)) & ~self.curved
         self._shared[self.varying_rows] = False
         equal = self._shared & (self.lower == self.upper)
         values = consistent_equalities(self.scaled[equal], self.lower[equal])
@@ -91,6 +96,12 @@ class CompiledConstraints:
     def __reduce__(self) -> tuple[type, tuple]:
         """A pickle holds only what was stated, so it does not depend on how that is compiled."""
         return CompiledConstraints, self._arguments(self.scale, self.known)
+
+    def lifted(self, y: np.ndarray) -> np.ndarray:
+        """The targets `y`, followed by their `products`."""
+        if not len(self.products):
+            return y
+        return np.concatenate([y, y[..., self.products].prod(axis=-1)], axis=-1)
 
     def _arguments(self, scale: np.ndarray, known: bool) -> tuple:
         return self.stated, self.targets, self.inputs, self.mean, scale, self.tabular, known
@@ -108,14 +119,15 @@ class CompiledConstraints:
         return found
 
     def check(self, n_inputs: int) -> None:
-        """Raise ValueError if an input is missing, or the shared constraints leave no point."""
+        """Raise ValueError if an input is missing, or the shared linear constraints conflict."""
         if not self.tabular and (self.columns >= n_inputs).any():
             raise ValueError(f"a constraint is on more inputs than the {n_inputs} that there are")
         if not self._feasible:
             shared = self._shared
             errors = BoundErrors(self.errors.lower[shared], self.errors.upper[shared])
             lower, upper = self.lower[shared], self.upper[shared]
-            refuse_infeasible(self.scaled[shared], lower, upper, errors, self.origin)
+            linear = self.scaled[shared][:, : len(self.mean)]
+            refuse_infeasible(linear, lower, upper, errors, self.origin)
             self._feasible = True
 
     def simple_bounds(self, bounds: SampleBounds) -> "SimpleBounds":
@@ -148,6 +160,18 @@ class CompiledConstraints:
         values = check_known(known, (inputs.shape[0], len(self.mean)))
         known_eps = column_eps(known).max() if known_eps is None else known_eps
         return Regions(self.with_known, inputs, values, input_eps=eps, known_eps=known_eps)
+
+
+def _stacked(blocks: list[Block], n_targets: int) -> sparse.csr_array:
+    """The blocks' matrices. They share the targets' columns, and each has its own for products."""
+    width = n_targets + sum(len(block.products) for block in blocks)
+    matrices, before = [], 0
+    for block in blocks:
+        own = block.matrix
+        indices = own.indices + before * (own.indices >= n_targets)
+        matrices.append(sparse.csr_array((own.data, indices, own.indptr), (own.shape[0], width)))
+        before += len(block.products)
+    return sparse.vstack(matrices, format="csr")
 
 
 def _lay_out(blocks: list[Block], columns: np.ndarray) -> tuple[list[Part], np.ndarray]:

@@ -1,4 +1,4 @@
-"""The expression tree of a rule. Each node reduces itself to an `Envelope` of affine functions."""
+"""The expression tree of a rule. Each node reduces itself to an `Envelope` of polynomials."""
 
 import difflib
 import functools
@@ -8,9 +8,7 @@ from typing import NamedTuple, Protocol
 
 from pyoptprog.constraints.columns import Columns, quoted
 from pyoptprog.constraints.formulas import Value
-from pyoptprog.constraints.terms import NOT_CONVEX, Affine, Envelope, Scope, Token, fail
-
-_LINEAR = "and a constraint must be linear in the targets"
+from pyoptprog.constraints.terms import DEGREE_TWO, NOT_CONVEX, Polynomial, Envelope, Scope, Token, fail
 
 
 class Expression(Protocol):
@@ -110,14 +108,16 @@ class Product(NamedTuple):
         for operator, factor in self.rest:
             right = factor.reduce(scope)
             divides = operator[0] == "/"
-            if right.has_targets and (divides or left.has_targets):
-                what = "divides by a target" if divides else "multiplies two targets"
-                fail(operator, f"this {what}, {_LINEAR}")
+            if divides and right.has_targets:
+                fail(operator, "this divides by a target: multiply both sides by it instead")
             if divides and right.value == 0:
                 fail(operator, "this divides by zero")
-            if right.has_targets:
-                left, right = right, left
-            left = scope.scale(left, operator[0], right.value, operator)
+            if not right.has_targets:
+                left = scope.scale(left, operator[0], right.value, operator)
+            elif left.has_targets:
+                left = scope.multiply(left, right, operator)
+            else:
+                left = scope.scale(right, "*", left.value, operator)
         return left
 
 
@@ -127,7 +127,10 @@ class Power(NamedTuple):
     exponent: Expression
 
     def reduce(self, scope: Scope) -> Envelope:
-        return _of_inputs(scope, self.token, [self.base.reduce(scope), self.exponent.reduce(scope)])
+        base, exponent = self.base.reduce(scope), self.exponent.reduce(scope)
+        if base.has_targets and not exponent.has_targets and exponent.value in (1, 2):
+            return base if exponent.value == 1 else scope.multiply(base, base, self.token)
+        return _of_inputs(scope, self.token, [base, exponent])
 
 
 class Call(NamedTuple):
@@ -148,7 +151,7 @@ class Call(NamedTuple):
 
 
 def _target(place: int) -> Envelope:
-    return Envelope([Affine({place: 1.0}, 0.0)])
+    return Envelope([Polynomial({(place,): 1.0}, 0.0)])
 
 
 def _all_columns(scope: Scope) -> str:
@@ -158,7 +161,7 @@ def _all_columns(scope: Scope) -> str:
 def _of_inputs(scope: Scope, token: Token, arguments: list[Envelope]) -> Envelope:
     """The operation that `token` names, on arguments that must be free of targets."""
     if any(argument.has_targets for argument in arguments):
-        fail(token, f"this applies {token[0]} to a target, {_LINEAR}")
+        fail(token, f"this applies {token[0]} to a target, {DEGREE_TWO}")
     value: Value = scope.formulas.apply(token[0], *(argument.value for argument in arguments))
     if isinstance(value, float) and not math.isfinite(value):
         fail(token, "this has no finite value")

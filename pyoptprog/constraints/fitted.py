@@ -82,6 +82,8 @@ class Fitted(list[Constraint]):
         stated = []
         for item in items:
             block = block_of(item, targets, inputs)
+            if block.products:
+                raise ValueError("a fitted program takes no new rules with products: fit it again")
             # A bound on one target keeps the coefficient 1, so that it can be met exactly.
             factor, divisor = (scale, 1) if isinstance(item, Bounds) else (1, scale)
             matrix = sparse.csr_array(block.matrix / divisor)

@@ -12,7 +12,10 @@ from pyoptprog.constraints.compiled import CompiledConstraints, Regions
 
 
 def refuse_joined(compiled: CompiledConstraints, reason: str) -> None:
-    """Raise ValueError, which ends with `reason`, if any constraint is on several targets."""
+    """Raise ValueError, which ends with `reason`, unless each constraint bounds one target."""
+    if compiled.curved.any():
+        label = label_of(compiled, int(compiled.curved.argmax()))
+        raise ValueError(f"the constraint {label!r} multiplies targets, {reason}")
     if len(joined := np.flatnonzero(np.diff(compiled.matrix.indptr) > 1)):
         label = label_of(compiled, joined[0])
         raise ValueError(f"the constraint {label!r} joins several targets, {reason}")

@@ -1,4 +1,4 @@
-"""The values of a rule's expressions: affine functions of the targets, and envelopes of those.
+"""The values of a rule's expressions: polynomials in the targets, and envelopes of those.
 
 Their coefficients may depend on the inputs. The arithmetic that computes them is recorded in the
 scope's `Formulas`.
@@ -13,6 +13,8 @@ from pyoptprog.constraints.columns import Columns
 from pyoptprog.constraints.formulas import Constant, Formulas, Value
 
 Token = re.Match[str]
+Monomial = tuple[int, ...]
+"""The places of the one or two targets in a product, in ascending order."""
 
 MAX_TERMS = 1_000_000
 """The most terms of one rule, once its patterns and envelopes are written out."""
@@ -33,26 +35,30 @@ def fail(token: Token, problem: str) -> NoReturn:
     )
 
 
-class Affine(NamedTuple):
-    """`Σ weights[j] y[j] + constant`"""
+class Polynomial(NamedTuple):
+    """`constant`, plus each monomial of the targets times its weight."""
 
-    weights: dict[int, Value]
+    weights: dict[Monomial, Value]
     constant: Value
 
 
 class Envelope(NamedTuple):
     """The largest of its `pieces` if `sign` is 1, and the least if it is -1. With one it is 0."""
 
-    pieces: list[Affine]
+    pieces: list[Polynomial]
     sign: int = 0
 
     @classmethod
     def of(cls, value: Value) -> "Envelope":
-        return cls([Affine({}, value)])
+        return cls([Polynomial({}, value)])
 
     @property
     def has_targets(self) -> bool:
         return any(piece.weights for piece in self.pieces)
+
+    @property
+    def degree(self) -> int:
+        return max((len(term) for piece in self.pieces for term in piece.weights), default=0)
 
     @property
     def value(self) -> Value:
@@ -103,14 +109,14 @@ class Scope:
             ]
         return Envelope(pieces, sign)
 
-    def _add_to(self, left: Affine, operator: str, right: Affine) -> Affine:
+    def _add_to(self, left: Polynomial, operator: str, right: Polynomial) -> Polynomial:
         """This changes the weights of `left`, so that a long sum takes linear time."""
         apply, weights = self.formulas.apply_to_weight, left.weights
-        for target, weight in right.weights.items():
-            weights[target] = apply(operator, weights.get(target, 0.0), weight)
+        for term, weight in right.weights.items():
+            weights[term] = apply(operator, weights.get(term, 0.0), weight)
         if right.constant == 0 and not isinstance(right.constant, Constant):
             return left
-        return Affine(weights, self.formulas.apply(operator, left.constant, right.constant))
+        return Polynomial(weights, self.formulas.apply(operator, left.constant, right.constant))
 
     def scale(self, term: Envelope, operator: str, factor: Value, token: Token) -> Envelope:
         """`term * factor` or `term / factor`"""
@@ -124,21 +130,41 @@ class Scope:
             sign = -sign
         self.count(_size(term.pieces), token)
         pieces = [
-            Affine(
-                {target: apply(operator, weight, factor) for target, weight in weights.items()},
+            Polynomial(
+                {key: apply(operator, weight, factor) for key, weight in weights.items()},
                 0.0 if constant == 0 else self.formulas.apply(operator, constant, factor),
             )
             for weights, constant in term.pieces
         ]
         return Envelope(pieces, sign)
 
+    def multiply(self, left: Envelope, right: Envelope, token: Token) -> Envelope:
+        """The product of two expressions that both have targets, multiplied out."""
+        if left.sign or right.sign:
+            fail(token, "abs, min or max of targets can only be scaled by a number")
+        if left.degree + right.degree > 2:
+            fail(token, f"this multiplies more than two targets, {DEGREE_TWO}")
+        (one,), (other,) = left.pieces, right.pieces
+        self.count(len(one.weights) * len(other.weights), token)
+        apply = self.formulas.apply_to_weight
+        weights: dict[Monomial, Value] = {}
+        for first, a in one.weights.items():
+            for second, b in other.weights.items():
+                term = tuple(sorted(first + second))
+                weights[term] = apply("+", weights.get(term, 0.0), apply("*", a, b))
+        # With constants c and d, (A + c)(B + d) is A B + (A + c) d + B c.
+        parts = (left, other.constant), (Envelope([other._replace(constant=0.0)]), one.constant)
+        rest = [(token, "+", self.scale(part, "*", by, token)) for part, by in parts if by != 0]
+        return self.add(Envelope([Polynomial(weights, 0.0)]), rest)
+
 
 NOT_CONVEX = "which would make the allowed region not convex"
+DEGREE_TWO = "and a constraint may have at most degree two in the targets"
 
 
-def _copy(piece: Affine) -> Affine:
-    return Affine(dict(piece.weights), piece.constant)
+def _copy(piece: Polynomial) -> Polynomial:
+    return Polynomial(dict(piece.weights), piece.constant)
 
 
-def _size(pieces: list[Affine]) -> int:
+def _size(pieces: list[Polynomial]) -> int:
     return sum(len(piece.weights) or 1 for piece in pieces)

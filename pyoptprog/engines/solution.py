@@ -22,7 +22,7 @@ class Status(IntEnum):
     MAX_ITER = 1
     """`max_iter` came first."""
     STALLED = 2
-    """Rounding errors stopped progress before `tol` was reached."""
+    """Progress stopped before `tol` was reached. If no feasible point was found, outputs are NaN."""
     NON_FINITE = 3
     """The energy or its gradient overflowed."""
     DEGENERATE = 4
@@ -45,7 +45,7 @@ class Solution:
     """The result of `solve`, with one entry for each sample.
 
     `error_bound` bounds the distance from `y` to the true minimiser, and is `inf` for a program
-    that is not strongly convex or not smooth.
+    that is not strongly convex or not smooth, or under constraints that are not convex.
 
     `multipliers` has a column for each constraint, in the order stated, and then one for each
     output if any were `known`. A multiplier is the fall of the objective for each unit that its
@@ -74,6 +74,12 @@ class Solution:
         vars(self).update(storage.migrate_solution(state))
 
 
+def has_no_point(solution: Solution) -> np.ndarray:
+    """Whether each sample's outputs are NaN because no point of its region was found."""
+    given_up = (solution.status == Status.INFEASIBLE) | (solution.status == Status.STALLED)
+    return given_up & np.isnan(solution.y[:, 0])
+
+
 def clipped(solution: Solution, intervals: Intervals) -> Solution:
     """`solution` with its `y` moved into the `intervals`, which makes no error larger."""
     return replace(
@@ -94,18 +100,21 @@ class Failures(NamedTuple):
     unconverged: int = 0
     infeasible: int = 0
     first: str = ""
+    lost: int = 0
+    """Those without outputs, for which neither a point nor a proof that there is none was found."""
 
     @classmethod
     def of(cls, solution: Solution) -> "Failures":
         samples = len(solution.converged)
         if not (failed := samples - int(np.count_nonzero(solution.converged))):
             return cls(samples)
+        lost = int(np.count_nonzero((solution.status == Status.STALLED) & has_no_point(solution)))
         if not len(infeasible := np.flatnonzero(solution.status == Status.INFEASIBLE)):
-            return cls(samples, failed)
+            return cls(samples, failed - lost, lost=lost)
         index, first = infeasible[0], f"row {infeasible[0]}"
         if solution.regions:
             first = describe_conflict(solution.regions, index, solution.multipliers[index])
-        return cls(samples, failed - len(infeasible), len(infeasible), first)
+        return cls(samples, failed - len(infeasible) - lost, len(infeasible), first, lost)
 
     def joined(self, later: "Failures") -> "Failures":
         return Failures(
@@ -113,6 +122,7 @@ class Failures(NamedTuple):
             self.unconverged + later.unconverged,
             self.infeasible + later.infeasible,
             self.first or later.first,
+            self.lost + later.lost,
         )
 
     def warn(self, stacklevel: int = 3) -> None:
@@ -130,6 +140,13 @@ class Failures(NamedTuple):
             warnings.warn(
                 f"{self.infeasible:,} of {self.samples:,} {rows} are infeasible, so {consequence}. "
                 f"The first is {self.first}",
+                stacklevel=stacklevel,
+            )
+        if self.lost:
+            warnings.warn(
+                f"for {self.lost:,} of {self.samples:,} {rows} no point was found that meets the "
+                f"constraints, so {consequence}. Their status is STALLED: nothing proves that "
+                "there is no such point.",
                 stacklevel=stacklevel,
             )
 

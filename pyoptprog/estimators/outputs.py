@@ -16,7 +16,7 @@ from pyoptprog.constraints.audit import audit
 from pyoptprog.data.encode.matrices import Factored
 from pyoptprog.data.read.table import spell
 from pyoptprog.data.samples import Samples
-from pyoptprog.engines.solution import Failures, Status
+from pyoptprog.engines.solution import Failures, has_no_point
 from pyoptprog.names import listed
 from pyoptprog.training.losses import Pinball, SquaredError
 
@@ -145,7 +145,7 @@ def compute(model: Any, X: Any, noun: str, known: np.ndarray | None = None) -> O
             places = start + 1 + np.arange(len(y)) if regions.places is None else regions.places
             regions = replace(regions, places=places)
             failures = failures.joined(Failures.of(replace(solution, _regions=regions)))
-            infeasible += places[solution.status == Status.INFEASIBLE].tolist()
+            infeasible += places[has_no_point(solution)].tolist()
             columns = np.hsplit(y, y.shape[1]) if model.loss_.is_list else [y]
             constrained += [(regions, column) for column in columns]
     # Predictions that are clipped to their bounds lie on them, as if there were no barrier.

@@ -18,7 +18,7 @@ from pyoptprog.constraints.intervals import Intervals, check_intervals
 from pyoptprog.constraints.monotone import check_order
 from pyoptprog.data.samples import Samples
 from pyoptprog.engines.arrays import Params
-from pyoptprog.engines.solution import Failures, Solution, Status, clipped
+from pyoptprog.engines.solution import Failures, Solution, clipped, has_no_point
 from pyoptprog.estimators import inputs
 from pyoptprog.estimators.base import ProgramEstimator, fitted_attribute
 from pyoptprog.names import check_row_order, select_targets
@@ -147,8 +147,8 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
             )
             covariance = replace(residuals.covariance, spread=loss.spread).uncorrelated()
         # The scenarios' own warning tells of the infeasible samples.
-        Failures.of(solution)._replace(infeasible=0).warn(stacklevel=4)
-        empty = (solution.status == Status.INFEASIBLE)[:, None]
+        Failures.of(solution)._replace(infeasible=0, lost=0).warn(stacklevel=4)
+        empty = has_no_point(solution)[:, None]
         return Scenarios(
             np.where(empty, loss.mean, solution.y),
             inputs.bind_samples(compiled, samples, known),

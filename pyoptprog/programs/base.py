@@ -20,7 +20,7 @@ from pyoptprog.engines.julia.engine import JuliaEngine
 from pyoptprog.engines.julia.states import state_widths
 from pyoptprog.engines.numpy.engine import NumpyEngine
 from pyoptprog.engines.protocol import Engine, Layer, Starts
-from pyoptprog.engines.solution import Failures, Solution, Status, warn_wrong_gradients
+from pyoptprog.engines.solution import Failures, Solution, has_no_point, warn_wrong_gradients
 from pyoptprog.names import check_row_order
 from pyoptprog.programs import initial_values, registry, validation
 
@@ -231,8 +231,7 @@ class Program(BaseEstimator):
         d_known = np.empty(shape, X.dtype) if to_known else None
         engine = self.engine(checked, regions, solution._engine)
         failed = engine.pullback(checked, X, regions, solution._states, dY, grads, dX, d_known)
-        feasible = solution.status != Status.INFEASIBLE
-        warn_wrong_gradients((failed | ~solution.converged) & feasible)
+        warn_wrong_gradients((failed | ~solution.converged) & ~has_no_point(solution))
         return (grads, dX, d_known) if to_known else (grads, dX)
 
     def _needs_new_states(self, params: Params, solution: Solution) -> bool:

@@ -1,5 +1,6 @@
 """The two passes of a program as a layer, on NumPy arrays: what PyTorch and JAX both call."""
 
+import functools
 import itertools
 import pickle
 from collections.abc import Sequence
@@ -14,8 +15,10 @@ from pyoptprog.constraints.rounding_errors import SINGLE
 from pyoptprog.engines.arrays import Params, check_inputs, is_finite
 from pyoptprog.engines.julia.engine import JuliaEngine
 from pyoptprog.engines.julia.states import state_widths
+from pyoptprog.engines.numpy.curved.region import Curved
+from pyoptprog.engines.numpy.curved.rounding import round_curved
 from pyoptprog.engines.numpy.feasibility import inequalities_of
-from pyoptprog.engines.numpy.rounding import round_results
+from pyoptprog.engines.numpy.rounding import round_exact, round_results
 from pyoptprog.engines.solution import Failures, Solution, warn_wrong_gradients
 from pyoptprog.programs import validation
 from pyoptprog.programs.base import Program
@@ -95,12 +98,8 @@ class Passes:
         if regions is None or eps.result <= SINGLE:
             return solution
         # The solver rounds into the region in its own precision only.
-        y = round_results(
-            solution.y,
-            eps.result,
-            len(regions.compiled),
-            lambda samples: inequalities_of(regions[samples], self.outputs),
-        )
+        round_part = functools.partial(_round_part, regions)
+        y = round_results(solution.y, eps.result, len(regions.compiled), round_part)
         return replace(solution, y=y.astype(X.dtype))
 
     def backward(
@@ -131,6 +130,12 @@ class Passes:
         if np.count_nonzero(unreliable := failed | ~converged):
             # A sample that the loss leaves out cannot spoil a gradient.
             warn_wrong_gradients(unreliable & dY.any(axis=1))
+
+
+def _round_part(regions: Regions, samples: np.ndarray, y: np.ndarray, eps: float) -> np.ndarray:
+    if len(regions.compiled.products):
+        return round_curved(Curved.of(regions[samples], y.shape[1]), y, eps)
+    return round_exact(inequalities_of(regions[samples], y.shape[1]), y, eps)
 
 
 def check_program(program: Any) -> None:

@@ -12,7 +12,7 @@ from pyoptprog import runtime
 from pyoptprog.constraints.rounding_errors import SINGLE, BoundErrors, error_of, relative_error
 from pyoptprog.engines.julia.requests import Named, inputs, statuses
 from pyoptprog.engines.numpy.feasibility import normalised
-from pyoptprog.engines.numpy.rounding import round_results
+from pyoptprog.engines.numpy.rounding import round_exact, round_results
 from pyoptprog.programs import validation
 from pyoptprog.programs.passes import Arrays
 from pyoptprog.quadratic.batches import ARGUMENTS, AXES, program_size, sample_count
@@ -115,12 +115,13 @@ class QuadraticPasses:
         A = np.broadcast_to(A[..., :m, :], (len(y), m, n))
         bounds = [np.broadcast_to(array[..., :m], (len(y), m)) for array in arrays[3:5]]
 
-        def regions_of(samples: np.ndarray) -> tuple:
+        def round_part(samples: np.ndarray, points: np.ndarray, eps: float) -> np.ndarray:
             lower, upper = (array[samples].astype(float) for array in bounds)
             errors = BoundErrors(*map(error_of, (lower, upper), self.argument_eps[3:]))
-            return normalised(A[samples].astype(float), lower, upper, errors, np.zeros(n))
+            regions = normalised(A[samples].astype(float), lower, upper, errors, np.zeros(n))
+            return round_exact(regions, points, eps)
 
-        return round_results(y, self.result_eps, m, regions_of)
+        return round_results(y, self.result_eps, m, round_part)
 
 
 def _call(name: str, request: Named) -> Any:

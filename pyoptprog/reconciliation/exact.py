@@ -13,6 +13,8 @@ from pyoptprog.reconciliation.covariance import Covariance
 
 # The first step is exact, and the second mends its rounding.
 _STEPS = 2
+# Under constraints with products, steps go on until the point is within so many deviations.
+_CURVED_TOL = 1e-9
 _NUMERIC_FIELDS = ("y", "objective", "iterations", "error_bound", "multipliers")
 
 
@@ -33,17 +35,22 @@ def project_exactly(
     variances, axes = np.linalg.eigh(covariance.correlation())
     params = {"A": axes * (variances.max() / variances) @ axes.T, "B": -np.eye(len(axes))}
     X = np.ascontiguousarray((predictions - compiled.mean) / spread)
+    is_direct = not len(compiled.products)
+    stop = (0.0, _STEPS) if is_direct else (_CURVED_TOL, None)
     parts = []
     for samples, chunk in replace(regions, compiled=compiled).chunks():
-        part = program.solve_checked(params, X[samples], chunk, 0.0, _STEPS, engine=engine)
+        part = program.solve_checked(params, X[samples], chunk, *stop, engine=engine)
         parts.append(replace(part, y=chunk.to_stated_units(part.y, exact=True), _states=()))
     joined: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])
         for name in (*_NUMERIC_FIELDS, "status")
     }
-    # The method is direct, so there is no tolerance to miss.
-    converged = np.isfinite(joined["y"]).all(axis=1) & np.isfinite(joined["objective"])
-    joined["status"][converged] = Status.CONVERGED
+    if is_direct:
+        # There is no tolerance to miss.
+        converged = np.isfinite(joined["y"]).all(axis=1) & np.isfinite(joined["objective"])
+        joined["status"][converged] = Status.CONVERGED
+    else:
+        converged = np.concatenate([part.converged for part in parts])
     joined["error_bound"] *= spread.max()
     joined["objective"] /= variances.max()
     joined["multipliers"] /= variances.max()

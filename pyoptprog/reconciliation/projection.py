@@ -1,7 +1,8 @@
 """The nearest point of each sample's region, checked against that region.
 
 Pivoting needs no engine, and shares its factors among the samples. What it cannot settle, such as
-bounds that conflict by rounding, goes to the engine's exact solver, which works on dense arrays.
+products of series or bounds that conflict by rounding, goes to the engine's exact solver, which
+works on dense arrays.
 """
 
 from dataclasses import replace
@@ -12,7 +13,7 @@ import numpy as np
 from pyoptprog.constraints.blocks import SampleBounds
 from pyoptprog.constraints.compiled import CompiledConstraints, Regions
 from pyoptprog.constraints.rounding_errors import DOUBLE, relative_error
-from pyoptprog.engines.solution import STATUSES, Failures, Solution, Status
+from pyoptprog.engines.solution import SOLVED, STATUSES, Failures, Solution, Status
 from pyoptprog.reconciliation.covariance import Covariance
 from pyoptprog.reconciliation.equations import Equations, equal_rows, equations_for
 from pyoptprog.reconciliation.exact import project_exactly
@@ -28,6 +29,15 @@ _FEW_SERIES = 100
 _KEPT_EQUATIONS = 4
 # A value this many standard deviations from a simple bound goes on it: always, and if it can.
 _NEAR_BOUND = (16 * DOUBLE, 1e-10)
+
+
+def check_size(compiled: CompiledConstraints) -> None:
+    """Refuse constraints that only the engine can hold, if they are too large for it."""
+    if len(compiled.products) and (series := len(compiled.mean)) > _MOST_ENGINE_SERIES:
+        raise ValueError(
+            f"constraints that multiply series can be reconciled for up to "
+            f"{_MOST_ENGINE_SERIES:,} series, and there are {series:,}"
+        )
 
 
 class Projector:
@@ -58,10 +68,10 @@ class Projector:
     ) -> tuple[np.ndarray, np.ndarray]:
         """What is left of `errors` once the equalities hold, and the squared distance moved.
 
-        Known outputs count as equalities. Those whose coefficients vary are left out.
+        Known outputs count as equalities. Those with products or varying coefficients are left out.
         """
         lower, upper, _ = regions.bounds()
-        equal = lower == upper
+        equal = (lower == upper) & ~regions.compiled.curved
         equal[:, regions.compiled.varying_rows] = False
         used = equal.any(axis=0)
         equations = self._equations(regions.compiled, None, used, equal.all(axis=0))
@@ -74,7 +84,7 @@ class Projector:
         count, series = predictions.shape
         y, proofs = np.full((count, series), np.nan), np.zeros(bounds.lower.shape)
         status = np.full(count, Status.STALLED)
-        if series > _FEW_SERIES or not len(compiled.varying):
+        if not len(compiled.products) and (series > _FEW_SERIES or not len(compiled.varying)):
             for samples in equal_rows(bounds.coefficients):
                 own = SampleBounds(*(array[samples] for array in bounds))
                 found = self._pivot(predictions[samples], regions[samples], own)
@@ -82,7 +92,7 @@ class Projector:
         if series <= _MOST_ENGINE_SERIES and (left := status == Status.STALLED).any():
             exact = project_exactly(self.covariance, predictions[left], regions[left], self.engine)
             y[left], status[left], proofs[left] = exact.y, exact.status, exact.multipliers
-        converged, unknown = status == Status.CONVERGED, np.full(count, np.inf)
+        converged, unknown = np.isin(status, SOLVED), np.full(count, np.inf)
         solution = Solution(y, unknown, np.zeros(count, int), STATUSES[status], converged, unknown)
         return replace(solution, multipliers=proofs, _regions=regions)
 
@@ -151,7 +161,7 @@ class Projector:
         for kept_key, equations in self._kept:
             if kept_key == key:
                 return equations
-        equations = equations_for(matrix[used], self.covariance, always[used])
+        equations = equations_for(matrix[used][:, : len(compiled.mean)], self.covariance, always[used])
         self._kept = [(key, equations), *self._kept][:_KEPT_EQUATIONS]
         return equations
 

@@ -218,8 +218,8 @@ def check_feasible(
     """Require finite outputs that meet `constraints`, by default the program's own.
 
     Call it as `check_feasible(program, params, X)` or `check_feasible(model, X)`. The outputs are
-    those of `solve`, in the precision of `X` and a regressor's own units. A constraint on `a @ y`
-    may be missed by `rtol * (1 + |a| @ |y|)`, where `rtol` is 1e-9, or 1e-5 for float32.
+    those of `solve`, in the precision of `X` and a regressor's own units. A constraint may be
+    missed by `rtol` times one plus the sizes of its terms. `rtol` is 1e-9, or 1e-5 for float32.
     """
     __tracebackhide__ = True
     is_model(subject, arguments)

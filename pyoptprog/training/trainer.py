@@ -154,8 +154,9 @@ def _feasible_part(model: Model, data: TrainingSet) -> TrainingSet:
     points, failures = _feasible_points(model, data, rows)
     if failures.infeasible == len(rows):
         raise ValueError(f"every training row is infeasible. The first is {failures.first}")
-    if failures.infeasible:
-        failures.warn_infeasible("they are left out", 7, "training rows")
+    if failures.infeasible + failures.lost == len(rows):
+        raise ValueError("in no training row was a point found that meets the constraints")
+    failures.warn_infeasible("they are left out", 7, "training rows")
     rows = rows[~np.isnan(points[:, 0])] if varies else data.rows
     targets = as_matrix(data.y)[rows]
     # Under a log link a count of zero is no sign that a floor on its mean is wrong.

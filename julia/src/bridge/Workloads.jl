@@ -7,6 +7,7 @@ and so keeps the machine code. A part builds on those whose names begin its own:
   - `("Float32",)` predicts and trains with `TermSum`;
   - `("Float32", "Reverse")` adds `pullback` and the line search;
   - `("Float32", "Reverse", "LogSumExp")` adds a family, `"Constrained"` or `"ManyVariables"`;
+  - `("Float32", "Reverse", "Constrained", "Products")` adds constraints of degree two;
   - each of `OTHERS` stands alone, and `("Quadratic", "Sparse")` adds sparse and conic programs.
 """
 module Workloads
@@ -14,7 +15,8 @@ module Workloads
 # This code runs once, and only what it calls is worth compiling.
 Base.Experimental.@compiler_options compile = min optimize = 0 infer = false
 
-using ..OptProg: OptProg, Calls, Constrained, Policy, Program, ConstraintData, TermSum, subtypes_of
+using ..OptProg: OptProg, Calls, Constrained, ConstraintData, FeasibleSet, Policy, Program, TermSum
+using ..OptProg: subtypes_of
 using ..Calls: Named
 
 include("keep.jl")
@@ -53,6 +55,9 @@ function parts()
     for name in keys(OTHERS)
         push!(found, Any[name])
     end
+    for precision in keys(PRECISIONS)
+        push!(found, Any[precision, "Reverse", "Constrained", "Products"])
+    end
     for program in EXAMPLES, precision in keys(PRECISIONS)
         family(program) == "TermSum" || push!(found, Any[precision, "Reverse", family(program)])
     end
@@ -74,7 +79,15 @@ function compile(precision::String, ::String, name::String)
     for program in EXAMPLES
         family(program) == name && exercise(T, Program[program])
     end
-    return name == "Constrained" ? exercise_products(T) : nothing
+    return name == "Constrained" ? exercise_hessian_products(T) : nothing
+end
+
+function compile(precision::String, ::String, ::String, ::String)
+    A, varying = [0.0 1.0 1.0], [false false true]
+    curved = keep(Constrained, TermSum(), FeasibleSet(A, -Inf, 1, varying), 0.01, [0; 0;;], Any[])
+    resize!(curved.set.origin, 2)
+    exercise(PRECISIONS[Symbol(precision)], Program[curved])
+    return keep_hessian_product(Float64, OptProg.QuadraticObjective)
 end
 
 end

@@ -82,12 +82,15 @@ function exercise_core(T::Type, reverse::Bool)
 end
 
 "A constrained solver asks an energy for this only on problems that are larger or harder."
-function exercise_products(T::Type)
+function exercise_hessian_products(T::Type)
     for energy in subtypes_of(OptProg.Energy)
-        energy isa UnionAll &&
-            keep(precompile, OptProg.opaque_product!, (OptProg.OpaqueEnergy{T}, energy{T}))
+        energy isa UnionAll && keep_hessian_product(T, energy{T})
     end
     return nothing
+end
+
+function keep_hessian_product(T::Type, energy::Type)
+    return keep(precompile, OptProg.opaque_product!, (OptProg.OpaqueEnergy{T}, energy))
 end
 
 function keep_kernels(subject::Type, kernels::Vector{Symbol})

@@ -116,15 +116,17 @@ function load_sample!(region::Region, data::ConstraintData, sample::Int)
         end
         foreach(i -> normalise!(region, i), region.varying)
     end
-    function load!(to::Vector{Float64}, shared::Vector{Float64}, own::Matrix{Float64})
-        isempty(own) && return copyto!(to, shared)
-        return copy_columns!(to, 1, own, min(sample, size(own, 2)), length(to))
-    end
-    load!(region.lower_error, set.lower_error, data.lower_error) ./= lengths
-    load!(region.upper_error, set.upper_error, data.upper_error) ./= lengths
-    lower = load!(region.lower, set.lower, data.lower)
-    upper = load!(region.upper, set.upper, data.upper)
+    load_values!(region.lower_error, set.lower_error, data.lower_error, sample) ./= lengths
+    load_values!(region.upper_error, set.upper_error, data.upper_error, sample) ./= lengths
+    lower = load_values!(region.lower, set.lower, data.lower, sample)
+    upper = load_values!(region.upper, set.upper, data.upper, sample)
     return set_bounds!(region, lower, upper)
+end
+
+"Copy the `sample`'s `own` values, or the `shared` ones if samples have none."
+function load_values!(to::Vector{Float64}, shared::Vector{Float64}, own::Matrix, sample::Int)
+    isempty(own) && return copyto!(to, shared)
+    return copy_columns!(to, 1, own, min(sample, size(own, 2)), length(to))
 end
 
 "Take `lower` and `upper`, which are bounds on the rows of `A` as it was stated."

@@ -119,7 +119,7 @@ end
 end
 
 @noinline function load_constraints!(layer::Layer, chunk::Int, sample::Int)
-    region = getfield(layer.solvers[chunk], :region)::Region
+    region = getfield(layer.solvers[chunk], :region)::Union{Region, CurvedRegion}
     return load_sample!(region, layer.data.constraints, sample)
 end
 

@@ -1,19 +1,24 @@
 export Constrained
 
 """
-    Constrained(program, A; lower = -Inf, upper = Inf, varying = falses(size(A)), barrier, nonlinear)
+    Constrained(program, A; lower = -Inf, upper = Inf, varying = falses(size(A)), barrier, products, nonlinear)
 
     min f(y) - barrier Σ log(slack)  subject to  lower ≤ A y ≤ upper
 
 A smooth `program` under constraints (section 4.3 of the thesis), which are met exactly if `barrier`
 is zero. A sample may have its own `lower` and `upper`, and `coefficients` for the entries of `A`
-that are `varying`, listed row by row. `nonlinear` lists further constraints on the values `A y`,
-each of which becomes a `ConstraintBlock`.
+that are `varying`, listed row by row.
+
+For constraints of degree two, `products` lists pairs `(i, j)`, and `A` has one more column for each
+product `y[i] y[j]`. The minimiser is then local, unless the constraints are convex. Without
+products, `nonlinear` may list further constraints on the values `A y`, each of which becomes a
+`ConstraintBlock`.
 """
 struct Constrained <: Program
     program::Program
     set::FeasibleSet
     barrier::Float64
+    products::Matrix{Int} # a pair in each column, counted from zero
     nonlinear::Vector{Any}
 end
 
@@ -24,9 +29,13 @@ function Constrained(
     upper = Inf,
     varying::AbstractMatrix{Bool} = falses(size(A)),
     barrier::Real = default("smooth", "barrier"),
+    products::AbstractVector = [],
     nonlinear::AbstractVector = Any[],
 )
-    return Constrained(program, FeasibleSet(A, lower, upper, varying), barrier, nonlinear)
+    set = FeasibleSet(A, lower, upper, varying)
+    resize!(set.origin, size(A, 2) - length(products))
+    pairs = Int[pair[k] - 1 for k in 1:2, pair in products]
+    return Constrained(program, set, barrier, pairs, nonlinear)
 end
 
 function check_fit(program::Program, constraints::ConstraintData)
@@ -49,7 +58,12 @@ function shapes(constrained::Constrained, inputs::Int, n::Int, terms::Int)
 end
 
 function solver(constrained::Constrained, workspace::Workspace)
-    (; program, set, barrier, nonlinear) = constrained
+    (; program, set, barrier, products, nonlinear) = constrained
+    if !isempty(products)
+        isempty(nonlinear) || throw(ArgumentError("nonlinear blocks cannot go with products"))
+        objective = energy(program, workspace)
+        return invokelatest(ProductSolver, objective, workspace, set, products, barrier)::Solver
+    end
     name = barrier == 0 ? "cholesky" : linear_solver(program)
     system = hessian_system(Float64, name, length(workspace.y))
     return ConstrainedSolver(energy(program, workspace), workspace, set, barrier, system, nonlinear)

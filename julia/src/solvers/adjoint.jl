@@ -70,6 +70,20 @@ function store_constraint_gradients!(gradients, solver::ConstrainedSolver, y::Ve
     (isempty(gradients) || isnan(y[1])) && return nothing
     (; set, lengths) = solver.region
     (; x, ν) = solver.kkt
+    store_bound_gradients!(gradients, solver, sample)
+    for place in axes(gradients.coefficients, 1)
+        k = set.varying[place]
+        i = searchsortedlast(set.A.offsets, k)
+        j = set.A.indices[k + 1] + 1
+        output = y[j] + set.origin[j]
+        gradients.coefficients[place, sample] = -solver.multipliers[i] * x[j] -
+            ν[i] / lengths[i] * output
+    end
+    return nothing
+end
+
+function store_bound_gradients!(gradients, solver::ConstrainedSolver, sample::Int)
+    lengths, ν = solver.region.lengths, solver.kkt.ν
     for i in eachindex(ν)
         share = upper_share(solver, i)
         if !isempty(gradients.upper)
@@ -78,14 +92,6 @@ function store_constraint_gradients!(gradients, solver::ConstrainedSolver, y::Ve
         if !isempty(gradients.lower)
             gradients.lower[i, sample] = (1 - share) * ν[i] / lengths[i]
         end
-    end
-    for place in axes(gradients.coefficients, 1)
-        k = set.varying[place]
-        i = searchsortedlast(set.A.offsets, k)
-        j = set.A.indices[k + 1] + 1
-        output = y[j] + set.origin[j]
-        gradients.coefficients[place, sample] = -solver.multipliers[i] * x[j] -
-            ν[i] / lengths[i] * output
     end
     return nothing
 end

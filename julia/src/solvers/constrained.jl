@@ -98,18 +98,14 @@ function find_centre!(solver::ConstrainedSolver)
 end
 
 function minimise!(solver::ConstrainedSolver{T}, workspace::Workspace, stopping::Stopping) where {T}
-    (; method, centre) = solver
+    centre = solver.centre
     clear_solution!(solver.linear)
     find_centre!(solver) == CONVERGED || return give_up!(solver, workspace, centre.status)
     is_inside_nonlinear(solver, centre.values) || return give_up!(solver, workspace, STALLED)
-    fill!(solver.multipliers, 0)
     all(isfinite, workspace.y) ? copyto!(solver.point.y, workspace.y) : fill!(solver.point.y, 0)
 
     # Half of the tolerance is left for the errors of rounding.
-    halved = Stopping{Float64}(stopping.tol / 2, stopping.max_iter)
-    start = start!(method, solver)
-    outcome = drive(progress -> step!(solver.method, solver, progress), start, halved)
-    finish!(method, solver)
+    outcome = descend!(solver, Stopping{Float64}(stopping.tol / 2, stopping.max_iter))
     save!(workspace, solver)
 
     (; objective, iterations, status) = outcome
@@ -124,6 +120,15 @@ function minimise!(solver::ConstrainedSolver{T}, workspace::Workspace, stopping:
         status = STALLED
     end
     return Outcome{T}(objective, iterations, status, error_bound)
+end
+
+"Run the method from `solver.point`, in a region whose centre has been found."
+function descend!(solver::ConstrainedSolver, stopping::Stopping{Float64})
+    fill!(solver.multipliers, 0)
+    start = start!(solver.method, solver)
+    outcome = drive(progress -> step!(solver.method, solver, progress), start, stopping)
+    finish!(solver.method, solver)
+    return outcome
 end
 
 "Whether the constraints' `values` are strictly inside the nonlinear blocks."

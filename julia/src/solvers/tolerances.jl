@@ -41,6 +41,10 @@ const HOPELESS_DISTANCE = 1.0e7
 const DISTANT_BOUND = 1.0e100
 "A side whose weight is below this share of the largest takes no part in a proof of infeasibility."
 const FAINT_WEIGHT = 1.0e-10
+"A constraint of degree two that is missed by this share of its terms is left to its tangent."
+const NEARLY_FEASIBLE = 1.0e-6
+"A proof under such constraints excludes every point up to this many times the variables' sizes."
+const EXCLUDED_DISTANCE = 1.0e7
 
 # KKT systems
 

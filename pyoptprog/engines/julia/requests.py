@@ -53,7 +53,7 @@ def program(layer: Layer, engine: str) -> Named:
         "origin": constraints.origin,
     }
     fields = {"program": free, "set": feasible_set, "barrier": layer.barrier, "nonlinear": []}
-    return {"kind": "Constrained", **fields}
+    return {"kind": "Constrained", "products": constraints.products, **fields}
 
 
 @functools.cache
@@ -69,6 +69,8 @@ def compiled_part(layer: Layer, dtype: np.dtype, reverse: bool) -> tuple[str, ..
     many = layer.n_variables > DEFAULTS["TermSum"]["most_newton_variables"]
     if part == "TermSum" and many and layer.options["linear_solver"] == "auto":
         part = "ManyVariables"
+    if layer.constraints is not None and len(layer.constraints.products):
+        return precision, "Reverse", part, "Products"
     if layer.family.native and not layer.family.julia_file and part != "TermSum":
         return precision, "Reverse", part
     return (precision, "Reverse") if reverse else (precision,)
@@ -84,7 +86,7 @@ def sample_bounds(regions: Regions | None) -> Named | None:
 
 def rescaled(bounds: SampleBounds, constraints: CompiledConstraints) -> SampleBounds:
     """Coefficients of the targets as those of the program's outputs, or their gradients back."""
-    units = constraints.scale[constraints.varying_targets]
+    units = constraints.lifted(constraints.scale)[constraints.varying_columns]
     return bounds._replace(coefficients=bounds.coefficients * units)
 
 

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyoptprog.constraints.compiled import Regions
 from pyoptprog.constraints.rounding_errors import eps_of
 from pyoptprog.engines.numpy.energies import Energy, Point
-from pyoptprog.engines.numpy.feasibility import NEGLIGIBLE_WEIGHT, find_points, inequalities_of
+from pyoptprog.engines.numpy.feasibility import NEGLIGIBLE_WEIGHT, Normalised, find_points
 from pyoptprog.engines.numpy.nearest import Inequalities, inside, nearest, net, padded_indices
 from pyoptprog.engines.numpy.newton import EPS, Outcome, Progress, line_search, norm, put, take
 from pyoptprog.engines.numpy.rounding import round_inside, slack_tolerance
@@ -42,13 +41,13 @@ def minimise_within(
     energy: Energy,
     z: np.ndarray,
     y0: np.ndarray,
-    regions: Regions,
+    regions: Normalised,
     barrier: float,
     stop: Stopping,
     dtype: np.dtype,
 ) -> Outcome:
     """Each sample's `y` is of `dtype` and has been checked against its region, or is NaN."""
-    stated, lengths, errors = inequalities_of(regions, y0.shape[1])
+    stated, lengths, errors = regions
     point, proof, status = find_points(stated, errors)
     proof = net(proof / proof.max(axis=1, keepdims=True))
     involved = (status == Status.INFEASIBLE)[:, None] & (abs(proof) > NEGLIGIBLE_WEIGHT)
@@ -149,7 +148,7 @@ def _step(
     change = soft * (t / s - multipliers) - curvature * drift
 
     # In the variables u, where the step is W u, the model is the squared distance from `free`.
-    W = _whitening(energy.hessian(point.weights), region.G, net(curvature, 1))
+    W = _whitening(energy, point, region.G, net(curvature, 1))
     free = -np.vecmat(point.gradient + region.force(multipliers) + region.force(change), W)
     room = np.where(soft, np.inf, np.where(abs(centred.h) > centred.error, centred.h, 0))
     hard = Inequalities(region.G @ W, room, centred.error, tolerance)
@@ -178,10 +177,10 @@ def _step(
     return fell, length
 
 
-def _whitening(H: np.ndarray, G: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+def _whitening(energy: Energy, point: Point, G: np.ndarray, curvature: np.ndarray) -> np.ndarray:
     """`W` with `W' (H + G' diag(curvature) G) W = I`. The sum itself would lose `H` to rounding."""
-    values, axes = np.linalg.eigh(np.nan_to_num(H))
-    roots = np.sqrt(np.maximum(values, 1))[..., None] * axes.mT
+    values, axes = np.linalg.eigh(np.nan_to_num(energy.hessian(point.weights)))
+    roots = np.sqrt(np.maximum(values, energy.least_curvature))[..., None] * axes.mT
     R = np.linalg.qr(np.hstack([np.sqrt(curvature)[..., None] * G, roots]), mode="r")
     return np.linalg.inv(R)
 

@@ -21,6 +21,9 @@ class Point(NamedTuple):
 
 
 class Energy:
+    least_curvature = 1.0
+    """No eigenvalue of the Hessian is below this."""
+
     def __init__(self, params: Params) -> None:
         self.A = params["A"]
 
@@ -89,6 +92,25 @@ class Distance(Energy):
 
     def hessian_product(self, weights: np.ndarray, U: np.ndarray) -> np.ndarray:
         return np.broadcast_to(U @ self.A, (len(weights), *U.shape[-2:]))
+
+
+class Model(Energy):
+    """`g'd + d'H d / 2`, for `d = y - y₀`. Each sample's `z` holds its own `y₀`, `g` and `H`."""
+
+    least_curvature = 1e-9
+
+    def __init__(self, variables: int) -> None:
+        self.A = np.zeros((0, variables))
+
+    def at(self, z: np.ndarray, y: np.ndarray) -> Point:
+        n = y.shape[1]
+        start, slope, weights = np.hsplit(z, [n, 2 * n])
+        gradient = slope + np.matvec(weights.reshape(-1, n, n), y - start)
+        return Point(y, np.vecdot(y - start, slope + gradient) / 2, gradient, weights.copy())
+
+    def hessian_product(self, weights: np.ndarray, U: np.ndarray) -> np.ndarray:
+        n = self.A.shape[1]
+        return U @ weights.reshape(-1, n, n)
 
 
 def _times(U: np.ndarray, matrix: np.ndarray) -> np.ndarray:

@@ -11,13 +11,14 @@ from pyoptprog.engines.solution import Status
 NEGLIGIBLE_WEIGHT = 1e-10
 """Below this share of the largest, a weight in a proof of emptiness counts as zero."""
 
+Normalised = tuple[Inequalities, np.ndarray, np.ndarray]
+"""Inequalities, the former length of each normal, and the rounding error of each bound."""
 
-def inequalities_of(
-    regions: Regions, variables: int
-) -> tuple[Inequalities, np.ndarray, np.ndarray]:
-    """The `normalised` regions of a program's variables, which begin with its outputs."""
+
+def inequalities_of(regions: Regions, variables: int) -> Normalised:
+    """The `normalised` linear regions of a program's variables, which begin with its outputs."""
     compiled, bounds = regions.compiled, regions.bounds()
-    outputs, targets = len(compiled.scale), compiled.varying_targets
+    outputs, targets = len(compiled.scale), compiled.varying_columns
     G = np.zeros((len(regions), len(compiled), variables))
     G[:, :, :outputs] = compiled.scaled.toarray()
     G[:, compiled.varying_rows, targets] = bounds.coefficients * compiled.scale[targets]
@@ -27,11 +28,8 @@ def inequalities_of(
 
 def normalised(
     A: np.ndarray, lower: np.ndarray, upper: np.ndarray, errors: BoundErrors, origin: np.ndarray
-) -> tuple[Inequalities, np.ndarray, np.ndarray]:
-    """The inequalities of `lower <= A (y + origin) <= upper`, with normals of length one.
-
-    Also returns the former length of each normal, and the rounding error of each bound.
-    """
+) -> Normalised:
+    """The inequalities of `lower <= A (y + origin) <= upper`, with normals of length one."""
     lengths = norm(A)
     lengths[lengths == 0] = 1
     G = A / lengths[..., None]

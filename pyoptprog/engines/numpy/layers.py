@@ -12,6 +12,9 @@ from pyoptprog.constraints.compiled import Regions
 from pyoptprog.engines.arrays import Inputs, Params
 from pyoptprog.engines.numpy import energies
 from pyoptprog.engines.numpy.constrained import minimise_within
+from pyoptprog.engines.numpy.curved.region import Curved
+from pyoptprog.engines.numpy.curved.solving import minimise_curved
+from pyoptprog.engines.numpy.feasibility import inequalities_of
 from pyoptprog.engines.numpy.newton import EPS, MAX_FACTORED, Outcome, minimise, norm
 from pyoptprog.engines.protocol import Layer, Stopping
 from pyoptprog.engines.solution import Status
@@ -67,7 +70,8 @@ class _Smooth(Solver):
         constraints = len(self.layer.constraints or ())
         if not constraints and self.variables > MAX_FACTORED:
             return super().width()
-        return max(super().width(), 4 * constraints) * self.variables
+        entries = self.layer.constraints.matrix.nnz if self.layer.constraints else 0
+        return max(max(super().width(), 4 * constraints) * self.variables, entries)
 
     def solve(self, X: Inputs, y: np.ndarray, regions: Regions | None, stop: Stopping) -> Outcome:
         energy, z = self.energy(), self.offsets(X)
@@ -75,12 +79,19 @@ class _Smooth(Solver):
         closer = stop._replace(tol=stop.tol / 2)
         if constraints := self.layer.constraints:
             regions = regions or constraints.bind(X)
-            found = minimise_within(energy, z, y, regions, self.layer.barrier, closer, X.dtype)
+            settings = self.layer.barrier, closer, X.dtype
+            if len(constraints.products):
+                curved = Curved.of(regions, self.variables)
+                found = minimise_curved(energy, z, y, curved, *settings)
+            else:
+                linear = inequalities_of(regions, self.variables)
+                found = minimise_within(energy, z, y, linear, *settings)
         else:
             found = minimise(energy, z, y, closer)
         bound = found.error_bound + np.finfo(X.dtype).eps * (1 + norm(found.y)) + 32 * EPS
+        # A local minimiser has no bound, and keeps the verdict of its own test.
+        found.status[(found.status == Status.CONVERGED) & (bound != np.inf)] = Status.STALLED
         bound[np.isnan(bound) | (found.status == Status.NON_FINITE)] = np.inf
-        found.status[found.status == Status.CONVERGED] = Status.STALLED
         found.status[bound <= stop.tol] = Status.CONVERGED
         return found._replace(error_bound=bound)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pyoptprog.constraints.rounding_errors import rounded
-from pyoptprog.engines.numpy.feasibility import box
+from pyoptprog.engines.numpy.feasibility import Normalised, box
 from pyoptprog.engines.numpy.nearest import Inequalities, inside, is_bound, net
 from pyoptprog.engines.numpy.newton import EPS, norm
 
@@ -13,11 +13,11 @@ _VALUES_AT_ONCE = 2**18
 
 
 def round_results(
-    y: np.ndarray, eps: float, n_constraints: int, regions_of: Callable[[np.ndarray], tuple]
+    y: np.ndarray, eps: float, n_constraints: int, round_part: Callable[..., np.ndarray]
 ) -> np.ndarray:
     """Solutions `y` in the type with this `eps`, inside their regions wherever there is room.
 
-    `regions_of(samples)` gives their `normalised` regions, each of `n_constraints` constraints.
+    `round_part(samples, points, eps)` rounds some of them into their regions, or gives NaN.
     """
     result = rounded(y.astype(float), eps)
     solved = np.flatnonzero(np.isfinite(result).all(axis=1))
@@ -25,11 +25,15 @@ def round_results(
     for first in range(0, len(solved) if n_constraints else 0, step):
         samples = solved[first : first + step]
         with np.errstate(all="ignore"):
-            region, lengths, _ = regions_of(samples)
-            hard = np.ones(region.h.shape, bool)
-            inner = round_inside(region, lengths, y[samples].astype(float), hard, eps)
+            inner = round_part(samples, y[samples].astype(float), eps)
         result[samples] = np.where(np.isnan(inner), result[samples], inner)
     return result
+
+
+def round_exact(regions: Normalised, y: np.ndarray, eps: float) -> np.ndarray:
+    """`round_inside`, where no inequality has a barrier."""
+    region, lengths, _ = regions
+    return round_inside(region, lengths, y, np.ones(region.h.shape, bool), eps)
 
 
 def round_inside(

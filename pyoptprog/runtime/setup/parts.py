@@ -27,7 +27,7 @@ def with_bases(parts: Iterable[Part]) -> list[Part]:
 
 def subject(part: Part) -> str:
     if part[0].startswith("Float"):
-        what = ("the layers and the trainer", "the reverse pass", part[-1])[len(part) - 1]
+        what = {1: "the layers and the trainer", 2: "the reverse pass"}.get(len(part), part[-1])
         return f"{what} in {part[0].lower()}"
     return f"the {part[-1].lower()} programs"
 

@@ -165,13 +165,12 @@ function clear_solution!(block::LinearBlock)
     fill!(block.upper_slack, Inf)
     fill!(block.lower_slack, Inf)
     fill!(block.errors, 0)
-    return nothing
+    return block
 end
 
-function record_slack!(block::LinearBlock, side::Side, slack::Float64)
-    slacks = side.sign > 0 ? block.upper_slack : block.lower_slack
-    return slacks[side.index] = slack
-end
+slacks_of(block::LinearBlock, side::Side) = side.sign > 0 ? block.upper_slack : block.lower_slack
+recorded_slack(block::LinearBlock, side::Side) = slacks_of(block, side)[side.index]
+record_slack!(block::LinearBlock, side::Side, s::Float64) = slacks_of(block, side)[side.index] = s
 
 "Record both sides of the independent fixed constraints as active."
 function record_fixed!(block::LinearBlock)
