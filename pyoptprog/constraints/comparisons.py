@@ -7,7 +7,15 @@ from typing import NamedTuple
 
 from pyoptprog.constraints.expressions import Expression, Operands, Pattern
 from pyoptprog.constraints.formulas import Value
-from pyoptprog.constraints.terms import NOT_CONVEX, Monomial, Polynomial, Envelope, Scope, Token, fail
+from pyoptprog.constraints.terms import (
+    NOT_CONVEX,
+    Envelope,
+    Monomial,
+    Polynomial,
+    Scope,
+    Token,
+    fail,
+)
 
 _REVERSED = {"<=": ">=", ">=": "<=", "==": "=="}
 

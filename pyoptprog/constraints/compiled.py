@@ -12,6 +12,7 @@ from pyoptprog.constraints.blocks import Block, SampleBounds, block_of
 from pyoptprog.constraints.columns import Columns
 from pyoptprog.constraints.feasibility import consistent_equalities, refuse_infeasible
 from pyoptprog.constraints.rounding_errors import DOUBLE, BoundErrors, column_eps, eps_of, error_of
+from pyoptprog.constraints.row_scale import Group, RowScale
 from pyoptprog.constraints.stated import Constraint
 
 _VALUES_AT_ONCE = 2**21
@@ -44,6 +45,9 @@ class CompiledConstraints:
 
     After the targets' columns, both matrices have one for each pair of targets in `products`, and
     multiply the vector that `lifted` gives. The constraints with such entries are `curved`.
+
+    If there are `groups`, then `mean + scale * y` is in each sample's own units, as the `row_scale`
+    defines them.
     """
 
     def __init__(
@@ -55,6 +59,7 @@ class CompiledConstraints:
         scale: np.ndarray | None = None,
         tabular: bool = False,
         known: bool = False,
+        groups: Sequence[Sequence[Any]] = (),
     ) -> None:
         n = targets.count or 0
         self.stated, self.targets, self.inputs = stated, targets, inputs
@@ -89,6 +94,8 @@ class CompiledConstraints:
         equal = self._shared & (self.lower == self.upper)
         values = consistent_equalities(self.scaled[equal], self.lower[equal])
         self.lower[equal] = self.upper[equal] = values
+        self.groups = [Group(*group) for group in groups]
+        self.row_scale = RowScale(self.groups, self) if groups else None
 
     def __len__(self) -> int:
         return len(self.lower)
@@ -104,7 +111,15 @@ class CompiledConstraints:
         return np.concatenate([y, y[..., self.products].prod(axis=-1)], axis=-1)
 
     def _arguments(self, scale: np.ndarray, known: bool) -> tuple:
-        return self.stated, self.targets, self.inputs, self.mean, scale, self.tabular, known
+        stated = self.stated, self.targets, self.inputs, self.mean, scale, self.tabular
+        return *stated, known, [tuple(group) for group in self.groups]
+
+    @functools.cached_property
+    def without_groups(self) -> "CompiledConstraints":
+        """The same rules, with every sample in the stated units."""
+        if not self.groups:
+            return self
+        return CompiledConstraints(*self._arguments(self.scale, self.known)[:-1])
 
     @functools.cached_property
     def with_known(self) -> "CompiledConstraints":
@@ -194,6 +209,7 @@ class Regions:
     """The feasible regions of a batch of samples, as `CompiledConstraints.bind` makes them.
 
     `inputs` has only the `compiled.columns`. It and `known` are float64, in the stated units.
+    The methods work in each sample's *own units*, which differ only under a `row_scale`.
     Messages call a sample by `row_word` and its entry of `places`, such as "line 12".
     """
 
@@ -225,8 +241,41 @@ class Regions:
         parts = self.compiled.parts
         return [(part, self.inputs[:, part.inputs]) for part in parts if len(part.inputs)]
 
+    def as_stated(self) -> "Regions":
+        """The same regions, whose own units are the stated ones."""
+        return replace(self, compiled=self.compiled.without_groups)
+
+    @functools.cached_property
+    def _sizes(self) -> np.ndarray:
+        assert self.compiled.row_scale is not None
+        parts = [self.compiled.row_scale.sizes(part._stated_bounds()) for _, part in self.chunks()]
+        return np.vstack(parts)
+
+    def target_units(self) -> Any:
+        """What each sample's targets are multiplied by, to go from its own units to the stated."""
+        scale = self.compiled.row_scale
+        return 1.0 if scale is None or not len(self) else self._sizes[:, scale.of_target]
+
+    def bound_units(self) -> Any:
+        """The same for its bounds."""
+        scale = self.compiled.row_scale
+        return 1.0 if scale is None or not len(self) else scale.of_bounds(self._sizes)
+
     def bounds(self) -> SampleBounds:
-        """In the stated units. A bound that cannot be computed is NaN, which no point meets."""
+        """A bound that cannot be computed is NaN, which no point meets."""
+        return self._in_own_units(self._stated_bounds())
+
+    def _in_own_units(self, arrays: Any) -> Any:
+        if self.compiled.row_scale is None:
+            return arrays
+        units = self.bound_units()
+        return arrays._replace(lower=arrays.lower / units, upper=arrays.upper / units)
+
+    def own_known(self) -> Any:
+        """The `known` outputs in their samples' own units, or NaN if there are none."""
+        return np.nan if self.known is None else self.known / self.target_units()
+
+    def _stated_bounds(self) -> SampleBounds:
         compiled = self.compiled
         lower = np.tile(compiled.lower, (len(self), 1))
         upper = np.tile(compiled.upper, (len(self), 1))
@@ -252,25 +301,38 @@ class Regions:
         if self.known is not None:
             for array in errors:
                 array[:, -self.known.shape[1] :] = error_of(self.known, self.known_eps)
-        return errors
+        return self._in_own_units(errors)
 
-    def pullback(self, d_bounds: SampleBounds) -> tuple[np.ndarray, np.ndarray | None]:
-        """The gradients in `inputs` and in `known`, from those in the `bounds()`."""
+    def pullback(
+        self, d_bounds: SampleBounds, d_units: Any = 0.0
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The gradients in `inputs` and `known`, from those in `bounds()` and `target_units()`."""
         d_inputs = np.zeros(self.inputs.shape)
         with np.errstate(all="ignore"):
+            if scale := self.compiled.row_scale:
+                d_bounds = scale.pullback(d_bounds, self._stated_bounds(), d_units)
             for part, inputs in self._parts():
                 d_inputs[:, part.inputs] += part.block.pullback(part.view(d_bounds), inputs)
         if self.known is None:
             return d_inputs, None
         return d_inputs, (d_bounds.lower + d_bounds.upper)[:, -self.known.shape[1] :]
 
-    def to_stated_units(self, outputs: np.ndarray, exact: bool) -> np.ndarray:
-        """`mean + scale * outputs`, clipped so that rounding breaks no bound on a single target.
+    def to_own_units(self, outputs: np.ndarray, exact: bool) -> np.ndarray:
+        """`mean + scale * outputs`, for the outputs of a solve that may have been `exact`."""
+        return self._clipped(outputs * self.compiled.scale + self.compiled.mean, exact)
 
-        If the solve was `exact`, a value that is on a bound but for rounding is put on it.
+    def to_stated_units(self, y: np.ndarray) -> np.ndarray:
+        """Feasible points in their samples' own units, as feasible points in the stated ones."""
+        if self.compiled.row_scale is None:
+            return y
+        return self.as_stated()._clipped(y * self.target_units(), exact=True)
+
+    def _clipped(self, y: np.ndarray, exact: bool) -> np.ndarray:
+        """`y`, changed in place so that rounding breaks no bound on a single target.
+
+        If `exact`, a value that is on a bound but for rounding is put on it.
         """
         compiled = self.compiled
-        y = outputs * compiled.scale + compiled.mean
         for samples, chunk in self.chunks() if len(compiled.simple) else ():
             values = y[samples]
             least, most = compiled.simple_bounds(chunk.bounds()).tightest(values.shape[1])
@@ -278,7 +340,7 @@ class Regions:
             np.copyto(values, most, where=values >= most - tolerance)
             np.copyto(values, least, where=values <= least + tolerance)
         if self.known is not None:
-            np.copyto(y, self.known, where=~np.isnan(self.known + y))
+            np.copyto(y, self.own_known(), where=~np.isnan(self.known + y))
         return y
 
 

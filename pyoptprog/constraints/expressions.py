@@ -8,7 +8,15 @@ from typing import NamedTuple, Protocol
 
 from pyoptprog.constraints.columns import Columns, quoted
 from pyoptprog.constraints.formulas import Value
-from pyoptprog.constraints.terms import DEGREE_TWO, NOT_CONVEX, Polynomial, Envelope, Scope, Token, fail
+from pyoptprog.constraints.terms import (
+    DEGREE_TWO,
+    NOT_CONVEX,
+    Envelope,
+    Polynomial,
+    Scope,
+    Token,
+    fail,
+)
 
 
 class Expression(Protocol):

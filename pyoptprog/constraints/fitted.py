@@ -23,6 +23,9 @@ class Fitted(list[Constraint]):
     list are only for users to read: SciPy's constraints among the rules, as they apply to `y`.
     """
 
+    groups: Sequence[Sequence[Any]] = ()
+    """Those of a `RowScale`. A pickle of an earlier release has none."""
+
     def __init__(
         self,
         items: Iterable[Constraint],
@@ -45,8 +48,20 @@ class Fitted(list[Constraint]):
         targets = Columns("y", len(self.mean), self._names[0])
         inputs = Columns("x", self._inputs, self._names[1])
         return CompiledConstraints(
-            self.stated, targets, inputs, self.mean, self.scale, self.tabular
+            self.stated, targets, inputs, self.mean, self.scale, self.tabular, groups=self.groups
         )
+
+    def in_own_units(
+        self, groups: Sequence[Sequence[Any]], mean: np.ndarray, scale: np.ndarray
+    ) -> Self:
+        """The same rules for targets that have this `mean` and `scale` in samples' own units.
+
+        It has no items, since no standardised rule is the same for every sample.
+        """
+        compiled = self.compiled
+        rules = type(self)((), self.stated, compiled.targets, compiled.inputs, mean, scale)
+        rules.tabular, rules.groups = self.tabular, [list(group) for group in groups]
+        return rules
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "compiled"}
@@ -93,7 +108,8 @@ class Fitted(list[Constraint]):
 
     def to_json(self) -> dict[str, Any]:
         stated = [describe(rule) for rule in self.stated]
-        return {"stated": stated, "inputs": self._names[1] or self._inputs, "tabular": self.tabular}
+        inputs = self._names[1] or self._inputs
+        return {"stated": stated, "inputs": inputs, "tabular": self.tabular, "groups": self.groups}
 
     @classmethod
     def from_json(
@@ -106,7 +122,9 @@ class Fitted(list[Constraint]):
     ) -> Self:
         stated = [build(rule) for rule in values["stated"]]
         columns = Columns.from_json("x", values["inputs"])
-        return cls(items, stated, targets, columns, mean, scale, bool(values["tabular"]))
+        rules = cls(items, stated, targets, columns, mean, scale, bool(values["tabular"]))
+        rules.groups = values["groups"]
+        return rules
 
 
 def _standardised(rule: Any, mean: np.ndarray, scale: np.ndarray) -> Constraint:

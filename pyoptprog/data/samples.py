@@ -22,7 +22,8 @@ class Samples:
 
     A table's samples have the `encoding` that made `X`, and the `gaps` that it met. They keep the
     raw `table` if constraints may read it, and a `digest` of its cells if they are to train on.
-    Other samples have the matrix as it was `given`, whose types tell its rounding error.
+    Other samples have the matrix as it was `given`, whose types tell its rounding error. Samples
+    that stand in for others of an unseen size keep the `original` ones, which constraints read.
     """
 
     X: Matrix
@@ -31,6 +32,7 @@ class Samples:
     gaps: Gaps = field(default_factory=Gaps)
     digest: str | None = None
     given: Any = None
+    original: "Samples | None" = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -43,7 +45,8 @@ class Samples:
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Samples":
         table = None if self.table is None else self.table.take(rows)
-        return replace(self, X=self.X[rows], table=table, gaps=Gaps(), digest=None)
+        taken = replace(self, X=self.X[rows], table=table, gaps=Gaps(), digest=None)
+        return replace(taken, original=self.original[rows]) if self.original else taken
 
     def matrix(self) -> Inputs:
         """`X` as an engine takes it. A matrix that was given has been checked already."""

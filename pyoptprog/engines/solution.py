@@ -22,7 +22,7 @@ class Status(IntEnum):
     MAX_ITER = 1
     """`max_iter` came first."""
     STALLED = 2
-    """Progress stopped before `tol` was reached. If no feasible point was found, outputs are NaN."""
+    """Progress stopped before `tol` was reached. Outputs are NaN if no point was feasible."""
     NON_FINITE = 3
     """The energy or its gradient overflowed."""
     DEGENERATE = 4
@@ -78,6 +78,32 @@ def has_no_point(solution: Solution) -> np.ndarray:
     """Whether each sample's outputs are NaN because no point of its region was found."""
     given_up = (solution.status == Status.INFEASIBLE) | (solution.status == Status.STALLED)
     return given_up & np.isnan(solution.y[:, 0])
+
+
+def largest_units(regions: Regions) -> Any:
+    """The most by which going to the stated units multiplies each sample's error."""
+    return np.max(np.atleast_2d(regions.target_units()), axis=1)
+
+
+def in_stated_units(solution: Solution, tol: float | None) -> Solution:
+    """A solution whose `y` is in its samples' own units, and which the user wants within `tol`."""
+    regions = solution.regions
+    if regions is None or regions.compiled.row_scale is None:
+        return solution
+    y = regions.to_stated_units(solution.y)
+    rounding = 10 * np.finfo(float).eps * np.hypot.reduce(np.nan_to_num(y), axis=1)
+    bound = solution.error_bound * largest_units(regions) + rounding
+    # The solver's tolerance was that of the largest sample, which a smaller one need not meet.
+    met = bound <= (tol or 0)
+    return replace(
+        solution,
+        y=y,
+        error_bound=bound,
+        status=np.where(met & ~solution.converged, STATUSES[[Status.CONVERGED]], solution.status),
+        converged=solution.converged | met,
+        multipliers=solution.multipliers / regions.bound_units(),
+        _regions=regions.as_stated(),
+    )
 
 
 def clipped(solution: Solution, intervals: Intervals) -> Solution:

@@ -17,6 +17,7 @@ from pyoptprog.engines.numpy.engine import NumpyEngine, check_families
 from pyoptprog.engines.solution import Failures, Solution
 from pyoptprog.estimators import inputs
 from pyoptprog.estimators.sensitivity import sensitivities
+from pyoptprog.estimators.similar_rows import SizeRange, resized
 from pyoptprog.names import column_names, locate
 from pyoptprog.programs.base import Program
 from pyoptprog.programs.description import build, describe
@@ -24,7 +25,7 @@ from pyoptprog.training.checkpoints import Checkpoint, ModelFile
 from pyoptprog.training.defaults import default_program
 from pyoptprog.training.losses import LOSSES, Loss
 from pyoptprog.training.model import HeldOut, Model, State
-from pyoptprog.training.options import check_options, without_none
+from pyoptprog.training.options import Options, check_options, without_none
 from pyoptprog.training.trainer import Trainer
 from pyoptprog.training.training_set import TrainingSet
 
@@ -103,28 +104,29 @@ class ProgramEstimator(BaseEstimator):
         training goes on from it, and ends as an unbroken run would. It is also a model file.
         """
         stored = {} if checkpoint is None else storage.read_checkpoint(checkpoint)[0]
-        trainer = self.begin_fit(X, y, sample_weight, encoding=stored.get("table"))
+        trainer = self.begin_fit(X, y, sample_weight, resumed=stored)
         return self.finish_fit(trainer, checkpoint)
 
     def begin_fit(
-        self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None, encoding: Any = None
+        self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None, resumed: Any = None
     ) -> Trainer:
         """The first half of `fit`: check everything, and take a new, untrained model.
 
-        A refusal leaves an earlier fit as it was. `classes` and a table's `encoding`, as JSON
-        values, are learned from the data unless they are given.
+        A refusal leaves an earlier fit as it was. `classes` are learned from the data unless they
+        are given. So is what the header of a `resumed` checkpoint says of the columns.
         """
         self._require_julia("training")
         arguments = self.get_params(deep=False)
         options = check_options(arguments)
         # Reading the data sets attributes, so a clone does that until nothing can be refused.
         new = clone(self)
+        encoding = resumed.get("table") if resumed else None
         data = inputs.read_training_data(new, X, y, sample_weight, reset=True, encoding=encoding)
         loss = new._new_loss(data.y if classes is None else classes, data.weights)
         program = new._new_program(data.source, loss)
         data = new._with_regions(data, program, loss)
         seed = int(check_random_state(self.random_state).randint(2**31))
-        trainer = Trainer.start(data, program, loss, options, seed)
+        trainer = new._new_trainer(data, program, loss, options, seed, resumed)
 
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
@@ -162,6 +164,17 @@ class ProgramEstimator(BaseEstimator):
         if (program := self._given_program()) is not None:
             return clone(program)
         return default_program(samples.ramps, loss.n_outputs, bool(self.monotonic_cst_))
+
+    def _new_trainer(
+        self,
+        data: TrainingSet,
+        program: Program,
+        loss: Any,
+        options: Options,
+        seed: int,
+        resumed: Any,
+    ) -> Trainer:
+        return Trainer.start(data, program, loss, options, seed)
 
     def _given_program(self) -> Program | None:
         if self.program is not None:
@@ -210,7 +223,8 @@ class ProgramEstimator(BaseEstimator):
         self._require_julia("sensitivity")
         samples = self._samples(X)
         matrix, regions = self.program_inputs(samples)
-        found = sensitivities(self.model_, samples, matrix, regions, self._bounds_of(samples))
+        bounds, ranges = self._bounds_of(samples), self._ranges()
+        found = sensitivities(self.model_, samples, matrix, regions, bounds, ranges)
         given = column_names(X)
         if samples.encoding is not None or given is None or not hasattr(self, "feature_names_in_"):
             return found
@@ -231,7 +245,21 @@ class ProgramEstimator(BaseEstimator):
 
     def _samples(self, X: Any) -> Samples:
         self._require_fit()
-        return inputs.read_inputs(self, X)
+        samples = inputs.read_inputs(self, X)
+        if samples.original or not (ranges := self._ranges()):
+            return samples
+        regions = self._regions(self.program_, self.loss_, samples)
+        assert regions is not None
+        return resized(samples, regions, ranges)
+
+    def _ranges(self) -> list[SizeRange]:
+        """Those of a regressor that learned shares, which keeps them as plain lists."""
+        return [SizeRange(*each) for each in getattr(self, "_size_ranges", ())]
+
+    def _solver_tol(self, tol: float | None, regions: Regions | None) -> float | None:
+        """The user's tolerance, or `tol` in its place, in the units of the program's outputs."""
+        tol = self.loss_.solver_tol(self.tol if tol is None else tol)
+        return tol / np.max(regions.target_units()) if tol and regions else tol
 
     def _outputs(self, X: Any) -> tuple[np.ndarray, Regions | None]:
         """Only the program's outputs, which take less memory than a `Solution`, and the regions."""
@@ -239,7 +267,7 @@ class ProgramEstimator(BaseEstimator):
         params, samples = inputs.fold_basis(self.program_, self.params_, samples)
         matrix, regions = self.program_inputs(samples)
         outputs, failures = self.program_.outputs(
-            params, matrix, regions, self.loss_.solver_tol(self.tol), engine=self._solves_with
+            params, matrix, regions, self._solver_tol(None, regions), engine=self._solves_with
         )
         failures.warn(stacklevel=4)
         return outputs, regions
@@ -249,7 +277,7 @@ class ProgramEstimator(BaseEstimator):
     ) -> Solution:
         matrix, regions = self.program_inputs(samples, known)
         params = self.program_.check_params(params, matrix.shape[1], matrix.dtype)
-        tol = self.loss_.solver_tol(self.tol if tol is None else tol)
+        tol = self._solver_tol(tol, regions)
         return self.program_.solve_checked(
             params, matrix, regions, tol, max_iter, engine=self._solves_with
         )

@@ -206,6 +206,7 @@ def check_weights(given: Any, count: int) -> np.ndarray:
 
 def bind_samples(compiled: CompiledConstraints, samples: Samples, known: Any = None) -> Regions:
     """The feasible region of each of the `samples`, with the outputs that are `known`."""
+    samples = samples.original or samples
     eps: Any = DOUBLE
     if compiled.reads_table:
         inputs, dtypes = samples.raw_numbers([*map(compiled.inputs.name, compiled.columns)])

@@ -1,5 +1,6 @@
 """Regression: a program's outputs are the standardised targets."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -18,9 +19,10 @@ from pyoptprog.constraints.intervals import Intervals, check_intervals
 from pyoptprog.constraints.monotone import check_order
 from pyoptprog.data.samples import Samples
 from pyoptprog.engines.arrays import Params
-from pyoptprog.engines.solution import Failures, Solution, clipped, has_no_point
+from pyoptprog.engines.solution import Failures, Solution, clipped, has_no_point, in_stated_units
 from pyoptprog.estimators import inputs
 from pyoptprog.estimators.base import ProgramEstimator, fitted_attribute
+from pyoptprog.estimators.similar_rows import size_ranges
 from pyoptprog.names import check_row_order, select_targets
 from pyoptprog.programs.base import Program
 from pyoptprog.reconciliation.covariance import Covariance, largest_values, pairwise_covariance
@@ -28,9 +30,11 @@ from pyoptprog.reconciliation.exact import condition
 from pyoptprog.reconciliation.projection import Projector
 from pyoptprog.reconciliation.residuals import Residuals
 from pyoptprog.reconciliation.scenarios import Scenarios
+from pyoptprog.training import shares
 from pyoptprog.training.checkpoints import ModelFile
 from pyoptprog.training.losses import Loss, RegressionLoss, choose_loss
-from pyoptprog.training.options import check_options
+from pyoptprog.training.options import Options, check_options
+from pyoptprog.training.trainer import Trainer
 from pyoptprog.training.training_set import TrainingSet
 
 # The residuals' covariance costs the square of the number of targets, and a known output the cube.
@@ -58,6 +62,8 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         "tweedie". With the last four, each constraint must be on a single target.
     power : of the Tweedie loss, at least 1. It is 1.5 by default.
     quantile : the level for loss="quantile". A list gives a column of predictions for each level.
+    scale_rows : whether to learn targets as shares of a total or a cap that constraints state. The
+        program's units are then multiplied by each row's size. "auto" decides from the data.
     monotonic_cst : 1 or -1 for each column in which every prediction may only rise or only fall. It
         is a dict by name or position, or a list with 0 for a free column.
     calibrate : shift quantiles so that held-out samples fall below each as often as they should.
@@ -66,6 +72,7 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
 
     Attributes
     ----------
+    scaled_targets_ : the names of the targets that are learned as shares.
     covariance_ : that of the training residuals, which says how the other targets adjust to `known`
         ones. It is None for one target or over 500, a monotone model, and the last four losses.
     """
@@ -73,6 +80,7 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
     loss: str = "squared_error"
     power: float | None = None
     quantile: Any = None
+    scale_rows: Any = "auto"
 
     covariance_ = fitted_attribute("model_.loss.covariance")
     target_mean_ = fitted_attribute("model_.loss.mean")
@@ -80,6 +88,13 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
 
     _bounds = None
     """The `Fitted` rules to which predictions are clipped, if the loss is not affine."""
+
+    @property
+    def scaled_targets_(self) -> list[str]:
+        rules = self.program_.layers()[-1][1].constraints
+        groups = rules.compiled.groups if isinstance(rules, Fitted) else []
+        places = sorted(target for group in groups for target in group.targets)
+        return [*map(self._targets(self.loss_).name, places)]
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One more pass over these samples, at a constant rate. The first call sets the scales."""
@@ -100,7 +115,9 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         warning.
         """
         if known is None and not rules_in(self._bounds):
-            y = self._in_target_units(*self._outputs(X))
+            outputs, regions = self._outputs(X)
+            y = self._in_own_units(outputs, regions)
+            y = regions.to_stated_units(y) if regions else y
         else:
             check_row_order(X=X, known=known)
             solution = self.solve_quietly(X, known)
@@ -149,9 +166,10 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         # The scenarios' own warning tells of the infeasible samples.
         Failures.of(solution)._replace(infeasible=0, lost=0).warn(stacklevel=4)
         empty = has_no_point(solution)[:, None]
+        regions = inputs.bind_samples(compiled, samples, known)
         return Scenarios(
-            np.where(empty, loss.mean, solution.y),
-            inputs.bind_samples(compiled, samples, known),
+            np.where(empty, loss.mean, solution.y / regions.target_units()),
+            regions,
             residuals,
             Projector(covariance, self._solves_with),
             0 if loss.vector else slice(None),
@@ -213,6 +231,26 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
             check_order(rules.compiled, self.monotonic_cst_)
         return program
 
+    def _new_trainer(
+        self,
+        data: TrainingSet,
+        program: Program,
+        loss: Any,
+        options: Options,
+        seed: int,
+        resumed: Any,
+    ) -> Trainer:
+        """That of the targets' values, or of their shares."""
+        start = functools.partial(shares.start, data, program, loss, options, seed, self._new_loss)
+        trainer = start(shares.groups_for(data, program, options, resumed, start))
+        if regions := trainer.data.regions:
+            ranges = size_ranges(regions[trainer.data.rows], data.source)
+            self._size_ranges = [list(each) for each in ranges]
+        return trainer
+
+    def _with_regions(self, data: TrainingSet, program: Program, loss: Loss) -> TrainingSet:
+        return super()._with_regions(data, program, loss).in_own_units()
+
     def _keep_rules(self, program: Program, loss: RegressionLoss, rules: Fitted) -> None:
         """Give the rules to the program. If its outputs are not the targets, keep them instead."""
         last = program.layers()[-1][1]
@@ -244,7 +282,10 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         return inputs.bind_samples(self._bounds.compiled, samples, known)
 
     def _after_training(self, data: TrainingSet) -> None:
-        """Update `covariance_` from the residuals of evenly spaced training samples."""
+        """Note the sizes seen, and update `covariance_` from evenly spaced training samples."""
+        if data.regions and self._ranges():
+            seen = data.regions[data.rows].inputs
+            self._size_ranges = [list(each.widened(seen)) for each in self._ranges()]
         earlier = self.covariance_
         self.covariance_ = None
         # A target that adjusted to a known one would no longer be monotone.
@@ -265,18 +306,24 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
     def _solve(
         self, params: Params, samples: Samples, known: Any, tol: float | None, max_iter: int | None
     ) -> Solution:
+        solution = self._solve_in_own_units(params, samples, known, tol, max_iter)
+        return in_stated_units(solution, self.tol if tol is None else tol)
+
+    def _solve_in_own_units(
+        self, params: Params, samples: Samples, known: Any, tol: float | None, max_iter: int | None
+    ) -> Solution:
         if known is not None and self.covariance_ is not None:
             regions = self._regions(self.program_, self.loss_, samples, known)
             assert regions is not None
             return condition(
                 Covariance.from_matrix(self.covariance_),
-                lambda closer_tol: self._solve(params, samples, None, closer_tol, max_iter),
+                lambda closer: self._solve_in_own_units(params, samples, None, closer, max_iter),
                 regions,
                 self.tol if tol is None else tol,
                 self._solves_with,
             )
         inner = super()._solve(params, samples, known, tol, max_iter)
-        y = self._in_target_units(inner.y, inner.regions)
+        y = self._in_own_units(inner.y, inner.regions)
         bound = self.loss_.prediction_error(inner.error_bound, y)
         if inner.regions is not None:
             # Changing the units rounds, and so does keeping the result within its bounds.
@@ -287,10 +334,10 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
             return clipped(solution, Intervals(bounds, self.loss_.least))
         return solution
 
-    def _in_target_units(self, outputs: np.ndarray, regions: Regions | None) -> np.ndarray:
+    def _in_own_units(self, outputs: np.ndarray, regions: Regions | None) -> np.ndarray:
         if regions is None:
             return self.loss_.predict(outputs)
-        return regions.to_stated_units(outputs, exact=self.program_.layers()[-1][1].barrier == 0)
+        return regions.to_own_units(outputs, exact=self.program_.layers()[-1][1].barrier == 0)
 
     @classmethod
     def from_stored(cls, header: dict[str, Any], arrays: storage.Arrays, **options: Any) -> Self:
@@ -303,12 +350,15 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
             estimator._keep_rules(program, loss, rules)
             # Compiled now, a damaged rule is reported as damage to the file.
             _ = rules.compiled
+            estimator._size_ranges = header["constraints"]["size_ranges"]
         return estimator
 
     def _file(self) -> ModelFile:
         kind, header, arrays = super()._file()
         fitted = self.program_.layers()[-1][1].constraints if self.loss_.affine else self._bounds
-        header["constraints"] = fitted.to_json() if isinstance(fitted, Fitted) else None
+        header["constraints"] = None
+        if isinstance(fitted, Fitted):
+            header["constraints"] = fitted.to_json() | {"size_ranges": self._ranges()}
         return kind, header, arrays
 
 

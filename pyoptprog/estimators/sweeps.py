@@ -1,7 +1,6 @@
 """Copies of some samples in which one column takes a series of rising values."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ import pandas as pd
 from pyoptprog.constraints.blocks import dense
 from pyoptprog.data.encode.ordered import Ordered
 from pyoptprog.data.samples import Samples, encode_table
-from pyoptprog.names import locate
 
 # The days since 1970 that every reader of dates takes.
 _DAYS = (-90_000, 90_000)
@@ -35,10 +33,9 @@ def sweep(samples: Samples, column: Any, grid: Grid) -> tuple[Any, Samples]:
     values = _table_values(samples, str(column), grid)
     if not len(values):
         return values, samples
-    table = samples.table.take(np.tile(np.arange(count), len(values))).copy()
-    frame = table.frame.copy()
-    frame.isetitem(locate([str(column)], table.names)[0], values.repeat(count))
-    return values, encode_table(samples.encoding, replace(table, frame=frame))
+    table = samples.table.take(np.tile(np.arange(count), len(values)))
+    swept = table.with_values({str(column): values.repeat(count)})
+    return values, encode_table(samples.encoding, swept)
 
 
 def _table_values(samples: Any, name: str, grid: Grid) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pyoptprog.constraints.compiled import Regions
-from pyoptprog.engines.solution import Solution, Status
+from pyoptprog.engines.solution import Solution, Status, largest_units
 from pyoptprog.programs.base import Program
 from pyoptprog.reconciliation.covariance import Covariance
 
@@ -36,11 +36,11 @@ def project_exactly(
     params = {"A": axes * (variances.max() / variances) @ axes.T, "B": -np.eye(len(axes))}
     X = np.ascontiguousarray((predictions - compiled.mean) / spread)
     is_direct = not len(compiled.products)
-    stop = (0.0, _STEPS) if is_direct else (_CURVED_TOL, None)
+    tol, steps = (0.0, _STEPS) if is_direct else (_CURVED_TOL, None)
     parts = []
     for samples, chunk in replace(regions, compiled=compiled).chunks():
-        part = program.solve_checked(params, X[samples], chunk, *stop, engine=engine)
-        parts.append(replace(part, y=chunk.to_stated_units(part.y, exact=True), _states=()))
+        part = program.solve_checked(params, X[samples], chunk, tol, steps, engine=engine)
+        parts.append(replace(part, y=chunk.to_own_units(part.y, exact=True), _states=()))
     joined: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])
         for name in (*_NUMERIC_FIELDS, "status")
@@ -88,7 +88,7 @@ def condition(
     moved.converged[keeps_status] = free.converged[keeps_status]
     if tol is not None:
         # The bound decides, also for a sample that stopped short of the closer tolerance.
-        met = (moved.error_bound <= tol) & np.isfinite(moved.y).all(axis=1)
+        met = (moved.error_bound * largest_units(regions) <= tol) & np.isfinite(moved.y).all(axis=1)
         moved.status[met], moved.converged[met] = Status.CONVERGED, True
     return moved
 

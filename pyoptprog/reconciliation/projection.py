@@ -41,7 +41,7 @@ def check_size(compiled: CompiledConstraints) -> None:
 
 
 class Projector:
-    """It measures distance by the inverse of `covariance`. All values are in the series' units."""
+    """It measures distance by the inverse of `covariance`. Values are in samples' own units."""
 
     def __init__(self, covariance: Covariance, engine: str = "auto") -> None:
         self.covariance = covariance
@@ -137,7 +137,7 @@ class Projector:
     def _clipped(self, y: np.ndarray, regions: Regions, bounds: SampleBounds) -> list[np.ndarray]:
         """`y` on its known values and within its simple bounds, for each of `_NEAR_BOUND`."""
         least, most = regions.compiled.simple_bounds(bounds).tightest(y.shape[1])
-        known = np.nan if regions.known is None else regions.known
+        known = regions.own_known()
         found = []
         for share in _NEAR_BOUND:
             near = 16 * DOUBLE * abs(y) + share * self.covariance.spread
@@ -161,7 +161,9 @@ class Projector:
         for kept_key, equations in self._kept:
             if kept_key == key:
                 return equations
-        equations = equations_for(matrix[used][:, : len(compiled.mean)], self.covariance, always[used])
+        equations = equations_for(
+            matrix[used][:, : len(compiled.mean)], self.covariance, always[used]
+        )
         self._kept = [(key, equations), *self._kept][:_KEPT_EQUATIONS]
         return equations
 

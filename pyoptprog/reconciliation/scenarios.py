@@ -26,6 +26,7 @@ class Scenarios:
     """The distribution of each sample's outcome, around its row of `predictions`.
 
     Under a log link, each error is a residual times its prediction to the power `exponent`.
+    The predictions and the residuals are in the own units of the `regions`.
     `order` indexes the series as the caller wants them.
     """
 
@@ -81,7 +82,8 @@ class Scenarios:
                 part = slice(start, start + at_once)
                 regions = self.regions[samples[owners[part]]]
                 outcomes = self._outcomes(centres[owners[part]], regions, drawn[part])
-                scenarios[part], failed = self._clipper.project(outcomes, regions)
+                moved, failed = self._clipper.project(outcomes, regions)
+                scenarios[part] = regions.to_stated_units(moved)
                 of_scenarios = of_scenarios.joined(failed)
             yield samples[feasible], scenarios.reshape(-1, count, series)[..., self.order]
         of_centres.warn(stacklevel=5)

@@ -54,13 +54,13 @@ def train(
             folder.refuse_to_overwrite()
 
         data = models.load_data(config)
-        if resuming:
-            _refuse_other_encoding(folder, data)
+        header = read_checkpoint(folder.checkpoint)[0] if resuming else {}
+        _refuse_other_encoding(header, folder, data)
         config = models.with_program(config, data)
         model = models.estimator_for(config, data)
         model.set_params(encode=data.encoding is not None, verbose=verbose)
         # This comes before the notes, so that a refusal is the only line printed.
-        trainer = model.begin_fit(data.inputs(data.train), data.train.y)
+        trainer = model.begin_fit(data.inputs(data.train), data.train.y, resumed=header)
         if data.test:
             data.notes.extend(outputs.unseen_notes(model, data.test.y))
         for line in [_describe_data(data), *data.notes]:
@@ -120,9 +120,8 @@ def _difference(asked: Any, stored: Any, key: str) -> str | None:
     return next(filter(None, (_difference(a, b, f"{key}.{name}") for a, b, name in pairs)), None)
 
 
-def _refuse_other_encoding(folder: RunFolder, data: Dataset) -> None:
+def _refuse_other_encoding(header: dict[str, Any], folder: RunFolder, data: Dataset) -> None:
     """A checkpoint that has no digest of the raw table accepts only the very same encoding."""
-    header, _ = read_checkpoint(folder.checkpoint)
     stored = header["table"] if header and not header["digests_table"] else None
     if stored and data.encoding and stored != data.encoding.model_dump():
         raise ValueError(

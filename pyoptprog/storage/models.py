@@ -99,6 +99,9 @@ def read(path: StrPath) -> tuple[Header, Arrays]:
             header = _migrate_to_format_5(header, arrays)
         if header["format_version"] < 6 and header["kind"] != "Theory":
             header = migrate_to_format_6(header)
+        if header["format_version"] < 7 and header.get("constraints"):
+            # No target was learned as a share.
+            header["constraints"] |= {"groups": [], "size_ranges": []}
     except INVALID_CONTENT as error:
         raise archive.damaged(path, error) from error
     return header | {"format_version": FORMAT_VERSION}, arrays

@@ -37,7 +37,8 @@ class Option(NamedTuple):
             if not isinstance(value, bool | np.bool_):
                 raise ValueError(f"{name} must be True or False, not {value!r}")
         elif choices := get_args(self.type):
-            validation.check_choice(name, value, choices)
+            if not (isinstance(value, bool | np.bool_) and value in choices):
+                validation.check_choice(name, value, choices)
         elif value is not None and self.type is int:
             validation.check_count(name, value, self.bounds["ge"], 10**9)
         elif value is not None:
@@ -72,6 +73,7 @@ OPTIONS: dict[str, Option] = SETTINGS | {
     "loss": Option(_LOSS_NAMES, "squared_error"),
     "power": Option(float, bounds={"ge": 1}),
     "quantile": Option(float | list[float]),
+    "scale_rows": Option(Literal["auto", True, False], "auto"),
     "monotonic_cst": Option(dict[str, int] | list[int]),
     "engine": Option(Literal["auto", "native", "flux"], "auto"),
     "calibrate": SWITCH,

@@ -16,7 +16,7 @@ from pyoptprog.training.calibration import calibrated_loss, held_out_residuals
 from pyoptprog.training.checkpoints import Checkpoint
 from pyoptprog.training.defaults import choose_settings, input_scales
 from pyoptprog.training.epochs import Validation, run_epochs
-from pyoptprog.training.losses import Loss, as_matrix
+from pyoptprog.training.losses import Loss, as_matrix, r2_where_present
 from pyoptprog.training.model import Model, initial_state
 from pyoptprog.training.options import Options, without_none
 from pyoptprog.training.training_set import Splitter, TrainingSet
@@ -124,6 +124,20 @@ class Trainer:
         settings.update(epochs=len(model.state.history) + 1, schedule="constant", patience=None)
         run_epochs(replace(model, settings=settings), self.data)
 
+    def trial_error(self) -> float:
+        """A short trial's held-out error in the targets' stated units, relative to their spread."""
+        model = self.model
+        splitter = Splitter(model.state.seed, False, self.options["group_copies"])
+        runner = trials.TrialRunner.of(model, self.data, self.data.rows, splitter)
+        trial, fitted = runner.fit(model.settings, model.state.input_scales, share=0.5)
+        if trial["loss"] is None:
+            return np.inf
+        held = runner.data.take(runner.held)
+        units = held.regions.target_units() if held.regions else 1
+        actual, predicted = as_matrix(held.y), model.loss.predict(fitted.outputs(held))
+        weights = held.weights if len(held.weights) else None
+        return 1 - r2_where_present(units * actual, units * predicted, weights)
+
     def _run_trials(
         self, rows: np.ndarray, splitter: Splitter, free: list[str], calibrate: bool, verbose: bool
     ) -> None:
@@ -156,7 +170,7 @@ def _feasible_part(model: Model, data: TrainingSet) -> TrainingSet:
         raise ValueError(f"every training row is infeasible. The first is {failures.first}")
     if failures.infeasible + failures.lost == len(rows):
         raise ValueError("in no training row was a point found that meets the constraints")
-    failures.warn_infeasible("they are left out", 7, "training rows")
+    failures.warn_infeasible("they are left out", 9, "training rows")
     rows = rows[~np.isnan(points[:, 0])] if varies else data.rows
     targets = as_matrix(data.y)[rows]
     # Under a log link a count of zero is no sign that a floor on its mean is wrong.
@@ -167,7 +181,7 @@ def _feasible_part(model: Model, data: TrainingSet) -> TrainingSet:
         warnings.warn(
             f"{share:.0%} of the training targets break the constraints, so no prediction "
             "can match them. Check the constraints and their units.",
-            stacklevel=6,
+            stacklevel=8,
         )
     return replace(data, rows=rows)
 

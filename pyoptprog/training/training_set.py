@@ -41,6 +41,12 @@ class TrainingSet:
         """The same samples in another precision."""
         return replace(self, X=self.X.astype(dtype, copy=False), weights=self.weights.astype(dtype))
 
+    def in_own_units(self) -> Self:
+        """The same samples, with targets that were stated divided by their regions' units."""
+        if self.regions is None or self.regions.compiled.row_scale is None:
+            return self
+        return replace(self, y=self.y / self.regions.target_units().reshape(self.y.shape))
+
     def take(self, rows: np.ndarray) -> Self:
         """A copy of only these samples. Its `source` still has all of them."""
         return replace(

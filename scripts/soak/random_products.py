@@ -34,7 +34,8 @@ class Rule(NamedTuple):
         def form(row: np.ndarray) -> str:
             return " + ".join(f"{weight} * y{j}" for j, weight in enumerate(row))
 
-        products = [f"({form(left)}) * ({form(right)})" for left, right in zip(self.L, self.R)]
+        pairs = zip(self.L, self.R, strict=True)
+        products = [f"({form(left)}) * ({form(right)})" for left, right in pairs]
         quadratic = f"x{2 * i} * ({' + '.join(products)}) + " if products else ""
         return f"{quadratic}{form(self.a)} {self.sign} x{2 * i + 1}"
 
@@ -134,7 +135,9 @@ def wrong_gradients(family: Family, solution: op.Solution, rng: np.random.Genera
     claimed = np.vecdot(program.backward(params, X, solution, dY)[1], move)
     wrong = solution.status == op.Status.CONVERGED
     for step in (1e-5, 1e-6, 1e-7):
-        ends = [program.solve(params, X + t * move, tol=1e-12, y0=solution).y for t in (step, -step)]
+        ends = [
+            program.solve(params, X + t * move, tol=1e-12, y0=solution).y for t in (step, -step)
+        ]
         measured = np.vecdot(ends[0] - ends[1], dY) / (2 * step)
         wrong &= ~(abs(measured - claimed) <= 1e-4 * (1 + abs(claimed)))
     return wrong
@@ -168,7 +171,9 @@ def check(seed: Any, convex: bool, engines: list[str], rows: int = ROWS) -> Coun
             near = distance <= AGREEMENT * (1 + np.linalg.norm(reference, axis=1))
             flags["agrees with Clarabel"] = np.where(verdict == "infeasible", empty, near)
             flags["FAILED: another solution"] = (verdict == "optimal") & ~near
-            flags["FAILED: has no error bound"] = solution.converged & np.isinf(solution.error_bound)
+            flags["FAILED: has no error bound"] = solution.converged & np.isinf(
+                solution.error_bound
+            )
         if engine != "numpy":
             flags["FAILED: gradient"] = wrong_gradients(family, solution, rng)
         for name, flagged in flags.items():

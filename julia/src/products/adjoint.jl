@@ -12,11 +12,11 @@ function adjoint!(solver::ProductSolver{T}, workspace::Workspace{T}, training::B
     linearise!(linear.region, evaluate!(region, own.y))
     training || evaluate!(solver.point.gradient, energy, workspace.y)
     renew_hessian!(energy)
-    bend = load_hessian!(solver)
+    size = load_hessian!(solver)
     exact = false
     for (; across, shift) in CONVEXIFICATIONS
-        linear.system.augmentation = across * bend
-        model.ridge = shift * bend
+        linear.system.augmentation = across * size
+        model.ridge = shift * size
         solved = adjoint!(linear, own, training)
         # An inequality that training has released may leave no minimiser. A shift still descends.
         exact = solved && (shift == 0 || training)

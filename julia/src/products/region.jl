@@ -16,8 +16,8 @@ end
 
 One sample's region, in the units in which it was stated. `evaluate!` moves it to a point, where
 `c` has its `values`, whose terms have the total `sizes`. The Jacobian there has the pattern of
-`tangent_set.A` and the entries `jacobian`. While the region `ignores_products`, the constraints
-that are `curved` have no bounds.
+`tangent_set.A` and the entries `jacobian`. `lower` and `upper` are the `stated` bounds, unless
+`widen!` has moved those of the constraints that are `curved`.
 """
 Base.@kwdef mutable struct CurvedRegion
     const set::FeasibleSet
@@ -25,6 +25,10 @@ Base.@kwdef mutable struct CurvedRegion
     const tangent_set::FeasibleSet
     const curved::Vector{Bool}
     const coefficients::Vector{Float64} = copy(set.A.values)
+    const stated::@NamedTuple{lower::Vector{Float64}, upper::Vector{Float64}} = (
+        lower = copy(set.lower),
+        upper = copy(set.upper),
+    )
     const lower::Vector{Float64} = copy(set.lower)
     const upper::Vector{Float64} = copy(set.upper)
     const lower_error::Vector{Float64} = copy(set.lower_error)
@@ -36,7 +40,6 @@ Base.@kwdef mutable struct CurvedRegion
     const jacobian::Matrix{Float64} = zeros(length(tangent_set.varying), 1)
     const tangent::ConstraintData = tangent_data(length(lower), jacobian)
     const row_sums::Vector{Float64} = zero(u)
-    ignores_products::Bool = false
 end
 
 function tangent_data(m::Int, jacobian::Matrix{Float64})
@@ -85,16 +88,33 @@ function load_sample!(region::CurvedRegion, data::ConstraintData, sample::Int)
     end
     load_values!(region.lower_error, set.lower_error, data.lower_error, sample)
     load_values!(region.upper_error, set.upper_error, data.upper_error, sample)
-    load_values!(region.lower, set.lower, data.lower, sample)
-    load_values!(region.upper, set.upper, data.upper, sample)
+    load_values!(region.stated.lower, set.lower, data.lower, sample)
+    load_values!(region.stated.upper, set.upper, data.upper, sample)
     return region
 end
 
-is_ignored(region::CurvedRegion, i::Int) = region.ignores_products && region.curved[i]
+"The sum of the sizes of the coefficients of the products in constraint `i`."
+function bend(region::CurvedRegion, i::Int)
+    of_entry(k::Int) = region.monomials[k].second == 0 ? 0.0 : abs(region.coefficients[k])
+    return sum(of_entry, entries(region.set.A, i); init = 0.0)
+end
+
+"""
+Move out each curved inequality by as much as its products change over a distance `radius`. An
+infinite one takes away all the curved constraints, equalities too.
+"""
+function widen!(region::CurvedRegion, radius::Float64)
+    for i in eachindex(region.curved)
+        lower, upper = region.stated.lower[i], region.stated.upper[i]
+        moves = region.curved[i] && (lower < upper || radius == Inf)
+        gap = !moves ? 0.0 : radius == Inf ? Inf : radius^2 * bend(region, i)
+        region.lower[i], region.upper[i] = lower - gap, upper + gap
+    end
+    return region
+end
 
 "By how much constraint `i` is above its upper bound, or if negative below its lower one."
 function excess(region::CurvedRegion, i::Int)
-    is_ignored(region, i) && return 0.0
     value = region.values[i]
     return max(value - region.upper[i], 0) + min(value - region.lower[i], 0)
 end
@@ -102,6 +122,12 @@ end
 "How far rounding can move the value of constraint `i`."
 function rounding_error(region::CurvedRegion, i::Int)
     return (4 + sqrt(length(entries(region.set.A, i)))) * eps() * region.sizes[i]
+end
+
+"Whether some curved constraint is missed by more than its tangent can be trusted to mend."
+function is_clearly_outside(region::CurvedRegion)
+    is_missed(i::Int) = abs(excess(region, i)) > NEARLY_FEASIBLE * region.sizes[i]
+    return any(i -> region.curved[i] && is_missed(i), 1:length(region))
 end
 
 "Compute the constraints' values and their Jacobian at `y`."
@@ -137,7 +163,7 @@ tightened by `margin` times its rounding error, as far as its width allows.
 function linearise!(linear::Region, region::CurvedRegion, margin::Float64 = 0.0)
     tangent = region.tangent
     for i in 1:length(region)
-        lower, upper = is_ignored(region, i) ? (-Inf, Inf) : (region.lower[i], region.upper[i])
+        lower, upper = region.lower[i], region.upper[i]
         error = region.curved[i] ? rounding_error(region, i) : 0.0
         kept = clamp((upper - lower) / 4, 0, margin * error)
         # The Jacobian times `u` counts each product twice.

@@ -42,8 +42,7 @@ end
 
 function reduce_excess!(y::Vector{Float64}, restoration::Restoration)
     (; region, weights, trial, step) = restoration
-    choose_scales!(restoration, y)
-    total = weigh!(restoration, y)
+    total = first_total = choose_scales!(restoration, y)
     damping = 1.0e-2
     idle = 0
     for _ in 1:MOST_RESTORING_STEPS
@@ -56,7 +55,10 @@ function reduce_excess!(y::Vector{Float64}, restoration::Restoration)
             idle = after < total - noise ? 0 : idle + 1
             total = after
             copyto!(y, trial)
-            damping = max(damping / 8, eps())
+            damping = max(damping / 8, eps()^2)
+            if total < first_total / 100
+                total = first_total = choose_scales!(restoration, y)
+            end
         else
             weigh!(restoration, y)
             damping *= 8
@@ -64,21 +66,22 @@ function reduce_excess!(y::Vector{Float64}, restoration::Restoration)
         (idle > MOST_IDLE_STEPS || damping > inv(eps())) && break
     end
     # The tangents judge a point this near, since they know how far each bound may give way.
-    return sqrt(total) <= NEARLY_FEASIBLE * (1 + magnitude(region.u)) ? CONVERGED : STALLED
+    is_near = sqrt(total) <= NEARLY_FEASIBLE * (1 + magnitude(region.u))
+    return is_near && !is_clearly_outside(region) ? CONVERGED : STALLED
 end
 
-"Measure each constraint by its derivatives at `y`, so that its units do not matter."
+"""
+Measure each constraint by its derivatives at `y`, so that its units do not matter, and return the
+sum of squares. A curved one that is far off counts for less, so that the linear ones keep holding.
+"""
 function choose_scales!(restoration::Restoration, y::Vector{Float64})
     (; region, scales) = restoration
     evaluate!(region, y)
     for i in eachindex(scales)
-        size = row_length(region, i)
-        for k in entries(region.set.A, i)
-            size += region.monomials[k].second == 0 ? 0.0 : abs(region.coefficients[k])
-        end
+        size = row_length(region, i) + bend(region, i) + region.curved[i] * abs(excess(region, i))
         scales[i] = size > 0 ? inv(size) : 1.0
     end
-    return nothing
+    return weigh!(restoration, y)
 end
 
 "The sum of squares at `y`. This sets the `weights`."
@@ -111,23 +114,33 @@ end
 
 """
 The sum `Φ = Σ weightsᵢ (cᵢ - boundᵢ)` is quadratic, and is nowhere positive in the region. So if
-its minimum exceeds the rounding of the bounds, the region is empty, be it convex or not.
+its minimum exceeds the rounding of the bounds, the region is empty, be it convex or not. The
+squares of the linear equalities vanish there too, and adding them can make `Φ` convex.
 
 `Φ` may be flat in some directions, so the minimum is that of `Φ + δ ‖x - y‖² / 2`. Within
-`EXCLUDED_DISTANCE` of `y`, the further term is at most half the margin that is asked for.
+`EXCLUDED_DISTANCE` of `y`, the further term is at most half the `margin`, which is `Φ(y)`.
 """
 function proves_empty(restoration::Restoration, y::Vector{Float64})
-    (; region, weights, step, K) = restoration
-    margin = 0.0
+    (; region, scales, weights, gram_weights, step, K) = restoration
+    stiffness = 100 * add_curvature!(fill!(K, 0), region, weights)
+    add_rows!(fill!(step, 0), region, weights)
+    margin = squares = 0.0
     for (i, weight) in enumerate(weights)
-        error = weight > 0 ? region.upper_error[i] : region.lower_error[i]
-        margin += abs(weight) * (abs(excess(region, i)) - 2 * (error + rounding_error(region, i)))
+        missed = excess(region, i)
+        error = max(region.lower_error[i], region.upper_error[i]) + rounding_error(region, i)
+        is_plane = !region.curved[i] && region.lower[i] == region.upper[i]
+        square = gram_weights[i] = is_plane * stiffness * scales[i]^2
+        margin += abs(weight) * (abs(missed) - 2 * error) - 2 * square * error^2
+        squares += square * missed^2 / 2
+        for (j, a) in derivatives(region, i)
+            step[j] += square * missed * a
+        end
     end
     margin > 0 || return false
     δ = margin / (EXCLUDED_DISTANCE * (1 + magnitude(y)))^2
-    add_curvature!(fill!(K, 0), region, weights)
+    add_gram!(K, region, gram_weights)
     foreach(j -> K[j, j] += δ + noise_share(size(K, 2)) * abs(K[j, j]), axes(K, 2))
     factor_cholesky!(K) || return false
-    solve_lower!(add_rows!(fill!(step, 0), region, weights), K)
-    return inner(step, step) < margin
+    solve_lower!(step, K)
+    return inner(step, step) / 2 < margin / 2 + squares
 end

@@ -19,10 +19,11 @@ Base.@kwdef mutable struct ProductSolver{T} <: Solver{T}
     const predicted::Vector{Float64} = zero(multipliers) # the tangents' values at their solution
     const augmentations::Vector{Float64} = zero(multipliers)
     const step::Vector{Float64} = zero(region.u)
+    const correction::Vector{Float64} = zero(step) # for the constraints' curvature along the step
     point::Point = Point(length(step))
     trial::Point = Point(length(step))
-    is_shifted::Bool = false # whether the model had to be made convex along the constraints
-    escapes::Int = 0         # from points that may be saddles
+    is_shifted::Bool = false    # whether the model had to be made convex along the constraints
+    escapes::Int = 0            # from points that may be saddles
     verdict::Status = CONVERGED # or why no point was found
 end
 
@@ -46,11 +47,11 @@ end
 refresh!(solver::ProductSolver) = refresh!(solver.energy)
 
 "The products come in once the minimiser without them is known this closely."
-const FIRST_TOLERANCE = 0.1
+const FIRST_TOLERANCE = 1.0e-3
 
 function minimise!(solver::ProductSolver{T}, workspace::Workspace, stopping::Stopping) where {T}
     (; region, linear, restoration) = solver
-    solver.verdict = check_bounds!(restoration.weights, region)
+    solver.verdict = check_bounds!(restoration.weights, widen!(region, 0.0))
     solver.verdict == CONVERGED || return give_up!(solver, workspace, solver.verdict)
     linear.energy.μ = convexity(solver.energy)
     linear.centre.fixed .= region.lower .== region.upper
@@ -59,11 +60,16 @@ function minimise!(solver::ProductSolver{T}, workspace::Workspace, stopping::Sto
     all(isfinite, workspace.y) ? copyto!(y, workspace.y) : fill!(y, 0)
 
     # Without a given start, the energy thus chooses among the local minimisers.
-    region.ignores_products = true
-    first_steps = iszero(y) ? descend!(solver, FIRST_TOLERANCE, stopping.max_iter).iterations : 0
-    region.ignores_products = false
-    solver.verdict == CONVERGED || return give_up!(solver, workspace, solver.verdict)
+    first_steps = 0
+    if iszero(y)
+        widen!(region, Inf)
+        first_steps = descend!(solver, FIRST_TOLERANCE, stopping.max_iter).iterations
+        solver.verdict == CONVERGED || return give_up!(solver, workspace, solver.verdict)
+    end
+    # A disc of radius zero has no tangent at its only point, and so the steps get a tiny one.
+    widen!(region, THIN)
     outcome = descend!(solver, Float64(stopping.tol) / 2, stopping.max_iter - first_steps)
+    widen!(region, 0.0)
     solver.verdict == CONVERGED || return give_up!(solver, workspace, solver.verdict)
 
     status = outcome.status

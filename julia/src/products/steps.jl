@@ -43,8 +43,7 @@ end
 
 function step!(solver::ProductSolver{T}, progress::Progress, tol::Float64) where {T}
     (; region, linear) = solver
-    # Without the products, the tangents are the same at every point.
-    (region.ignores_products && progress.iterations > 0) || linearise!(linear.region, region)
+    linearise!(linear.region, region)
     load_model!(solver)
     accuracy = max(tol / 4, min(progress.error_bound, 0.1)^2 / 10)
     model_error = solve_model!(solver, accuracy)
@@ -61,10 +60,6 @@ function step!(solver::ProductSolver{T}, progress::Progress, tol::Float64) where
     end
     f = solver.point.f
     return after_step(progress, f, error, has_fallen(T, before, merit(solver, f, region.values)))
-end
-
-function is_clearly_outside(region::CurvedRegion)
-    return any(i -> abs(excess(region, i)) > NEARLY_FEASIBLE * region.sizes[i], 1:length(region))
 end
 
 "Go on from a feasible point, where the tangents leave room. A NaN in the result stops the driver."
@@ -92,16 +87,16 @@ function load_model!(solver::ProductSolver)
     (; model, region, linear, augmentations, point) = solver
     renew_hessian!(solver.energy)
     for (; across, shift) in CONVEXIFICATIONS
-        bend = load_hessian!(solver)
+        size = load_hessian!(solver)
         for i in eachindex(augmentations)
             # Under a barrier this term does slow the steps, so it stays below the barrier's own.
-            weight = min(across * bend, 0.9 * curvature(linear.linear, i, linear.τ))
+            weight = min(across * size, 0.9 * curvature(linear.linear, i, linear.τ))
             augmentations[i] = weight / linear.region.lengths[i]^2
         end
         add_gram!(model.P, region, augmentations)
-        foreach(j -> model.P[j, j] += shift * bend, axes(model.P, 2))
+        foreach(j -> model.P[j, j] += shift * size, axes(model.P, 2))
         solver.is_shifted = shift > 0
-        (bend == 0 || factor_cholesky!(copyto!(solver.restoration.K, model.P))) && break
+        (size == 0 || factor_cholesky!(copyto!(solver.restoration.K, model.P))) && break
     end
     product!(model.q, model.P, point.y)
     view(model.q, eachindex(point.y)) .= point.gradient .- view(model.q, eachindex(point.y))
@@ -143,8 +138,8 @@ function merit(solver::ProductSolver, f::Float64, values::Vector{Float64})
     (; region, linear) = solver
     τ = linear.τ
     for (i, penalty) in enumerate(solver.penalties), side in (Side(i, 1), Side(i, -1))
-        is_ignored(region, i) && continue
         room = slack(region, side, values[i])
+        room < Inf || continue
         if τ > 0 && 0 < recorded_slack(linear.linear, side) < Inf
             knee = τ / penalty
             f += penalty * max(knee - room, 0) - τ * log(max(room, knee))
@@ -157,19 +152,27 @@ end
 
 """
 Move along the step from a point whose merit is `before`. Returns the share taken, and the error
-there. Near a solution the constraints' curvature can make a good step raise the merit, which is
-Maratos's effect. So a whole step also passes if it halves the `least` error so far.
+there. The constraints' curvature can make a good step raise the merit, which is Maratos's effect.
+So a whole step also passes if it halves the `least` error so far, and otherwise the search follows
+an arc that bends with the constraints.
 """
 function search_line!(solver::ProductSolver{T}, before, least, model_error) where {T}
-    (; region, point, trial, step, penalties) = solver
+    (; region, point, trial, step, correction, penalties) = solver
     promised = before - merit(solver, point.f + inner(point.gradient, step), solver.predicted)
     noise = sum(i -> penalties[i] * rounding_error(region, i), eachindex(penalties))
-    α = backtrack(1.0) do α
-        evaluate!(region, combine!(trial.y, point.y, α, step))
+    function is_accepted(α::Float64)
+        combine!(trial.y, point.y, α, step)
+        evaluate!(region, combine!(trial.y, trial.y, α^2, correction))
         trial.f = evaluate!(trial.gradient, solver.energy, trial.y)
         value = merit(solver, trial.f, region.values)
-        is_acceptable(Returns(1.0), T(value), T(before + noise), T(α * max(promised, 0))) ||
+        return is_acceptable(Returns(1.0), T(value), T(before + noise), T(α * max(promised, 0))) ||
             (α == 1 && optimality_error(solver, trial) <= min(least, 1) / 2)
+    end
+    fill!(correction, 0)
+    α = 1.0
+    if !is_accepted(α)
+        find_correction!(solver)
+        α = backtrack(is_accepted, 1.0)
     end
     if α > 0
         solver.point, solver.trial = trial, point
@@ -178,6 +181,23 @@ function search_line!(solver::ProductSolver{T}, before, least, model_error) wher
         evaluate!(point.gradient, solver.energy, point.y)
     end
     return α, optimality_error(solver, solver.point) + model_error + (1 - α) * magnitude(step)
+end
+
+"The model's cheapest move that undoes what the tangents missed at the point last evaluated."
+function find_correction!(solver::ProductSolver)
+    (; region, linear, correction) = solver
+    kkt = clear_curvature!(linear.kkt)
+    foreach(array -> fill!(array, 0), (kkt.gradient, kkt.force))
+    for i in eachindex(kkt.drift)
+        kkt.curvature[i] = curvature(linear.linear, i, linear.τ)
+        kkt.drift[i] = (region.values[i] - solver.predicted[i]) / solver.lengths[i]
+    end
+    renew_hessian!(linear.energy)
+    solved = factorise!(linear.system, kkt) && solve_kkt!(kkt, linear.system)
+    if solved && all(isfinite, kkt.x)
+        copyto!(correction, 1, kkt.x, 1, length(correction))
+    end
+    return nothing
 end
 
 """

@@ -177,15 +177,15 @@ class TableEncoding(Stored):
             warnings.warn(note, stacklevel=2)
         return X
 
-    def pull(self, table: Table, dX: np.ndarray, direct: Mapping[str, np.ndarray]) -> np.ndarray:
+    def pull(self, table: Table, dX: np.ndarray, also_read: Collection[str]) -> np.ndarray:
         """The gradients in the columns of `table`, from `dX` in the inputs, along the last axis.
 
-        `direct` adds the gradients of columns that constraints read without encoding. Text, an
-        empty cell and a column that is not read have NaN.
+        Text, an empty cell and a column that is not read have NaN. A column that has no code and is
+        `also_read` by constraints has 0.
         """
-        found = dict(direct)
+        found = dict.fromkeys(also_read, np.zeros(dX.shape[:-1]))
         for (code, cells), span in zip(self.pairs(table), self.spans, strict=True):
-            found[code.name] = code.pull(cells, dX[..., span]) + found.get(code.name, 0)
+            found[code.name] = code.pull(cells, dX[..., span])
         gradients = np.full((*dX.shape[:-1], len(table.names)), np.nan)
         gradients[..., locate(found, table.names, table.name)] = np.stack([*found.values()], -1)
         return gradients

@@ -76,6 +76,14 @@ class Table:
         """The rows at these positions."""
         return replace(self, rows=np.arange(len(self.frame))[self.rows][rows])
 
+    def with_values(self, columns: Mapping[str, np.ndarray]) -> "Table":
+        """The same table, with other values in some named `columns`."""
+        table = self.copy()
+        frame = table.frame.copy(deep=False)
+        for at, values in zip(locate(columns, self.names), columns.values(), strict=True):
+            frame.isetitem(at, values)
+        return replace(table, frame=frame)
+
     def copy(self) -> "Table":
         """The same rows, without a reference to the memory of those that were not taken."""
         return replace(self, frame=self.frame.iloc[self.rows], rows=slice(None))

@@ -125,7 +125,8 @@ class JuliaEngine:
     ) -> np.ndarray:
         """Fill `dX`, `d_known` and the `grads` that are given. Returns which samples failed.
 
-        `d_raw` is for the columns that constraints read from a raw table, and not from `X`.
+        `d_raw` takes the gradient through the constraints, in the columns that they read.
+        Without it, that is part of `dX`, unless they read a raw table.
         """
         bounds = sample_bounds(regions)
         request = self.request(params, X, bounds, reverse=True)
@@ -150,10 +151,10 @@ class JuliaEngine:
         if regions and bounds and dX is not None:
             d_bounds = requests.rescaled(SampleBounds(**request["d_constraints"]), regions.compiled)
             d_inputs, d_known_values = regions.pullback(d_bounds)
-            if not regions.compiled.tabular:
-                dX[:, regions.compiled.columns] += d_inputs
-            elif d_raw is not None:
+            if d_raw is not None:
                 d_raw[...] = d_inputs
+            elif not regions.compiled.tabular:
+                dX[:, regions.compiled.columns] += d_inputs
             if d_known is not None:
                 d_known[...] = d_known_values
         return failed

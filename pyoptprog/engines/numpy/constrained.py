@@ -19,7 +19,7 @@ from pyoptprog.engines.protocol import Stopping
 from pyoptprog.engines.solution import Status
 
 # An inequality with less room than this is hard, since its barrier would be lost to rounding.
-_THIN = 3e-10
+THIN = 3e-10
 # How far inside the region the barrier starts, and the furthest that it goes to get there.
 _MARGIN, _FAR = 0.3, 100.0
 # Above this curvature, the barrier fixes a point much as an active hard inequality does.
@@ -78,7 +78,7 @@ def _centre(region: Inequalities, y: np.ndarray, barrier: float) -> tuple[np.nda
         return y, np.zeros(region.h.shape, bool), np.zeros(region.h.shape)
     centred = region.centred_at(y)
     step, max_slack = inside(centred, np.full(region.h.shape, _MARGIN))
-    hard = max_slack <= _THIN + 128 * (centred.error + centred.shift_error)
+    hard = max_slack <= THIN + 128 * (centred.error + centred.shift_error)
     # Between nearly parallel constraints a margin lies far away.
     centre = y + step * np.minimum(_FAR / norm(step), 1)[:, None]
     return centre, ~hard & (region.h < np.inf), np.where(hard, np.maximum(max_slack, 0), 0)
@@ -219,7 +219,7 @@ def _rounding_error(
 
     forces = EPS * (norm(point.gradient) + 2 * abs(net(multipliers)).sum(axis=1))
     # An inequality that others leave no room has lost its barrier, which would have moved `y`.
-    pinched = (thin > tolerance) & (np.tile(net(region.h, 1), 2) > _THIN)
+    pinched = (thin > tolerance) & (np.tile(net(region.h, 1), 2) > THIN)
     unbarred = norm(np.sqrt(curvature)) * (pinched * thin).max(axis=1) / 2
     shift = np.minimum(shift_if_active(on), shift_if_active(on | (curvature > _STIFF)))
     return shift + forces + unbarred

@@ -11,6 +11,9 @@ from pyoptprog.constraints.rounding_errors import BoundErrors
 from pyoptprog.engines.numpy.feasibility import Normalised, normalised
 from pyoptprog.engines.numpy.newton import EPS
 
+NEARLY_FEASIBLE = 1e-6
+"""A constraint that is missed by this share of its terms is left to its tangent."""
+
 
 class Values(NamedTuple):
     """The constraints' values `c` at some points, their rounding `errors` and their Jacobian."""
@@ -69,6 +72,15 @@ class Curved:
         lower, upper = np.where(free, -np.inf, self.lower), np.where(free, np.inf, self.upper)
         return replace(self, lower=lower, upper=upper)
 
+    def widened(self, radius: float) -> Self:
+        """Each curved inequality moved out by as much as its products change over this distance."""
+        gap = radius**2 * self.bends() * (self.lower < self.upper)
+        return replace(self, lower=self.lower - gap, upper=self.upper + gap)
+
+    def bends(self) -> np.ndarray:
+        """For each constraint, the sum of the sizes of its products' coefficients."""
+        return self.terms.by_constraint(abs(self.coefficients) * self.terms.is_product)
+
     def at(self, y: np.ndarray) -> Values:
         terms, (count, n) = self.terms, y.shape
         u = np.c_[y + terms.origin, np.ones(count)]
@@ -90,6 +102,11 @@ class Curved:
     def excess(self, c: np.ndarray) -> np.ndarray:
         """How far each value is above its upper bound, or if negative below its lower one."""
         return np.maximum(c - self.upper, 0) + np.minimum(c - self.lower, 0)
+
+    def is_clearly_outside(self, y: np.ndarray) -> np.ndarray:
+        c, errors, _ = self.at(y)
+        missed = abs(self.excess(c)) > NEARLY_FEASIBLE * errors / self.terms.rounding
+        return (missed & self.terms.curved).any(axis=1)
 
     def curvature(self, weights: np.ndarray) -> np.ndarray:
         """`Σ weights[i] ∇²c[i]`"""

@@ -2,12 +2,9 @@
 
 import numpy as np
 
-from pyoptprog.engines.numpy.curved.region import Curved, Values
+from pyoptprog.engines.numpy.curved.region import NEARLY_FEASIBLE, Curved, Values
 from pyoptprog.engines.numpy.newton import EPS, norm
 from pyoptprog.engines.solution import Status
-
-NEARLY_FEASIBLE = 1e-6
-"""A constraint that is missed by this share of its terms is left to its tangent."""
 
 _RESTARTS = 12
 _MOST_STEPS = 200
@@ -37,9 +34,7 @@ def scatter(attempts: int | np.ndarray, n: int) -> np.ndarray:
 def _reduce_excess(region: Curved, start: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Minimise `Σ (scale excess)²` by Newton's method, damped as by Levenberg and Marquardt."""
     y, terms = start.copy(), region.terms
-    bends = terms.by_constraint(abs(region.coefficients) * terms.is_product)
-    sizes = norm(region.at(y).jacobian) + bends
-    scales = 1 / np.where(sizes > 0, sizes, 1)
+    scales, first_total = _scales(region, y)
     proofs, empty = np.zeros(scales.shape), np.zeros(len(y), bool)
     damping, idle = np.full(len(y), 1e-2), np.zeros(len(y), int)
     samples = np.arange(len(y))
@@ -49,7 +44,7 @@ def _reduce_excess(region: Curved, start: np.ndarray) -> tuple[np.ndarray, np.nd
         excess = own.excess(values.c)
         weights = proofs[samples] = scale**2 * excess
         gradient, Q = np.vecmat(weights, values.jacobian), np.nan_to_num(own.curvature(weights))
-        empty[samples] = _proves_empty(own, y[samples], values, weights, gradient, Q)
+        empty[samples] = _proves_empty(own, y[samples], values, weights, scale, Q)
 
         rows = values.jacobian * (scale * ((excess != 0) | (own.lower == own.upper)))[..., None]
         curvatures, axes = np.linalg.eigh(np.nan_to_num(Q + rows.mT @ rows))
@@ -63,13 +58,28 @@ def _reduce_excess(region: Curved, start: np.ndarray) -> tuple[np.ndarray, np.nd
         moves = goes_on & (after <= total + noise)
         y[samples[moves]] -= step[moves]
         idle[samples] = np.where(after < total - noise, 0, idle[samples] + moves)
-        damping[samples] = np.maximum(damping[samples] * np.where(moves, 1 / 8, 8), EPS)
+        damping[samples] = np.maximum(damping[samples] * np.where(moves, 1 / 8, 8), EPS**2)
+        if len(nearer := samples[moves & (after < first_total[samples] / 100)]):
+            scales[nearer], first_total[nearer] = _scales(region[nearer], y[nearer])
         if not len(samples := samples[goes_on & (idle[samples] <= 4) & (damping[samples] < 1e16)]):
             break
     missed = norm(scales * region.excess(region.at(y).c))
     near = missed <= NEARLY_FEASIBLE * (1 + norm(y + terms.origin))
+    near &= ~region.is_clearly_outside(y)
     status = np.select([empty, near], [Status.INFEASIBLE, Status.CONVERGED], Status.STALLED)
     return y, proofs / abs(proofs).max(axis=1, keepdims=True), status
+
+
+def _scales(region: Curved, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Factors under which the constraints' units do not matter, and the sum of squares with them.
+
+    A curved constraint that is far off counts for less, so that the linear ones keep holding.
+    """
+    c, _, jacobian = region.at(y)
+    excess = region.excess(c)
+    sizes = norm(jacobian) + region.bends() + region.terms.curved * abs(excess)
+    scales = 1 / np.where(sizes > 0, sizes, 1)
+    return scales, norm(scales * excess) ** 2
 
 
 def _proves_empty(
@@ -77,21 +87,25 @@ def _proves_empty(
     y: np.ndarray,
     values: Values,
     weights: np.ndarray,
-    gradient: np.ndarray,
+    scales: np.ndarray,
     Q: np.ndarray,
 ) -> np.ndarray:
     """Whether the quadratic `Σ weights (c - bound)`, which no feasible point makes positive, is so.
 
-    It has this `gradient` at `y`, and the Hessian `Q`. It may be flat in some directions, so it gets
-    a further curvature that adds at most half the margin within `_EXCLUDED_DISTANCE`.
+    Its Hessian is `Q`. The squares of the linear equalities are added, which can make it convex. It
+    may be flat in some directions, so it gets a further curvature that adds at most half the margin
+    within `_EXCLUDED_DISTANCE`.
     """
-    errors = np.where(weights > 0, region.upper_error, region.lower_error) + values.errors
-    margin = np.vecdot(abs(weights), abs(region.excess(values.c)) - 2 * errors)
+    J, excess = values.jacobian, region.excess(values.c)
+    errors = np.maximum(region.upper_error, region.lower_error) + values.errors
+    is_plane = ~region.terms.curved & (region.lower == region.upper)
+    squares = is_plane * 100 * abs(Q).sum(axis=2).max(axis=1, keepdims=True) * scales**2
+    margin = np.vecdot(abs(weights), abs(excess) - 2 * errors) - 2 * np.vecdot(squares, errors**2)
     further = margin / (_EXCLUDED_DISTANCE * (1 + norm(y))) ** 2
-    diagonal = (1 + 64 * EPS) * abs(np.einsum("sii->si", Q)) + further[:, None]
-    roots = np.sqrt(np.where(diagonal > 0, diagonal, 1))
-    identity = np.eye(y.shape[1])
-    K = Q + identity * (64 * EPS * abs(Q) + further[:, None, None])
+    K = Q + J.mT @ (squares[..., None] * J)
+    K += np.eye(y.shape[1]) * (64 * EPS * abs(K) + further[:, None, None])
+    roots = np.sqrt(abs(np.einsum("sii->si", K)))
     curvatures, axes = np.linalg.eigh(np.nan_to_num(K / roots[:, None] / roots[..., None]))
+    gradient = np.vecmat(weights + squares * excess, J)
     fall = (np.vecmat(gradient / roots, axes) ** 2 / curvatures).sum(axis=1)
-    return (margin > 0) & (curvatures[:, 0] > 0) & (fall < margin)
+    return (margin > 0) & (curvatures[:, 0] > 0) & (fall < margin + np.vecdot(squares, excess**2))

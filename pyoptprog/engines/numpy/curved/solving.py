@@ -3,9 +3,9 @@
 import numpy as np
 
 from pyoptprog.constraints.rounding_errors import eps_of
-from pyoptprog.engines.numpy.constrained import minimise_within
+from pyoptprog.engines.numpy.constrained import THIN, minimise_within
 from pyoptprog.engines.numpy.curved.region import Curved
-from pyoptprog.engines.numpy.curved.restoration import NEARLY_FEASIBLE, restore, scatter
+from pyoptprog.engines.numpy.curved.restoration import restore, scatter
 from pyoptprog.engines.numpy.curved.rounding import round_curved
 from pyoptprog.engines.numpy.curved.steps import Duals, take_step
 from pyoptprog.engines.numpy.energies import Energy, Point
@@ -14,7 +14,7 @@ from pyoptprog.engines.protocol import Stopping
 from pyoptprog.engines.solution import Status
 
 # The products come in once the minimiser without them is known this closely.
-_FIRST_TOLERANCE = 0.1
+_FIRST_TOLERANCE = 1e-3
 # The error of a point that no step has measured. Infinity would stop the steps.
 _UNKNOWN = 1e300
 # A step that is cut below this share, at an infeasible point, calls for restoration.
@@ -54,7 +54,8 @@ def _minimise(
     eps: float,
 ) -> Outcome:
     point, progress = energy.at(z, start), Progress(len(z), stop)
-    duals, verdict = _descend(energy, z, region, point, barrier, progress)
+    # A disc of radius zero has no tangent at its only point, and so the steps get a tiny one.
+    duals, verdict = _descend(energy, z, region.widened(THIN), point, barrier, progress)
     status = progress.status
     y = round_curved(region, np.where(status[:, None] == Status.CONVERGED, point.y, np.nan), eps)
     if len(samples := np.flatnonzero(np.isnan(y[:, 0]) & (verdict == Status.CONVERGED))):
@@ -81,7 +82,7 @@ def _descend(
 ) -> tuple[Duals, np.ndarray]:
     """Take steps until each sample stops. The verdict is `CONVERGED`, or why it has no point."""
     count, n = point.y.shape
-    duals = Duals(*np.zeros((3, *region.lower.shape)), shifted=np.zeros(count, bool))
+    duals = Duals._make([*np.zeros((3, *region.lower.shape)), np.zeros(count, bool)])
     verdict, escapes = np.full(count, Status.CONVERGED), np.zeros(count, int)
     error, fell = np.full(count, _UNKNOWN), np.zeros(count, bool)
 
@@ -100,8 +101,7 @@ def _descend(
         put(duals, samples, own_duals)
         error[samples], fell[samples] = step.error, step.fell
 
-        c, errors, _ = own.at(now.y)
-        outside = (abs(own.excess(c)) > NEARLY_FEASIBLE * errors / own.terms.rounding).any(axis=1)
+        outside = own.is_clearly_outside(now.y)
         stuck = ~np.isfinite(step.error) | ((step.length < _SHORTEST_STEP) & outside)
         if len(restoring := samples[stuck]):
             y, proofs, verdict[restoring] = restore(region[restoring], point.y[restoring])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyoptprog.engines.numpy.constrained import minimise_within
+from pyoptprog.engines.numpy.constrained import THIN, minimise_within
 from pyoptprog.engines.numpy.curved.region import Curved, Values
 from pyoptprog.engines.numpy.energies import Energy, Model, Point
 from pyoptprog.engines.numpy.newton import EPS, norm, put, take
@@ -18,8 +18,8 @@ from pyoptprog.engines.protocol import Stopping
 # curvature: a term across the active constraints, which leaves the step as it is, and a shift.
 _CONVEXIFICATIONS = ((4, 0), (1e3, 0), (1e6, 0), (1e3, 1 / 64), (1e3, 1 / 8), (1e3, 1))
 _MOST_MODEL_STEPS = 50
-# A slack below this distance has no barrier, and a barrier this stiff acts as an equality.
-_THIN, _STIFF = 3e-10, 1e7
+# A barrier this stiff acts as an equality.
+_STIFF = 1e7
 
 
 class Duals(NamedTuple):
@@ -66,7 +66,7 @@ def take_step(
     predicted = here.c + change
 
     slacks = _slacks(region, predicted)
-    soft = (barrier > 0) & (slacks.min(axis=0) > _THIN * lengths) & (slacks < np.inf)
+    soft = (barrier > 0) & (slacks.min(axis=0) > THIN * lengths) & (slacks < np.inf)
     soft &= region.lower < region.upper
     active = ~soft.any(axis=0) & ((found.multipliers != 0) | (region.lower == region.upper))
     forces = np.where(soft, barrier / slacks, 0)
@@ -95,10 +95,11 @@ def take_step(
     noise = 8 * EPS * (1 + abs(before)) + np.vecdot(penalties, here.errors)
     length = np.where(np.isfinite(step).all(axis=1), 1.0, np.nan)
     trying, fell, start = length == 1, np.zeros(len(z), bool), point.y.copy()
-    for _ in range(60):
+    correction = np.zeros(step.shape)
+    for attempt in range(60):
         if not trying.any():
             break
-        trial = energy.at(z, start + length[:, None] * step)
+        trial = energy.at(z, start + length[:, None] * (step + length[:, None] * correction))
         there = region.at(trial.y)
         rise = merit(trial.f, there.c) - before
         good = rise <= noise - 1e-4 * length * promised
@@ -107,10 +108,25 @@ def take_step(
         put(point, good & trying, take(trial, good & trying))
         fell |= good & trying & (rise < -noise)
         trying &= ~good
-        length[trying] /= 2
+        if attempt == 0:
+            correction = _correction(H, here, duals.stiffness, there.c - predicted)
+        else:
+            length[trying] /= 2
     length[trying] = 0
     left = error(point, region.at(point.y)) + found.error_bound + (1 - length) * norm(step)
     return Step(length, left, fell)
+
+
+def _correction(
+    H: np.ndarray, here: Values, stiffness: np.ndarray, missed: np.ndarray
+) -> np.ndarray:
+    """The model's cheapest move that undoes what the tangents `missed`. It bends the search."""
+    J = here.jacobian
+    most = _STIFF * abs(H).max(axis=(1, 2))[:, None] / np.vecdot(J, J)
+    weights = np.nan_to_num(np.minimum(stiffness, most), posinf=0)
+    K = np.nan_to_num(H + J.mT @ (weights[..., None] * J))
+    move = -np.matvec(np.linalg.pinv(K, hermitian=True), np.vecmat(weights * missed, J))
+    return np.where(np.isfinite(move), move, 0)
 
 
 def _slacks(region: Curved, c: np.ndarray) -> np.ndarray:
