@@ -91,6 +91,10 @@ def estimators():
             op.ProgramRegressor(small, **common), "a + b == total"
         ),
         "table": op.ProgramRegressor(limited(["a + b == total", "a >= 0"]), encode=True, **common),
+        "table-shares": op.ProgramRegressor(
+            limited("a + b == total"), scale_rows=True, encode=True, **common
+        ),
+        "named-products": op.ProgramRegressor(limited("a**2 + b**2 <= total**2"), **common),
         "birds": op.ProgramClassifier(small, encode=True, **common),
         "forecasts": op.Reconciler(
             [op.hierarchy(pd.DataFrame([[0.5], [1]], ["b", "a"], ["a"])), Bounds(0, 1.2)]

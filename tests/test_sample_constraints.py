@@ -152,10 +152,10 @@ def test_hundreds_of_dense_limits_keep_their_verdict(barrier):
     [
         ("y0 < 1", "write <=", "<"),
         ("y0 + y1 = x0", "write ==", "="),
-        ("y0 * y1 <= 1", "multiplies two targets", "*"),
+        ("y0**2 * y1 <= 1", "multiplies more than two targets", "*"),
         ("x0 / y1 <= 1", "divides by a target", "/"),
         ("y0 / 0 <= 1", "divides by zero", "/"),
-        ("y0 ** 2 <= 1", "must be linear", "**"),
+        ("y0 ** 3 <= 1", "at most degree two", "**"),
         ("sin(y0) <= 1", "no such function", "sin"),
         ("y0 + y7 <= 1", "no column is named 'y7'.*y0 to y2", "y7"),
         ("y0 <= x3", "inputs x0 to x2", "x3"),

@@ -52,6 +52,11 @@ def test_random_cone_programs_agree_with_clarabel(soak):
     assert "agrees" in soak("random_cones.py --problems 500")
 
 
+def test_random_rules_with_products_agree_with_clarabel(soak):
+    pytest.importorskip("cvxpy")
+    assert "agrees" in soak("random_products.py --regions 200 --engines native")
+
+
 def test_other_units_change_no_verdict(soak):
     pytest.importorskip("clarabel")
     printed = soak("restated_programs.py --problems 1500")

@@ -1,5 +1,6 @@
 """A program's rules compiled to one matrix, and that matrix bound to a batch of samples."""
 
+import copy
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -132,6 +133,15 @@ class CompiledConstraints:
         if found is None or not np.array_equal(found.scale, scale):
             found = self._rescaled = CompiledConstraints(*self._arguments(scale, self.known))
         return found
+
+    def linear_terms(self) -> tuple["CompiledConstraints", np.ndarray]:
+        """What an engine reads of these rules, without the products, and the `varying` kept."""
+        n = len(self.mean)
+        linear = copy.copy(self)
+        linear.scaled, linear.products = self.scaled[:, :n], self.products[:0]
+        kept = self.varying_columns < n
+        linear.varying = (np.cumsum(self.matrix.indices < n) - 1)[self.varying[kept]]
+        return linear, kept
 
     def check(self, n_inputs: int) -> None:
         """Raise ValueError if an input is missing, or the shared linear constraints conflict."""

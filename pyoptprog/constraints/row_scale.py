@@ -5,15 +5,25 @@ constraint, over the sum of its coefficients' sizes, relative to a typical sampl
 group's targets and bounds by that size leaves the matrix as it is.
 """
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
 
 from pyoptprog.constraints.blocks import SampleBounds
 
-if TYPE_CHECKING:
-    from pyoptprog.constraints.compiled import CompiledConstraints
+
+class Layout(Protocol):
+    """What sizes need to know of `CompiledConstraints`."""
+
+    matrix: sparse.csr_array
+    mean: np.ndarray
+    products: np.ndarray
+    curved: np.ndarray
+    varying: np.ndarray
+    varying_rows: np.ndarray
+
+    def __len__(self) -> int: ...
 
 
 class Group(NamedTuple):
@@ -35,7 +45,7 @@ class RowScale:
     An array of sizes has a column for each group, and a last one of ones for the other targets.
     """
 
-    def __init__(self, groups: list[Group], compiled: "CompiledConstraints") -> None:
+    def __init__(self, groups: list[Group], compiled: Layout) -> None:
         matrix, n = compiled.matrix, len(compiled.mean)
         self.of_target = np.full(n, len(groups))
         for place, group in enumerate(groups):
@@ -79,9 +89,7 @@ class RowScale:
 class Measures:
     """About how large the targets of some `constraints` are at their `upper` or lower bounds."""
 
-    def __init__(
-        self, compiled: "CompiledConstraints", constraints: np.ndarray, upper: np.ndarray
-    ) -> None:
+    def __init__(self, compiled: Layout, constraints: np.ndarray, upper: np.ndarray) -> None:
         self._constraints, self._upper = constraints, upper
         self._degrees = 1 + compiled.curved[constraints]
         shared = abs(compiled.matrix)

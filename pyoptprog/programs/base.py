@@ -1,5 +1,6 @@
 """What a program is to the rest of the package, and the checks of what users pass to one."""
 
+import copy
 import functools
 import math
 from collections.abc import Mapping
@@ -104,6 +105,13 @@ class Program(BaseEstimator):
     def has_constraints(self) -> bool:
         """Whether the user stated any constraints on the last layer."""
         return bool(rules_in(self.layers()[-1][1].constraints))
+
+    def without_constraints(self) -> "Program":
+        """A copy whose last layer has no constraints."""
+        free = copy.deepcopy(self)
+        if (last := free.layers()[-1][1]).takes_constraints:
+            last.constraints = None
+        return free
 
     def target_constraints(
         self, targets: Columns, mean: np.ndarray, scale: np.ndarray

@@ -1,16 +1,39 @@
 """The optimizer's steps, which Julia takes: the request that states a model and its data."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pyoptprog import runtime
+from pyoptprog.constraints.compiled import Regions
 from pyoptprog.engines.arrays import Params, under
-from pyoptprog.engines.julia.requests import sample_bounds
+from pyoptprog.engines.julia.engine import JuliaEngine
+from pyoptprog.engines.julia.requests import Named, sample_bounds, without_curved_equalities
 from pyoptprog.training.model import TALLY, Model
 from pyoptprog.training.signs import SignRule
 from pyoptprog.training.training_set import TrainingSet
 
 # Between calls, the progress bar moves and other threads get their turn with Julia.
 _SECONDS_PER_CALL = 0.25
+# This share of the epochs trains without the equalities that have products. Under them a solution
+# on the wrong branch has no gradient towards the right one, and every step takes longer.
+_EARLY_SHARE = 0.9
+
+
+class _Problem(NamedTuple):
+    """The engine for some regions, and each sample's bounds as its requests take them."""
+
+    engine: JuliaEngine
+    bounds: Named | None
+
+    @classmethod
+    def of(
+        cls, model: Model, data: TrainingSet, regions: Regions | None, bounds: Named | None
+    ) -> "_Problem":
+        engine = model.program.engine(model.state.params, regions, model.engine)
+        # Julia's set-up happens now, so that it is no part of the first epoch's time.
+        engine.prepare(data.X.dtype, model.settings["optimizer"] != "adam")
+        return cls(engine, bounds)
 
 
 class Stepper:
@@ -24,10 +47,10 @@ class Stepper:
         self.data = data
         settings = model.settings
         line_search = settings["optimizer"] != "adam"
-        self._engine = model.program.engine(model.state.params, data.regions, model.engine)
-        # Julia's set-up happens now, so that it is no part of the first epoch's time.
-        self._engine.prepare(data.X.dtype, line_search)
-        self._bounds = sample_bounds(data.regions)
+        self._stated = _Problem.of(model, data, data.regions, sample_bounds(data.regions))
+        self._early = self._stated
+        if data.regions and (relaxed := without_curved_equalities(data.regions)):
+            self._early = _Problem.of(model, data, *relaxed)
         self._signs = SignRule.of(model.program, model.loss, data.directions).to_julia(data.X.dtype)
         adam = "flux_train!" if model.engine == "flux" else "train!"
         self._fixed = {
@@ -51,8 +74,10 @@ class Stepper:
         is not finite, and the parameters are then those of the last good step.
         """
         state, X = self.model.state, self.data.X
-        request = self._engine.request(state.params, X, self._bounds)
-        for depth, layer in enumerate(self._engine.layers):
+        is_early = len(state.history) < int(_EARLY_SHARE * self.model.settings["epochs"])
+        engine, bounds = self._early if is_early else self._stated
+        request = engine.request(state.params, X, bounds)
+        for depth, layer in enumerate(engine.layers):
             prefix, n_inputs = layer.prefix, layer.n_inputs
             request["layers"][depth] |= {
                 "first": _transposed(under(prefix, state.first)),

@@ -61,7 +61,7 @@ class _Trend(NamedTuple):
 
 def fit_trends(model: Model, data: TrainingSet) -> None:
     """Set the weights of the trend inputs of `model`, which was trained on `data`."""
-    program, params = model.program, model.state.params
+    program, params = model.program.without_constraints(), model.state.params
     prefix, _ = program.layers()[0]
     trends = _trends(data.encoding)
     # Only a native program is known to see its inputs through the matrix B.

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Hashable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -80,8 +81,32 @@ def sample_bounds(regions: Regions | None) -> Named | None:
     """A request's "constraints": what differs between the samples' regions, if anything does."""
     if regions is None or not regions.compiled.varies_by_sample:
         return None
+    return _own_bounds(regions)
+
+
+def _own_bounds(regions: Regions) -> Named:
+    """Each sample's bounds, their errors and its coefficients, in new arrays."""
     bounds, errors = rescaled(regions.bounds(), regions.compiled), regions.errors()
     return {**bounds._asdict(), "lower_error": errors.lower, "upper_error": errors.upper}
+
+
+def without_curved_equalities(regions: Regions) -> tuple[Regions, Named] | None:
+    """Regions and sample bounds for an engine that is to ignore those equalities, if there are any.
+
+    If no other constraint has products, the products go too, and the quicker solver serves.
+    """
+    compiled = regions.compiled
+    if not compiled.curved.any():
+        return None
+    bounds = _own_bounds(regions)
+    freed = compiled.curved & ~(bounds["lower"] < bounds["upper"]).any(axis=0)
+    if not freed.any():
+        return None
+    bounds["lower"][:, freed], bounds["upper"][:, freed] = -np.inf, np.inf
+    if (freed == compiled.curved).all():
+        compiled, kept = compiled.linear_terms()
+        bounds["coefficients"] = np.ascontiguousarray(bounds["coefficients"][:, kept])
+    return replace(regions, compiled=compiled), bounds
 
 
 def rescaled(bounds: SampleBounds, constraints: CompiledConstraints) -> SampleBounds:

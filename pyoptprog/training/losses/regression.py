@@ -79,6 +79,10 @@ class RegressionLoss(Loss):
     def check_targets(self, y: np.ndarray) -> None:
         check_columns(y, self.n_targets)
 
+    def informative(self, y: np.ndarray) -> float:
+        """Several targets tell more than one, but their errors are far from independent."""
+        return len(y) * math.sqrt(self.n_targets)
+
     def predict(self, outputs: np.ndarray) -> np.ndarray:
         return outputs * self.scale + self.mean
 
