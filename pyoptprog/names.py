@@ -1,5 +1,6 @@
 """Matching by name: a table's columns by their headings, and its rows by their index."""
 
+import functools
 import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import combinations
@@ -13,11 +14,15 @@ def fold(name: object) -> str:
 
 def locate(names: Iterable[str], columns: Iterable[object], what: str = "the table") -> list[int]:
     """The position of each name among `columns`, by exact spelling or else by `fold`."""
-    spelled = [str(column) for column in columns]
+    return list(_locate(tuple(names), tuple(map(str, columns)), what))
+
+
+# A served model is asked for the same columns again and again.
+@functools.lru_cache(maxsize=64)
+def _locate(wanted: tuple[str, ...], spelled: tuple[str, ...], what: str) -> list[int]:
     positions: dict[str, list[int]] = {}
     for at, column in enumerate(spelled):
         positions.setdefault(fold(column), []).append(at)
-    wanted = list(names)
     if absent := [name for name in wanted if fold(name) not in positions]:
         raise ValueError(f"{what} has no column {listed(absent)}; it has {listed(spelled)}")
     found: dict[str, int] = {}
@@ -39,7 +44,8 @@ def column_names(table: Any) -> tuple[str, ...] | None:
     """
     for attribute in ("column_names", "columns"):
         if hasattr(type(table), attribute):
-            labels = list(getattr(table, attribute))
+            index = getattr(table, attribute)
+            labels = index.tolist() if hasattr(index, "tolist") else list(index)
             return None if labels == list(range(len(labels))) else tuple(map(str, labels))
     name = getattr(table, "name", None)
     return (name,) if isinstance(name, str) else None

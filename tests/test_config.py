@@ -29,12 +29,15 @@ def test_assignments_are_toml_values_or_else_text():
 def test_an_earlier_config_gets_the_options_that_its_version_implied():
     def options(version, **training):
         config = parse_config({"format_version": version, "training": training})
-        assert config.format_version == 4
+        assert config.format_version == 5
         return config.training.model_dump(exclude_none=True)
 
     off = dict.fromkeys(["ramps", "trials", "calibrate", "group_copies"], False)
     assert options(1) == off and options(1, calibrate=True) == off | {"calibrate": True}
     assert options(2) == {"group_copies": False} and options(3) == {}
+    for stated in {"constraints": ["y0 <= x0"]}, {"program": {"constraints": ["y0 <= x0"]}}:
+        assert parse_config({"format_version": 4, **stated}).training.scale_rows is False
+        assert parse_config({"format_version": 5, **stated}).training.scale_rows is None
 
 
 def test_a_config_survives_toml():
@@ -58,7 +61,7 @@ def test_a_config_survives_toml():
         ("seed", "not KEY=VALUE"),
         ("program.terms.more=1", "cannot set program.terms.more"),
         ("policy.units=5", "a policy has no program"),
-        ("format_version=5", "upgrade"),
+        ("format_version=6", "upgrade"),
         ("constraints=[{lower=0}]", "constraints.0: name the targets"),
         ("constraints=[{each='a'}]", "give either"),
         ("constraints=[{each='a', lower=2, upper=1}]", "no value lies"),

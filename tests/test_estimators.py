@@ -237,3 +237,22 @@ def test_a_policy_predicts_by_whole_steps(iris):
     model = op.PolicyClassifier(10, steps=4, step_size=0.5, epochs=3, random_state=0).fit(*iris)
     moves = model.solve(iris[0]).y / 0.5
     assert (moves == moves.round()).all() and set(abs(moves).sum(axis=1)) <= {0, 2, 4}
+
+
+def test_nothing_that_a_prediction_keeps_goes_stale():
+    X = pd.DataFrame(np.random.default_rng(0).uniform(1, 2, (40, 2)), columns=["a", "b"])
+    model = op.ProgramRegressor(op.TermSum(4), encode=True, epochs=2, trials=False).fit(
+        X, X["a"] ** 2
+    )
+    changes = [
+        lambda: model.params_["b"].fill(0.5),
+        lambda: model.program_.set_params(activation="logistic"),
+        lambda: model.program_.set_params(constraints=[Bounds(-9, -0.5)]),
+        lambda: model.program_.constraints[0].ub.fill(-1),
+        lambda: model.fit(3 * X, X["b"] ** 2),
+    ]
+    for change in changes:
+        before = model.predict(X[:1])
+        change()
+        fresh = pickle.loads(pickle.dumps(model)).predict(X[:1])
+        assert model.predict(X[:1]) == fresh != before

@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pyoptprog.data.encode import encoding as encodings
 from pyoptprog.data.encode.encoding import TableEncoding
+from pyoptprog.data.encode.few_rows import FewRowsEncoder
 from pyoptprog.data.encode.matrices import Factored, expanded
 from pyoptprog.data.options import DataOptions
 from pyoptprog.data.read.table import Table
@@ -122,3 +123,32 @@ def test_factors_mean_the_same_as_the_full_matrix(monkeypatch, kinds):
 def test_many_columns_share_a_bounded_number_of_ramps():
     assert fitted(**{f"x{k}": NORMAL for k in range(100)}).width == 100 * (2 + 5 + 2)
     assert fitted(**{f"x{k}": NORMAL for k in range(300)}).width == 300
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(st.integers(0, 10**6), st.booleans())
+def test_a_few_rows_get_the_inputs_and_the_notes_of_many(seed, spoiled):
+    rng = np.random.default_rng(seed)
+
+    def table(rows):
+        columns = {
+            "tail": rng.lognormal(0, 2, rows).astype(np.float32),
+            "count": rng.integers(0, 5, rows),
+            "gappy": np.where(rng.random(rows) < 0.2, np.nan, rng.normal(size=rows)),
+            "town": rng.choice(["a", " b", "3"], rows),
+            "code": pd.Categorical(rng.integers(1, 4, rows)),
+            "yes": rng.random(rows) < 0.5,
+            "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 99, rows), "D"),
+        }
+        return pd.DataFrame(columns)
+
+    encoding, _ = TableEncoding.fit(Table(table(200)), np.arange(200), [], DataOptions())
+    new = table(int(rng.integers(1, 5))).iloc[:, ::-1]
+    if spoiled:
+        new = new.assign(
+            count=new["count"].astype(str), tail=1e9, town=["A", "x", None, 3.0][: len(new)]
+        )
+    quick, gaps = FewRowsEncoder(encoding).encode(Table(new))
+    expected, expected_gaps = encoding.encode(Table(new))
+    np.testing.assert_allclose(quick, expected, rtol=1e-13, atol=1e-13)
+    assert gaps == expected_gaps

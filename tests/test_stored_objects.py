@@ -65,7 +65,11 @@ def test_a_model_file_and_a_saved_pickle_predict(folder, expected, tmp_path):
 
 def test_an_unfitted_estimator_fits(folder, expected):
     for name, model in unpickled(folder / "unfitted.pickle").items():
-        fitted = clone(model).fit(*objects.data_of(name))
+        fitted = clone(model)
+        # Earlier releases learned no shares.
+        if folder != FOLDERS[-1] and isinstance(model, op.ProgramRegressor):
+            fitted.set_params(scale_rows=False)
+        fitted.fit(*objects.data_of(name))
         # A new fit takes the present encoding of a table, which only the last format has.
         if objects.data_of(name)[0] is not objects.TABLE or folder == FOLDERS[-1]:
             assert_predicts(fitted, name, expected)

@@ -14,9 +14,12 @@ from pyoptprog.constraints.columns import Columns
 from pyoptprog.constraints.feasibility import consistent_equalities, refuse_infeasible
 from pyoptprog.constraints.rounding_errors import DOUBLE, BoundErrors, column_eps, eps_of, error_of
 from pyoptprog.constraints.row_scale import Group, RowScale
+from pyoptprog.constraints.simple_bounds import SimpleBounds, interval
 from pyoptprog.constraints.stated import Constraint
 
 _VALUES_AT_ONCE = 2**21
+# A prediction reads its bounds several times. So many are computed only once.
+_MOST_KEPT = 4096
 
 
 class Part(NamedTuple):
@@ -155,15 +158,16 @@ class CompiledConstraints:
             refuse_infeasible(linear, lower, upper, errors, self.origin)
             self._feasible = True
 
-    def simple_bounds(self, bounds: SampleBounds) -> "SimpleBounds":
+    def simple_bounds(self, bounds: SampleBounds) -> SimpleBounds:
         """What the constraints on single targets ask of the samples that have these `bounds`."""
         matrix, rows = self.matrix, self.simple
         entries = matrix.indptr[rows]
         weights = np.tile(matrix.data[entries], (len(bounds.lower), 1))
-        varies = np.isin(entries, self.varying)
-        places = np.searchsorted(self.varying, entries[varies])
-        weights[:, varies] = bounds.coefficients[:, places]
-        low, high = _interval(weights, bounds.lower[:, rows], bounds.upper[:, rows])
+        if len(self.varying):
+            varies = np.isin(entries, self.varying)
+            places = np.searchsorted(self.varying, entries[varies])
+            weights[:, varies] = bounds.coefficients[:, places]
+        low, high = interval(weights, bounds.lower[:, rows], bounds.upper[:, rows])
         return SimpleBounds(matrix.indices[entries], weights, low, high)
 
     def bind(
@@ -234,6 +238,10 @@ class Regions:
     def __len__(self) -> int:
         return int(self.inputs.shape[0])
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Only the fields, without what has been computed from them."""
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
     def __getitem__(self, samples: slice | np.ndarray) -> "Regions":
         known = None if self.known is None else self.known[samples]
         places = np.arange(len(self)) if self.places is None else self.places
@@ -286,6 +294,15 @@ class Regions:
         return np.nan if self.known is None else self.known / self.target_units()
 
     def _stated_bounds(self) -> SampleBounds:
+        if len(self) * len(self.compiled) > _MOST_KEPT:
+            return self._computed_bounds()
+        return SampleBounds(*(array.copy() for array in self._kept_bounds))
+
+    @functools.cached_property
+    def _kept_bounds(self) -> SampleBounds:
+        return self._computed_bounds()
+
+    def _computed_bounds(self) -> SampleBounds:
         compiled = self.compiled
         lower = np.tile(compiled.lower, (len(self), 1))
         upper = np.tile(compiled.upper, (len(self), 1))
@@ -354,23 +371,6 @@ class Regions:
         return y
 
 
-class SimpleBounds(NamedTuple):
-    """`low <= y[targets] <= high` for each sample and simple bound, stated with these `weights`."""
-
-    targets: np.ndarray
-    weights: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-
-    def tightest(self, n_targets: int) -> tuple[np.ndarray, np.ndarray]:
-        """The least and the greatest value of each sample's targets."""
-        shape = len(self.low), n_targets
-        least, most = np.full(shape, -np.inf), np.full(shape, np.inf)
-        np.maximum.at(least.T, self.targets, self.low.T)
-        np.minimum.at(most.T, self.targets, self.high.T)
-        return least, most
-
-
 def check_known(known: Any, shape: tuple[int, int]) -> np.ndarray:
     """A copy of `known` in float64, with the outputs' `shape`."""
     try:
@@ -382,15 +382,3 @@ def check_known(known: Any, shape: tuple[int, int]) -> np.ndarray:
     if np.isinf(values).any():
         raise ValueError("known contains infinity: write NaN for an output that is free")
     return values.reshape(shape)
-
-
-def _interval(weights: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> list[np.ndarray]:
-    """The least and the greatest `y` for which `lower <= weights * y <= upper` holds in float64."""
-    ends = []
-    with np.errstate(all="ignore"):
-        for first, second, inward in ((lower, upper, np.inf), (upper, lower, -np.inf)):
-            end = np.where(weights > 0, first, second) / weights
-            outside = ((weights * end < lower) | (weights * end > upper)) & (lower < upper)
-            end = np.where(outside, np.nextafter(end, inward), end)
-            ends.append(np.where((weights == 0) | np.isnan(end), -inward, end + 0.0))
-    return ends

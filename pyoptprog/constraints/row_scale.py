@@ -64,7 +64,7 @@ class RowScale:
     def sizes(self, stated: SampleBounds) -> np.ndarray:
         """A bound that is infinite or cannot be computed gives the typical size."""
         sizes = np.maximum(self._measures.of(stated), self._least) / self._typical
-        return np.c_[np.where(np.isfinite(sizes), sizes, 1), np.ones(len(sizes))]
+        return np.hstack([np.where(np.isfinite(sizes), sizes, 1), np.ones((len(sizes), 1))])
 
     def of_bounds(self, sizes: np.ndarray) -> np.ndarray:
         """What each constraint's bounds are divided by."""

@@ -9,6 +9,7 @@ import numpy as np
 from pyoptprog.data.encode.gaps import Gaps
 from pyoptprog.data.encode.matrices import Matrix, expanded
 from pyoptprog.engines.arrays import Inputs, check_inputs
+from pyoptprog.names import locate
 
 # These need pandas, which takes long to import. A model of arrays does without it.
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ class Samples:
         if self.table is None:
             raise ValueError("the constraints read raw columns: pass the table, not its encoding")
         numbers = self.table.numbers(names, self.encoding.missing if self.encoding else ())
-        return numbers, [cells.values.dtype for cells in self.table.columns(names)]
+        return numbers, [self.table.dtypes[at] for at in locate(names, self.table.names)]
 
 
 def encode_table(encoding: "TableEncoding", table: "Table", digest: bool = False) -> Samples:

@@ -33,7 +33,7 @@ def is_finite(array: np.ndarray) -> bool:
     # A finite sum settles it in one pass, with no array of flags.
     if array.size > 65536 and np.isfinite(np.einsum(array, range(array.ndim), ())):
         return True
-    return bool(np.isfinite(array).all())
+    return np.count_nonzero(np.isfinite(array)) == array.size
 
 
 def check_inputs(X: Any) -> Inputs:
@@ -54,4 +54,6 @@ def check_finite(name: str, value: Any, dtype: np.dtype, order: Any = "C") -> np
 
 def under(prefix: str, params: Mapping[str, Any]) -> dict[str, Any]:
     """The entries whose names start with `prefix`, without it."""
+    if not prefix:
+        return dict(params)
     return {k.removeprefix(prefix): v for k, v in params.items() if k.startswith(prefix)}

@@ -222,7 +222,7 @@ class ProgramEstimator(BaseEstimator):
         """
         self._require_julia("sensitivity")
         samples = self._samples(X)
-        matrix, regions = self.program_inputs(samples)
+        matrix, regions = self._matrix_and_regions(samples)
         bounds, ranges = self._bounds_of(samples), self._ranges()
         found = sensitivities(self.model_, samples, matrix, regions, bounds, ranges)
         given = column_names(X)
@@ -235,7 +235,11 @@ class ProgramEstimator(BaseEstimator):
 
     def program_inputs(self, X: Any, known: Any = None) -> tuple[Inputs, Regions | None]:
         """What `program_` is solved on: the matrix for `X`, and the samples' feasible regions."""
-        samples = self._samples(X)
+        return self._matrix_and_regions(self._samples(X), known)
+
+    def _matrix_and_regions(
+        self, samples: Samples, known: Any = None
+    ) -> tuple[Inputs, Regions | None]:
         matrix = samples.matrix()
         regions = self._regions(self.program_, self.loss_, samples, known)
         if regions is not None or self.monotonic_cst_:
@@ -265,7 +269,7 @@ class ProgramEstimator(BaseEstimator):
         """Only the program's outputs, which take less memory than a `Solution`, and the regions."""
         samples = self._samples(X)
         params, samples = inputs.fold_basis(self.program_, self.params_, samples)
-        matrix, regions = self.program_inputs(samples)
+        matrix, regions = self._matrix_and_regions(samples)
         outputs, failures = self.program_.outputs(
             params, matrix, regions, self._solver_tol(None, regions), engine=self._solves_with
         )
@@ -275,7 +279,7 @@ class ProgramEstimator(BaseEstimator):
     def _solve(
         self, params: Params, samples: Samples, known: Any, tol: float | None, max_iter: int | None
     ) -> Solution:
-        matrix, regions = self.program_inputs(samples, known)
+        matrix, regions = self._matrix_and_regions(samples, known)
         params = self.program_.check_params(params, matrix.shape[1], matrix.dtype)
         tol = self._solver_tol(tol, regions)
         return self.program_.solve_checked(

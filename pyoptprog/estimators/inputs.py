@@ -60,7 +60,7 @@ def read_training_data(
         _learn_columns(model, X, y, encoding)
     else:
         y = select_targets(y, target_names(model))
-    samples = _table_samples(model, X, digest=reset)
+    samples = _table_samples(model, X, training=True, digest=reset)
     if samples is None:
         X = X if reset else select_inputs(model, X)
         samples = Samples(X, given=X)
@@ -248,7 +248,9 @@ def _arranged(known: Any, count: int, targets: Columns) -> Any:
     return values
 
 
-def _table_samples(model: Any, X: Any, digest: bool = False) -> Samples | None:
+def _table_samples(
+    model: Any, X: Any, training: bool = False, digest: bool = False
+) -> Samples | None:
     """The samples of `X`, or None if it is a matrix that needs no encoding."""
     if isinstance(X, Samples):
         return X
@@ -259,9 +261,23 @@ def _table_samples(model: Any, X: Any, digest: bool = False) -> Samples | None:
 
     both_named = hasattr(model, "feature_names_in_") and bool(column_names(X))
     table = as_table(X, model._raw_names, by_name=both_named or not model._raw_names)
-    samples = encode_table(encoding, table, digest)
+    if not training and (quick := _few_rows_encoder(model)).takes(table):
+        X, gaps = quick.encode(table)
+        samples = Samples(X, encoding, table, gaps)
+    else:
+        samples = encode_table(encoding, table, digest)
     _warn(samples.gaps.surprises("the table"))
     return samples
+
+
+def _few_rows_encoder(model: Any) -> Any:
+    """That of the model's encoding, which never changes. It is made when first needed."""
+    from pyoptprog.data.encode.few_rows import FewRowsEncoder
+
+    kept = model.model_.few_rows_encoder
+    if kept is None or kept.encoding is not model.table_:
+        kept = model.model_.few_rows_encoder = FewRowsEncoder(model.table_)
+    return kept
 
 
 def _learn_columns(model: Any, X: Any, y: Any, stored_encoding: Any) -> None:

@@ -18,6 +18,8 @@ from pyoptprog.data.samples import Samples, encode_table
 # Each input that constraints read is tried in turn, on a few samples.
 _MOST_INPUTS = 1000
 _SAMPLES = 16
+# The range is wider by this factor, so that no training sample lies on the kink at its end.
+_MARGIN = 1.001
 
 
 class SizeRange(NamedTuple):
@@ -36,13 +38,14 @@ class SizeRange(NamedTuple):
 
     def factors(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each sample's factor, and which of its `values` is thereby put on an end of its range."""
+        # An empty cell neither needs a factor nor limits it.
         with np.errstate(all="ignore"):
-            needed = np.nan_to_num(values / self.most, nan=0)
-            allowed = np.nan_to_num(values / self.least, nan=np.inf)
+            needed = np.fmax(values / self.most / _MARGIN, 0)
+            allowed = np.fmin(values / self.least * _MARGIN, np.inf)
         low, high = needed.max(axis=1), allowed.min(axis=1)
-        factors = np.median([low, high, np.ones(len(values))], axis=0)
+        factors = np.minimum(np.maximum(np.minimum(low, high), 1), np.maximum(low, high))
         deciding = np.where(factors == low, needed.argmax(axis=1), allowed.argmin(axis=1))
-        return np.where(factors > 0, factors, 1), deciding
+        return np.where((factors > 0) & (factors < np.inf), factors, 1), deciding
 
 
 def size_ranges(regions: Regions, samples: Samples) -> list[SizeRange]:

@@ -27,6 +27,8 @@ from pyoptprog.programs import initial_values, registry, validation
 
 Shapes = dict[str, tuple[int, ...]]
 
+_PREPARED = ("_compiler", "_last_engine")
+
 
 class Program(BaseEstimator):
     """A family of optimization programs, `F(x) = argmin_y f(x, y)`.
@@ -54,6 +56,7 @@ class Program(BaseEstimator):
     constraints: Constraints = None
     barrier: float = 0.0
     """These two are options of a family that `takes_constraints`."""
+    _last_engine: Any = None
 
     def __init_subclass__(cls, *, abstract: bool = False, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -66,8 +69,8 @@ class Program(BaseEstimator):
         return Compiler()
 
     def __getstate__(self) -> dict[str, Any]:
-        """Copies and pickles compile their constraints anew."""
-        return {name: value for name, value in vars(self).items() if name != "_compiler"}
+        """Copies and pickles compile their constraints and prepare their engine anew."""
+        return {name: value for name, value in vars(self).items() if name not in _PREPARED}
 
     def check(self) -> None:
         """Raise ValueError for a bad option."""
@@ -343,7 +346,8 @@ class Program(BaseEstimator):
         """`solve` for checked `params` and `X`, with no warning."""
         validation.check_choice("engine", engine, ("auto", "native", "flux", "numpy"))
         layers = self.engine_layers(params, regions)
-        chosen = _engine(layers, engine if engine == "numpy" else self.choose_engine(engine))
+        name = engine if engine == "numpy" else self.choose_engine(engine)
+        chosen = self._engine_for(layers, name, X.dtype)
         stopping = validation.check_stopping(tol, max_iter, X.dtype)
         validation.check_saved(state_widths(layers), X.shape[0])
         starts = None if y0 is None else _check_starts(layers, X, y0)
@@ -361,7 +365,7 @@ class Program(BaseEstimator):
         """Only `y` for checked `params` and `X`, in little memory."""
         # A model predicts with the native kernels wherever they exist, whatever trained it.
         name = engine if engine == "numpy" else "native"
-        chosen = _engine(self.engine_layers(params, regions), name)
+        chosen = self._engine_for(self.engine_layers(params, regions), name, X.dtype)
         stopping = validation.check_stopping(tol, max_iter, X.dtype)
         if regions is None:
             solution = chosen.predict(params, X, stopping)
@@ -373,9 +377,15 @@ class Program(BaseEstimator):
             failures = failures.joined(Failures.of(solution))
         return np.concatenate(outputs), failures
 
-
-def _engine(layers: list[Layer], name: str) -> Engine:
-    return NumpyEngine(layers) if name == "numpy" else JuliaEngine(layers, name)
+    def _engine_for(self, layers: list[Layer], name: str, dtype: np.dtype) -> Engine:
+        """The last engine serves again if all that it was made from is equal."""
+        kept = self._last_engine
+        if kept is None or kept[0] != (layers, name, dtype):
+            engine = NumpyEngine(layers) if name == "numpy" else JuliaEngine(layers, name)
+            # An option that is a list may be changed in place.
+            copies = [layer._replace(options=copy.deepcopy(layer.options)) for layer in layers]
+            kept = self._last_engine = (copies, name, dtype), engine
+        return kept[1]
 
 
 def _check_starts(layers: list[Layer], X: Inputs, y0: Any) -> Starts:

@@ -35,10 +35,12 @@ def check_stopping(tol: float | None, max_iter: int | None, dtype: np.dtype) -> 
     """`tol` and `max_iter`, with the defaults in place of None."""
     if tol is None:
         tol = DEFAULTS["solve"]["tol"]["float32" if dtype == np.float32 else "float64"]
+    else:
+        check_number("tol", tol, zero=True)
     if max_iter is None:
         max_iter = DEFAULTS["solve"]["max_iter"]
-    check_number("tol", tol, zero=True)
-    check_count("max_iter", max_iter, 0, MAX_VALUES)
+    else:
+        check_count("max_iter", max_iter, 0, MAX_VALUES)
     return Stopping(float(tol), int(max_iter))
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-CONFIG_VERSION = 4
+CONFIG_VERSION = 5
 EXPERIMENT_VERSION = 1
 METRICS_VERSION = 1
 RUN_RECORD_VERSION = 1
@@ -26,7 +26,18 @@ def migrate_config(values: Values) -> Values:
     for first_without, implied in _IMPLIED_BEFORE.items():
         if version < first_without:
             training = implied | training
+    if version < 5 and _has_constraints(values):
+        training = {"scale_rows": False} | training
     return values | {"format_version": CONFIG_VERSION, "training": training}
+
+
+def _has_constraints(section: Any) -> bool:
+    """Whether a config or its program states any, or the last program of its stack does."""
+    if not isinstance(section, dict):
+        return False
+    stack = section.get("programs")
+    inner = stack[-1] if isinstance(stack, list) and stack else section.get("program")
+    return bool(section.get("constraints")) or _has_constraints(inner)
 
 
 def migrate_run_record(record: Values) -> Values:

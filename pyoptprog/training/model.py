@@ -113,6 +113,8 @@ class Model:
     state: State
     trials: list[dict[str, Any]] = field(default_factory=list)
     held_out: HeldOut | None = None
+    few_rows_encoder: Any = None
+    """What an estimator has prepared to encode single rows. No file or pickle holds it."""
 
     def outputs(self, data: TrainingSet) -> np.ndarray:
         """The program's outputs for every sample, solved as closely as predictions are."""

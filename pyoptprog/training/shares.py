@@ -18,6 +18,9 @@ from pyoptprog.training.share_evidence import choose_groups
 from pyoptprog.training.trainer import Trainer
 from pyoptprog.training.training_set import TrainingSet
 
+# A share's unit is at least this part of the spread of its target's values.
+_LEAST_SPREAD = 1e-3
+
 
 def groups_for(
     data: TrainingSet,
@@ -78,7 +81,9 @@ def start(
         rules = last.constraints
         assert isinstance(rules, Fitted)
         data = _with_rules(data, rules.in_own_units(groups, loss.mean, loss.scale)).in_own_units()
-        loss = new_loss(data.y, data.weights)
+        plain, loss = loss, new_loss(data.y, data.weights)
+        is_constant = np.nanstd(as_matrix(data.y) / plain.scale, axis=0) < _LEAST_SPREAD
+        loss.scale = np.where(is_constant, _LEAST_SPREAD * plain.scale, loss.scale)
         last.constraints = rules.in_own_units(groups, loss.mean, loss.scale)
         data = _with_rules(data, last.constraints)
     return Trainer.start(data, program, loss, options, seed)

@@ -262,14 +262,9 @@ class Ramps(Code):
     def _split(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.extent.split(values) if self.extent else (values, np.zeros_like(values))
 
-    def _angles(self, values: np.ndarray) -> np.ndarray:
-        """The first input is 3 times the sine of these angles, a form that cannot overflow."""
-        with np.errstate(over="ignore"):
-            return np.arctan((values - self.middle) / self.scale / _CLIP)
-
     def _smooth_inputs(self, values: np.ndarray) -> list[np.ndarray]:
         """The smooth inputs, by the formulas that hold inside the extent."""
-        inputs = [_CLIP * np.sin(self._angles(values))]
+        inputs = [first_input(values, self.middle, self.scale)]
         if line := self.line:
             inputs.append((values.clip(line.low, line.high) - line.mean) / line.scale)
         return inputs
@@ -289,7 +284,7 @@ class Ramps(Code):
             return (low < values) & (values <= high)
 
         knots = np.array(self.knots)
-        inside = [np.cos(self._angles(values)) ** 3 / self.scale]
+        inside = [np.cos(_angles(values, self.middle, self.scale)) ** 3 / self.scale]
         if self.line:
             inside.append(between(self.line.low, self.line.high) / self.line.scale)
         inside.append(between(knots[:-1], knots[1:]) / np.diff(knots))
@@ -303,6 +298,17 @@ class Ramps(Code):
         if self.has_trends:
             outside[:, self.trend_inputs] = np.hstack([-1.0 * below, above])
         return np.where(below | above, outside / self.extent.width, np.hstack(inside))
+
+
+def first_input(values: np.ndarray, middle: Any, scale: Any) -> np.ndarray:
+    """That of `Ramps`, within the extent."""
+    return _CLIP * np.sin(_angles(values, middle, scale))
+
+
+def _angles(values: np.ndarray, middle: Any, scale: Any) -> np.ndarray:
+    """The first input is 3 times the sine of these angles, a form that cannot overflow."""
+    with np.errstate(over="ignore"):
+        return np.arctan((values - middle) / scale / _CLIP)
 
 
 def _knots(values: np.ndarray, ramps: int) -> np.ndarray:

@@ -23,6 +23,7 @@ NOT_COMPUTED = "has no stored value: open the file in a spreadsheet program, and
 # its distinct values. Fewer could be the ways in which people wrote "no value".
 _MANY_TEXTS = 8
 _SHARE_OF_TEXTS = 0.05
+_MOST_CELLS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,31 @@ class Table:
     def __len__(self) -> int:
         return len(self.places)
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
-        return [str(name) for name in self.frame.columns]
+        return [str(name) for name in self.frame.columns.tolist()]
+
+    @cached_property
+    def dtypes(self) -> list[Any]:
+        return self.frame.dtypes.tolist()
 
     @property
+    def is_short(self) -> bool:
+        """Whether reading all the `cells` at once is quicker than asking pandas for columns."""
+        return self.frame.size <= _MOST_CELLS_AT_ONCE and not self.uncomputed
+
+    @cached_property
+    def cells(self) -> np.ndarray:
+        """Every cell as a Python object. A whole number stays one, whatever its neighbours are."""
+        return self.frame.to_numpy(object)[self.rows]
+
+    def plain_numbers(self, positions: Any) -> np.ndarray:
+        """The `cells` of some columns as floats. A column not stored as NumPy's numbers is NaN."""
+        types = [self.dtypes[at] for at in positions]
+        stored = [isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in types]
+        return np.where(stored, self.cells[:, positions], np.nan).astype(float)
+
+    @cached_property
     def places(self) -> np.ndarray:
         """Each row's number in its file, or its label in a data frame."""
         return self.frame.index.to_numpy()[self.rows]
@@ -65,6 +86,10 @@ class Table:
         self, names: Sequence[str], missing: Sequence[str] = (), refuse_empty: str = ""
     ) -> np.ndarray:
         """These columns as a matrix. An empty cell is NaN, or the problem `refuse_empty`."""
+        if self.is_short and not missing:
+            matrix = self.plain_numbers(locate(names, self.names, self.name))
+            if np.isfinite(matrix).all():
+                return matrix
         matrix = np.empty((len(self), len(names)))
         for column, cells in zip(matrix.T, self.columns(names, missing), strict=True):
             column[:] = cells.numbers()

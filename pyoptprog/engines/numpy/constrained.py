@@ -12,7 +12,15 @@ import numpy as np
 from pyoptprog.constraints.rounding_errors import eps_of
 from pyoptprog.engines.numpy.energies import Energy, Point
 from pyoptprog.engines.numpy.feasibility import NEGLIGIBLE_WEIGHT, Normalised, find_points
-from pyoptprog.engines.numpy.nearest import Inequalities, inside, nearest, net, padded_indices
+from pyoptprog.engines.numpy.nearest import (
+    Inequalities,
+    inside,
+    nearest,
+    nearest_on_planes,
+    net,
+    padded_indices,
+    twice,
+)
 from pyoptprog.engines.numpy.newton import EPS, Outcome, Progress, line_search, norm, put, take
 from pyoptprog.engines.numpy.rounding import round_inside, slack_tolerance
 from pyoptprog.engines.protocol import Stopping
@@ -152,7 +160,7 @@ def _step(
     free = -np.vecmat(point.gradient + region.force(multipliers) + region.force(change), W)
     room = np.where(soft, np.inf, np.where(abs(centred.h) > centred.error, centred.h, 0))
     hard = Inequalities(region.G @ W, room, centred.error, tolerance)
-    u, hard_multipliers, status = nearest(free, hard, ~soft * multipliers)
+    u, hard_multipliers, status = nearest_on_planes(free, hard, ~soft * multipliers)
     found = (status == Status.CONVERGED)[:, None]
     step = np.where(found, np.matvec(W, u), 0)
     moves = region.values(step)
@@ -179,7 +187,8 @@ def _step(
 
 def _whitening(energy: Energy, point: Point, G: np.ndarray, curvature: np.ndarray) -> np.ndarray:
     """`W` with `W' (H + G' diag(curvature) G) W = I`. The sum itself would lose `H` to rounding."""
-    values, axes = np.linalg.eigh(np.nan_to_num(energy.hessian(point.weights)))
+    H = energy.hessian(point.weights)
+    values, axes = np.linalg.eigh(H if np.isfinite(H).all() else np.nan_to_num(H))
     roots = np.sqrt(np.maximum(values, energy.least_curvature))[..., None] * axes.mT
     R = np.linalg.qr(np.hstack([np.sqrt(curvature)[..., None] * G, roots]), mode="r")
     return np.linalg.inv(R)
@@ -219,9 +228,11 @@ def _rounding_error(
 
     forces = EPS * (norm(point.gradient) + 2 * abs(net(multipliers)).sum(axis=1))
     # An inequality that others leave no room has lost its barrier, which would have moved `y`.
-    pinched = (thin > tolerance) & (np.tile(net(region.h, 1), 2) > THIN)
+    pinched = (thin > tolerance) & (twice(net(region.h, 1)) > THIN)
     unbarred = norm(np.sqrt(curvature)) * (pinched * thin).max(axis=1) / 2
-    shift = np.minimum(shift_if_active(on), shift_if_active(on | (curvature > _STIFF)))
+    shift = shift_if_active(on)
+    if (stiff := curvature > _STIFF).any():
+        shift = np.minimum(shift, shift_if_active(on | stiff))
     return shift + forces + unbarred
 
 

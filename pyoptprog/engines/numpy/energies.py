@@ -1,5 +1,6 @@
 """The energies `f(y)` in NumPy, for many samples at once. An input enters as `z = B x + b`."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -115,7 +116,8 @@ class Model(Energy):
 
 def _times(U: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """`U @ matrix` as one product, where NumPy would take one for each sample."""
-    return np.tensordot(U, matrix, 1)
+    *leading, width = U.shape
+    return (U.reshape(math.prod(leading), width) @ matrix).reshape(*leading, matrix.shape[1])
 
 
 def _q(h: np.ndarray) -> Derivatives:

@@ -4,7 +4,7 @@ import numpy as np
 
 from pyoptprog.constraints.compiled import Regions
 from pyoptprog.constraints.rounding_errors import DOUBLE, BoundErrors, relative_error
-from pyoptprog.engines.numpy.nearest import Inequalities, is_bound, nearest, net
+from pyoptprog.engines.numpy.nearest import Inequalities, is_bound, nearest, net, twice
 from pyoptprog.engines.numpy.newton import EPS, norm, put, take
 from pyoptprog.engines.solution import Status
 
@@ -48,7 +48,7 @@ def normalised(
     lower[broken.any(axis=1)], upper[broken.any(axis=1)] = -np.inf, np.inf
     G[broken], upper[broken], shift_error[broken], upper_error[broken] = 0, -1, 0, 0
     h = np.hstack([upper, -lower])
-    region = Inequalities(G, h, np.zeros(h.shape), np.tile(shift_error, 2))
+    region = Inequalities(G, h, np.zeros(h.shape), twice(shift_error))
     return region, lengths, np.hstack([upper_error, lower_error])
 
 
@@ -73,7 +73,7 @@ def find_points(
             break
         stated, proof = take(region, samples), weights[samples]
         involved = proof > NEGLIGIBLE_WEIGHT * proof.max(axis=1, keepdims=True)
-        terms = np.tile(np.matvec(abs(stated.G), abs(y[samples])), 2)
+        terms = twice(np.matvec(abs(stated.G), abs(y[samples])))
         # Between nearly parallel normals the search goes far away, where the terms mean nothing.
         terms = np.minimum(terms, 100 * -stated.h.min(axis=1, keepdims=True, initial=0))
         summing_errors = ~is_bound(stated) * relative_error(DOUBLE) * terms
@@ -106,7 +106,7 @@ def _relaxed(
     for region in (stated, widened):
         y = np.clip(y, *box(region.G, np.where(is_bound(region), region.h, np.inf)))
     values = stated.values(y)
-    is_equality = np.tile(net(stated.h, 1) == 0, 2)
+    is_equality = twice(net(stated.h, 1) == 0)
     return y, stated._replace(h=np.where(is_equality, values, np.maximum(stated.h, values)))
 
 

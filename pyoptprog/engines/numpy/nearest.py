@@ -11,6 +11,9 @@ import numpy as np
 from pyoptprog.engines.numpy.newton import EPS, norm, put, take
 from pyoptprog.engines.solution import Status
 
+# Unit normals whose Gram matrix has no eigenvalue below this are far from parallel.
+_APART = 1e-3
+
 
 class Inequalities(NamedTuple):
     """`±G y <= h` for each sample, where `h` has the rounding error `error`.
@@ -25,7 +28,7 @@ class Inequalities(NamedTuple):
 
     def values(self, y: np.ndarray) -> np.ndarray:
         values = np.matvec(self.G, y)
-        return np.hstack([values, -values])
+        return np.concatenate([values, -values], axis=1)
 
     def force(self, multipliers: np.ndarray) -> np.ndarray:
         """The sum of the normals, weighted by the `multipliers`."""
@@ -33,7 +36,7 @@ class Inequalities(NamedTuple):
 
     def sizes(self, y: np.ndarray) -> np.ndarray:
         """The size of each inequality's terms. A share of `‖y‖` serves bounds of zero."""
-        terms = np.tile(np.matvec(abs(self.G), abs(y)), 2) + 1e-8 * norm(y)[:, None]
+        terms = twice(np.matvec(abs(self.G), abs(y))) + 1e-8 * norm(y)[:, None]
         return terms + np.where(self.h < np.inf, abs(self.h), 0)
 
     def centred_at(self, y: np.ndarray) -> "Inequalities":
@@ -68,12 +71,12 @@ def nearest(
     """
     lengths = norm(region.G)
     lengths[lengths == 0] = 1
-    both = np.tile(lengths, 2)
+    both = twice(lengths)
     region = Inequalities(region.G / lengths[..., None], *(array / both for array in region[1:]))
     applied = np.zeros(both.shape) if applied is None else applied * both
     working = applied > 0
-    cold = np.flatnonzero(~applied.any(axis=1))
-    working[cold] = _broken_bounds(start[cold], take(region, cold))
+    if len(cold := np.flatnonzero(~applied.any(axis=1))):
+        working[cold] = _broken_bounds(start[cold], take(region, cold))
     found = _Search(start.copy(), applied.copy(), working, applied)
     status = np.full(len(start), Status.MAX_ITER)
     samples = np.arange(len(start))
@@ -90,10 +93,43 @@ def nearest(
     return found.y, found.multipliers / both, status
 
 
+def nearest_on_planes(
+    start: np.ndarray, region: Inequalities, applied: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`nearest`, without a search in the samples that have only equalities, far from parallel."""
+    count = region.G.shape[1]
+    upper, is_finite = region.h[:, :count], region.h < np.inf
+    is_plane = is_finite[:, :count] & (net(region.h, 1) == 0)
+    used = is_plane.any(axis=0)
+    lengths = norm(region.G[:, used])
+    N = np.where(is_plane[:, used, None], region.G[:, used] / lengths[..., None], 0)
+    targets = np.where(is_plane[:, used], upper[:, used] / lengths, 0)
+    N[~np.isfinite(N)] = 0
+    gram = N @ N.mT + ~is_plane[:, used, None] * np.eye(N.shape[1])
+    curvatures, axes = np.linalg.eigh(gram)
+    is_direct = (is_finite == twice(is_plane)).all(axis=1) & (curvatures > _APART).all(axis=1)
+
+    y, change = start.copy(), np.zeros(targets.shape)
+    # The second round mends the rounding of the first.
+    for _ in range(2):
+        weights = np.matvec(axes, np.vecmat(np.matvec(N, y) - targets, axes) / curvatures)
+        y -= np.vecmat(weights, N)
+        change += weights
+    total = net(applied)
+    total[:, used] += np.where(is_plane[:, used], change / lengths, 0)
+    multipliers = np.maximum(np.concatenate([total, -total], axis=1), 0)
+    found = y, multipliers, np.full(len(y), Status.CONVERGED)
+    if len(others := np.flatnonzero(~(is_direct & np.isfinite(y).all(axis=1)))):
+        searched = nearest(start[others], take(region, others), applied[others])
+        for whole, part in zip(found, searched, strict=True):
+            whole[others] = part
+    return found
+
+
 def _broken_bounds(start: np.ndarray, region: Inequalities) -> np.ndarray:
     """For each variable, the bound on it that `start` breaks most: a head start on the method."""
     excess = np.where(is_bound(region), region.values(start) - region.h, 0)
-    own = np.arange(len(excess))[:, None], np.tile(abs(region.G).argmax(axis=2), 2)
+    own = np.arange(len(excess))[:, None], twice(abs(region.G).argmax(axis=2))
     worst = np.zeros(start.shape, int)
     rank = excess.argsort(axis=1).argsort(axis=1)
     np.maximum.at(worst, own, rank)
@@ -129,7 +165,8 @@ def _exchange(
         total += correction
     wanted = applied * working + spread(np.matvec(inverse, total))
     drops = (wanted < 0).any(axis=1)
-    _advance(search, drops, wanted - multipliers)
+    if drops.any():
+        _advance(search, drops, wanted - multipliers)
     multipliers[~drops] = wanted[~drops]
 
     excess = region.values(y) - region.h
@@ -137,6 +174,10 @@ def _exchange(
     error += (leeway * norm(y) + EPS**2 * norm(start))[:, None]
     excess = np.where((excess > error) & ~working & ~drops[:, None], excess, 0)
     worst, excess = excess.argmax(axis=1), excess.max(axis=1)
+    status = np.where(drops | (excess > 0), Status.MAX_ITER, Status.CONVERGED)
+    status[~np.isfinite(norm(y))] = Status.NON_FINITE
+    if not (excess > 0).any():
+        return status
 
     # Under these weights, the worst inequality's normal and the working ones sum to `left`.
     left = region.normals(worst[:, None])[:, 0]
@@ -160,11 +201,8 @@ def _exchange(
     _advance(search, enters & dependent & ~empty, weights)
     working[each[enters], worst[enters]] = True
     multipliers[empty] = weights[empty]
-    return np.select(
-        [~np.isfinite(norm(y)), empty, drops | (excess > 0)],
-        [Status.NON_FINITE, Status.INFEASIBLE, Status.MAX_ITER],
-        Status.CONVERGED,
-    )
+    status[empty & (status == Status.MAX_ITER)] = Status.INFEASIBLE
+    return status
 
 
 def _advance(search: _Search, samples: np.ndarray, direction: np.ndarray) -> None:
@@ -183,7 +221,7 @@ def inside(region: Inequalities, margins: np.ndarray) -> tuple[np.ndarray, np.nd
     Where margins conflict, a weighted sum of their slacks is the same at every point. That
     bounds each of the slacks, and the margins are cut to fit. A sample that fails has no step.
     """
-    max_slack = region.h + np.roll(region.h, region.G.shape[1], axis=1)
+    max_slack = twice(net(region.h, 1))
     margins = np.clip(max_slack / 4, 0, margins)
     steps = np.zeros(region.G.shape[::2])
     samples = np.arange(len(max_slack))
@@ -192,11 +230,9 @@ def inside(region: Inequalities, margins: np.ndarray) -> tuple[np.ndarray, np.nd
         step, weights, status = nearest(steps[samples], own._replace(h=own.h - margins[samples]))
         found, empty = status == Status.CONVERGED, status == Status.INFEASIBLE
         steps[samples[found]] = step[found]
-        samples = samples[empty]
-        own = take(own.centred_at(step), empty)
-        weights = weights[empty]
-        if not len(samples):
+        if not len(samples := samples[empty]):
             break
+        own, weights = take(own.centred_at(step), empty), weights[empty]
         involved = weights > 0
         room = np.vecdot(weights, np.where(involved, own.h, 0))[:, None]
         uncertainty = np.vecdot(weights, own.error + own.shift_error)[:, None]
@@ -210,13 +246,18 @@ def inside(region: Inequalities, margins: np.ndarray) -> tuple[np.ndarray, np.nd
 
 def net(values: np.ndarray, sign: int = -1) -> np.ndarray:
     """For each constraint, its upper inequality's entry plus `sign` times its lower one's."""
-    upper, lower = np.hsplit(values, 2)
-    return upper + sign * lower
+    count = values.shape[1] // 2
+    return values[:, :count] + sign * values[:, count:]
+
+
+def twice(values: np.ndarray) -> np.ndarray:
+    """Each constraint's entry, for both of its inequalities."""
+    return np.concatenate([values, values], axis=-1)
 
 
 def is_bound(region: Inequalities) -> np.ndarray:
     """Whether each inequality is on a single variable."""
-    return np.tile(np.count_nonzero(region.G, axis=2) == 1, 2)
+    return twice(np.count_nonzero(region.G, axis=2) == 1)
 
 
 def padded_indices(chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

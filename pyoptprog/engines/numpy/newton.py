@@ -44,11 +44,10 @@ class Progress:
         self.idle[samples] = np.where(improved, 0, self.idle[samples] + 1)
         self.bound[samples] = bound
         self.least[samples] = np.minimum(bound, self.least[samples])
-        self.status[samples] = status = np.select(
-            [~np.isfinite(f + bound), bound <= self.tol, self.idle[samples] >= 4],
-            [Status.NON_FINITE, Status.CONVERGED, Status.STALLED],
-            Status.MAX_ITER,
-        )
+        status = np.where(self.idle[samples] >= 4, Status.STALLED, Status.MAX_ITER)
+        status[bound <= self.tol] = Status.CONVERGED
+        status[~np.isfinite(f + bound)] = Status.NON_FINITE
+        self.status[samples] = status
         unfinished = (status == Status.MAX_ITER) & (self.iterations[samples] < self.max_iter)
         self.samples = samples[unfinished]
         self.iterations[self.samples] += 1
@@ -124,7 +123,8 @@ def norm(vectors: np.ndarray) -> np.ndarray:
     """The length of each vector, even if its square overflows or vanishes."""
     lengths = np.sqrt(np.vecdot(vectors, vectors))
     extreme = (lengths < 1e-150) | (lengths > 1e150)
-    lengths[extreme] = np.hypot.reduce(vectors[extreme], axis=-1, initial=0)
+    if np.count_nonzero(extreme):
+        lengths[extreme] = np.hypot.reduce(vectors[extreme], axis=-1, initial=0)
     return lengths
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from pyoptprog.constraints.rounding_errors import rounded
 from pyoptprog.engines.numpy.feasibility import Normalised, box
-from pyoptprog.engines.numpy.nearest import Inequalities, inside, is_bound, net
+from pyoptprog.engines.numpy.nearest import Inequalities, inside, is_bound, net, twice
 from pyoptprog.engines.numpy.newton import EPS, norm
 
 _VALUES_AT_ONCE = 2**18
@@ -50,7 +50,7 @@ def round_inside(
     least, most = _box(region, lengths, on)
     y = np.where(most < np.inf, most, np.where(least > -np.inf, least, y))
     freedom = np.where((most < np.inf) | (least > -np.inf), 1e-6, 1)
-    terms = np.tile(np.count_nonzero(region.G, axis=2), 2)
+    terms = twice(np.count_nonzero(region.G, axis=2))
     sizes = region.sizes(y) + region.shift_error / (4 * EPS)
     margins = ~bounds * (eps + (terms + 6) * EPS) * sizes
     weighted = region.centred_at(y)._replace(G=region.G * freedom[:, None])
@@ -73,7 +73,7 @@ def _box(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The least and the most that these `bounds` allow each variable."""
     # A bound that was divided by a coefficient has been rounded already.
-    divided = np.tile((lengths != 1) & (net(region.h, 1) > 0), 2)
+    divided = twice((lengths != 1) & (net(region.h, 1) > 0))
     edges = np.where(bounds, region.h - divided * EPS * abs(np.nan_to_num(region.h)), np.inf)
     return box(region.G, edges)
 
