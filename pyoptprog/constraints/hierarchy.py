@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import LinearConstraint
 
+from pyoptprog.constraints.blocks import canonical
 from pyoptprog.constraints.stated import NamedConstraint
 from pyoptprog.names import column_names, listed
 
@@ -77,10 +78,7 @@ def _read(S: Any) -> tuple[sparse.csr_array, Names, Names]:
         raise ValueError(f"S must have rows and columns, and has the shape {matrix.shape}")
     if not np.isfinite(matrix.data).all():
         raise ValueError("S has an empty or infinite entry: write 0 where a series has no part")
-    matrix = matrix.copy()
-    matrix.sum_duplicates()
-    matrix.eliminate_zeros()
-    return matrix, rows, columns
+    return canonical(matrix), rows, columns
 
 
 def _unit_rows(matrix: sparse.csr_array) -> np.ndarray:

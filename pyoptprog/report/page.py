@@ -56,12 +56,13 @@ def plot(draw: Callable[[Axes], object]) -> str:
 
 
 def plot_epochs(quantity: str, curves: Mapping[str, Any]) -> str:
-    """The `plot` of a line for each of the named `curves`, which have a value for each epoch."""
+    """The `plot` of a line for each of the named `curves`, which have a value or None an epoch."""
 
     def draw(axes: Axes) -> None:
         for values in curves.values():
-            epochs = np.arange(len(values)) + 1
-            axes.plot(epochs, np.array(values, float), marker="." if len(values) <= 50 else None)
+            epochs = [epoch for epoch, value in enumerate(values, 1) if value is not None]
+            known = [values[epoch - 1] for epoch in epochs]
+            axes.plot(epochs, known, marker="." if len(known) <= 50 else None)
         axes.legend(axes.lines, list(curves), fontsize="x-small" if len(curves) > 2 else None)
         axes.set(xlabel="epoch", ylabel=quantity)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -68,7 +68,7 @@ def _cross_fitted(
     if len(folds) < 2:
         return model.loss
     folds = folds[: math.ceil(_ENOUGH_HELD * _FOLDS / len(data.rows))]
-    data = _in_quick_precision(data)
+    data = data.in_quick_precision()
     outputs = [_without(fold, model, data, validation).outputs(data.take(fold)) for fold in folds]
     held = data.take(np.concatenate(folds))
     return model.loss.calibrated(np.concatenate(outputs), held.y, held.weights)
@@ -79,7 +79,7 @@ def held_out_residuals(
 ) -> HeldOut | None:
     """The residuals of a copy of the model that is trained without some of the samples."""
     count = len(data.rows)
-    if count < _LEAST_SAMPLES or isinstance(model.loss, Pinball):
+    if count < _LEAST_SAMPLES or not model.loss.has_scenarios:
         return None
     size = min(max(count // 5, _ENOUGH_RESIDUALS), count // 3, MOST_RESIDUALS)
     if not len(held := splitter.hold_out(data, data.rows, size)):
@@ -88,18 +88,13 @@ def held_out_residuals(
         _log.info("Measuring the errors on held-out rows.")
     others = np.setdiff1d(data.rows, held)
     others = splitter.draw(data, others, min(len(others), _MOST_IN_COPY))
-    part = _in_quick_precision(data.take(np.r_[held, others]))
+    part = data.take(np.r_[held, others]).in_quick_precision()
     held = part.rows[: len(held)]
     try:
         return _without(held, model, part, None).measure(part, held)
     except FloatingPointError:
         # The model itself is sound, and only its scenarios are lost.
         return None
-
-
-def _in_quick_precision(data: TrainingSet) -> TrainingSet:
-    """For inputs of unit size, single precision finds the residuals as well, in less time."""
-    return data.astype(np.float32) if data.source.ramps and data.regions is None else data
 
 
 def _without(

@@ -23,12 +23,14 @@ Progress = Callable[[float, float], None]
 class Validation(NamedTuple):
     """The rows that are held out and scored in the first `epochs`, and train in any later ones.
 
-    With `calibrate`, they calibrate the loss when they have been held out for the last time.
+    With `calibrate`, they calibrate the loss when they have been held out for the last time. Only
+    one epoch in `every` is scored, counting back from that one.
     """
 
     rows: np.ndarray
     epochs: int
     calibrate: bool
+    every: int = 1
 
 
 def run_epochs(
@@ -55,7 +57,9 @@ def run_epochs(
             if patience and _epochs_since_best(state) >= patience:
                 break
             if len(state.history) < held_epochs:
-                record = _run_epoch(stepper, others, show) | _validate(model, held)
+                record = _run_epoch(stepper, others, show)
+                if validation and (held_epochs - record["epoch"]) % validation.every == 0:
+                    record |= _validate(model, held)
             else:
                 record = _run_epoch(stepper, data.rows, show)
             if record["epoch"] == held_epochs < epochs:

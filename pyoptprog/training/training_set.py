@@ -41,6 +41,16 @@ class TrainingSet:
         """The same samples in another precision."""
         return replace(self, X=self.X.astype(dtype, copy=False), weights=self.weights.astype(dtype))
 
+    def in_quick_precision(self) -> Self:
+        """The samples for a trial, which single precision serves as well, in less time.
+
+        Constraints that join targets need double precision.
+        """
+        compiled = self.regions and self.regions.compiled
+        is_simple = not compiled or len(compiled.simple) == len(compiled)
+        # Only a table's inputs are known to be of unit size.
+        return self.astype(np.float32) if self.source.ramps and is_simple else self
+
     def in_own_units(self) -> Self:
         """The same samples, with targets that were stated divided by their regions' units."""
         if self.regions is None or self.regions.compiled.row_scale is None:

@@ -77,20 +77,25 @@ def fit_trends(model: Model, data: TrainingSet) -> None:
 
     name = f"{prefix}B"
     places = [trend.place for trend in trends]
-    B = params[name].copy("F")
+    invented, B, free = _narrowed(invented, params[name], places)
     gradient = np.empty_like(B)
     tried = params | {name: B}
     engine = program.engine(tried)
 
+    last = None
+
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-        B[:, places] = values.reshape(len(B), -1)
-        solution = program.solve_checked(tried, invented, None, None)
+        nonlocal last
+        B[:, free] = values.reshape(len(B), -1)
+        solution = program.solve_checked(tried, invented, None, None, y0=last)
         errors = solution.y - targets
         if not np.isfinite(errors).all():
             return np.inf, np.zeros_like(values)
+        if all(layer.warm_starts for _, layer in program.layers()):
+            last = solution
         dY = (weights * errors).astype(B.dtype)
         engine.pullback(tried, invented, None, solution._states, dY, {name: gradient}, None)
-        return float((dY * errors).sum() / 2), gradient[:, places].ravel().astype(float)
+        return float((dY * errors).sum() / 2), gradient[:, free].ravel().astype(float)
 
     start = np.zeros(len(B) * len(places))
     bounds = None
@@ -101,6 +106,24 @@ def fit_trends(model: Model, data: TrainingSet) -> None:
         loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxfun": _ITERATIONS}
     )
     params[name][:, places] = found.x.reshape(len(B), -1)
+
+
+def _narrowed(X: sparse.csr_array, B: np.ndarray, places: list[int]) -> tuple[Any, np.ndarray, Any]:
+    """Inputs and weights with the same product, and where the columns at `places` then are.
+
+    Only those columns' weights change, so the others' product can be an input itself.
+    """
+    terms = len(B)
+    if terms + len(places) >= X.shape[1]:
+        return _quickest_form(X), B.copy("F"), places
+    others = np.setdiff1d(np.arange(X.shape[1]), places)
+    inputs = np.hstack([X[:, others] @ B[:, others].T, X[:, places].toarray()])
+    weights = np.hstack([np.eye(terms, dtype=B.dtype), B[:, places]])
+    return np.ascontiguousarray(inputs), np.asfortranarray(weights), slice(terms, None)
+
+
+def _quickest_form(X: sparse.csr_array) -> Any:
+    return X.toarray() if 8 * X.nnz > X.shape[0] * X.shape[1] else X
 
 
 def _trends(encoding: Any) -> list[_Trend]:
@@ -125,6 +148,7 @@ def _targets(
     """The outputs that `samples` should have, so many `halves` beyond the end of the range."""
     count = len(halves)
     inside = trend.moved(samples[np.tile(np.arange(count), len(_POINTS))], _POINTS.repeat(count))
+    inside = _quickest_form(inside)
     outputs = program.outputs(params, inside, None, None)[0].reshape(len(_POINTS), count, -1)
     inner, outer, quarter = (_slope(outputs, *ends) for ends in [(-2, -1), (-1, 0), (-0.5, 0)])
     slope = np.median([outer, quarter, np.zeros_like(outer)], axis=0)

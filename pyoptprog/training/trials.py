@@ -34,6 +34,8 @@ _MOST_SAMPLES = 20_000
 # The samples that a trial may train on, over all its epochs. Wider ones than usual count for more.
 _MOST_VISITS = 500_000
 _USUAL_WIDTH = 400
+# Only the last epoch decides. So many are scored, for the learning curve in a report.
+_SCORED_EPOCHS = 8
 # A probe is a trial of the default program, for this share of the epochs.
 _PROBE_SHARE = 0.3
 # Ramps learn sooner than the smooth inputs, so a probe of fewer steps would favour them.
@@ -59,9 +61,7 @@ class TrialRunner:
     @classmethod
     def of(cls, model: Model, data: TrainingSet, rows: np.ndarray, splitter: Splitter) -> Self:
         part = data.take(splitter.draw(data, rows, min(len(rows), _MOST_SAMPLES)))
-        if part.regions is None:
-            # Single precision ranks the trials as well, in less time.
-            part = part.astype(np.float32)
+        part = part.in_quick_precision()
         return cls(model, part, splitter.hold_out(part, part.rows, len(part.rows) // 5), len(rows))
 
     def epochs(self, wanted: int) -> int:
@@ -80,9 +80,11 @@ class TrialRunner:
         model = replace(self.model, settings=own)
         model.state = initial_state(model.program, model.loss, self.data, scales, model.state.seed)
         model.keep_solutions(self.data)
+        every = math.ceil(epochs / _SCORED_EPOCHS)
+        validation = Validation(self.held, epochs, model.loss.classifies, every)
         try:
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                run_epochs(model, self.data, Validation(self.held, epochs, model.loss.classifies))
+                run_epochs(model, self.data, validation)
             loss = model.prediction_loss(self.data.take(self.held))
         except FloatingPointError:
             loss = math.nan

@@ -1,10 +1,14 @@
-"""What constraints cost: the time to solve and reverse a program with them and without."""
+"""What constraints cost: the time to solve and reverse a program with them and without.
+
+`--fits` instead times default fits of a table, with a bound on the target and without.
+"""
 
 import argparse
 import time
 from statistics import median
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import LinearConstraint
 
 import pyoptprog as op
@@ -26,11 +30,35 @@ def round_trip(program: op.TermSum, params: dict, X: np.ndarray) -> tuple[float,
     return (time.perf_counter() - began) / len(X) * 1e6, solution
 
 
+def time_fits(rows: int, repeats: int) -> None:
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(rows, 10))).add_prefix("x")
+    y = (np.sin(X.x0) + X.x1 * X.x2 + rng.normal(0, 0.3, rows)).clip(lower=0).rename("freq")
+
+    def seconds(rules: str | None, count: int = rows) -> float:
+        program = op.TermSum(TERMS, quadratic_rows=10, constraints=rules)
+        began = time.perf_counter()
+        op.ProgramRegressor(program, encode=True, random_state=0).fit(X[:count], y[:count])
+        return time.perf_counter() - began
+
+    seconds("freq >= 0", 60)
+    free, bounded = np.transpose([(seconds(None), seconds("freq >= 0")) for _ in range(repeats)])
+    ratios = bounded / free
+    print(
+        f"{rows:,} rows: {median(bounded):.1f} s with freq >= 0 against {median(free):.1f} s, "
+        f"ratio {median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("counts", nargs="*", type=int, default=[50, 100, 200, 400, 800])
     parser.add_argument("--repeats", type=int, default=9)
+    parser.add_argument("--fits", type=int, metavar="ROWS", help="such as 46000")
     arguments, free = parser.parse_args(), op.TermSum(TERMS)
+    if arguments.fits:
+        time_fits(arguments.fits, arguments.repeats)
+        return
     for dtype in (np.float64, np.float32):
         X = np.random.default_rng(0).normal(size=(ROWS, INPUTS)).astype(dtype)
         params = {k: v.astype(dtype) for k, v in free.init(INPUTS, OUTPUTS, 0).items()}

@@ -21,6 +21,8 @@ class Loss(ABC):
 
     classifies: ClassVar[bool] = False
     several_labels: ClassVar[bool] = False
+    has_scenarios: ClassVar[bool] = False
+    """Whether predictions are the centres of outcomes, to which residuals can be added."""
     least: ClassVar[float] = -np.inf
     """No prediction lies below this."""
     training_tol: ClassVar[float]

@@ -36,8 +36,7 @@ class RegressionLoss(Loss):
 
     affine: ClassVar[bool] = True
     """Whether predictions are an affine map of the outputs, so that the program holds any rules."""
-    has_scenarios: ClassVar[bool] = True
-    """Whether predictions are the centres of outcomes, to which residuals can be added."""
+    has_scenarios = True
     training_tol = 1e-3
 
     @property
