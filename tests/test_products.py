@@ -250,7 +250,7 @@ def test_models_that_only_clip_refuse_products(options):
 
 
 def test_a_reconciler_refuses_products_of_too_many_series():
-    with pytest.raises(ValueError, match="up to 1,000 series"):
+    with pytest.raises(ValueError, match="up to 1,000 targets"):
         op.Reconciler("y0 * y1 <= 1").fit(
             np.zeros((3, 1001)), uniform(0, 1, 1001, rows=3), X=np.eye(3)
         )

@@ -20,6 +20,8 @@ from pyoptprog.constraints.stated import Constraint
 _VALUES_AT_ONCE = 2**21
 # A prediction reads its bounds several times. So many are computed only once.
 _MOST_KEPT = 4096
+# Under constraints with products, every step factors a dense matrix.
+_MOST_CURVED_TARGETS = 1000
 
 
 class Part(NamedTuple):
@@ -79,6 +81,11 @@ class CompiledConstraints:
         self.columns = np.array(sorted({c for block in blocks for c in block.columns}), int)
         self.parts, self.varying = _lay_out(blocks, self.columns)
         self.products = np.array([p for b in blocks for p in b.products], np.int64).reshape(-1, 2)
+        if len(self.products) and n > _MOST_CURVED_TARGETS:
+            raise ValueError(
+                f"constraints with products take up to {_MOST_CURVED_TARGETS:,} targets, and there "
+                f"are {n:,}"
+            )
         self.matrix = _stacked(blocks, n)
         self.lower = np.concatenate([block.lower for block in blocks])
         self.upper = np.concatenate([block.upper for block in blocks])

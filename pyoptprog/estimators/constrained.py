@@ -22,7 +22,6 @@ from pyoptprog.estimators.multioutput import fit_targets, held_out_predictions
 from pyoptprog.estimators.reconciler import Reconciler
 from pyoptprog.estimators.regressor import ProgramRegressor
 from pyoptprog.names import check_row_order, column_names, fold, select_columns, select_targets
-from pyoptprog.reconciliation.projection import check_size
 from pyoptprog.training.losses import r2_where_present
 
 
@@ -72,7 +71,6 @@ class ConstrainedRegressor(MultiOutputMixin, RegressorMixin, MetaEstimatorMixin,
         # Mistakes show before the estimator takes its time.
         compiled = CompiledConstraints(listed(self.constraints), targets, inputs, mean, scale, True)
         compiled.check(0)
-        check_size(compiled)
         if isinstance(self.estimator, ProgramRegressor):
             _check_guarantees(self.estimator, compiled)
 

@@ -20,7 +20,7 @@ from pyoptprog.engines.arrays import check_finite
 from pyoptprog.estimators.inputs import bind_by_name, bind_samples, check_weights, columns_of
 from pyoptprog.names import check_row_order, column_names, listed, locate, select_targets
 from pyoptprog.reconciliation.covariance import largest_values
-from pyoptprog.reconciliation.projection import Projector, check_size
+from pyoptprog.reconciliation.projection import Projector
 from pyoptprog.reconciliation.residuals import Residuals
 from pyoptprog.reconciliation.scenarios import Scenarios
 
@@ -287,7 +287,6 @@ def _compile(
 ) -> CompiledConstraints:
     compiled = CompiledConstraints(rules, series, inputs, mean, spread, tabular=True)
     compiled.check(0)
-    check_size(compiled)
     return compiled
 
 

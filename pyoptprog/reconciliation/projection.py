@@ -31,15 +31,6 @@ _KEPT_EQUATIONS = 4
 _NEAR_BOUND = (16 * DOUBLE, 1e-10)
 
 
-def check_size(compiled: CompiledConstraints) -> None:
-    """Refuse constraints that only the engine can hold, if they are too large for it."""
-    if len(compiled.products) and (series := len(compiled.mean)) > _MOST_ENGINE_SERIES:
-        raise ValueError(
-            f"constraints that multiply series can be reconciled for up to "
-            f"{_MOST_ENGINE_SERIES:,} series, and there are {series:,}"
-        )
-
-
 class Projector:
     """It measures distance by the inverse of `covariance`. Values are in samples' own units."""
 

@@ -101,7 +101,7 @@ def _importance(model: Any, data: Dataset, subset: Subset) -> dict[str, float | 
     source = Samples(expanded(subset.X[places]), encoding, subset.excerpt.take(some))
 
     def loss(X: Any) -> float:
-        found = outputs.compute(model, replace(source, X=X), "rows")
+        found = outputs.compute(model, replace(source, X=X, original=source), "rows")
         figures = outputs.score(found, subset.y[places], data.targets)
         value = np.array(figures.get("cross_entropy", figures.get(found.measure)), float)
         return float(-value if data.task == "regression" else value)
