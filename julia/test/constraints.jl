@@ -53,3 +53,31 @@ end
     @test_throws "a column for each of 2 samples" solve(prepared, (; rows.x, lower = zeros(3, 1)))
     @test_throws "3 entries for each sample" solve(prepared, (; rows.x, lower = zeros(2, 2)))
 end
+
+@testset "products of outputs, with barrier $barrier" for barrier in (0.01, 0)
+    rng = Xoshiro(7)
+    # y₃ + c y₁ y₂ is fixed, and y₁² + y₃² is capped.
+    A, varying = [0 0 1.0 1 0 0; 0 0 0 0 1 1], Bool[0 0 0 1 0 0; 0 0 0 0 0 0]
+    program = Constrained(TermSum(), A; varying, barrier, products = [(1, 2), (1, 1), (3, 3)])
+    prepared = OptProg.prepare(program, draw(rng, program, 11, 3, 4))
+    total, cap, coefficients = randn(rng, 1, 9), fill(0.2, 1, 9), 1 .+ rand(rng, 1, 9)
+    x = randn(rng, 4, 9)
+    samples = (; x, lower = [total; fill(-Inf, 1, 9)], upper = [total; cap], coefficients)
+    solution = solve(prepared, samples; tol = 1.0e-10)
+    y₁, y₂, y₃ = eachrow(solution.y)
+    @test all(converged(solution)) && all(isinf, solution.error_bound)
+    @test y₃ + vec(coefficients) .* y₁ .* y₂ ≈ vec(total) rtol = 1.0e-14
+    @test 0.19 < maximum(y₁.^2 + y₃.^2) <= 0.2
+
+    dY = randn(rng, 3, 9)
+    _, gradients, failed = OptProg.pullback(prepared, samples, solution, dY)
+    direction = map(array -> randn(rng, size(array)), samples)
+    direction.upper[1, :] = direction.lower[1, :]
+    function loss(t)
+        moved = map((array, change) -> array + t * change, samples, direction)
+        return dot(dY, solve(prepared, moved; tol = 1.0e-12, y0 = solution).y)
+    end
+    slope = sum(name -> dot(gradients[name], direction[name]), keys(samples))
+    @test !any(failed)
+    @test slope ≈ (loss(1.0e-6) - loss(-1.0e-6)) / 2.0e-6 rtol = 1.0e-5
+end

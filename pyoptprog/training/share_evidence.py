@@ -22,6 +22,8 @@ _CLEAR_GAIN, _LIKELY_GAIN, _LEAST_GAIN = 0.4, 0.1, 0.02
 _MOST_SAMPLES = 2000
 _MOST_VALUES = 2**22
 _LEAST_SAMPLES = 5
+# A large group tries the sides that have the most targets, and judges each by some of its targets.
+_MOST_SIDES, _MOST_TARGETS = 64, 64
 
 
 class _Candidate(NamedTuple):
@@ -58,12 +60,16 @@ def _candidates(regions: Regions, y: np.ndarray) -> list[_Candidate]:
     constraints, upper, measures = _growing_bounds(compiled, stated)
     of_target, of_constraint = _components(compiled)
     usable = ~np.isin(of_constraint, of_constraint[_has_mixed_units(compiled)])[constraints]
+    lengths = np.diff(compiled.matrix.indptr)[constraints]
     found = []
     for component in np.unique(of_constraint[constraints[usable]]):
         targets = np.flatnonzero(of_target == component)
+        places = np.flatnonzero(of_constraint[constraints] == component)
+        places = places[np.argsort(-lengths[places], kind="stable")[:_MOST_SIDES]]
+        judged = y[:, targets[:: math.ceil(len(targets) / _MOST_TARGETS)]]
         tried = []
-        for place in np.flatnonzero(of_constraint[constraints] == component):
-            typical, least, gain = _judge(measures[:, place], y[:, targets])
+        for place in places:
+            typical, least, gain = _judge(measures[:, place], judged)
             side = int(constraints[place]), bool(upper[place])
             tried.append(_Candidate(Group(targets.tolist(), *side, typical, least), gain))
         found.append(max(tried, key=lambda candidate: candidate.gain))

@@ -134,7 +134,7 @@ def wrong_gradients(family: Family, solution: op.Solution, rng: np.random.Genera
     dY, move = rng.normal(size=solution.y.shape), rng.normal(size=X.shape)
     claimed = np.vecdot(program.backward(params, X, solution, dY)[1], move)
     wrong = solution.status == op.Status.CONVERGED
-    for step in (1e-5, 1e-6, 1e-7):
+    for step in (1e-5, 1e-6, 1e-7, 1e-8, 1e-9):
         ends = [
             program.solve(params, X + t * move, tol=1e-12, y0=solution).y for t in (step, -step)
         ]

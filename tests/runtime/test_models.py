@@ -169,6 +169,9 @@ def test_a_new_process_compiles_nothing_of_optprog(fresh_python, script, threads
         ]
         runtime.start()
         print("started", file=sys.stderr)
+        for family in op.TermSum, op.LogSumExp:
+            curved = family(8, constraints="y0**2 + y1**2 <= 1 + x0**2")
+            op.ProgramRegressor(curved, epochs=2).fit(X, X[:, :2] / 9).sensitivity(X)
         for program in programs:
             for inputs in (X, X.astype(np.float32), csr_array(X)):
                 for kind in (op.ProgramClassifier, op.ProgramRegressor):

@@ -83,10 +83,12 @@ function compile(precision::String, ::String, name::String)
 end
 
 function compile(precision::String, ::String, ::String, ::String)
-    A, varying = [0.0 1.0 1.0], [false false true]
-    curved = keep(Constrained, TermSum(), FeasibleSet(A, -Inf, 1, varying), 0.01, [0; 0;;], Any[])
-    resize!(curved.set.origin, 2)
-    exercise(PRECISIONS[Symbol(precision)], Program[curved])
+    set = FeasibleSet([0.0 1.0 1.0], -Inf, 1, [false false true])
+    resize!(set.origin, 2)
+    for example in filter(program -> program isa Constrained, EXAMPLES)
+        curved = Constrained(example.program, set, example.barrier, zeros(Int, 2, 1), Any[])
+        exercise(PRECISIONS[Symbol(precision)], Program[curved])
+    end
     return keep_hessian_product(Float64, OptProg.QuadraticObjective)
 end
 

@@ -65,7 +65,7 @@ function CurvedRegion(set::FeasibleSet, products::Matrix{Int}, n::Int)
         j > 0 && (pattern[j, i] = true)
     end
     J = sparse_rows(pattern, pattern)
-    place(i::Int, j::Int) = J.offsets[i] + count(view(pattern, 1:j, i))
+    place(i::Int, j::Int) = J.offsets[i] + searchsortedlast(view(J.indices, entries(J, i)), j - 1)
     monomials = Monomial[]
     curved = zeros(Bool, m)
     for i in 1:m, k in entries(A, i)

@@ -113,11 +113,11 @@ function find_gradients!(learners::Vector{Learner{T}}, samples, pool::ThreadPool
     return all(finite, learners) && all(isfinite, view(last(learners).losses, eachindex(samples)))
 end
 
-"Add the batch to `tally`. Infeasible samples do not count."
+"Add the batch to `tally`. Samples without a feasible point do not count."
 function record!(tally::Tally, learners::Vector{<:Learner})
     (; layer, loss, losses, correct) = last(learners)
     for (slot, sample) in enumerate(layer.samples)
-        layer.outcomes[slot].status == INFEASIBLE && continue
+        has_no_point(layer.outcomes[slot]) && continue
         iterations, unconverged, flat = 0, false, false
         for learner in learners
             outcome, reversal = learner.layer.outcomes[slot], learner.layer.reversals[slot]
