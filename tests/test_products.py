@@ -170,11 +170,29 @@ def test_the_start_chooses_the_branch():
         assert program.solve(params, X, y0=[sign]).y == pytest.approx(sign * np.sqrt(X))
 
 
+def test_a_fit_learns_which_branch_a_row_is_on():
+    X = np.random.default_rng(0).uniform([0.5, -1], [1.5, 1], (300, 2))
+    y = np.sign(X[:, 1]) / np.sqrt(X[:, 0])
+    program = op.TermSum(12, quadratic_rows=2, constraints=["x0 * y0**2 == 1", "x0 * y0 <= 9"])
+    model = op.ProgramRegressor(program, epochs=30, scale_rows=False, random_state=0).fit(X, y)
+    assert np.isclose(model.predict(X), y).mean() > 0.95
+
+
 @pytest.fixture(scope="module")
 def fitted():
     program = op.TermSum(20, quadratic_rows=3, constraints=FLASH)
     model = op.ProgramRegressor(program, encode=True, epochs=30, trials=False, random_state=0)
     return model.fit(*flash())
+
+
+@pytest.mark.flux
+def test_flux_trains_within_the_rules():
+    X, Y = flash(40)
+    program = op.TermSum(8, quadratic_rows=3, constraints=FLASH)
+    options = {"encode": True, "epochs": 10, "trials": False, "calibrate": False, "random_state": 0}
+    flux, native = (op.ProgramRegressor(program, engine=e, **options) for e in ("flux", "native"))
+    assert_balanced(X, flux.fit(X, Y).predict(X))
+    assert flux.predict(X) == pytest.approx(native.fit(X, Y).predict(X), rel=0.01)
 
 
 def test_a_regressor_learns_within_the_rules(fitted):

@@ -150,6 +150,12 @@ def test_a_resumed_run_keeps_its_units(tmp_path):
     assert (again.predict(plant()[0]) == first.predict(plant()[0])).all()
 
 
+def test_a_new_fit_forgets_the_shares():
+    X, Y = plant(30)
+    model = regressor(RULES, epochs=1).fit(X, Y).set_params(program=op.TermSum(3)).fit(X, Y)
+    assert model.scaled_targets_ == [] and np.isfinite(model.predict(9 * X)).all()
+
+
 def test_partial_fit_learns_the_shares_of_new_sizes():
     X = np.random.default_rng(0).uniform(1, 10, (100, 1))
     model = regressor("0 <= y0 <= x0").fit(X, (0.3 + 0.02 * X[:, 0]) * X[:, 0])

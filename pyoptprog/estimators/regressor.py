@@ -243,9 +243,9 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         """That of the targets' values, or of their shares."""
         start = functools.partial(shares.start, data, program, loss, options, seed, self._new_loss)
         trainer = start(shares.groups_for(data, program, options, resumed, start))
-        if regions := trainer.data.regions:
-            ranges = size_ranges(regions[trainer.data.rows], data.source)
-            self._size_ranges = [list(each) for each in ranges]
+        regions, rows = trainer.data.regions, trainer.data.rows
+        ranges = size_ranges(regions[rows], data.source) if regions else []
+        self._size_ranges = [list(each) for each in ranges]
         return trainer
 
     def _with_regions(self, data: TrainingSet, program: Program, loss: Loss) -> TrainingSet:

@@ -75,12 +75,10 @@ def size_ranges(regions: Regions, samples: Samples) -> list[SizeRange]:
 
     ranges: dict[tuple[int, ...], SizeRange] = {}
     for group, places in places_of.items():
-        proportional = all(
-            not (differ(new, old) & differ(new, 2**scale.degrees * old))[
-                scale.of_constraint == group
-            ].any()
-            for new, old in zip(doubled(places)[:2], before, strict=False)
-        )
+        # Each of the group's bounds must stay as it is, or grow as its targets' terms do.
+        sides = zip(doubled(places)[:2], before, strict=False)
+        odd = [differ(new, old) & differ(new, 2**scale.degrees * old) for new, old in sides]
+        proportional = not (np.any(odd, axis=0) & (scale.of_constraint == group)).any()
         unseen = [np.nan] * len(places)
         found = SizeRange(places, unseen, unseen).widened(regions.inputs)
         is_free = not any(set(places) & set(taken) for taken in ranges)
