@@ -96,6 +96,11 @@ def test_each_version_of_a_constrained_regression_goes_on_as_it_would_have(store
     assert found == pytest.approx(expected["train_rmse"], rel=1e-4)
 
 
+def test_a_config_of_version_5_learns_shares(stored):
+    assert main(["train", "split.csv", "--config", "split-5.toml", "--out", "again"]) == 0
+    assert op.load("again/model.npz").scaled_targets_ == ["a", "b"]
+
+
 def fees(version):
     return json.loads(Path(f"fees-{version}.json").read_text())["fees"]
 
