@@ -186,7 +186,7 @@ def test_the_constructor_and_the_schema_have_the_same_options():
 
 @pytest.mark.parametrize("name", OPTIONS)
 def test_a_bad_option_is_refused_by_its_name(name, iris):
-    kind = op.ProgramRegressor if name in ("loss", "power", "quantile") else op.ProgramClassifier
+    kind = op.ProgramClassifier if hasattr(op.ProgramClassifier, name) else op.ProgramRegressor
     with pytest.raises(ValueError, match=f"^{name} (must be|is for)"):
         kind(SMALL, **{name: -1}).fit(iris[0], np.arange(len(iris[0])) % 3)
 

@@ -353,24 +353,26 @@ class Regions:
 
     def to_own_units(self, outputs: np.ndarray, exact: bool) -> np.ndarray:
         """`mean + scale * outputs`, for the outputs of a solve that may have been `exact`."""
-        return self._clipped(outputs * self.compiled.scale + self.compiled.mean, exact)
+        mean = self.compiled.mean
+        return self._clipped(outputs * self.compiled.scale + mean, exact, mean)
 
     def to_stated_units(self, y: np.ndarray) -> np.ndarray:
         """Feasible points in their samples' own units, as feasible points in the stated ones."""
         if self.compiled.row_scale is None:
             return y
-        return self.as_stated()._clipped(y * self.target_units(), exact=True)
+        return self.as_stated()._clipped(y * self.target_units(), exact=True, added=0.0)
 
-    def _clipped(self, y: np.ndarray, exact: bool) -> np.ndarray:
+    def _clipped(self, y: np.ndarray, exact: bool, added: Any) -> np.ndarray:
         """`y`, changed in place so that rounding breaks no bound on a single target.
 
-        If `exact`, a value that is on a bound but for rounding is put on it.
+        If `exact`, a value that is on a bound but for rounding is put on it. That includes the
+        rounding of what was `added` to make `y`.
         """
         compiled = self.compiled
         for samples, chunk in self.chunks() if len(compiled.simple) else ():
             values = y[samples]
             least, most = compiled.simple_bounds(chunk.bounds()).tightest(values.shape[1])
-            tolerance = 8 * DOUBLE * (abs(values) + abs(compiled.mean)) if exact else 0
+            tolerance = 8 * DOUBLE * (abs(values) + abs(added)) if exact else 0
             np.copyto(values, most, where=values >= most - tolerance)
             np.copyto(values, least, where=values <= least + tolerance)
         if self.known is not None:
