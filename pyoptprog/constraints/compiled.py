@@ -360,7 +360,8 @@ class Regions:
         """Feasible points in their samples' own units, as feasible points in the stated ones."""
         if self.compiled.row_scale is None:
             return y
-        return self.as_stated()._clipped(y * self.target_units(), exact=True, added=0.0)
+        units = self.target_units()
+        return self.as_stated()._clipped(y * units, exact=True, added=self.compiled.mean * units)
 
     def _clipped(self, y: np.ndarray, exact: bool, added: Any) -> np.ndarray:
         """`y`, changed in place so that rounding breaks no bound on a single target.
@@ -369,10 +370,11 @@ class Regions:
         rounding of what was `added` to make `y`.
         """
         compiled = self.compiled
+        added = np.broadcast_to(added, y.shape)
         for samples, chunk in self.chunks() if len(compiled.simple) else ():
             values = y[samples]
             least, most = compiled.simple_bounds(chunk.bounds()).tightest(values.shape[1])
-            tolerance = 8 * DOUBLE * (abs(values) + abs(added)) if exact else 0
+            tolerance = 8 * DOUBLE * (abs(values) + abs(added[samples])) if exact else 0
             np.copyto(values, most, where=values >= most - tolerance)
             np.copyto(values, least, where=values <= least + tolerance)
         if self.known is not None:
