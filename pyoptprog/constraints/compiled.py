@@ -353,28 +353,24 @@ class Regions:
 
     def to_own_units(self, outputs: np.ndarray, exact: bool) -> np.ndarray:
         """`mean + scale * outputs`, for the outputs of a solve that may have been `exact`."""
-        mean = self.compiled.mean
-        return self._clipped(outputs * self.compiled.scale + mean, exact, mean)
+        return self._clipped(outputs * self.compiled.scale + self.compiled.mean, exact)
 
     def to_stated_units(self, y: np.ndarray) -> np.ndarray:
         """Feasible points in their samples' own units, as feasible points in the stated ones."""
         if self.compiled.row_scale is None:
             return y
-        units = self.target_units()
-        return self.as_stated()._clipped(y * units, exact=True, added=self.compiled.mean * units)
+        return self.as_stated()._clipped(y * self.target_units(), exact=True)
 
-    def _clipped(self, y: np.ndarray, exact: bool, added: Any) -> np.ndarray:
+    def _clipped(self, y: np.ndarray, exact: bool) -> np.ndarray:
         """`y`, changed in place so that rounding breaks no bound on a single target.
 
-        If `exact`, a value that is on a bound but for rounding is put on it. That includes the
-        rounding of what was `added` to make `y`.
+        If `exact`, a value that is on a bound but for rounding is put on it.
         """
         compiled = self.compiled
-        added = np.broadcast_to(added, y.shape)
         for samples, chunk in self.chunks() if len(compiled.simple) else ():
             values = y[samples]
             least, most = compiled.simple_bounds(chunk.bounds()).tightest(values.shape[1])
-            tolerance = 8 * DOUBLE * (abs(values) + abs(added[samples])) if exact else 0
+            tolerance = 8 * DOUBLE * (abs(values) + abs(compiled.mean)) if exact else 0
             np.copyto(values, most, where=values >= most - tolerance)
             np.copyto(values, least, where=values <= least + tolerance)
         if self.known is not None:
