@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from pyoptprog.constraints.blocks import SampleBounds, dense
 from pyoptprog.constraints.columns import quoted
@@ -43,9 +42,7 @@ def _multiply(
     shared.data = function(shared.data)
     shared.data[compiled.varying] = 0
     terms = function(bounds.coefficients) * y[:, compiled.varying_columns]
-    count = len(compiled.varying)
-    to_constraints = np.ones(count), compiled.varying_rows, np.arange(count + 1)
-    return y @ shared.T + terms @ sparse.csr_array(to_constraints, (count, len(compiled)))
+    return y @ shared.T + terms @ compiled.varying_sums
 
 
 def share_outside(regions: Regions, y: np.ndarray, distance: float) -> float:

@@ -91,6 +91,10 @@ class CompiledConstraints:
         self.upper = np.concatenate([block.upper for block in blocks])
         self.errors = BoundErrors(*np.hstack([block.errors() for block in blocks]))
         self.varying_rows = np.searchsorted(self.matrix.indptr, self.varying, "right") - 1
+        count = len(self.varying)
+        ones = np.ones(count), self.varying_rows, np.arange(count + 1)
+        # A product with this sums the values of the varying entries by their constraints.
+        self.varying_sums = sparse.csr_array(ones, (count, len(self)))
         self.varying_columns = self.matrix.indices[self.varying]
         self.curved = np.diff(self.matrix[:, n:].indptr) > 0
         self.simple = np.flatnonzero((np.diff(self.matrix.indptr) == 1) & ~self.curved)

@@ -21,7 +21,7 @@ class Layout(Protocol):
     products: np.ndarray
     curved: np.ndarray
     varying: np.ndarray
-    varying_rows: np.ndarray
+    varying_sums: sparse.csr_array
 
     def __len__(self) -> int: ...
 
@@ -95,9 +95,7 @@ class Measures:
         shared = abs(compiled.matrix)
         shared.data[compiled.varying] = 0
         self._shared = shared.sum(axis=1)[constraints]
-        count = len(compiled.varying)
-        places = np.ones(count), compiled.varying_rows, np.arange(count + 1)
-        self._varying: Any = sparse.csr_array(places, (count, len(compiled)))[:, constraints]
+        self._varying: Any = compiled.varying_sums[:, constraints]
 
     def bounds(self, stated: SampleBounds) -> np.ndarray:
         chosen = self._constraints

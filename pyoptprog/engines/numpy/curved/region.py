@@ -99,6 +99,10 @@ class Curved:
             jacobian.reshape(count, len(terms.curved), n + 1)[..., :n],
         )
 
+    def slacks(self, c: np.ndarray) -> np.ndarray:
+        """How far each value is inside its upper bound, and then inside its lower one."""
+        return np.stack([self.upper - c, c - self.lower])
+
     def excess(self, c: np.ndarray) -> np.ndarray:
         """How far each value is above its upper bound, or if negative below its lower one."""
         return np.maximum(c - self.upper, 0) + np.minimum(c - self.lower, 0)

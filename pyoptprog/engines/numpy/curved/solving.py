@@ -121,6 +121,6 @@ def _barrier(region: Curved, y: np.ndarray) -> np.ndarray:
     c, _, jacobian = region.at(y)
     lengths = norm(jacobian)
     units = np.where(region.terms.curved | (lengths == 0), 1, lengths)
-    slacks = np.stack([region.upper - c, c - region.lower]) / units
+    slacks = region.slacks(c) / units
     counts = (region.lower < region.upper) & (slacks > 0) & (slacks < np.inf)
     return -np.log(np.where(counts, slacks, 1)).sum(axis=(0, 2))

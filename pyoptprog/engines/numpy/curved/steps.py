@@ -65,7 +65,7 @@ def take_step(
     change = np.matvec(here.jacobian, step)
     predicted = here.c + change
 
-    slacks = _slacks(region, predicted)
+    slacks = region.slacks(predicted)
     soft = (barrier > 0) & (slacks.min(axis=0) > THIN * lengths) & (slacks < np.inf)
     soft &= region.lower < region.upper
     active = ~soft.any(axis=0) & ((found.multipliers != 0) | (region.lower == region.upper))
@@ -78,7 +78,7 @@ def take_step(
 
     def merit(f: np.ndarray, c: np.ndarray) -> np.ndarray:
         """The barrier goes on straight once it is as steep as the penalty."""
-        room, knee = _slacks(region, c), np.where(soft, barrier / penalties, 0)
+        room, knee = region.slacks(c), np.where(soft, barrier / penalties, 0)
         logarithms = np.where(soft, np.log(np.maximum(room, knee)), 0)
         return f + (penalties * np.maximum(knee - room, 0) - barrier * logarithms).sum(axis=(0, 2))
 
@@ -97,8 +97,6 @@ def take_step(
     trying, fell, start = length == 1, np.zeros(len(z), bool), point.y.copy()
     correction = np.zeros(step.shape)
     for attempt in range(60):
-        if not trying.any():
-            break
         trial = energy.at(z, start + length[:, None] * (step + length[:, None] * correction))
         there = region.at(trial.y)
         rise = merit(trial.f, there.c) - before
@@ -108,6 +106,8 @@ def take_step(
         put(point, good & trying, take(trial, good & trying))
         fell |= good & trying & (rise < -noise)
         trying &= ~good
+        if not trying.any():
+            break
         if attempt == 0:
             correction = _correction(H, here, duals.stiffness, there.c - predicted)
         else:
@@ -127,10 +127,6 @@ def _correction(
     K = np.nan_to_num(H + J.mT @ (weights[..., None] * J))
     move = -np.matvec(np.linalg.pinv(K, hermitian=True), np.vecmat(weights * missed, J))
     return np.where(np.isfinite(move), move, 0)
-
-
-def _slacks(region: Curved, c: np.ndarray) -> np.ndarray:
-    return np.stack([region.upper - c, c - region.lower])
 
 
 def _convex_hessian(
