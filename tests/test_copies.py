@@ -18,6 +18,7 @@ from sklearn.neighbors import KNeighborsRegressor
 import pyoptprog as op
 from pyoptprog.data import splits
 from pyoptprog.data.datasets import load_dataset
+from pyoptprog.data.encode.matrices import expanded
 from pyoptprog.data.options import DataOptions
 from pyoptprog.data.splits import folds, hold_out
 from pyoptprog.linear import TunedLeastSquares
@@ -73,8 +74,9 @@ def test_no_held_out_row_has_a_copy_in_training(model, monkeypatch):
 
     def checked(model, data, validation, *options):
         if validation:
-            training = {row.tobytes() for row in data.X[np.setdiff1d(data.rows, validation.rows)]}
-            assert training.isdisjoint(row.tobytes() for row in data.X[validation.rows])
+            X = expanded(data.X)
+            training = {row.tobytes() for row in X[np.setdiff1d(data.rows, validation.rows)]}
+            assert training.isdisjoint(row.tobytes() for row in X[validation.rows])
             shares.append(len(validation.rows) / len(data.rows))
         run_epochs(model, data, validation, *options)
 

@@ -70,8 +70,11 @@ def test_an_unfitted_estimator_fits(folder, expected):
         if folder != FOLDERS[-1] and isinstance(model, op.ProgramRegressor):
             fitted.set_params(scale_rows=False)
         fitted.fit(*objects.data_of(name))
-        # A new fit takes the present encoding of a table, which only the last format has.
-        if objects.data_of(name)[0] is not objects.TABLE or folder == FOLDERS[-1]:
+        # A new fit to a raw table takes the present encoding and trials.
+        if getattr(model, "encode", False):
+            predict, inputs = objects.predictions(name, fitted)
+            assert np.isfinite(predict(inputs)).all()
+        else:
             assert_predicts(fitted, name, expected)
 
 
@@ -81,6 +84,13 @@ def test_a_checkpoint_on_an_array_resumes(folder, expected, name, tmp_path):
     assert len(op.load(checkpoint).history_) == 1
     model = objects.estimators()[name].fit(*objects.data_of(name), checkpoint=checkpoint)
     assert_predicts(model, name, expected)
+
+
+def test_a_checkpoint_on_a_table_resumes_with_the_choices_of_its_trials(tmp_path):
+    folder = FOLDERS[-1]
+    checkpoint = shutil.copy(folder / "birds-checkpoint.npz", tmp_path)
+    model = objects.estimators()["birds"].fit(*objects.data_of("birds"), checkpoint=checkpoint)
+    assert_predicts(model, "birds", json.loads((folder / "expected.json").read_text()))
 
 
 def test_a_checkpoint_on_a_table_opens_as_a_model(folder):

@@ -15,8 +15,8 @@ X = pd.DataFrame({"x": np.linspace(0, 100, 200)})
 BEYOND = pd.DataFrame({"x": [-100.0, 150.0, 200.0]})
 
 
-def fit(X, y, program=None):
-    return op.ProgramRegressor(program, encode=True, random_state=0).fit(X, y)
+def fit(X, y, program=None, seed=0):
+    return op.ProgramRegressor(program, encode=True, random_state=seed).fit(X, y)
 
 
 @pytest.mark.parametrize("rows", [25, 200])
@@ -30,9 +30,10 @@ def test_a_straight_line_goes_on(rows, tmp_path):
     np.testing.assert_allclose(without_julia.predict(BEYOND), model.predict(BEYOND), rtol=1e-6)
 
 
-@pytest.mark.parametrize("wild", [1e12, -999])
-def test_a_wild_training_cell_does_no_harm(wild):
-    model = fit(X.assign(x=X.x.mask(X.index == 70, wild)), 2 * X.x.to_numpy())
+# With the seed 3, the wild row is among those that the trials would hold out.
+@pytest.mark.parametrize(("wild", "seed"), [(1e12, 0), (-999, 0), (-999, 3)])
+def test_a_wild_training_cell_does_no_harm(wild, seed):
+    model = fit(X.assign(x=X.x.mask(X.index == 70, wild)), 2 * X.x.to_numpy(), seed=seed)
     assert model.score(X, 2 * X.x) > 0.999
     np.testing.assert_allclose(model.predict(BEYOND), [-200, 300, 400], rtol=0.05)
 

@@ -7,6 +7,7 @@ from scipy.special import expit, softmax
 from sklearn.base import clone
 
 import pyoptprog as op
+from pyoptprog.data.encode.matrices import Factored
 from pyoptprog.training.steps import Stepper
 
 pytestmark = pytest.mark.usefixtures("julia")
@@ -32,11 +33,60 @@ def test_defaults_follow_a_step_and_an_empty_cell_past_outliers():
     X.loc[[5, 700], "noise"] = 1e9
     model = op.ProgramRegressor(encode=True, random_state=0).fit(X[:600], y[:600])
     assert model.score(X[600:], y[600:]) > 0.95
-    best = min(model.trials_, key=lambda trial: trial["loss"])
+    best = min(model.trials_, key=lambda t: t["loss"] * 0.99 ** np.emath.logn(3, t["weight_decay"]))
     assert len(model.trials_) > 2 and len(model.history_) == best["epochs"]
     assert model.settings_["weight_decay"] == best["weight_decay"]
     rates = [model.model_.state.input_scales[span][0] for span in model.table_.spans]
     assert rates[0] > 10 * rates[2]
+
+
+def test_the_ramps_at_a_step_learn_fastest():
+    X, y = table(1500)
+    model = op.ProgramRegressor(encode=True, random_state=0).fit(X, y)
+    code, span = model.table_.columns[0], model.table_.spans[0]
+    fastest = model.model_.state.input_scales[span][2:].argmax()
+    assert abs(code.knots[fastest] - 0.3) < 0.15
+
+
+def test_the_ramps_are_damped_for_several_smooth_targets():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(1500, 6))).add_prefix("x")
+    Y = np.tanh(X.to_numpy() @ rng.normal(0, 0.6, (6, 16))) @ rng.normal(0, 0.5, (16, 8))
+    model = op.ProgramRegressor(encode=True, random_state=0).fit(X, Y + rng.normal(0, 0.3, Y.shape))
+    scales = model.model_.state.input_scales[model.table_.spans[0]]
+    assert np.median(scales[2:]) < scales[0] / 20
+    assert np.std(model.predict(X) - Y) < 0.15
+
+
+def test_noise_gets_a_short_fit_and_clean_data_a_long_one():
+    X, _ = table(600)
+    model = op.ProgramRegressor(encode=True, random_state=0)
+    noisy = clone(model).fit(X, X.x + np.random.default_rng(1).normal(0, 3, 600)).settings_
+    clean = clone(model).fit(X, np.sin(X.x)).settings_
+    assert clean["epochs"] > 3 * noisy["epochs"]
+    assert clean["weight_decay"] < noisy["weight_decay"] / 10
+
+
+def test_a_table_trains_in_single_precision_unless_it_has_a_tolerance():
+    X, y = table(100)
+    model = op.ProgramRegressor(SMALL, epochs=3, encode=True, trials=False, random_state=0)
+    single, double = clone(model).fit(X, y), clone(model).set_params(tol=1e-8).fit(X, y)
+    assert single.params_["A"].dtype == single.predict(X).dtype == float
+    assert (single.params_["A"].astype(np.float32) == single.params_["A"]).all()
+    assert (double.params_["A"].astype(np.float32) != double.params_["A"]).all()
+    np.testing.assert_allclose(single.predict(X), double.predict(X), atol=0.01)
+
+
+@pytest.mark.parametrize("options", [{}, {"monotonic_cst": {"x": 1}}], ids=str)
+def test_training_on_factors_is_training_on_their_product(options, monkeypatch):
+    X, y = table(400)
+    X["kind"] = np.array(["a", "b", "c"])[np.arange(400) % 3]
+    model = op.ProgramRegressor(SMALL, epochs=3, tol=1e-10, encode=True, trials=False, **options)
+    model.set_params(random_state=0, calibrate=False)
+    assert isinstance(clone(model).begin_fit(X, y).data.X, Factored)
+    factored = clone(model).fit(X, y)
+    monkeypatch.setattr("pyoptprog.training.steps._WIDE", 0)
+    np.testing.assert_allclose(model.fit(X, y).predict(X), factored.predict(X), atol=1e-7)
 
 
 def test_options_that_are_given_stay_and_stating_the_choice_repeats_it():
@@ -54,12 +104,12 @@ def test_a_rate_that_diverges_gives_way_to_a_lower_one(monkeypatch):
 
     def fragile(stepper, *arguments):
         own = stepper.model.program.terms == SMALL.terms
-        diverges = own and stepper.model.settings["learning_rate"] > 0.01
+        diverges = own and stepper.model.settings["learning_rate"] > 0.02
         return not diverges and advance(stepper, *arguments)
 
     monkeypatch.setattr(Stepper, "advance", fragile)
     model = op.ProgramRegressor(SMALL, epochs=3, encode=True).fit(*table(100))
-    assert model.trials_[0]["loss"] is None and model.settings_["learning_rate"] < 0.01
+    assert model.trials_[0]["loss"] is None and model.settings_["learning_rate"] < 0.02
 
 
 @pytest.mark.parametrize("options", [{}, {"encode": True}, {"validation_fraction": 0.1}], ids=str)

@@ -60,7 +60,12 @@ end
     terms, inputs = rand(rng, T[-1, 1], 70), rand(rng, T[-1, 0, 1], 40)
     signs = OptProg.SignRule{T}(OptProg.Params{T}(:A => reshape(-terms, :, 1)), terms, inputs)
     moving = params, averages(), averages(), zeros(T, 0, 0), ones(T, 40)
-    state = OptProg.LayerState{T}(moving..., OptProg.ConstraintData(), signs)
+    state = OptProg.LayerState{T}(
+        moving...,
+        OptProg.ConstraintData(),
+        signs,
+        OptProg.InputBasis{T}(),
+    )
     X, loss = randn(rng, T, 40, 32), OptProg.SquaredError{T}(randn(rng, T, 1, 32), T[])
     learners = OptProg.chain([program], [state], X, loss, 32, OptProg.Stopping{T}(0.01, 200))
     step!(learner, pool) = OptProg.update!(learner, 1, pool)
@@ -73,6 +78,45 @@ end
     @test all(<=(0), params[:A] .* terms)
     @test all(>=(0), params[:B] .* terms .* inputs')
     @test all(!iszero, params[:B][:, iszero.(inputs)])
+end
+
+@testset "steps on factored inputs are those on their product, and allocate nothing" begin
+    rng, T, program = Xoshiro(3), Float64, TermSum()
+    differences = randn(rng, 12, 9) .* (rand(rng, 12, 9) .< 0.3)
+    continues = [false; rand(rng, Bool, 8)]
+    Q = copy(differences)
+    for k in findall(continues)
+        Q[:, k] += Q[:, k - 1]
+    end
+    entries = randn(rng, 9, 32) .* (rand(rng, 9, 32) .< 0.4)
+    sparse(X) = OptProg.sparse_rows(X, X .!= 0)
+    start, loss = draw(rng, program, 70, 1, 12), OptProg.SquaredError{T}(randn(rng, 1, 32), T[])
+    signs = OptProg.SignRule{T}(
+        OptProg.Params{T}(),
+        rand(rng, T[-1, 1], 70),
+        rand(rng, T[0, 1], 12),
+    )
+    function step!(learners, rows, pool)
+        OptProg.find_gradients!(learners, rows, pool)
+        return OptProg.update!(learners[1], 1, pool)
+    end
+    function trained(X, basis)
+        params = OptProg.as_params(T, deepcopy(start))
+        averages() = OptProg.Params{T}(name => zero(array) for (name, array) in params)
+        moving = params, averages(), averages(), zeros(T, 0, 0), collect(0.1:0.1:1.2)
+        state = OptProg.LayerState{T}(moving..., OptProg.ConstraintData(), signs, basis)
+        learners = OptProg.chain([program], [state], X, loss, 16, OptProg.Stopping{T}(1.0e-12, 200))
+        learners[1].step = OptProg.AdamStep{T}(0.01, 1; decay = 0.5)
+        OptProg.with_pool(1) do pool
+            foreach(rows -> step!(learners, rows, pool), (1:16, 17:32))
+            @test @allocated(step!(learners, 1:16, pool)) == 0
+        end
+        OptProg.write_back!(learners[1])
+        return params[:B]
+    end
+    plain = trained(Q * entries, OptProg.InputBasis{T}())
+    @test plain ≉ start.B
+    @test trained(sparse(entries), OptProg.InputBasis{T}(sparse(differences), continues)) ≈ plain
 end
 
 @testset "the slope of a loss matches central differences: $name" for (name, loss) in let

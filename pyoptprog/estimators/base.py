@@ -23,6 +23,7 @@ from pyoptprog.programs.base import Program
 from pyoptprog.programs.description import build, describe
 from pyoptprog.training.checkpoints import Checkpoint, ModelFile
 from pyoptprog.training.defaults import default_program
+from pyoptprog.training.factors import fold_basis
 from pyoptprog.training.losses import LOSSES, Loss
 from pyoptprog.training.model import HeldOut, Model, State
 from pyoptprog.training.options import Options, check_options, without_none
@@ -210,7 +211,7 @@ class ProgramEstimator(BaseEstimator):
     def solve_quietly(self, X: Any, known: Any = None) -> Solution:
         """The `Solution` behind the predictions, for a caller that reports failures itself."""
         samples = self._samples(X)
-        params, samples = inputs.fold_basis(self.program_, self.params_, samples)
+        params, samples = self._folded(samples)
         return self._solve(params, samples, known, None, None)
 
     def sensitivity(self, X: Any) -> np.ndarray:
@@ -256,6 +257,10 @@ class ProgramEstimator(BaseEstimator):
         assert regions is not None
         return resized(samples, regions, ranges)
 
+    def _folded(self, samples: Samples) -> tuple[Params, Samples]:
+        params, X = fold_basis(self.program_, self.params_, samples.X)
+        return params, samples if X is samples.X else replace(samples, X=X)
+
     def _ranges(self) -> list[SizeRange]:
         """Those of a regressor that learned shares, which keeps them as plain lists."""
         return [SizeRange(*each) for each in getattr(self, "_size_ranges", ())]
@@ -268,7 +273,7 @@ class ProgramEstimator(BaseEstimator):
     def _outputs(self, X: Any) -> tuple[np.ndarray, Regions | None]:
         """Only the program's outputs, which take less memory than a `Solution`, and the regions."""
         samples = self._samples(X)
-        params, samples = inputs.fold_basis(self.program_, self.params_, samples)
+        params, samples = self._folded(samples)
         matrix, regions = self._matrix_and_regions(samples)
         outputs, failures = self.program_.outputs(
             params, matrix, regions, self._solver_tol(None, regions), engine=self._solves_with

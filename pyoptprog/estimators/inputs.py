@@ -27,12 +27,11 @@ from sklearn.utils.validation import check_non_negative, check_X_y, validate_dat
 from pyoptprog.constraints.columns import Columns
 from pyoptprog.constraints.compiled import CompiledConstraints, Regions, check_known
 from pyoptprog.constraints.rounding_errors import DOUBLE, column_eps, eps_of
-from pyoptprog.data.encode.matrices import Factored, expanded
+from pyoptprog.data.encode.matrices import Factored, Matrix
 from pyoptprog.data.monotone import column_signs
 from pyoptprog.data.samples import Samples, encode_table
-from pyoptprog.engines.arrays import INPUT_CHECKS, Inputs, Params, is_ready
+from pyoptprog.engines.arrays import INPUT_CHECKS, is_ready
 from pyoptprog.names import check_row_order, column_names, locate, select_inputs, select_targets
-from pyoptprog.programs.base import Program
 from pyoptprog.training.options import SWITCH
 from pyoptprog.training.training_set import TrainingSet
 
@@ -65,7 +64,7 @@ def read_training_data(
         X = X if reset else select_inputs(model, X)
         samples = Samples(X, given=X)
     try:
-        matrix, y = _check_arrays(model, expanded(samples.X), y, reset)
+        matrix, y = _check_arrays(model, samples.X, y, reset)
     except ValueError as error:
         if column_names(samples.given):
             error.add_note("For a table with text, dates or empty cells, set encode=True.")
@@ -125,20 +124,6 @@ def _directions(model: Any, reset: bool) -> np.ndarray | None:
     if encoding := getattr(model, "table_", None):
         return encoding.directions(signs)
     return np.array([signs.get(columns.name(k), 0.0) for k in range(model.n_features_in_)])
-
-
-def fold_basis(program: Program, params: Params, samples: Samples) -> tuple[Params, Samples]:
-    """Parameters and samples with the same outputs, for which factors need not be multiplied out.
-
-    A native program sees its inputs only as `B x`, so the basis can go into `B`.
-    """
-    if not isinstance(samples.X, Factored):
-        return params, samples
-    prefix, first = program.layers()[0]
-    if not first.native:
-        return params, samples
-    B = (samples.X.basis @ params[f"{prefix}B"].T).T
-    return params | {f"{prefix}B": B}, replace(samples, X=samples.X.entries)
 
 
 def input_names(model: Any, samples: Samples) -> tuple[str, ...] | None:
@@ -304,7 +289,10 @@ def _learn_columns(model: Any, X: Any, y: Any, stored_encoding: Any) -> None:
             _warn(notes)
 
 
-def _check_arrays(model: Any, X: Any, y: Any, reset: bool) -> tuple[Inputs, np.ndarray]:
+def _check_arrays(model: Any, X: Any, y: Any, reset: bool) -> tuple[Matrix, np.ndarray]:
+    if isinstance(X, Factored):
+        # The encoding has checked the values, so an empty matrix can stand for them.
+        return X, _check_arrays(model, sparse.csr_array(X.shape), y, reset)[1]
     if y is None:
         name = type(model).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None")

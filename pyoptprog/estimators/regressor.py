@@ -293,8 +293,7 @@ class ProgramRegressor(MultiOutputMixin, RegressorMixin, ProgramEstimator):
         if not (adjusts and 1 < self.loss_.n_outputs <= _MOST_COVARYING):
             return
         some = data.take(data.rows[:: math.ceil(len(data.rows) / _MOST_RESIDUALS)])
-        tol = self.loss_.training_tol
-        outputs, _ = self.program_.outputs(self.params_, some.X, some.regions, tol)
+        outputs = self.model_.outputs(some, self.loss_.training_tol)
         weights = some.weights.astype(float) if len(some.weights) else np.ones(len(some.y))
         with np.errstate(over="ignore"):
             residuals = self.loss_.residuals(some.y, outputs)

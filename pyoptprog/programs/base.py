@@ -146,6 +146,10 @@ class Program(BaseEstimator):
             "are known to make its solution monotone"
         )
 
+    def suits_float32(self) -> bool:
+        """Whether single precision trains it as well as double does, on inputs of unit size."""
+        return False
+
     def n_hidden(self) -> int:
         return 0
 

@@ -89,6 +89,9 @@ class TermSum(SmoothProgram):
                     "the outputs: set hidden > 0 and terms > input_terms"
                 )
 
+    def suits_float32(self) -> bool:
+        return self.activation != "exp"
+
     def _blind_terms(self) -> int:
         """The number of leading terms that do not see the input."""
         return 0 if self.input_terms is None else int(self.terms - self.input_terms)

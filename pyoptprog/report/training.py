@@ -53,8 +53,7 @@ def training_report(
         template, details = "labels.html", {}
     else:
         template, details = "classification.html", _classification(y, outputs.values, classes)
-    trials = [trial for trial in metrics["trials"] if trial["loss"] is not None]
-    chosen = min(trials, key=lambda trial: trial["loss"], default=None)
+    chosen = next((trial for trial in metrics["trials"] if trial["chosen"]), None)
     return render(
         template,
         title=title,

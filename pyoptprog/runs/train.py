@@ -20,6 +20,7 @@ from pyoptprog.runs.config import Config, anchor_paths, assign, parse_config, re
 from pyoptprog.runs.folder import RunFolder
 from pyoptprog.storage import read_checkpoint
 from pyoptprog.storage.configs import METRICS_VERSION
+from pyoptprog.training.trials import VARIED, Trial
 
 Changes = Sequence[tuple[str, Any]]
 
@@ -170,9 +171,14 @@ def _metrics(data: Dataset, model: Any, figures: dict[str, Any]) -> dict[str, An
         "parameters": sum(array.size for array in model.params_.values()),
         "notes": data.notes,
         "history": _as_json(model.history_),
-        "trials": [trial | {"history": _as_json(trial["history"])} for trial in model.trials_],
+        "trials": [_described(trial, model.settings_) for trial in model.trials_],
         **model.loss_.calibration(),
     }
+
+
+def _described(trial: Trial, settings: Mapping[str, Any]) -> dict[str, Any]:
+    is_chosen = all(trial[name] == settings[name] for name in VARIED)
+    return trial | {"history": _as_json(trial["history"]), "chosen": is_chosen}
 
 
 def _as_json(history: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from pyoptprog import storage
 from pyoptprog.constraints import stated
+from pyoptprog.data.encode.matrices import expanded
 from pyoptprog.engines.julia import requests
 from pyoptprog.training.model import HeldOut, Model, State
 from pyoptprog.training.options import Options
@@ -32,6 +33,11 @@ class Checkpoint:
         self.path = path
         self._model_file = model_file
         self.header, self._arrays = storage.read_checkpoint(path)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The precision in which the stored run trains."""
+        return self._arrays["input_scales"].dtype
 
     def attach(self, model: Model, data: TrainingSet, options: Options) -> None:
         """Make this the checkpoint of `model`, which takes the stored state if there is one."""
@@ -88,7 +94,7 @@ def _identity(header: dict[str, Any], model: Model, data: TrainingSet, digests_t
         digest.update(f"{data.source.digest}".encode())
         parts = []
     else:
-        inputs = requests.inputs(data.X)
+        inputs = requests.inputs(expanded(data.X))
         parts = list(inputs.values()) if isinstance(inputs, dict) else [inputs]
     parts += model.julia_loss(data).values()
     constraints = []

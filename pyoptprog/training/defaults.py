@@ -62,7 +62,7 @@ def _for_array(given: Settings, count: int, features: int, classifies: bool) -> 
 
 
 def _for_table(given: Settings, count: int) -> Settings:
-    """The settings from which the trials start."""
+    """The settings of a table that has no trials."""
     batch_size = 128 if count > 4096 else 64
     batches = math.ceil(count / given.get("batch_size", batch_size))
     least_epochs = min(max(3_000_000 // count, 5), 30)
@@ -73,20 +73,11 @@ def _for_table(given: Settings, count: int) -> Settings:
         "dropout": 0.0,
         "label_smoothing": 0.05,
     }
-    # A matrix shrinks by the same factor over the whole fit, however long that is.
-    return chosen | {"weight_decay": weight_decay_for(4, chosen | given, count)}
-
-
-def total_rate(settings: Settings, count: int) -> float:
-    """The learning rate times the number of steps, in a fit to `count` samples."""
-    steps = settings["epochs"] * math.ceil(count / settings["batch_size"])
-    return float(settings["learning_rate"] * steps)
-
-
-def weight_decay_for(total: float, settings: Settings, count: int) -> float:
-    """The weight decay that adds up to `total` over a fit, but to at most 2% in one step."""
-    decay = min(total / total_rate(settings, count), 0.02 / settings["learning_rate"])
-    return float(f"{decay:.3g}")
+    # A matrix shrinks by the same factor over the whole fit, but by at most 2% in one step.
+    settings = chosen | given
+    steps = settings["epochs"] * batches
+    decay = min(4 / steps, 0.02) / settings["learning_rate"]
+    return chosen | {"weight_decay": float(f"{decay:.3g}")}
 
 
 def input_scales(X: Inputs, rows: np.ndarray) -> np.ndarray:

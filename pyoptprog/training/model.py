@@ -8,6 +8,7 @@ import numpy as np
 from pyoptprog.engines.arrays import Params, under
 from pyoptprog.programs.base import Program
 from pyoptprog.storage import Arrays
+from pyoptprog.training.factors import fold_basis
 from pyoptprog.training.losses import Loss, RegressionLoss
 from pyoptprog.training.options import Settings
 from pyoptprog.training.signs import SignRule
@@ -53,6 +54,12 @@ class State:
 
     def begin_epoch(self) -> None:
         self.tally[[name != "steps" for name in TALLY]] = 0
+
+    def convert(self, dtype: np.dtype) -> None:
+        """Change the precision of the parameters, and of all that goes with them."""
+        self.input_scales = self.input_scales.astype(dtype, copy=False)
+        for arrays in (getattr(self, group) for group in _GROUPS):
+            arrays.update({name: array.astype(dtype, copy=False) for name, array in arrays.items()})
 
     def close(self) -> None:
         """Drop the arrays that serve only while a fit runs."""
@@ -116,10 +123,11 @@ class Model:
     few_rows_encoder: Any = None
     """What an estimator has prepared to encode single rows. No file or pickle holds it."""
 
-    def outputs(self, data: TrainingSet) -> np.ndarray:
-        """The program's outputs for every sample, solved as closely as predictions are."""
-        tol = self.loss.solver_tol(self.settings["tol"])
-        return self.program.outputs(self.state.params, data.X, data.regions, tol)[0]
+    def outputs(self, data: TrainingSet, tol: float | None = None) -> np.ndarray:
+        """The program's outputs for every sample, by default as exact as predictions are."""
+        tol = tol or self.loss.solver_tol(self.settings["tol"])
+        params, X = fold_basis(self.program, self.state.params, data.X)
+        return self.program.outputs(params, X, data.regions, tol)[0]
 
     def prediction_loss(self, data: TrainingSet) -> float:
         return self.loss.of_predictions(self.outputs(data), data.y, data.weights)

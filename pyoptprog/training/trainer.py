@@ -2,6 +2,8 @@
 
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Self
 
@@ -16,9 +18,12 @@ from pyoptprog.training.calibration import calibrated_loss, held_out_residuals
 from pyoptprog.training.checkpoints import Checkpoint
 from pyoptprog.training.defaults import choose_settings, input_scales
 from pyoptprog.training.epochs import Validation, run_epochs
+from pyoptprog.training.factors import fold_basis
 from pyoptprog.training.losses import Loss, as_matrix, r2_where_present
 from pyoptprog.training.model import Model, initial_state
 from pyoptprog.training.options import Options, without_none
+from pyoptprog.training.probes import probe
+from pyoptprog.training.search import search
 from pyoptprog.training.training_set import Splitter, TrainingSet
 from pyoptprog.training.trends import fit_trends
 
@@ -86,11 +91,9 @@ class Trainer:
         free = [name for name in trials.VARIED if options[name] is None]
         if stored:
             model.trials = stored["trials"]
+            model.settings |= {name: stored["settings"][name] for name in free if model.trials}
         elif adam and data.source.ramps and options["trials"]:
             self._run_trials(np.setdiff1d(data.rows, held), splitter, free, calibrate, verbose)
-        if model.trials:
-            best = trials.best(model.trials)
-            model.settings |= {name: best[name] for name in free}
 
         # A classifier with neither validation nor trials holds samples out for its temperature.
         held_epochs = model.settings["epochs"]
@@ -99,22 +102,31 @@ class Trainer:
             held_epochs = round(_CALIBRATION_SHARE * held_epochs)
         validation = Validation(held, held_epochs, calibrate) if len(held) else None
 
-        model.keep_solutions(data)
-        if checkpoint:
-            checkpoint.attach(model, data, options)
-        run_epochs(model, data, validation, checkpoint.save if checkpoint else None, verbose)
+        quick = data.astype(checkpoint.dtype) if checkpoint and stored else self._quick_data()
+        with _in_precision(model, quick.X.dtype):
+            model.keep_solutions(quick)
+            if checkpoint:
+                checkpoint.attach(model, quick, options)
+            run_epochs(model, quick, validation, checkpoint.save if checkpoint else None, verbose)
+            # A regressor of a table learns how to go on beyond the range of each number.
+            if data.source.ramps and not model.loss.classifies:
+                fit_trends(model, quick)
 
         if model.loss.classifies:
             return
-        # A regressor of a table learns how to go on beyond the range of each number.
-        if data.source.ramps:
-            fit_trends(model, data)
         if options["calibrate"]:
             model.loss = calibrated_loss(model, data, splitter, validation, verbose)
         if validation and (found := model.measure(data, validation.rows)):
             model.held_out = found
         elif options["calibrate"] and not model.held_out:
             model.held_out = held_out_residuals(model, data, splitter, verbose)
+
+    def _quick_data(self) -> TrainingSet:
+        """The samples in the precision of the epochs, which is single where that loses nothing."""
+        model = self.model
+        is_default = model.settings["optimizer"] == "adam" and model.settings["tol"] is None
+        suits = is_default and model.engine == "native" and model.program.suits_float32()
+        return self.data.in_quick_precision() if suits else self.data
 
     def fit_one_epoch(self) -> None:
         """Train once more on every sample, at a constant rate. The model's settings stay."""
@@ -129,7 +141,7 @@ class Trainer:
         model = self.model
         splitter = Splitter(model.state.seed, False, self.options["group_copies"])
         runner = trials.TrialRunner.of(model, self.data, self.data.rows, splitter)
-        trial, fitted = runner.fit(model.settings, model.state.input_scales, share=0.5)
+        trial, fitted = runner.fit(model.settings, model.state.input_scales)
         if trial["loss"] is None:
             return np.inf
         held = runner.data.take(runner.held)
@@ -141,20 +153,32 @@ class Trainer:
     def _run_trials(
         self, rows: np.ndarray, splitter: Splitter, free: list[str], calibrate: bool, verbose: bool
     ) -> None:
-        """Record trials on `rows` in the model, and start it again with the scales they chose."""
+        """Record trials on `rows` in the model, and start it again with what they chose."""
         if len(rows) < trials.LEAST_SAMPLES:
             return
         if verbose:
             _log.info("Trying settings on held-out rows.")
         model = self.model
         runner = trials.TrialRunner.of(model, self.data, rows, splitter)
-        scales, probed = trials.probe(runner)
+        scales, probed = probe(runner)
         if free or calibrate:
-            model.trials, fitted = trials.search(runner, scales, free, probed)
-            model.held_out = fitted.measure(runner.data, runner.held)
-        if calibrate:
-            model.loss = model.loss.with_calibration(trials.best(model.trials))
+            model.trials, best = search(runner, scales, free, probed)
+            model.settings |= {name: best.trial[name] for name in free}
+            model.held_out = best.model.measure(runner.data, runner.held)
+            if calibrate:
+                model.loss = model.loss.with_calibration(best.trial)
         model.state = initial_state(model.program, model.loss, self.data, scales, model.state.seed)
+
+
+@contextmanager
+def _in_precision(model: Model, dtype: np.dtype) -> Iterator[None]:
+    """Give the model's state this precision for a while."""
+    own = model.state.input_scales.dtype
+    model.state.convert(dtype)
+    try:
+        yield
+    finally:
+        model.state.convert(own)
 
 
 def _feasible_part(model: Model, data: TrainingSet) -> TrainingSet:
@@ -192,7 +216,8 @@ def _feasible_points(
     """A point of the region of each of these samples, or NaN if it has none."""
     if data.bounds is None:
         regions = data.regions and data.regions[rows]
-        return model.program.outputs(model.state.params, data.X[rows], regions, None, max_iter=0)
+        params, X = fold_basis(model.program, model.state.params, data.X[rows])
+        return model.program.outputs(params, X, regions, None, max_iter=0)
     intervals = Intervals(data.bounds[rows], model.loss.least)
     failures = Failures(len(rows), 0, int(intervals.empty.sum()), intervals.first_conflict())
     return intervals.clip(np.zeros(intervals.least.shape)), failures

@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from pyoptprog.constraints.compiled import Regions
+from pyoptprog.data.encode.matrices import Matrix, stored_columns
 from pyoptprog.data.samples import Samples
 from pyoptprog.data.splits import originals_in_matrix
-from pyoptprog.engines.arrays import Inputs
 
 _LEAST_TO_CALIBRATE = 200
 
@@ -23,7 +23,7 @@ class TrainingSet:
     `directions` has 1 or -1 for each input in which predictions rise or fall, and 0 for the others.
     """
 
-    X: Inputs
+    X: Matrix
     y: np.ndarray
     weights: np.ndarray
     rows: np.ndarray
@@ -112,8 +112,10 @@ class Splitter:
         """For each of the `rows`, the first one of those that are held out with it."""
         if not self.group_copies:
             return rows
-        spans = None if data.encoding is None else data.encoding.spans
-        return rows[originals_in_matrix(data.X, rows, spans)]
+        if data.encoding is None:
+            return rows[originals_in_matrix(data.X, rows)]
+        stored, spans = stored_columns(data.X, data.encoding.spans)
+        return rows[originals_in_matrix(stored, rows, spans)]
 
     def for_validation(self, data: TrainingSet, fraction: float | None) -> np.ndarray:
         """The rows to score after each epoch, of which there are none without a `fraction`."""

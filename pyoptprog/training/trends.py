@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, sparse
 
+from pyoptprog.data.encode.matrices import expanded
 from pyoptprog.engines.arrays import Params
 from pyoptprog.programs.base import Program
 from pyoptprog.training.model import Model
@@ -51,12 +52,11 @@ class _Trend(NamedTuple):
     start: float
     end: float
 
-    def moved(self, samples: sparse.csr_array, halves: np.ndarray) -> sparse.csr_array:
-        """The encoded `samples`, with this column set to so many `halves` beyond the end."""
-        inputs = np.empty((len(halves), self.code.width), samples.dtype)
+    def inputs_at(self, halves: np.ndarray) -> np.ndarray:
+        """The column's inputs, so many `halves` beyond the end."""
+        inputs = np.empty((len(halves), self.code.width))
         self.code.block(self.end + halves * (self.end - self.start)).write(inputs)
-        before, after = samples[:, : self.span.start], samples[:, self.span.stop :]
-        return sparse.hstack([before, sparse.csr_array(inputs), after], "csr")
+        return inputs
 
 
 def fit_trends(model: Model, data: TrainingSet) -> None:
@@ -68,16 +68,29 @@ def fit_trends(model: Model, data: TrainingSet) -> None:
     if not trends or not all(layer.native for _, layer in program.layers()):
         return
     count = min(max(_SAMPLES_IN_ALL // len(trends), _LEAST_SAMPLES), _MOST_SAMPLES)
-    samples = sparse.csr_array(data.X[np.random.default_rng(0).choice(data.rows, count)])
+    samples = expanded(data.X[np.random.default_rng(0).choice(data.rows, count)])
     halves = np.geomspace(_NEAREST, _FURTHEST, count)
-    invented = sparse.vstack([trend.moved(samples, halves) for trend in trends], "csr")
-    targets = np.vstack([_targets(program, params, trend, samples, halves) for trend in trends])
+    name = f"{prefix}B"
+    all_columns = samples @ params[name].T
+    offsets, distances, targets = [], [], []
+    for trend in trends:
+        own = params[name][:, trend.span]
+        others = all_columns - samples[:, trend.span] @ own.T
+        moved = trend.inputs_at(halves)
+        offsets.append(others + moved @ own.T)
+        distances.append(moved[:, [trend.place - trend.span.start]])
+        targets.append(_continued(_curves(program, params, name, trend, others), halves))
     # An error counts in proportion to the distance, as one in the slope does.
     weights = np.tile(1 / (1 + halves) ** 2, len(trends))[:, None]
 
-    name = f"{prefix}B"
+    # Only the trend inputs' weights change, so one input for each sample stands for all the others.
     places = [trend.place for trend in trends]
-    invented, B, free = _narrowed(invented, params[name], places)
+    total, dtype = count * len(trends), samples.dtype
+    invented = sparse.csr_array(
+        sparse.hstack([sparse.eye_array(total), sparse.block_diag(distances)]), dtype=dtype
+    )
+    B = np.asfortranarray(np.vstack([*offsets, params[name][:, places].T]).T, dtype)
+    free, wanted = slice(total, None), np.vstack(targets)
     gradient = np.empty_like(B)
     tried = params | {name: B}
     engine = program.engine(tried)
@@ -88,7 +101,7 @@ def fit_trends(model: Model, data: TrainingSet) -> None:
         nonlocal last
         B[:, free] = values.reshape(len(B), -1)
         solution = program.solve_checked(tried, invented, None, None, y0=last)
-        errors = solution.y - targets
+        errors = solution.y - wanted
         if not np.isfinite(errors).all():
             return np.inf, np.zeros_like(values)
         if all(layer.warm_starts for _, layer in program.layers()):
@@ -108,24 +121,6 @@ def fit_trends(model: Model, data: TrainingSet) -> None:
     params[name][:, places] = found.x.reshape(len(B), -1)
 
 
-def _narrowed(X: sparse.csr_array, B: np.ndarray, places: list[int]) -> tuple[Any, np.ndarray, Any]:
-    """Inputs and weights with the same product, and where the columns at `places` then are.
-
-    Only those columns' weights change, so the others' product can be an input itself.
-    """
-    terms = len(B)
-    if terms + len(places) >= X.shape[1]:
-        return _quickest_form(X), B.copy("F"), places
-    others = np.setdiff1d(np.arange(X.shape[1]), places)
-    inputs = np.hstack([X[:, others] @ B[:, others].T, X[:, places].toarray()])
-    weights = np.hstack([np.eye(terms, dtype=B.dtype), B[:, places]])
-    return np.ascontiguousarray(inputs), np.asfortranarray(weights), slice(terms, None)
-
-
-def _quickest_form(X: sparse.csr_array) -> Any:
-    return X.toarray() if 8 * X.nnz > X.shape[0] * X.shape[1] else X
-
-
 def _trends(encoding: Any) -> list[_Trend]:
     """The lower and the upper trend input of each column that has them."""
     trends = []
@@ -142,14 +137,20 @@ def _trends(encoding: Any) -> list[_Trend]:
     return trends
 
 
-def _targets(
-    program: Program, params: Params, trend: _Trend, samples: sparse.csr_array, halves: np.ndarray
+def _curves(
+    program: Program, params: Params, name: str, trend: _Trend, others: np.ndarray
 ) -> np.ndarray:
-    """The outputs that `samples` should have, so many `halves` beyond the end of the range."""
-    count = len(halves)
-    inside = trend.moved(samples[np.tile(np.arange(count), len(_POINTS))], _POINTS.repeat(count))
-    inside = _quickest_form(inside)
-    outputs = program.outputs(params, inside, None, None)[0].reshape(len(_POINTS), count, -1)
+    """The outputs at each of the `_POINTS`, for samples whose other columns give these offsets."""
+    count, dtype = len(others), others.dtype
+    own = trend.inputs_at(_POINTS).repeat(count, axis=0)
+    X = np.hstack([np.tile(np.eye(count), (len(_POINTS), 1)), own], dtype=dtype)
+    B = np.asfortranarray(np.hstack([others.T, params[name][:, trend.span]]), dtype)
+    outputs, _ = program.outputs(params | {name: B}, X, None, None)
+    return outputs.reshape(len(_POINTS), count, -1)
+
+
+def _continued(outputs: np.ndarray, halves: np.ndarray) -> np.ndarray:
+    """What each sample's curve of `outputs` should be, so many `halves` beyond its end."""
     inner, outer, quarter = (_slope(outputs, *ends) for ends in [(-2, -1), (-1, 0), (-0.5, 0)])
     slope = np.median([outer, quarter, np.zeros_like(outer)], axis=0)
     flattens = (slope * inner > 0) & (abs(slope) < abs(inner))

@@ -12,7 +12,7 @@ module Calls
 
 using LinearAlgebra: Transpose
 using ..OptProg: OptProg, Inputs, OpenMP, Params, Program, Solution, Status, Stopping, is_finite
-using ..OptProg: ConstraintData, LayerState, Samples, Shared, SignRule, Tally
+using ..OptProg: ConstraintData, InputBasis, LayerState, Samples, Shared, SignRule, Tally
 using ..OptProg: Prepared, PreparedFlux, PreparedProgram, PreparedStack
 using ..OptProg: PreparedQuadratic, QuadraticData, RelativeErrors
 
@@ -209,7 +209,15 @@ function layer_state(::Type{T}, layer::Named, constraints::ConstraintData) where
         layer["input_scales"]::Vector{T},
         constraints,
         sign_rule(T, layer["signs"]::Named),
+        input_basis(T, get(layer, "basis", nothing)::Union{Nothing, Named}),
     )
+end
+
+input_basis(::Type{T}, ::Nothing) where {T} = InputBasis{T}()
+
+function input_basis(::Type{T}, basis::Named) where {T}
+    differences = invokelatest(inputs, basis["differences"])::OptProg.SparseRows{T}
+    return InputBasis{T}(differences, basis["continues"]::Vector{Bool})
 end
 
 function sign_rule(::Type{T}, rule::Named) where {T}

@@ -64,6 +64,10 @@ function exercise(T::Type, programs::Vector{Program}, reverse::Bool = true)
             keep(Calls.mean_loss, request)
         end
     end
+    identity = Calls.describe(keep(OptProg.SparseRows, 2, [0, 1, 2], Int32[0, 1], T[1, 1]))
+    layers[1]["basis"] = Named("differences" => identity, "continues" => [false, true])
+    request["trainer"], request["tally"] = "train!", filled(_ -> [0.0], OptProg.Tally)
+    keep(Calls.train, request)
     return nothing
 end
 

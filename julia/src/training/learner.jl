@@ -3,8 +3,8 @@
 """
 What a layer carries from one call of `train!` to the next, all updated in place: its parameters,
 Adam's two moments, and the last solution of each sample (or an empty matrix, to start from zero).
-Column `k` of `B` has `input_scales[k]` times the learning rate. The `constraints` and `signs` are
-only read.
+Column `k` of `B` has `input_scales[k]` times the learning rate. The `constraints`, the `signs`
+and the `basis` of the inputs are only read.
 """
 struct LayerState{T}
     params::Params{T}
@@ -14,10 +14,11 @@ struct LayerState{T}
     input_scales::Vector{T}
     constraints::ConstraintData
     signs::SignRule{T}
+    basis::InputBasis{T}
 end
 
 function LayerState{T}(params, first, second, starts, input_scales) where {T}
-    free = ConstraintData(), SignRule{T}()
+    free = ConstraintData(), SignRule{T}(), InputBasis{T}()
     return LayerState{T}(params, first, second, starts, input_scales, free...)
 end
 
@@ -35,7 +36,7 @@ struct AdamParameter{T}
 end
 
 """
-The two ways to train `B`. They are mutable, so that a step can pass one on without allocating.
+The ways to train `B`. They are mutable, so that a step can pass one on without allocating.
 Each defines:
 
 - `multiply!(optimiser, pool)`: make `Z = B X` for the gathered batch.
@@ -43,7 +44,7 @@ Each defines:
 - `end_step!(optimiser, step, batch, pool)`: return whether a call may end after this batch.
 - `write_back!(optimiser, first, second)`: bring `B` and these moments up to date.
 """
-const InputOptimiser{T} = Union{PanelAdam{T}, LazyAdam{T}}
+const InputOptimiser{T} = Union{PanelAdam{T}, FactoredAdam{T}, LazyAdam{T}}
 
 "One layer's part in a call of `train!`. `losses` and `correct` have an entry for each slot."
 mutable struct Learner{T}
@@ -62,7 +63,8 @@ function Learner(layer::Layer{T}, state::LayerState{T}, loss::Loss{T}) where {T}
     (; params, first, second) = state
     front = layer.front::Affine{T}
     all(((name, array),) -> size(first[name]) == size(second[name]) == size(array), params) &&
-        length(state.input_scales) == front.batch.features &&
+        length(state.input_scales) == size(params[:B], 2) &&
+        fits(state.basis, front.batch.features, length(state.input_scales)) &&
         fits(state.signs, params) &&
         size(state.starts, 1) <= length(layer.workspaces[1].y) ||
         throw(DimensionMismatch("the training state does not fit the parameters"))
@@ -77,11 +79,24 @@ function Learner(layer::Layer{T}, state::LayerState{T}, loss::Loss{T}) where {T}
     end
     batch_size = capacity(layer)
     arguments = front, first[:B]::Matrix{T}, second[:B]::Matrix{T}, state.input_scales, state.signs
-    is_lazy = is_thin(front.batch.source, batch_size)
-    optimiser = is_lazy ? LazyAdam(arguments...) : PanelAdam(arguments...)
+    optimiser = if !isempty(state.basis)
+        FactoredAdam(state.basis, params[:B]::Matrix{T}, arguments...)
+    elseif is_thin(front.batch.source, batch_size)
+        LazyAdam(arguments...)
+    else
+        PanelAdam(arguments...)
+    end
     losses, correct = zeros(T, batch_size), zeros(Bool, batch_size)
     step = AdamStep{T}(0, 1)
     return Learner{T}(layer, front, state, loss, parameters, optimiser, losses, correct, step)
+end
+
+"The parameters that the layer solves with. Under a basis, `FactoredAdam` fills in their `B`."
+function layer_parameters(state::LayerState{T}) where {T}
+    isempty(state.basis) && return state.params
+    params = copy(state.params)
+    params[:B] = Matrix{T}(undef, size(params[:B], 1), length(state.basis.continues))
+    return params
 end
 
 "Copy the padded and packed arrays that training updates back into the caller's state."

@@ -74,7 +74,7 @@ end
 function chain(programs, states::Vector{LayerState{T}}, X, loss, capacity::Int, stopping) where {T}
     learners = Learner{T}[]
     for (program, state) in zip(programs, states)
-        prepared = invokelatest(prepare, program, state.params, T)::PreparedProgram{T}
+        prepared = invokelatest(prepare, program, layer_parameters(state), T)::PreparedProgram{T}
         if isempty(learners)
             layer = Layer(prepared, Samples(X), capacity, mostly_zero(X), true)
         else

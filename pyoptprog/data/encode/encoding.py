@@ -145,7 +145,8 @@ class TableEncoding(Stored):
     ) -> tuple[Matrix, Gaps]:
         """The matrix of inputs. Unless `dense`, it is sparse or factored where that pays.
 
-        `digest`, a hash object of `hashlib`, is updated with the cells that are read.
+        Samples to train on have a `digest`, a hash object of `hashlib`, which is updated with the
+        cells that are read.
         """
         pairs = self.pairs(table)
         gaps = Gaps()
@@ -161,8 +162,9 @@ class TableEncoding(Stored):
         entries = sum(code.entries for code in self.columns)
         nonzeros = sum(code.nonzeros for code in self.columns)
         mostly_filled = width <= max(8 * nonzeros, 64)
-        # Many samples of ramps are predicted from their factors, and never written out.
-        factors_pay = rows * nonzeros > _SMALL_MATRIX and nonzeros > 3 * entries
+        # Ramps are trained on, and many samples of them predicted, without being written out.
+        is_much_work = digest is not None or rows * nonzeros > _SMALL_MATRIX
+        factors_pay = is_much_work and nonzeros > 2 * entries
         dense = dense or (mostly_filled and not factors_pay)
         what = f"{table.name}, with a column for each category,"
         size_caps.check_shape(what, rows, width, stored=width if dense else entries)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,6 +65,20 @@ class Factored:
     def __getitem__(self, rows: Any) -> "Factored":
         return Factored(self.entries[rows], self.basis, self.dense)
 
+    def astype(self, dtype: Any, copy: bool = True) -> "Factored":
+        entries, basis = (each.astype(dtype, copy=copy) for each in (self.entries, self.basis))
+        return Factored(entries, basis, self.dense)
+
+
+def stored_columns(X: Matrix, spans: Sequence[slice]) -> tuple[Any, Sequence[slice]]:
+    """The array that holds the samples of `X`, and in it the columns for each block's span."""
+    if not isinstance(X, Factored):
+        return X, spans
+    first_columns = X.basis.indices[X.basis.indptr[:-1]]
+    blocks = np.searchsorted([span.stop for span in spans], first_columns, "right")
+    ends = np.searchsorted(blocks, range(len(spans) + 1)).tolist()
+    return X.entries, [slice(*pair) for pair in pairwise(ends)]
+
 
 def expanded(X: Matrix) -> Matrix:
     """`X` as a dense or a CSR array."""
@@ -101,4 +116,5 @@ def join_sparse(blocks: Iterable[Block], shape: tuple[int, int], dtype: str, den
     entries = sparse.csr_array((values.ravel(), indices.ravel(), offsets), (rows, width))
     if not factored:
         return entries
+    entries.eliminate_zeros()
     return Factored(entries, sparse.csr_array(sparse.block_diag(bases, dtype=dtype)), dense)

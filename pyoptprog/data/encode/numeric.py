@@ -214,21 +214,24 @@ class Ramps(Code):
         empty = np.isnan(values)
         values, beyond = self._split(np.where(empty, self.middle, values))
         smooth = self._smooth_inputs(values) + np.outer(self._rises(), beyond)
-        # An entry is a row of the basis and its weight. The first rows are single inputs.
-        basis = np.eye(self.width)
+        # An entry is a row of the basis and its weight. The first rows are the other inputs.
+        ramps, others = len(self.means), self.width - len(self.means)
+        is_ramp = np.isin(np.arange(self.width), self._smooth_count + np.arange(ramps))
+        basis = np.eye(self.width)[~is_ramp]
         entries: list[tuple[Any, np.ndarray]] = list(enumerate(~empty * smooth))
         if self.has_trends:
-            entries.append((self.trend_inputs.start + (beyond > 0), abs(beyond)))
+            entries.append((self._smooth_count + (beyond > 0), abs(beyond)))
         if self.flagged:
-            entries.append((self.width - 1, empty))
-        if ramps := len(self.means):
+            entries.append((others - 1, empty))
+        if ramps:
             # A further row has the ramps' values at each knot, and a value interpolates two rows.
-            at_knots = np.tri(ramps + 1, ramps, -1) - self.means
-            basis = np.vstack([basis, at_knots @ basis[self._smooth_count :][:ramps]])
+            at_knots = np.zeros((ramps + 1, self.width))
+            at_knots[:, is_ramp] = np.tri(ramps + 1, ramps, -1) - self.means
+            basis = np.vstack([basis, at_knots])
             position = np.interp(values, self.knots, np.arange(ramps + 1))
             below = np.minimum(position.astype(int), ramps - 1)
-            entries.append((self.width + below, ~empty * (below + 1 - position)))
-            entries.append((self.width + below + 1, ~empty * (position - below)))
+            entries.append((others + below, ~empty * (below + 1 - position)))
+            entries.append((others + below + 1, ~empty * (position - below)))
         indices = np.column_stack([np.broadcast_to(row, len(values)) for row, _ in entries])
         return Blend(indices, np.column_stack([weight for _, weight in entries]), basis)
 
@@ -241,7 +244,10 @@ class Ramps(Code):
 
     def rates(self, samples: int, ramp_factor: float) -> np.ndarray:
         smooth = [1.5, 1] if self.line else [2]
-        ramps = np.full(len(self.means), ramp_factor * np.sqrt(16 / max(len(self.means), 16)))
+        ramps = np.full(len(self.means), np.sqrt(16 / max(len(self.means), 16)))
+        # A ramp that reaches an outlier lets the model fit that without bending elsewhere.
+        low, high = (self.extent.low, self.extent.high) if self.extent else (-np.inf, np.inf)
+        ramps[[low <= start and end <= high for start, end in pairwise(self.knots)]] *= ramp_factor
         # The rate also scales the initial weights, so those of the trend inputs stay 0.
         trends = np.zeros(len(self.trend_inputs))
         return np.r_[smooth, ramps, trends, np.ones(int(self.flagged))]
