@@ -1,5 +1,14 @@
 """Time the bridge beside juliacall's own calls, on the same entry points of OptProg.
 
+The bridge avoids four faults of those calls.
+
+- PythonCall.jl's conversions compile in every process, so a first solve takes ten times as long.
+  Precompiling them would run Python during precompilation, which its manual forbids.
+- juliacall hangs when other threads call, so Julia starts on a thread of its own.
+- Julia never frees what it allocates for a thread that enters it. So one relay thread calls for all
+  but the main thread and a bounded number of PyTorch's and XLA's.
+- With threads, juliacall lets Ctrl-C end the process.
+
 juliacall gets its fastest form: a precompiled Julia package that takes raw Python objects, shares
 arrays, converts to known types and releases the GIL. The routes take turns, and repeated
 timings give medians. A process hangs if it makes no progress in ten seconds. Linux only, and Python
