@@ -10,7 +10,7 @@ from sklearn.linear_model import LinearRegression
 
 import pyoptprog as op
 from pyoptprog.cli import main
-from pyoptprog.constraints.audit import violations
+from pyoptprog.constraints.audit import describe_conflict, violations
 from pyoptprog.constraints.columns import Columns
 from pyoptprog.constraints.compiled import CompiledConstraints
 from pyoptprog.testing import check_feasible, check_gradients, check_optimal
@@ -210,6 +210,16 @@ def test_a_known_target_settles_the_others(fitted):
     assert fitted.predict(X, known=Y) == pytest.approx(Y.to_numpy())
     with pytest.warns(UserWarning, match="infeasible.*the known value of purity"):
         assert np.isnan(fitted.predict(X[:2], known=Y[:2].assign(purity=0.2))).all()
+
+
+def test_a_conflict_names_the_equalities_that_its_proof_may_rest_on():
+    program = op.TermSum(3, constraints=["y0 * y1 == 1", "y0 == y1", "y0 >= -9"])
+    params, X = program.init(1, 2, 0), np.zeros((1, 1))
+    with pytest.warns(UserWarning, match="infeasible"):
+        regions = program.solve(params, X, known=[[np.nan, 2]]).regions
+    only_the_product = np.eye(len(regions.compiled))[0]
+    message = describe_conflict(regions, 0, only_the_product)
+    assert message.endswith("y0 * y1 == 1; y0 == y1; the known value of y1")
 
 
 def test_a_stored_regressor_predicts_the_same_on_numpy(fitted, tmp_path):

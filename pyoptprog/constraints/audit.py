@@ -101,6 +101,10 @@ def describe_conflict(regions: Regions, sample: int, multipliers: np.ndarray) ->
             return f"{where}, where {name!r} is empty and {label!r} needs it"
         return f"{where}, where {label!r} divides by zero, overflows or has no real value"
     involved = np.flatnonzero(multipliers)
+    if compiled.curved[involved].any():
+        # A proof with products may rest on any linear equality, even one without a multiplier.
+        is_plane = (lower == upper).ravel() & ~compiled.curved
+        involved = np.r_[involved, np.flatnonzero(is_plane & (multipliers == 0))]
     if len(involved) > _MAX_LINES:
         # Known values are the likeliest cause, so they must not be cut off.
         is_rule = involved < compiled.parts[-1].constraints.start
