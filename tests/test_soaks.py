@@ -74,6 +74,10 @@ def test_solutions_in_random_regions_are_within_their_error_bounds(soak, engine)
     assert "within its bound" in soak(f"random_regions.py --regions 400 --engine {engine}")
 
 
+def test_solutions_in_random_boxes_are_within_their_error_bounds(soak):
+    assert "within its bound" in soak("random_regions.py --regions 400 --limits 4 --boxes")
+
+
 def test_threads_change_no_prediction(soak):
     pytest.importorskip("psutil")
     assert "round 2: 0 of 500" in soak("stress_threads.py --calls 500 --rounds 2")

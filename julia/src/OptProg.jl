@@ -77,6 +77,7 @@ include("solvers/interior_point.jl")
 include("solvers/sequential_qp.jl")
 include("solvers/error_bound.jl")
 include("solvers/adjoint.jl")
+include("solvers/box.jl")
 
 include("products/region.jl")
 include("products/restoration.jl")

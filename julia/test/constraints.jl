@@ -81,3 +81,60 @@ end
     @test !any(failed)
     @test slope ≈ (loss(1.0e-6) - loss(-1.0e-6)) / 2.0e-6 rtol = 1.0e-5
 end
+
+@testset "the resting slack minimises a barrier on a parabola" begin
+    for (s, slope, curvature) in [(1.0, 2.0, 3.0), (1.0e-4, 5.0, 1.0), (2.0, -1.0e9, 1.0)]
+        resting = OptProg.resting_slack(s, slope, curvature, 0.01)
+        @test resting > 0
+        @test slope + curvature * (s - resting) ≈ -0.01 / resting rtol = 1.0e-9
+    end
+end
+
+@testset "simple bounds give what the interior point gives, in $T" for T in (Float32, Float64)
+    # A last row without bounds leaves the region as it is, but takes it off the fast path.
+    rng, A = Xoshiro(8), [1.0 0 0; 0 -2 0; 0 0 1; 3 0 0; 1 1 1]
+    params, x, dY = draw(rng, TermSum(), 11, 3, 4), randn(rng, T, 4, 60), randn(rng, T, 3, 60)
+    lower = [randn(rng, 3, 60); fill(-Inf, 2, 60)]
+    widths = [rand(rng, [0, 1.0e-7, 0.1, 2, 2, Inf, Inf, Inf], 3, 60); fill(Inf, 2, 60)]
+    upper = replace(lower + widths, NaN => Inf)
+    upper[4, :] = 3 * lower[1, :] + rand(rng, [-1, 1, 1, 1, 1, Inf], 60)
+    boxed, general = map((1:4, 1:5)) do rows
+        program = Constrained(TermSum(), A[rows, :])
+        prepared = OptProg.prepare(program, params, T)
+        samples = (; x, lower = lower[rows, :], upper = upper[rows, :])
+        solution = solve(prepared, samples)
+        shared, own, _ = OptProg.pullback(prepared, samples, solution, dY)
+        (; solution, λ = multipliers(program, solution)[1:4, :], shared, own)
+    end
+    solved = converged(general.solution)
+    @test boxed.solution.status == general.solution.status && 40 < count(solved) < 60
+    distances = map(norm, eachcol(boxed.solution.y - general.solution.y))
+    @test all((distances .<= boxed.solution.error_bound + general.solution.error_bound)[solved])
+    @test boxed.solution.iterations != general.solution.iterations
+    rtol = 30 * OptProg.default_tolerance(T)
+    @test isapprox(boxed.λ[:, solved], general.λ[:, solved]; rtol)
+    @test isapprox(boxed.shared[:A], general.shared[:A]; rtol)
+    @test isapprox(boxed.own[:lower], general.own[:lower][1:4, :]; rtol)
+end
+
+@testset "training under simple bounds has the interior point's gradients" begin
+    rng, A, T = Xoshiro(9), [1.0 0 0; 0 1 0; 1 1 1], Float64
+    params = OptProg.as_params(T, draw(rng, TermSum(), 11, 3, 4))
+    X, loss = randn(rng, 4, 32), OptProg.SquaredError{T}(randn(rng, 3, 32), T[])
+    lower, upper = [0, -0.5, -Inf], [Inf, 0.5, Inf]
+    boxed, general = map((1:2, 1:3)) do rows
+        program = Constrained(TermSum(), A[rows, :]; lower = lower[rows], upper = upper[rows])
+        averages() = OptProg.Params{T}(name => zero(array) for (name, array) in params)
+        state = OptProg.LayerState{T}(params, averages(), averages(), zeros(0, 0), ones(4))
+        learners = OptProg.chain([program], [state], X, loss, 32, OptProg.Stopping{T}(1.0e-7, 200))
+        OptProg.with_pool(1) do pool
+            OptProg.find_gradients!(learners, 1:32, pool)
+            @test @allocated(OptProg.find_gradients!(learners, 1:32, pool)) == 0
+        end
+        learners[1].layer
+    end
+    @test all(solver -> solver.was_fast, boxed.solvers)
+    @test boxed.V ≈ general.V rtol = 1.0e-5
+    @test OptProg.collect_gradient!(boxed, :A) ≈
+        OptProg.collect_gradient!(general, :A) rtol = 1.0e-5
+end

@@ -36,11 +36,11 @@ class Family:
     size: float
 
 
-def draw(rng: np.random.Generator, dtype: type, outputs: int = 8, limits: int = 14) -> Family:
+def draw(rng: np.random.Generator, dtype: type, outputs: int, limits: int, boxes: bool) -> Family:
     n, m = int(rng.integers(1, outputs + 1)), int(rng.integers(1, limits + 1))
     A = rng.normal(size=(m, n)) if rng.random() < 0.5 else rng.integers(-2, 3, (m, n)).astype(float)
     for i, kind in enumerate(rng.integers(0, 8, m)):
-        if kind == 0 or not A[i].any():
+        if boxes or kind == 0 or not A[i].any():
             A[i] = np.eye(n)[rng.integers(n)] * rng.choice([-1, 1])
         elif kind < 4 and i:
             tilt = (kind == 1) * 10 ** rng.uniform(-9, -2) * rng.normal(size=n)
@@ -78,9 +78,11 @@ def margin(G: np.ndarray, h: np.ndarray, equal: np.ndarray) -> float:
     return found.x[n] if found.success else np.nan
 
 
-def check_family(seed: int, counts: Counter, *sizes: int, engine: str = "auto") -> None:
+def check_family(
+    seed: int, counts: Counter, outputs: int, limits: int, boxes: bool, engine: str
+) -> None:
     rng, dtype = np.random.default_rng(seed), (np.float64, np.float32)[seed % 2]
-    family, barrier = draw(rng, dtype, *sizes), (0.01, 0.0)[seed // 2 % 2]
+    family, barrier = draw(rng, dtype, outputs, limits, boxes), (0.01, 0.0)[seed // 2 % 2]
     (m, n), eps = family.A.shape, float(np.finfo(dtype).eps)
     E = np.c_[np.zeros((m, INPUTS)), -np.eye(m)]
     limits = op.InputConstraint(family.A, E, family.lb, family.ub)
@@ -141,11 +143,13 @@ def main() -> None:
     parser.add_argument("--outputs", type=int, default=8, help="at most")
     parser.add_argument("--limits", type=int, default=14, help="at most")
     parser.add_argument("--engine", default="auto", choices=["auto", "numpy"])
+    parser.add_argument("--boxes", action="store_true", help="each limit binds a single output")
     arguments, counts = parser.parse_args(), Counter[str]()
     warnings.simplefilter("ignore")
     with decimal.localcontext(prec=DIGITS):
         for seed in range(arguments.first, arguments.first + arguments.regions // ROWS):
-            check_family(seed, counts, arguments.outputs, arguments.limits, engine=arguments.engine)
+            shape = arguments.outputs, arguments.limits, arguments.boxes
+            check_family(seed, counts, *shape, arguments.engine)
     for what, count in sorted(counts.items()):
         print(f"{count:8,}  {what}")
     sys.exit(any(what.startswith("FAILED") for what in counts))

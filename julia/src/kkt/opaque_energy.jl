@@ -64,7 +64,7 @@ function hessian_product!(out::Vector{Float64}, opaque::OpaqueEnergy, u::Vector{
     return copyto!(out, dispatch(opaque_product!, opaque).output)
 end
 
-function pullback!(opaque::OpaqueEnergy, y::Vector, u::Vector{Float64})
+function pullback!(opaque::OpaqueEnergy, y::Vector, u::Vector)
     copyto!(opaque.output, y)
     load_input!(opaque, u)
     dispatch((opaque, energy) -> pullback!(energy, opaque.output, opaque.input), opaque)

@@ -66,5 +66,7 @@ function solver(constrained::Constrained, workspace::Workspace)
     end
     name = barrier == 0 ? "cholesky" : linear_solver(program)
     system = hessian_system(Float64, name, length(workspace.y))
-    return ConstrainedSolver(energy(program, workspace), workspace, set, barrier, system, nonlinear)
+    objective = energy(program, workspace)
+    general = ConstrainedSolver(objective, workspace, set, barrier, system, nonlinear)
+    return suits_box(general) ? BoxSolver(general) : general
 end

@@ -117,8 +117,11 @@ end
 function move_slacks!(block::LinearBlock, α::Float64)
     (; s, s₀, Δs) = block
     α == 0 ? copyto!(s, s₀) : combine!(s, s₀, α, Δs)
-    all(>(0), s) || return Inf
-    # One logarithm serves as many slacks as keep their product in range.
+    return all(>(0), s) ? log_barrier(s) : Inf
+end
+
+"`-Σ log s`. One logarithm serves as many slacks as keep their product in range."
+function log_barrier(s::Vector{Float64})
     logarithms = 0.0
     product = 1.0
     for slack in s
