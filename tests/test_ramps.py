@@ -114,7 +114,9 @@ def test_factors_mean_the_same_as_the_full_matrix(monkeypatch, kinds):
     columns = {"x": [*NORMAL, np.nan] * 4, "c": [f"c{n % kinds}" for n in range(1604)]}
     encoding, table = fitted(**columns), Table(pd.DataFrame(columns))
     X = encoding.encode(table, dense=False)[0]
-    assert isinstance(X, Factored) and X.entries.nnz <= 7 * len(table)
+    assert isinstance(X, Factored) and X.entries.data.all()
+    # A sample stores two smooth inputs, the two knots about its value, and its category.
+    assert np.diff(X.entries.indptr).max() == 5
     np.testing.assert_allclose(
         expanded(X) @ np.eye(X.shape[1]), encoding.encode(table)[0], atol=1e-15
     )
